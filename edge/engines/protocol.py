@@ -1,0 +1,62 @@
+"""What generation needs from an engine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_BATCH = 512  # rows in one step
+MAX_THREADS = 64
+
+
+@dataclass(frozen=True)
+class Phase:
+    """How steps run. Nothing here changes a result, so it may differ from one step to the next."""
+
+    threads: int
+    cpus: tuple[int, ...]  # the threads stay on these
+    batch: int  # the most rows that the scheduler puts in a step
+    gpu_layers: int = 0
+
+
+class Run(NamedTuple):
+    """Tokens to append to one sequence."""
+
+    sequence: int
+    tokens: Sequence[int]
+    logits: int  # how many of the last tokens want logits
+
+
+class Engine(Protocol):
+    """Holds weights and the state of sequences. One thread at a time may call it."""
+
+    name: str
+    isa: str
+    kv: str
+    context: int  # the most tokens in one sequence
+    vocabulary: int
+    fingerprint: str
+
+    def open(self) -> int:
+        """Start an empty sequence. Raises `RequestError` if none is free."""
+
+    def room(self) -> int:
+        """How many more sequences can be opened and filled to the context."""
+
+    def fork(self, sequence: int) -> int:
+        """Start a sequence that shares this one's state so far."""
+
+    def truncate(self, sequence: int, length: int) -> None:
+        """Forget all but the first `length` tokens."""
+
+    def release(self, sequence: int) -> None: ...
+
+    def step(self, runs: Sequence[Run], phase: Phase) -> NDArray[np.float32]:
+        """Run at most MAX_BATCH tokens, from distinct sequences.
+
+        Returns the wanted logits in order, [rows, vocabulary], in memory that the next step reuses.
+        """
+
+    def close(self) -> None: ...

@@ -1,0 +1,31 @@
+"""The errors that a user can cause. `code` is the name that the daemon sends to clients."""
+
+
+class EdgeError(Exception):
+    """Base of every error that a user can cause."""
+
+    code = "error"
+
+
+class ModelError(EdgeError):
+    """A model can't be found, read or run."""
+
+    code = "bad_model"
+
+
+class SettingsError(EdgeError):
+    """A keyword, flag, config file or profile is wrong."""
+
+    code = "bad_settings"
+
+
+class RequestError(EdgeError):
+    """A prompt or its options are wrong."""
+
+    code = "bad_request"
+
+
+class ContextError(RequestError):
+    """A prompt doesn't fit in the context."""
+
+    code = "context_length_exceeded"

@@ -1,0 +1,1 @@
+"""Reads model files, and packs their weights for the core."""

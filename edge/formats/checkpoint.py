@@ -1,0 +1,43 @@
+"""A model as its files hold it, whatever their format, and what an architecture wants packed from it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    type: str  # GGUF's name for it: "F32", "BF16", "Q4_K", ...
+    shape: tuple[int, ...]  # in NumPy's order: a matrix is (rows, columns)
+    data: NDArray[np.uint8]  # flat, and mapped from the file
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    format: Literal["gguf", "safetensors"]
+    path: Path  # the (first) file, or the folder
+    architecture: str  # general.architecture, or config.json's model_type
+    metadata: dict[str, Any]  # GGUF's keys, or config.json
+    tensors: dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Weight:
+    """One tensor to pack. A vector becomes plain float32; a matrix goes into a compute layout."""
+
+    tensor: Tensor
+    row_order: NDArray[np.int64] | None = None  # packed row i is the tensor's row row_order[i]
+    sensitive: bool = False  # quantising on import keeps 8 bits here, whatever was asked for
+
+
+@dataclass(frozen=True)
+class Description:
+    """What an architecture makes of a checkpoint."""
+
+    architecture: str
+    config: dict[str, Any]  # plain JSON values; always has "context" (as trained) and "vocabulary"
+    weights: dict[str, Weight]  # by the architecture's own names, in the order in which a step reads them

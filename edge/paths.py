@@ -1,0 +1,40 @@
+"""Where Edge keeps things. `EDGE_HOME` moves all of it under one folder."""
+
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import platformdirs
+
+
+def _folder(name: str, default: Callable[[str], Path]) -> Path:
+    home = os.environ.get("EDGE_HOME")
+    return Path(home).expanduser().absolute() / name if home else default("edge")
+
+
+def cache_dir() -> Path:
+    """What can be made again: downloads and packed weights."""
+    return _folder("cache", platformdirs.user_cache_path)
+
+
+def state_dir() -> Path:
+    """What must be kept, such as measured profiles, and the daemon's socket."""
+    return _folder("state", platformdirs.user_state_path)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write a file that takes the place of `path` whole, or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

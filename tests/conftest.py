@@ -1,0 +1,32 @@
+"""Fixtures for every test. Downloads and converted files are kept under build/, between runs."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+os.environ["EDGE_HOME"] = str(ROOT / "build" / "test-home")
+
+pytest_plugins = ["tests.model_files"]
+
+
+@pytest.fixture(scope="session")
+def model_name():
+    return "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def model(model_name):
+    import edge
+
+    with edge.load(model_name) as loaded:
+        yield loaded
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public test files are absent")
+    return folder

@@ -1,0 +1,1 @@
+"""Fixtures: the test model in each file format."""
