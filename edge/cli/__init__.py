@@ -1,0 +1,1 @@
+"""The commands. `main.py` lists them."""

@@ -1,0 +1,48 @@
+"""The `edge` command. Each subcommand is a module with `add_arguments(parser)` and `run(args) -> int`."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+
+from edge.errors import EdgeError
+
+COMMANDS = {
+    "run": "answer once, or chat in the terminal",
+    "pull": "download and pack a model",
+    "serve": "run the daemon",
+    "ask": "ask a daemon",
+    "bench": "measure a model's speed",
+}
+
+
+def guarded(function: Callable[[], int]) -> int:
+    """Run a command and return its exit status. What a user can cause ends in one line, not a traceback."""
+    try:
+        status = function()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The interpreter flushes stdout again at exit, which would fail in the same way.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (EdgeError, OSError) as error:
+        print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(file=sys.stderr)
+        return 128 + signal.SIGINT
+    return status
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="edge", description="Language models on Cortex-A boards.")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = importlib.import_module(f"edge.cli.{name}")
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        command.add_arguments(subparser)
+        subparser.set_defaults(command=command.run)
+    args = parser.parse_args(argv)
+    return guarded(lambda: args.command(args))

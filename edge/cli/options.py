@@ -1,0 +1,72 @@
+"""Flags that several commands share. A flag that is left out is left out of the keywords too."""
+
+import argparse
+import re
+from typing import Any
+
+
+def cpu_list(text: str) -> list[int]:
+    """Read CPU numbers as `taskset -c` writes them: `0-3,6`."""
+    cpus: list[int] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*", part)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else None
+        if not span:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a list of CPUs such as 4-7 or 0,2")
+        cpus += span
+    return cpus
+
+
+# keyword: (type, placeholder, help)
+_Flags = dict[str, tuple[Any, str, str]]
+
+_MODEL: _Flags = {
+    "context": (int, "N", "the most tokens in a prompt and its reply together"),
+    "quant": (str, "TYPE", "how to quantise a safetensors model: F16, Q8_0, Q4_0, ..."),
+    "kv": (str, "TYPE", "the format of the attention cache: f16 or q8"),
+    "isa": (str, "NAME", "the instruction set, such as scalar or neon"),
+    "threads": (int, "N", "how many threads compute"),
+    "cpus": (cpu_list, "LIST", "the CPUs that they stay on, such as 4-7"),
+    "batch": (int, "N", "the most tokens in one step"),
+}
+
+_SAMPLING: _Flags = {
+    "max_tokens": (int, "N", "the longest reply (default: until the context is full)"),
+    "temperature": (float, "T", "0, the default, always takes the likeliest token"),
+    "top_k": (int, "K", "draw from the K likeliest tokens"),
+    "top_p": (float, "P", "draw from the likeliest tokens that add up to P"),
+    "min_p": (float, "P", "draw from tokens at least P times as likely as the best"),
+    "repeat_penalty": (float, "X", "above 1, makes tokens that were seen less likely"),
+    "presence_penalty": (float, "X", "subtracted once from the logit of a token that was seen"),
+    "frequency_penalty": (float, "X", "subtracted for each time that it was seen"),
+    "seed": (int, "N", "the same seed draws the same reply"),
+}
+
+
+def _add(group: argparse._ArgumentGroup, flags: _Flags) -> None:
+    for keyword, (kind, placeholder, summary) in flags.items():
+        group.add_argument(f"--{keyword.replace('_', '-')}", type=kind, metavar=placeholder, help=summary)
+
+
+def _given(args: argparse.Namespace, *keywords: str) -> dict[str, Any]:
+    return {keyword: value for keyword in keywords if (value := getattr(args, keyword)) is not None}
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    _add(parser.add_argument_group("model", "The board's profile fills in what is left out."), _MODEL)
+
+
+def model_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """Keywords for `edge.load`."""
+    return _given(args, *_MODEL)
+
+
+def add_sampling_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("sampling")
+    _add(group, _SAMPLING)
+    group.add_argument("--stop", action="append", metavar="TEXT", help="end before TEXT; may be repeated")
+
+
+def sampling_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """Keywords for `generate` and `stream`."""
+    return _given(args, *_SAMPLING, "stop")
