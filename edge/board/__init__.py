@@ -1,0 +1,1 @@
+"""What this machine is: its cores, its limits and its profile."""

@@ -1,0 +1,220 @@
+"""Checks `edge.load`'s keywords, and fills in what they leave out from profiles and detection."""
+
+import logging
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from edge.board import profile
+from edge.board.detect import Board, detect
+from edge.engines.isa import isas
+from edge.engines.protocol import MAX_BATCH, MAX_THREADS, Phase
+from edge.errors import SettingsError
+
+if TYPE_CHECKING:
+    from edge.prepare import Packed
+
+log = logging.getLogger(__name__)
+
+PHASES = ("prefill", "decode")
+
+Check = Callable[[str, Any], Any]  # takes a setting's name and value, and returns the value's usual form
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What one source of settings asks for, checked. Whatever it leaves out is absent."""
+
+    quant: str | None
+    general: dict[str, Any]
+    phases: dict[str, dict[str, Any]]  # with the general threads, cpus and so on filled in
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What is really in use."""
+
+    context: int
+    quant: str | None
+    kv: str
+    isa: str
+    prefill: Phase
+    decode: Phase
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "engine": "native",
+            "isa": self.isa,
+            "gpu": "off",
+            "kv": self.kv,
+            "context": self.context,
+            "quant": self.quant,
+            "cache": False,
+            "speculate": False,
+            "prefill": _phase_dict(self.prefill),
+            "decode": _phase_dict(self.decode),
+        }
+
+
+def check(keywords: Mapping[str, Any]) -> Wanted:
+    """Check what can be checked without the model. A value of None counts as left out."""
+    values = _checked(keywords, _CHECKS)
+    if values.get("engine") == "llamacpp":
+        raise SettingsError("this release has no llamacpp engine; use engine native")
+    shared = {key: values.pop(key) for key in _PHASE_CHECKS if key in values}
+    phases = {name: shared | values.pop(name, {}) for name in PHASES}
+    return Wanted(values.pop("quant", None), values, phases)
+
+
+def resolve(wanted: Wanted, packed: "Packed") -> Settings:
+    """Take each setting from the keywords, the measured profile, the shipped one or detection."""
+    board = detect()
+    measured = profile.measured_path(board, packed.weights_hash)
+    profiles = [_load_profile(path) for path in ([measured] if measured.exists() else []) + [profile.GENERIC]]
+
+    trained = packed.config["context"]
+    if wanted.general.get("context", 0) > trained:
+        raise SettingsError(
+            f"context is {wanted.general['context']}, but {packed.name} was trained on {trained} tokens"
+        )
+    sources = [wanted, *profiles]
+    if any(phase.get("gpu", "off") != "off" or phase.get("gpu_layers") for phase in _phases_of(sources)):
+        log.warning("this release has no GPU back end, so the model runs on the CPU")
+
+    general = _merged(source.general for source in sources)
+    prefill, decode = (
+        _resolve_phase(wanted.phases[name], _merged(source.phases[name] for source in profiles), board)
+        for name in PHASES
+    )
+    return Settings(
+        context=min(general["context"], trained),
+        quant=packed.quant,
+        kv=general["kv"],
+        isa=general.get("isa", isas()[-1]),
+        prefill=prefill,
+        decode=decode,
+    )
+
+
+def _resolve_phase(asked: dict[str, Any], profiled: dict[str, Any], board: Board) -> Phase:
+    """Keywords are obeyed or refused. A profile is only advice, and is fitted to the CPUs at hand."""
+    if "cpus" in asked:
+        cpus = asked["cpus"]
+        if not set(cpus) <= set(board.allowed):
+            raise SettingsError(f"cpus is {list(cpus)}, but this process may only use {list(board.allowed)}")
+    else:
+        advised = tuple(cpu for cpu in profiled.get("cpus", ()) if cpu in board.allowed)
+        # More threads than these CPUs can hold spread to the fast cores, and then to all.
+        needed = asked.get("threads", 1 if advised else profiled.get("threads", 1))
+        cpus = next((group for group in (advised, board.fast) if len(group) >= needed), board.allowed)
+    threads = asked.get("threads", min(profiled.get("threads", MAX_THREADS), board.threads_on(cpus)))
+    return Phase(threads, cpus, asked.get("batch", profiled["batch"]))
+
+
+def _load_profile(path: Path) -> Wanted:
+    try:
+        wanted = check(profile.read(path))
+        if wanted.quant is not None:
+            raise SettingsError("quant can't be set here, since a profile belongs to one quantisation")
+    except SettingsError as error:
+        raise SettingsError(f"profile {path}: {error}. Correct the file or delete it.") from None
+    return wanted
+
+
+def _merged(sources: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """The first source that has a key wins."""
+    return {key: value for source in reversed(list(sources)) for key, value in source.items()}
+
+
+def _phases_of(sources: Sequence[Wanted]) -> list[dict[str, Any]]:
+    return [_merged(source.phases[name] for source in sources) for name in PHASES]
+
+
+def _phase_dict(phase: Phase) -> dict[str, Any]:
+    return {
+        "threads": phase.threads,
+        "cpus": list(phase.cpus),
+        "batch": phase.batch,
+        "gpu": "off",
+        "gpu_layers": phase.gpu_layers,
+    }
+
+
+def _checked(values: Mapping[str, Any], checks: dict[str, Check], prefix: str = "") -> dict[str, Any]:
+    for key in values:
+        if key not in checks:
+            raise SettingsError(f"unknown setting '{prefix}{key}'; the settings are {', '.join(checks)}")
+    return {key: checks[key](prefix + key, value) for key, value in values.items() if value is not None}
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def _whole(low: int, high: int | None = None) -> Check:
+    def check_whole(name: str, value: Any) -> int:
+        if not _is_whole(value) or value < low or (high is not None and value > high):
+            limits = f"of at least {low}" if high is None else f"from {low} to {high}"
+            raise SettingsError(f"{name} must be a whole number {limits}, not {value!r}")
+        return int(value)
+
+    return check_whole
+
+
+def _one_of(name: str, value: Any, allowed: Sequence[str]) -> str:
+    if not isinstance(value, str) or value.lower() not in allowed:
+        raise SettingsError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
+    return value.lower()
+
+
+def _gpu(name: str, value: Any) -> str:
+    # YAML reads a bare `off` as false.
+    return _one_of(name, "off" if value is False else value, ("off", "opencl", "vulkan"))
+
+
+def _cpus(name: str, value: Any) -> tuple[int, ...]:
+    if not (isinstance(value, Collection) and len(value) and all(_is_whole(n) and n >= 0 for n in value)):
+        raise SettingsError(f"{name} must be a list of CPU numbers, such as [0, 1], not {value!r}")
+    return tuple(dict.fromkeys(map(int, value)))
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise SettingsError(f"{name} must be true or false, not {value!r}")
+    return value
+
+
+def _quant(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise SettingsError(f"{name} must be a name such as Q4_0, not {value!r}")
+    return value
+
+
+def _phase(name: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise SettingsError(f"{name} must be a mapping such as {{'threads': 4}}, not {value!r}")
+    return _checked(value, _PHASE_CHECKS, prefix=f"{name}.")
+
+
+_PHASE_CHECKS: dict[str, Check] = {
+    "threads": _whole(1, MAX_THREADS),
+    "cpus": _cpus,
+    "batch": _whole(1, MAX_BATCH),
+    "gpu": _gpu,
+    "gpu_layers": _whole(0),
+}
+
+_CHECKS: dict[str, Check] = {
+    "context": _whole(1),
+    "quant": _quant,
+    "kv": lambda name, value: _one_of(name, value, ("f16", "q8")),
+    "engine": lambda name, value: _one_of(name, value, ("native", "llamacpp")),
+    "isa": lambda name, value: _one_of(name, value, isas()),
+    "speculate": _flag,
+    "cache": _flag,
+    **_PHASE_CHECKS,
+    "prefill": _phase,
+    "decode": _phase,
+}
