@@ -1,0 +1,111 @@
+"""Turns a prompt (text, token ids or chat messages) into tokens that fit the context."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from edge.errors import ContextError, RequestError
+from edge.text.controls import Parts
+from edge.text.messages import check_messages, map_text
+from edge.text.tokenizer import Tokenizer, check_text
+
+if TYPE_CHECKING:
+    from edge.text.template import ChatTemplate
+
+Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
+
+EXACT_CHARACTERS = 1 << 17  # a text up to this long is always counted exactly
+SLICE_CHARACTERS = 1 << 14
+
+
+def is_chat(prompt: object) -> bool:
+    return isinstance(prompt, list | tuple) and bool(prompt) and isinstance(prompt[0], Mapping)
+
+
+def check_tokens(tokens: object, vocabulary: int, context: int | None = None) -> list[int]:
+    if not isinstance(tokens, list | tuple | range) and not (isinstance(tokens, np.ndarray) and tokens.ndim):
+        raise RequestError(f"expected a list of token ids, not {type(tokens).__name__}")
+    if context is not None and len(tokens) > context:
+        raise _too_long(f"{len(tokens)} tokens", context)
+    for token in tokens:
+        if type(token) is not int and (isinstance(token, bool) or not isinstance(token, Integral)):
+            raise RequestError(f"a token id must be an integer, not {type(token).__name__}")
+        if not 0 <= int(token) < vocabulary:
+            shown = token if int(token).bit_length() <= 64 else "of more than 64 bits"
+            raise RequestError(f"token id {shown} is outside the vocabulary (0 to {vocabulary - 1})")
+    return [int(token) for token in tokens]
+
+
+def _too_long(size: str, context: int) -> ContextError:
+    return ContextError(f"the prompt has {size}, but the context holds {context} tokens")
+
+
+class PromptEncoder:
+    def __init__(self, tokenizer: Tokenizer, vocabulary: int, context: int) -> None:
+        self._tokenizer = tokenizer
+        self._spec = tokenizer.spec
+        self._vocabulary = vocabulary
+        self._context = context
+
+    def encode(self, prompt: object) -> list[int]:
+        if isinstance(prompt, str):
+            prompt = self._continuation(prompt)
+        elif not isinstance(prompt, list | tuple | range | np.ndarray):
+            kind = type(prompt).__name__
+            raise RequestError(f"a prompt is a string, a list of token ids or a list of messages, not {kind}")
+        elif isinstance(prompt, list | tuple) and is_chat(prompt):
+            prompt = self._tokenizer.encode_parts(self._chat(prompt))
+        tokens = check_tokens(prompt, self._vocabulary, self._context)
+        if not tokens:
+            raise RequestError("the prompt is empty")
+        return tokens
+
+    def _continuation(self, text: str) -> list[int]:
+        self._refuse_huge(check_text(text, "the prompt"))
+        tokens = self._tokenizer.encode(text, special=True)
+        bos = self._spec.bos_id
+        if tokens and self._spec.add_bos and bos is not None and tokens[0] != bos:
+            tokens.insert(0, bos)
+        return tokens
+
+    def _chat(self, prompt: Sequence[object]) -> Parts:
+        """The rendered conversation, whose only control tokens are those that the template wrote."""
+        if len(prompt) > self._context:
+            raise _too_long(f"{len(prompt)} messages", self._context)
+        controls = self._tokenizer.controls
+        messages = check_messages(prompt)
+        text = self._template.render(messages)
+        self._refuse_huge(text)
+        parts = controls.split(text)
+        hidden = map_text(messages, controls.hide)
+        if hidden == messages:
+            return parts
+
+        # A template can trim, cut and join messages, so searching them for spellings is not enough. Rendering
+        # them in disguise is always safe, but blinds a template that looks for "</think>" or the like. So
+        # the plain rendering is kept if the disguise makes no difference to the control tokens.
+        safe = controls.split(self._template.render(hidden))
+        return parts if parts[1::2] == safe[1::2] else safe
+
+    @cached_property
+    def _template(self) -> "ChatTemplate":
+        from edge.text.template import ChatTemplate  # only a chat pays for importing jinja2
+
+        if self._spec.template is None:
+            raise RequestError("this model has no chat template; give it a string to continue instead")
+        return ChatTemplate(self._spec.template, self._spec.named_tokens)
+
+    def _refuse_huge(self, text: str) -> None:
+        """Stop at the first slices of a text that is far too long, rather than tokenize it all."""
+        if len(text) <= EXACT_CHARACTERS:
+            return
+        count = 0
+        for end in range(SLICE_CHARACTERS, len(text), SLICE_CHARACTERS):
+            tokens = self._tokenizer.encode(text[end - SLICE_CHARACTERS : end], special=True)
+            # Characters that the vocabulary lacks give no tokens, but still cost time.
+            count += max(len(tokens), SLICE_CHARACTERS // self._spec.longest_token)
+            if count > 2 * self._context:  # far more than cutting words at the slices' ends can add
+                raise _too_long(f"about {count * len(text) // end} tokens", self._context)

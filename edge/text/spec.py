@@ -1,0 +1,48 @@
+"""All that a model needs to turn text into tokens and back. Worked out once, and kept in the packed cache."""
+
+from typing import TYPE_CHECKING, Literal
+
+import msgspec
+
+from edge.errors import ModelError
+
+if TYPE_CHECKING:
+    from edge.formats.checkpoint import Checkpoint
+
+
+class Control(msgspec.Struct, frozen=True, array_like=True):
+    """A token that gives a prompt its structure. Plain text never becomes one, and replies don't print it."""
+
+    id: int
+    spelling: str
+    lstrip: bool = False  # it swallows the white space before it
+    rstrip: bool = False  # and after it
+
+
+class TextSpec(msgspec.Struct, frozen=True):
+    tokenizer: str  # JSON, as the `tokenizers` package reads it
+    alphabet: Literal["bytes", "sentencepiece"]  # how a token's name spells its bytes
+    space_prefix: bool  # encoding puts a space before the text, which decoding takes off
+    longest_token: int  # in characters
+    template: str | None
+    named_tokens: dict[str, str]  # spellings by the template's names for them: "bos_token", "eos_token", ...
+    bos_id: int | None
+    eos_id: int | None
+    add_bos: bool
+    end_ids: tuple[int, ...]  # every token that ends a reply
+    controls: tuple[Control, ...]
+
+
+def text_spec(checkpoint: "Checkpoint") -> TextSpec:
+    # Imported here because a warm start needs only the structs above.
+    from edge.text import folder, gguf
+    from edge.text.vocabulary import complete
+
+    try:
+        if checkpoint.format == "gguf":
+            return complete(gguf.read(checkpoint.metadata))
+        return complete(folder.read(checkpoint.path, checkpoint.metadata))
+    except ModelError as error:
+        raise ModelError(f"{checkpoint.path}: {error}") from error
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise ModelError(f"{checkpoint.path}: its tokenizer is malformed ({error!r})") from error

@@ -1,0 +1,30 @@
+"""Ends streamed text at a stop string."""
+
+from collections.abc import Sequence
+
+
+class StopFilter:
+    """Passes text on as soon as it can no longer be the start of a stop string."""
+
+    def __init__(self, stops: Sequence[str]) -> None:
+        self._stops = stops
+        self._held = ""
+        self.stopped = False
+
+    def push(self, text: str, last: bool = False) -> str:
+        text = self._held + text
+        matches = [at for stop in self._stops if (at := text.find(stop)) >= 0]
+        if matches:
+            self.stopped = True
+            return text[: min(matches)]
+        safe = len(text) if last else min((_opening(text, stop) for stop in self._stops), default=len(text))
+        self._held = text[safe:]
+        return text[:safe]
+
+
+def _opening(text: str, stop: str) -> int:
+    """Where the longest tail of `text` that begins `stop` starts, or the end of `text`."""
+    at = text.find(stop[0], max(0, len(text) - len(stop)))
+    while at >= 0 and not stop.startswith(text[at:]):
+        at = text.find(stop[0], at + 1)
+    return at if at >= 0 else len(text)

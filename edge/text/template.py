@@ -1,0 +1,54 @@
+"""Renders a model's chat template, in a sandbox, with the names and filters that transformers gives it."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NoReturn
+
+from jinja2 import TemplateError, nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from edge.errors import RequestError
+
+
+class _Generation(Extension):
+    """`{% generation %}` marks an answer for training. Here it only yields its body."""
+
+    tags: ClassVar[set[str]] = {"generation"}  # type: ignore[misc]
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        next(parser.stream)
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
+
+
+def _to_json(value: object, ensure_ascii: bool = False, **layout: Any) -> str:
+    """Jinja's own filter sorts keys and escapes HTML, which is not what models were trained on."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, **layout)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+class ChatTemplate:
+    def __init__(self, source: str, named_tokens: Mapping[str, str]) -> None:
+        environment = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Generation]
+        )
+        environment.filters["tojson"] = _to_json
+        environment.globals.update(named_tokens, raise_exception=_refuse, strftime_now=time.strftime)
+        try:
+            self._template = environment.from_string(source)
+        except (TemplateError, SyntaxError, RecursionError) as error:
+            raise RequestError(f"this model's chat template is malformed: {error}") from error
+
+    def render(self, messages: Sequence[Mapping[str, Any]]) -> str:
+        """The conversation, up to where the assistant's answer starts."""
+        try:
+            return self._template.render(
+                messages=messages, add_generation_prompt=True, tools=None, documents=None
+            )
+        except Exception as error:  # a template is a program, and can fail in any way
+            raise RequestError(f"the model's chat template refused these messages: {error}") from error
