@@ -1,0 +1,189 @@
+"""The packed file: weights as the core maps them, followed by everything else that a start needs.
+
+head (64 bytes) | weights, each at a multiple of 64 | index (MessagePack) | tail
+"""
+
+import hashlib
+import math
+import os
+import struct
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import msgspec
+
+from edge.formats.blocks import Bytes
+from edge.formats.checkpoint import Description, Weight
+from edge.formats.files import release
+from edge.formats.pack import pack_matrix, pack_vector
+from edge.formats.plan import Plan
+from edge.paths import replacing
+
+if TYPE_CHECKING:
+    from edge.text.spec import TextSpec
+
+# Raise this when the same source would give a different file: a change to the layouts, the quantisers,
+# an architecture's description, or TextSpec.
+FORMAT_VERSION = 1
+
+_ALIGNMENT = 64
+_HEAD = struct.pack("<8sI", b"EDGEPACK", FORMAT_VERSION).ljust(_ALIGNMENT, b"\0")
+_TAIL = struct.Struct("<QI")  # the index's offset and CRC-32
+_WRITE_SIZE = 4 << 20  # large, aligned writes let the kernel back the mapping with huge pages
+
+
+@dataclass(frozen=True)
+class PackedWeight:
+    layout: str
+    rows: int  # before padding; 1 for a vector, which is plain F32 padded to a multiple of 16 values
+    columns: int
+    offset: int  # in the file, a multiple of 64
+    size: int  # bytes, with padding
+
+
+@dataclass(frozen=True)
+class Packed:
+    path: Path
+    name: str  # short, for display
+    architecture: str
+    config: dict[str, Any]
+    quant: str  # for display
+    weights: dict[str, PackedWeight]  # in the order in which they lie in the file
+    weights_hash: str  # SHA-256 of the packed weights
+    source_bytes: int  # what the weights would take in a GGUF file
+    text: "TextSpec"
+    text_hash: str  # SHA-256 of the encoded `text`
+
+
+class _Index(msgspec.Struct):
+    stamp: str  # of the source
+    sealed: int  # the file's modification time, unless something has written to it since
+    architecture: str
+    config: dict[str, Any]
+    quant: str
+    weights: dict[str, PackedWeight]
+    weights_hash: str
+    source_bytes: int
+    text: msgspec.Raw
+    text_hash: str
+
+
+def read_packed(path: Path, name: str, stamp: str, text_type: "type[TextSpec]") -> Packed | None:
+    """None if the file is absent, damaged, of another version, or made from a source with another stamp."""
+    try:
+        with path.open("rb") as file:
+            state = os.fstat(file.fileno())
+            if file.read(len(_HEAD)) != _HEAD:
+                return None
+            end = file.seek(-_TAIL.size, os.SEEK_END)
+            start, checksum = _TAIL.unpack(file.read())
+            if not len(_HEAD) <= start < end or end - start > 1 << 28:
+                return None
+            file.seek(start)
+            encoded = file.read(end - start)
+            if zlib.crc32(encoded) != checksum:
+                return None
+            index = msgspec.msgpack.decode(encoded, type=_Index)
+            if index.stamp != stamp:
+                return None
+            if state.st_mtime != index.sealed:
+                if _hash_weights(file, start) != index.weights_hash:
+                    return None
+                _seal(file, index.sealed)
+        text = msgspec.msgpack.decode(index.text, type=text_type)
+    except (OSError, msgspec.DecodeError):
+        return None
+    return Packed(
+        path=path,
+        name=name,
+        architecture=index.architecture,
+        config=index.config,
+        quant=index.quant,
+        weights=index.weights,
+        weights_hash=index.weights_hash,
+        source_bytes=index.source_bytes,
+        text=text,
+        text_hash=index.text_hash,
+    )
+
+
+def write_packed(
+    path: Path,
+    stamp: str,
+    description: Description,
+    plan: Plan,
+    text: "TextSpec",
+    advance: Callable[[int], object],
+) -> None:
+    """`advance` is told how many more of the source's bytes are done."""
+    digest = hashlib.sha256()
+    weights = {}
+    with replacing(path) as file:
+        pending = bytearray(_HEAD)
+        for name, weight in description.weights.items():
+            tensor, layout = weight.tensor, plan.layouts[name]
+            offset = file.tell() + len(pending)
+            for chunk in _chunks(weight, layout):
+                digest.update(chunk.data)
+                pending += chunk.data
+                while len(pending) >= _WRITE_SIZE:
+                    file.write(memoryview(pending)[:_WRITE_SIZE])
+                    del pending[:_WRITE_SIZE]
+                    release(tensor.data)
+            release(tensor.data)
+            size = file.tell() + len(pending) - offset
+            padding = bytes(-size % _ALIGNMENT)
+            digest.update(padding)
+            pending += padding
+            weights[name] = PackedWeight(layout, *_shape(weight), offset, size)
+            advance(tensor.data.size)
+
+        encoded_text = msgspec.msgpack.encode(text)
+        index = _Index(
+            stamp=stamp,
+            sealed=int(time.time()) // 2 * 2 - 2,  # in the past, and even, as FAT requires
+            architecture=description.architecture,
+            config=description.config,
+            quant=plan.label,
+            weights=weights,
+            weights_hash=digest.hexdigest(),
+            source_bytes=plan.source_bytes,
+            text=msgspec.Raw(encoded_text),
+            text_hash=hashlib.sha256(encoded_text).hexdigest(),
+        )
+        encoded = msgspec.msgpack.encode(index)
+        pending += encoded + _TAIL.pack(file.tell() + len(pending), zlib.crc32(encoded))
+        file.write(pending)
+        file.flush()
+        _seal(file, index.sealed)
+
+
+def _shape(weight: Weight) -> tuple[int, int]:
+    *leading, columns = weight.tensor.shape
+    if weight.row_order is None:
+        return math.prod(leading), columns
+    return (len(weight.row_order), columns) if leading else (1, len(weight.row_order))
+
+
+def _chunks(weight: Weight, layout: str) -> Iterator[Bytes]:
+    if len(weight.tensor.shape) == 1:
+        yield pack_vector(weight.tensor, weight.row_order)
+    else:
+        yield from pack_matrix(weight.tensor, weight.row_order, layout)
+
+
+def _hash_weights(file: BinaryIO, end: int) -> str:
+    digest = hashlib.sha256()
+    for position in range(file.seek(len(_HEAD)), end, _WRITE_SIZE):
+        digest.update(file.read(min(_WRITE_SIZE, end - position)))
+    return digest.hexdigest()
+
+
+def _seal(file: BinaryIO, sealed: int) -> None:
+    with suppress(OSError):  # where times can't be set, each start checks the hash instead
+        os.utime(file.fileno(), (sealed, sealed))

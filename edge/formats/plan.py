@@ -1,0 +1,80 @@
+"""Chooses the layout in which each weight is packed."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from edge.errors import ModelError, SettingsError
+from edge.formats.blocks import BLOCK_TYPES, TYPES, stored_size
+from edge.formats.checkpoint import Checkpoint, Description, Weight
+from edge.formats.floats import FLOAT_TYPES
+from edge.formats.gguf import FILE_TYPES
+from edge.formats.quantize import QUANTIZERS
+
+QUANTS = (*FLOAT_TYPES, *QUANTIZERS)  # what float matrices can be converted to
+
+
+@dataclass(frozen=True)
+class Plan:
+    quant: str | None  # None if the weights stay as they are stored
+    label: str
+    layouts: dict[str, str]  # by the weight's name
+    source_bytes: int
+
+
+def parse_quant(quant: str | None) -> str | None:
+    """The name in capitals. A mixture such as Q4_K_M passes here, since it may be a file's own."""
+    if quant is None:
+        return None
+    if not isinstance(quant, str) or quant.upper() not in (*TYPES, *FILE_TYPES.values()):
+        raise SettingsError(f"unknown quant {quant!r}; choose from {', '.join(QUANTS)}")
+    return quant.upper()
+
+
+def plan(checkpoint: Checkpoint, description: Description, quant: str | None) -> Plan:
+    values: Counter[str] = Counter()  # in matrices, by type
+    for weight in description.weights.values():
+        tensor = weight.tensor
+        matrix = len(tensor.shape) > 1
+        if tensor.type not in (TYPES if matrix else FLOAT_TYPES) or not tensor.shape or 0 in tensor.shape:
+            raise ModelError(
+                f"{checkpoint.path}: Edge can't run tensor {tensor.name}, of {tensor.type} {tensor.shape}"
+            )
+        if matrix:
+            values[tensor.type] += math.prod(tensor.shape)
+
+    stored = max(values, key=values.__getitem__, default="F32")
+    quantised = any(type in BLOCK_TYPES for type in values)
+    if quantised and isinstance(file_type := checkpoint.metadata.get("general.file_type"), int):
+        stored = FILE_TYPES.get(file_type, stored)
+
+    if quant is None or (checkpoint.format == "gguf" and quant == stored):
+        quant = None
+    elif quantised:
+        raise SettingsError(
+            f"{checkpoint.path} is already quantised to {stored} and can't become {quant};"
+            " leave quant out, or start from an unquantised model"
+        )
+    elif quant not in QUANTS:
+        raise SettingsError(
+            f"Edge runs {quant} GGUF files but doesn't make them; choose a quant from {', '.join(QUANTS)}"
+        )
+
+    layouts = {name: _layout(weight, quant) for name, weight in description.weights.items()}
+    size = sum(
+        stored_size(layouts[name], weight.tensor.shape) for name, weight in description.weights.items()
+    )
+    return Plan(quant, quant or stored, layouts, size)
+
+
+def _layout(weight: Weight, quant: str | None) -> str:
+    tensor = weight.tensor
+    if len(tensor.shape) == 1:
+        return "F32"
+    if quant is None:
+        return tensor.type
+    if quant in FLOAT_TYPES:
+        return quant
+    if tensor.shape[-1] % BLOCK_TYPES[quant].columns:
+        return tensor.type
+    return "Q8_0" if weight.sensitive else quant
