@@ -27,7 +27,7 @@ def read(folder: Path, model_config: dict[str, Any]) -> Vocabulary:
             if value := source.get(name):
                 named[name] = value["content"] if isinstance(value, dict) else value
 
-    end_ids = []
+    end_ids: list[int] = []
     for source in (model_config, _json(folder / "generation_config.json")):
         value = source.get("eos_token_id")
         end_ids += [value] if isinstance(value, int) else value or []

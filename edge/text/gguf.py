@@ -117,7 +117,7 @@ def _byte_level(rule: Rule, ids: dict[str, int], merges: list[str]) -> dict[str,
 def _sentencepiece(
     ids: dict[str, int], types: list[int], scores: list[float], prefix: bool
 ) -> dict[str, Any]:
-    """SentencePiece joins the neighbours whose union scores highest: that is BPE, with merges in that order."""
+    """SentencePiece joins the neighbours whose union scores highest, which is BPE with merges by score."""
     pieces = {spelling for spelling, token in ids.items() if types[token] == NORMAL}
     merges = [
         (piece[:cut], piece[cut:])

@@ -69,7 +69,7 @@ def complete(vocabulary: Vocabulary) -> TextSpec:
     ends |= {end for end in END_SPELLINGS if end in added or (end in ids and MARKER.fullmatch(end))}
 
     # An ordinary token, such as a newline, may serve as an end token. It must stay reachable from text.
-    for spelling in ends | ({bos} if bos in ids else set()):
+    for spelling in ends | ({bos} if bos and bos in ids else set()):
         if spelling in added or re.fullmatch(r"<.+>", spelling):
             added.setdefault(spelling, added_token(ids[spelling], spelling, True))["special"] = True
     for spelling, token in added.items():

@@ -1,0 +1,162 @@
+"""`edge.load`, and the model that it returns."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge import settings as resolver
+from edge.engines.native import NativeEngine
+from edge.engines.protocol import Engine, Run
+from edge.engines.sampler import Sampler
+from edge.errors import RequestError, SettingsError
+from edge.formats.packed import Packed
+from edge.generation.job import Job
+from edge.generation.options import Keywords, check_options
+from edge.generation.reply import Reply
+from edge.generation.scheduler import Scheduler
+from edge.generation.stream import Stream
+from edge.prepare import DEFAULT_MODEL, prepare
+from edge.settings import Settings, Wanted
+from edge.text.prompt import Prompt, PromptEncoder, check_tokens, is_chat
+from edge.text.tokenizer import Tokenizer, check_text
+
+
+class PhaseKeywords(TypedDict, total=False):
+    threads: int | None
+    cpus: Sequence[int] | None
+    batch: int | None
+    gpu: str | None
+    gpu_layers: int | None
+
+
+class RunKeywords(PhaseKeywords, total=False):
+    """What may change between calls. None of it changes a result."""
+
+    prefill: PhaseKeywords | None
+    decode: PhaseKeywords | None
+
+
+class LoadKeywords(RunKeywords, total=False):
+    context: int | None
+    quant: str | None
+    kv: str | None
+    engine: str | None
+    isa: str | None
+    speculate: bool | None
+    cache: bool | None
+
+
+def load(source: str | os.PathLike[str] = DEFAULT_MODEL, **keywords: Unpack[LoadKeywords]) -> "Model":
+    """Load a GGUF file, a safetensors folder or a hub name. The board's profile fills in what is left out."""
+    wanted = resolver.check(keywords)
+    packed = prepare(source, wanted.quant)
+    settings = resolver.resolve(wanted, packed)
+    tokenizer = Tokenizer(packed.text)
+    engine = NativeEngine(packed, context=settings.context, kv=settings.kv, isa=settings.isa)
+    return Model(packed, tokenizer, engine, wanted, settings)
+
+
+class Model:
+    """Made by `load`. Any thread may call it."""
+
+    def __init__(
+        self, packed: Packed, tokenizer: Tokenizer, engine: Engine, wanted: Wanted, settings: Settings
+    ) -> None:
+        self.packed = packed
+        self.engine = engine
+        self.name = packed.name
+        self.context = engine.context
+        self._tokenizer = tokenizer
+        self._wanted = wanted
+        self._settings = settings
+        self._prompts = PromptEncoder(tokenizer, engine.vocabulary, engine.context)
+        sampler = Sampler(engine.vocabulary, engine.isa)
+        self._scheduler = Scheduler(engine, sampler, settings.prefill, settings.decode)
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal fingerprints and equal tokens give equal logits."""
+        return self.engine.fingerprint
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What is really in use, after any fallback."""
+        return self._settings.as_dict()
+
+    def configure(self, **keywords: Unpack[RunKeywords]) -> None:
+        """Change how steps run, from the next one on. What is left out stays as it was asked for."""
+        self._scheduler.check_open()
+        changes = resolver.check(keywords)
+        if fixed := sorted(keywords.keys() - RunKeywords.__annotations__.keys()):
+            raise SettingsError(f"{fixed[0]} can be set only when a model is loaded")
+        phases = {name: asked | changes.phases[name] for name, asked in self._wanted.phases.items()}
+        wanted = replace(self._wanted, phases=phases)
+        resolved = resolver.resolve(wanted, self.packed)
+        self._wanted = wanted
+        self._settings = replace(self._settings, prefill=resolved.prefill, decode=resolved.decode)
+        self._scheduler.prefill, self._scheduler.decode = resolved.prefill, resolved.decode
+
+    def tokenize(self, text: str, special: bool = False) -> list[int]:
+        """Adds no BOS. A control token's spelling becomes that token only if `special`."""
+        self._scheduler.check_open()
+        return self._tokenizer.encode(check_text(text, "the text"), special)
+
+    def detokenize(self, tokens: Sequence[int]) -> str:
+        self._scheduler.check_open()
+        return self._tokenizer.decode(check_tokens(tokens, self.engine.vocabulary))
+
+    def encode(self, prompt: Prompt) -> list[int]:
+        """The tokens that `generate` would continue."""
+        self._scheduler.check_open()
+        return self._prompts.encode(prompt)
+
+    def logits(self, tokens: Sequence[int]) -> NDArray[np.float32]:
+        """[len(tokens), vocabulary], from an empty state."""
+        tokens = check_tokens(tokens, self.engine.vocabulary, self.context)
+        result = np.empty((len(tokens), self.engine.vocabulary), np.float32)
+        phase = self._settings.prefill
+
+        def fill(sequence: int) -> None:
+            for start in range(0, len(tokens), phase.batch):
+                chunk = tokens[start : start + phase.batch]
+                result[start : start + len(chunk)] = self.engine.step(
+                    [Run(sequence, chunk, len(chunk))], phase
+                )
+
+        self._scheduler.with_sequence(fill)
+        return result
+
+    def generate(self, prompt: Prompt, **options: Unpack[Keywords]) -> Reply:
+        """Continue a string or a list of token ids, or answer a list of chat messages."""
+        return self.generate_many([prompt], **options)[0]
+
+    def generate_many(self, prompts: Sequence[Prompt], **options: Unpack[Keywords]) -> list[Reply]:
+        """Answer several prompts in one batch. Each reply is the one that `generate` would give."""
+        self._scheduler.check_open()
+        if not isinstance(prompts, list | tuple):
+            raise RequestError(f"expected a list of prompts, not {type(prompts).__name__}")
+        jobs = [self._job(prompt, options) for prompt in prompts]
+        self._scheduler.run(jobs)
+        return [job.reply() for job in jobs]
+
+    def stream(self, prompt: Prompt, **options: Unpack[Keywords]) -> Stream:
+        """`generate`, a piece at a time. A bad request fails here; the work starts with the first read."""
+        return Stream(self._scheduler, self._job(prompt, options))
+
+    def close(self) -> None:
+        """Free the weights and threads. Requests under way fail."""
+        self._scheduler.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _job(self, prompt: Prompt, keywords: Keywords) -> Job:
+        options = check_options(keywords)
+        return Job(self.encode(prompt), options, self._tokenizer, self.context, is_chat(prompt))

@@ -1,0 +1,114 @@
+"""The options of one request, checked."""
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, TypedDict
+
+from edge.engines.sampler import Sampling
+from edge.errors import RequestError
+from edge.text.tokenizer import check_text
+
+DEFAULT_MAX_TOKENS = 64
+MAX_STOPS = 256
+COLDEST = 1e-6  # a lower temperature is greedy in effect, and would overflow float32 logits
+
+_RANGES = {
+    "temperature": (0, 100),
+    "top_p": (0, 1),
+    "min_p": (0, 1),
+    "repeat_penalty": (0.01, 100),
+    "presence_penalty": (-100, 100),
+    "frequency_penalty": (-100, 100),
+}
+
+
+class Keywords(TypedDict, total=False):
+    """None means the default, except for `max_tokens`, where it means until the context is full."""
+
+    max_tokens: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repeat_penalty: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    seed: int | None
+    stop: str | Sequence[str] | None
+    ignore_eos: bool | None
+    cancel: threading.Event | None
+
+
+@dataclass(frozen=True)
+class Options:
+    max_tokens: int | None
+    sampling: Sampling
+    stops: tuple[str, ...]
+    ignore_eos: bool
+    cancel: threading.Event | None
+
+
+def check_options(keywords: Mapping[str, Any]) -> Options:
+    """Draws a seed if none is given."""
+    for name in keywords:
+        if name not in Keywords.__annotations__:
+            raise RequestError(
+                f"unknown option {name!r}; the options are {', '.join(Keywords.__annotations__)}"
+            )
+    given = {name: value for name, value in keywords.items() if value is not None}
+
+    numbers = {name: _number(name, given[name], *_RANGES[name]) for name in _RANGES if name in given}
+    if numbers.get("temperature", 0) < COLDEST:
+        numbers["temperature"] = 0.0
+    seed = _integer("seed", given["seed"]) % 2**64 if "seed" in given else int.from_bytes(os.urandom(8))
+    top_k = min(_integer("top_k", given.get("top_k", 0), least=0), 2**31 - 1)
+
+    max_tokens = keywords.get("max_tokens", DEFAULT_MAX_TOKENS)
+    ignore_eos, cancel = given.get("ignore_eos", False), given.get("cancel")
+    if not isinstance(ignore_eos, bool):
+        raise _wrong("ignore_eos", "true or false", ignore_eos)
+    if cancel is not None and not isinstance(cancel, threading.Event):
+        raise _wrong("cancel", "a threading.Event", cancel)
+    return Options(
+        max_tokens=None if max_tokens is None else _integer("max_tokens", max_tokens, least=1),
+        sampling=Sampling(top_k=top_k, seed=seed, **numbers),
+        stops=_stops(given.get("stop", ())),
+        ignore_eos=ignore_eos,
+        cancel=cancel,
+    )
+
+
+def _wrong(name: str, expected: str, value: object) -> RequestError:
+    short = isinstance(value, float) or (isinstance(value, int) and value.bit_length() <= 64)
+    return RequestError(
+        f"{name} must be {expected}, not {value if short else f'this {type(value).__name__}'}"
+    )
+
+
+def _integer(name: str, value: object, least: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise _wrong(name, "a whole number", value)
+    if least is not None and int(value) < least:
+        raise _wrong(name, f"at least {least}", value)
+    return int(value)
+
+
+def _number(name: str, value: Any, low: float, high: float) -> float:
+    real = isinstance(value, Real) and not isinstance(value, bool)
+    if not (real and low <= value <= high):  # NaN fails every comparison
+        raise _wrong(name, f"a number from {low} to {high}", value)
+    return float(value)
+
+
+def _stops(value: object) -> tuple[str, ...]:
+    stops = [value] if isinstance(value, str) else value
+    if not isinstance(stops, list | tuple):
+        raise _wrong("stop", "a string or a list of strings", value)
+    if len(stops) > MAX_STOPS:
+        raise RequestError(f"stop has {len(stops)} strings; the most is {MAX_STOPS}")
+    if not all([check_text(stop, "stop") for stop in stops]):
+        raise RequestError("a stop string can't be empty")
+    return tuple(stops)
