@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,7 +55,7 @@ def detect(root: Path = Path("/")) -> Board:
 def read_cores(cpuinfo: str) -> dict[int, str]:
     """Each CPU's design: implementer and part on ARM, the model's name elsewhere."""
     cores = {}
-    for paragraph in cpuinfo.split("\n\n"):
+    for paragraph in re.split(r"\n\s*\n", cpuinfo):
         pairs = (line.partition(":") for line in paragraph.splitlines())
         fields = {key.strip(): value.strip() for key, _, value in pairs}
         if "processor" not in fields:
