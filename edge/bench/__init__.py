@@ -1,0 +1,1 @@
+"""Measures a model's speed, alone or beside llama-bench."""

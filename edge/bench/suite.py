@@ -1,0 +1,154 @@
+"""Repeats each piece of work, in turn with any peers, and gathers the figures."""
+
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edge.api import Model
+from edge.bench.memory import peak_memory
+from edge.bench.peer import Peer
+from edge.bench.probe import best_flags
+from edge.bench.spread import Spread
+from edge.bench.timing import Sample, native_engine, phase_of, timer
+from edge.bench.work import Work, filler
+
+HASHED_TOKENS = 16
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """What decoding reads, in 10**9 bytes a second."""
+
+    weights_gb_s: Spread
+    with_cache_gb_s: Spread
+    bandwidth_gb_s: Spread
+    weights_share: Spread  # of the bandwidth that was measured beside each run
+    with_cache_share: Spread
+
+
+@dataclass(frozen=True)
+class Comparison:
+    binary: str
+    flags: str
+    derived: bool  # from two prompt lengths
+    tokens_per_second: Spread
+    ratio: Spread  # Edge over the peer, pair by pair
+
+
+@dataclass(frozen=True)
+class Result:
+    work: Work
+    tokens_per_second: Spread
+    first_token_seconds: Spread | None
+    traffic: Traffic | None
+    peers: list[Comparison]
+
+
+@dataclass(frozen=True)
+class Report:
+    model: str
+    settings: dict[str, Any]
+    repeats: int
+    weight_bytes: int  # what `Traffic` counts for each token
+    results: list[Result]
+    peak_memory_bytes: int
+    logits_hash: str
+
+
+def gguf_file(source: str) -> Path | None:
+    path = Path(source).expanduser()
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return path if file.read(4) == b"GGUF" else None
+
+
+def measure(
+    model: Model,
+    works: Sequence[Work],
+    repeats: int,
+    peers: Sequence[Peer],
+    from_gguf: bool,
+    progress: Progress,
+) -> Report:
+    for peer in peers:
+        for work in works:
+            peer.require(work)
+    # A model that was quantised on import has no file of its own size.
+    weight_bytes = model.packed.source_bytes if from_gguf else native_engine(model).bytes_per_token
+    results = [_measure_work(model, work, repeats, peers, weight_bytes, progress) for work in works]
+    return Report(
+        model.name,
+        model.settings,
+        repeats,
+        weight_bytes,
+        results,
+        peak_memory(os.getpid()),
+        logits_hash(model),
+    )
+
+
+def logits_hash(model: Model) -> str:
+    tokens = filler(min(HASHED_TOKENS, model.context), model.engine.vocabulary)
+    return hashlib.sha256(model.logits(tokens).tobytes()).hexdigest()[:16]
+
+
+def _measure_work(
+    model: Model, work: Work, repeats: int, peers: Sequence[Peer], weight_bytes: int, progress: Progress
+) -> Result:
+    phase = phase_of(model, work.phase)
+    flags = {}
+    for peer in peers:
+        progress(f"{work}: finding the best flags for {peer.binary}")
+        flags[peer] = best_flags(peer, work, phase)
+
+    samples: list[Sample] = []
+    pairs: dict[Peer, list[tuple[float, float]]] = {peer: [] for peer in peers}
+    with timer(model, work) as time_edge:
+        for repeat in range(repeats):
+            progress(f"{work}: run {repeat + 1} of {repeats}")
+            if not peers:
+                samples.append(time_edge())
+            # A peer's timed part comes at the end of its process, so Edge runs straight after it.
+            for peer in peers:
+                theirs = peer.speed(work, flags[peer], phase)
+                samples.append(time_edge())
+                pairs[peer].append((samples[-1].tokens_per_second, theirs))
+
+    first_tokens = [sample.first_token_seconds for sample in samples if sample.first_token_seconds]
+    cache_bytes = native_engine(model).cache_bytes_per_position * (work.depth + work.tokens / 2)
+    return Result(
+        work,
+        Spread.of(sample.tokens_per_second for sample in samples),
+        Spread.of(first_tokens) if first_tokens else None,
+        _traffic(samples, weight_bytes, cache_bytes),
+        [
+            Comparison(
+                peer.binary,
+                " ".join(flags[peer]),
+                peer.derives(work),
+                Spread.of(theirs for _, theirs in pairs[peer]),
+                Spread.of(ours / theirs for ours, theirs in pairs[peer]),
+            )
+            for peer in peers
+        ],
+    )
+
+
+def _traffic(samples: Sequence[Sample], weight_bytes: int, cache_bytes: float) -> Traffic | None:
+    runs = [(sample.tokens_per_second, sample.bandwidth) for sample in samples if sample.bandwidth]
+    if not runs:
+        return None
+    all_bytes = weight_bytes + cache_bytes
+    return Traffic(
+        weights_gb_s=Spread.of(speed * weight_bytes / 1e9 for speed, _ in runs),
+        with_cache_gb_s=Spread.of(speed * all_bytes / 1e9 for speed, _ in runs),
+        bandwidth_gb_s=Spread.of(bandwidth / 1e9 for _, bandwidth in runs),
+        weights_share=Spread.of(speed * weight_bytes / bandwidth for speed, bandwidth in runs),
+        with_cache_share=Spread.of(speed * all_bytes / bandwidth for speed, bandwidth in runs),
+    )

@@ -1,0 +1,104 @@
+"""Times Edge on one piece of work."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge.api import Model
+from edge.bench.work import Work, filler
+from edge.engines.native import NativeEngine
+from edge.engines.protocol import Engine, Phase, Run
+
+BANDWIDTH_PASSES = 5
+
+
+@dataclass(frozen=True)
+class Sample:
+    tokens_per_second: float
+    first_token_seconds: float | None = None
+    bandwidth: float | None = None  # bytes/s, measured straight after a decode run
+
+
+@contextmanager
+def timer(model: Model, work: Work) -> Iterator[Callable[[], Sample]]:
+    """Warm the model up, and give a function that times the work once."""
+    vocabulary = model.engine.vocabulary
+    warm_up = Work(work.phase, min(work.tokens, 256 if work.phase == "prefill" else 8))
+    if work.phase == "decode":
+        time_decode(model, warm_up)
+        yield lambda: time_decode(model, work)
+    elif not work.depth:
+        _time_first_token(model, filler(warm_up.tokens, vocabulary))
+        yield lambda: _time_first_token(model, filler(work.tokens, vocabulary))
+    else:
+        # A request always starts from an empty sequence, so this one figure is taken from the engine.
+        tokens, phase = filler(work.depth + work.tokens, vocabulary), phase_of(model, "prefill")
+        with open_sequence(model.engine) as sequence:
+            append(model.engine, sequence, tokens[: work.depth], phase)
+
+            def time_append() -> Sample:
+                model.engine.truncate(sequence, work.depth)
+                start = perf_counter()
+                append(model.engine, sequence, tokens[work.depth :], phase)
+                return Sample(work.tokens / (perf_counter() - start))
+
+            yield time_append
+
+
+def time_decode(model: Model, work: Work, **sampling: Any) -> Sample:
+    """The pace of a streamed reply after its first token."""
+    prompt = filler(max(work.depth, 1), model.engine.vocabulary)
+    options = {"temperature": 0, **sampling}
+    start = perf_counter()
+    arrivals = [
+        (perf_counter(), len(piece.tokens))
+        for piece in model.stream(prompt, max_tokens=work.tokens + 1, ignore_eos=True, **options)
+        if piece.tokens
+    ]
+    first, last = arrivals[0][0], arrivals[-1][0]
+    phase = phase_of(model, "decode")
+    return Sample(
+        tokens_per_second=sum(count for _, count in arrivals[1:]) / (last - first),
+        first_token_seconds=first - start,
+        bandwidth=max(native_engine(model).read_bandwidth(phase) for _ in range(BANDWIDTH_PASSES)),
+    )
+
+
+def _time_first_token(model: Model, prompt: list[int]) -> Sample:
+    start = perf_counter()
+    model.generate(prompt, max_tokens=1, temperature=0, ignore_eos=True)
+    seconds = perf_counter() - start
+    return Sample(len(prompt) / seconds, seconds)
+
+
+def native_engine(model: Model) -> NativeEngine:
+    """The engine with its account of bytes, which the protocol doesn't have."""
+    assert isinstance(model.engine, NativeEngine)
+    return model.engine
+
+
+def phase_of(model: Model, name: str) -> Phase:
+    settings = model.settings[name]
+    return Phase(settings["threads"], tuple(settings["cpus"]), settings["batch"], settings["gpu_layers"])
+
+
+@contextmanager
+def open_sequence(engine: Engine) -> Iterator[int]:
+    sequence = engine.open()
+    try:
+        yield sequence
+    finally:
+        engine.release(sequence)
+
+
+def append(engine: Engine, sequence: int, tokens: Sequence[int], phase: Phase) -> NDArray[np.float32]:
+    """Run tokens in batches, as a prompt is run, and return the last one's logits."""
+    for start in range(0, len(tokens), phase.batch):
+        end = start + phase.batch
+        logits = engine.step([Run(sequence, tokens[start:end], logits=int(end >= len(tokens)))], phase)
+    return logits
