@@ -53,8 +53,8 @@ class Settings:
             "quant": self.quant,
             "cache": False,
             "speculate": False,
-            "prefill": _phase_dict(self.prefill),
-            "decode": _phase_dict(self.decode),
+            "prefill": phase_dict(self.prefill),
+            "decode": phase_dict(self.decode),
         }
 
 
@@ -132,7 +132,7 @@ def _phases_of(sources: Sequence[Wanted]) -> list[dict[str, Any]]:
     return [_merged(source.phases[name] for source in sources) for name in PHASES]
 
 
-def _phase_dict(phase: Phase) -> dict[str, Any]:
+def phase_dict(phase: Phase) -> dict[str, Any]:
     return {
         "threads": phase.threads,
         "cpus": list(phase.cpus),

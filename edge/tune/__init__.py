@@ -1,0 +1,1 @@
+"""Finds this board's best settings by measuring them."""

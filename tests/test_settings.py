@@ -1,0 +1,162 @@
+import re
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from edge import settings
+from edge.board import profile
+from edge.board.detect import Board
+from edge.engines.isa import isas
+from edge.engines.protocol import Phase
+from edge.errors import SettingsError
+
+ALL, BIG = tuple(range(8)), (4, 5, 6, 7)
+RK3588 = Board({cpu: "0x41/0xd0b" if cpu in BIG else "0x41/0xd05" for cpu in ALL}, ALL)
+HASH = "ab" * 32
+MEASURED = "version: 1\nprefill: {threads: 4, cpus: [4, 5, 6, 7]}\ndecode: {threads: 2, cpus: [6, 7]}\n"
+
+
+@pytest.fixture
+def resolve(monkeypatch, tmp_path):
+    monkeypatch.setenv("EDGE_HOME", str(tmp_path))
+
+    def resolve(measured=None, board=RK3588, trained=8192, weights_hash=HASH, **keywords):
+        monkeypatch.setattr(settings, "detect", lambda: board)
+        if measured is not None:
+            path = profile.measured_path(RK3588, HASH)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(measured if isinstance(measured, bytes) else measured.encode())
+        packed = SimpleNamespace(
+            name="m", quant="Q4_0", config={"context": trained}, weights_hash=weights_hash
+        )
+        return settings.resolve(settings.check(keywords), packed)
+
+    return resolve
+
+
+def test_defaults(resolve):
+    phase = {"threads": 4, "cpus": [4, 5, 6, 7], "batch": 256, "gpu": "off", "gpu_layers": 0}
+    assert resolve().as_dict() == {
+        "engine": "native",
+        "isa": isas()[-1],
+        "gpu": "off",
+        "kv": "q8",
+        "context": 4096,
+        "quant": "Q4_0",
+        "cache": False,
+        "speculate": False,
+        "prefill": phase,
+        "decode": phase,
+    }
+
+
+def test_reported_settings_can_be_passed_back(resolve):
+    first = resolve(kv="F16", isa="scalar", context=99, decode={"threads": 1, "batch": 3})
+    assert (first.kv, first.isa, first.context) == ("f16", "scalar", 99)
+    assert resolve(**first.as_dict()) == first
+
+
+def test_context_stays_within_what_was_trained(resolve):
+    assert resolve(trained=2048).context == 2048
+    assert resolve(context=8192).context == 8192
+    with pytest.raises(SettingsError, match=r"8193.*8192"):
+        resolve(context=8193)
+
+
+def test_order(resolve):
+    result = resolve(MEASURED + "kv: f16\nbatch: 64\n", threads=1, prefill={"threads": 3, "batch": 7})
+    assert result.prefill == Phase(3, BIG, 7)
+    assert result.decode == Phase(1, (6, 7), 64)
+    assert (result.kv, result.context) == ("f16", 4096)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "threads", "cpus"),
+    [
+        ({}, 2, (6, 7)),
+        ({"threads": None}, 2, (6, 7)),
+        ({"threads": 3}, 3, BIG),
+        ({"threads": 12}, 12, ALL),
+        ({"cpus": [0]}, 1, (0,)),
+        ({"cpus": [0], "threads": 4}, 4, (0,)),
+        ({"board": replace(RK3588, allowed=(7,))}, 1, (7,)),
+        ({"board": replace(RK3588, allowed=(0,))}, 1, (0,)),
+        ({"board": replace(RK3588, allowed=(0, 1, 2))}, 2, (0, 1, 2)),
+        ({"board": replace(RK3588, quota=1.5)}, 1, (6, 7)),
+        ({"board": replace(RK3588, quota=0.2)}, 1, (6, 7)),
+        ({"weights_hash": "cd" * 32}, 4, BIG),
+        ({"board": Board({0: "Zen", 1: "Zen", 2: "Zen"}, (0, 1, 2))}, 3, (0, 1, 2)),
+    ],
+)
+def test_a_measured_profile_is_fitted_to_keywords_and_cpus(resolve, keywords, threads, cpus):
+    assert resolve(MEASURED, **keywords).decode == Phase(threads, cpus, 256)
+
+
+def test_threads_in_a_profile_spread_to_little_cores_but_never_oversubscribe(resolve):
+    assert resolve("version: 1\nthreads: 6\n").decode == Phase(6, ALL, 256)
+    assert resolve("version: 1\nthreads: 20\n").decode == Phase(8, ALL, 256)
+
+
+def test_defaults_on_a_large_machine_stay_within_the_pool(resolve):
+    assert resolve(board=Board({}, tuple(range(128)))).prefill.threads == 64
+
+
+def test_what_is_not_built_is_reported_as_off(resolve, caplog):
+    resolve(gpu="off", gpu_layers=0)
+    assert not caplog.records
+    result = resolve(gpu="vulkan", gpu_layers=9, cache=True, speculate=True)
+    assert result.as_dict() == resolve().as_dict()
+    assert "GPU" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"thread": 2}, "unknown setting 'thread'"),
+        ({"decode": {"kv": "q8"}}, "unknown setting 'decode.kv'"),
+        ({"decode": 2}, "decode must be a mapping"),
+        ({"threads": 0}, "threads must be a whole number from 1 to 64, not 0"),
+        ({"threads": True}, "not True"),
+        ({"prefill": {"batch": 513}}, "prefill.batch must be a whole number from 1 to 512"),
+        ({"context": "4k"}, "context must be a whole number"),
+        ({"cpus": []}, "cpus must be a list"),
+        ({"cpus": "0-3"}, "cpus must be a list"),
+        ({"cpus": [8]}, "may only use [0, 1, 2, 3, 4, 5, 6, 7]"),
+        ({"kv": "q4"}, "kv must be one of f16, q8"),
+        ({"isa": "mmx"}, "isa must be one of scalar"),
+        ({"gpu": True}, "gpu must be one of off, opencl, vulkan"),
+        ({"cache": "no"}, "cache must be true or false"),
+        ({"quant": 4}, "quant must be a name"),
+        ({"engine": "llamacpp"}, "no llamacpp engine"),
+    ],
+)
+def test_bad_keywords(resolve, keywords, message):
+    with pytest.raises(SettingsError, match=re.escape(message)):
+        resolve(**keywords)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_profile_edited_by_hand(resolve, encoding):
+    edited = ("# café\n" + MEASURED + "gpu: off\nkv: Q8\n").replace("\n", "\r\n")
+    assert resolve(edited.encode(encoding)) == resolve(MEASURED)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no 'version: 1' line"),
+        ("threads: 2\n", "no 'version: 1' line"),
+        ("version: 2\n", "its version is 2"),
+        (MEASURED[:-4], "isn't valid YAML"),
+        (b"version: 1\n\xff\x00", "isn't valid YAML"),
+        (MEASURED + "decode: {threads: 1}\n", "decode is given twice"),
+        (MEASURED.replace("decode", "decoed"), "unknown setting 'decoed'"),
+        (MEASURED.replace("threads: 2", "threads: two"), "decode.threads must be a whole number"),
+        (MEASURED + "quant: Q8_0\n", "quant can't be set here"),
+    ],
+)
+def test_a_damaged_profile_is_named_with_the_cause(resolve, content, cause):
+    with pytest.raises(SettingsError, match=re.escape(cause)) as error:
+        resolve(content)
+    assert str(profile.measured_path(RK3588, HASH)) in str(error.value)
