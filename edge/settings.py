@@ -14,7 +14,7 @@ from edge.engines.protocol import MAX_BATCH, MAX_THREADS, Phase
 from edge.errors import SettingsError
 
 if TYPE_CHECKING:
-    from edge.prepare import Packed
+    from edge.formats.packed import Packed
 
 log = logging.getLogger(__name__)
 

@@ -67,7 +67,7 @@ def edge_logits(file: Path, passages: list[list[int]], threads: int, kv: str) ->
 
 
 def llamacpp_logits(file: Path, passages: list[list[int]], threads: int) -> Iterator[Logits]:
-    from llama_cpp import Llama
+    from llama_cpp import Llama  # type: ignore[import-not-found, unused-ignore]
 
     model = Llama(
         str(file),

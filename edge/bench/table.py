@@ -1,52 +1,9 @@
-"""A report as text. The tables are Markdown, aligned to be read in a terminal too."""
+"""Markdown tables, aligned to be read in a terminal too."""
 
 from collections.abc import Sequence
-
-from edge.bench.suite import Report, Result
 
 
 def table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(heading, *rows, strict=True)]
     lines = [heading, ["-" * width for width in widths], *rows]
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
-
-
-def render(report: Report) -> str:
-    settings = report.settings
-    parts = [
-        f"{report.model}: {settings['quant']}, {settings['isa']}, {settings['kv']} cache, "
-        f"threads: {settings['prefill']['threads']} prefill, {settings['decode']['threads']} decode\n"
-        f"Median (lowest to highest) of {report.repeats} repeats",
-        table(
-            ["work", "tokens/s", "first token, s", "weights, GB/s", "with cache", "memory bandwidth"],
-            [_row(result) for result in report.results],
-        ),
-    ]
-    comparisons = [
-        [
-            str(result.work),
-            peer.binary,
-            f"{peer.tokens_per_second:.1f}" + (", derived" if peer.derived else ""),
-            f"{peer.ratio:.2f}",
-            peer.flags,
-        ]
-        for result in report.results
-        for peer in result.peers
-    ]
-    if comparisons:
-        parts.append(table(["work", "peer", "tokens/s", "Edge / peer", "flags"], comparisons))
-    parts.append(f"Peak memory: {report.peak_memory_bytes / 1e6:.0f} MB\nLogits hash: {report.logits_hash}")
-    return "\n\n".join(parts)
-
-
-def _row(result: Result) -> list[str]:
-    first_token = f"{result.first_token_seconds.median:.3f}" if result.first_token_seconds else ""
-    row = [str(result.work), f"{result.tokens_per_second:.1f}", first_token]
-    if not (traffic := result.traffic):
-        return [*row, "", "", ""]
-    return [
-        *row,
-        f"{traffic.weights_gb_s.median:.1f} ({traffic.weights_share.median:.0%})",
-        f"{traffic.with_cache_gb_s.median:.1f} ({traffic.with_cache_share.median:.0%})",
-        f"{traffic.bandwidth_gb_s.median:.1f}",
-    ]

@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     import edge
     from edge.bench.peer import Peer
     from edge.bench.suite import gguf_file, measure
-    from edge.bench.table import render
+    from edge.bench.text import render
     from edge.bench.work import plan
 
     if args.repeats < 1:
