@@ -147,7 +147,7 @@ def test_a_profile_edited_by_hand(resolve, encoding):
     [
         ("", "no 'version: 1' line"),
         ("threads: 2\n", "no 'version: 1' line"),
-        ("version: 2\n", "its version is 2"),
+        ("version: 2\n", "version must be the number 1 in this release, not 2"),
         (MEASURED[:-4], "isn't valid YAML"),
         (b"version: 1\n\xff\x00", "isn't valid YAML"),
         (MEASURED + "decode: {threads: 1}\n", "decode is given twice"),

@@ -42,7 +42,7 @@ def read(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict) or "version" not in content:
         raise SettingsError(f"it has no 'version: {VERSION}' line")
     if (version := content.pop("version")) != VERSION:
-        raise SettingsError(f"its version is {version!r}, and this release reads version {VERSION}")
+        raise SettingsError(f"version must be the number {VERSION} in this release, not {version!r}")
     return content
 
 
