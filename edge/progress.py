@@ -1,9 +1,18 @@
 """Progress on stderr: a bar in a terminal, and a whole line every few seconds in a log."""
 
+import os
 import sys
 from typing import Any
 
 from tqdm import tqdm
+
+
+def _terminal_size() -> tuple[int, int]:
+    try:
+        columns, lines = os.get_terminal_size(sys.stderr.fileno())
+    except OSError:
+        return 0, 0
+    return columns, lines
 
 
 class Progress(tqdm):  # type: ignore[type-arg]
@@ -13,6 +22,8 @@ class Progress(tqdm):  # type: ignore[type-arg]
 
     def __init__(self, desc: str = "", total: float | None = None, initial: float = 0, **_: Any) -> None:
         self._terminal = sys.stderr.isatty()
+        # A serial console reports a size of zero, in which tqdm would draw nothing.
+        columns, lines = _terminal_size()
         super().__init__(
             desc=desc,
             total=total,
@@ -20,6 +31,8 @@ class Progress(tqdm):  # type: ignore[type-arg]
             file=sys.stderr,
             unit="B",
             unit_scale=True,
+            ncols=(columns or 80) - 1,
+            nrows=lines or 24,
             miniters=1,
             mininterval=0.1 if self._terminal else 5,
             leave=self._terminal,
