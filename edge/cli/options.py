@@ -68,5 +68,5 @@ def add_sampling_options(parser: argparse.ArgumentParser) -> None:
 
 
 def sampling_keywords(args: argparse.Namespace) -> dict[str, Any]:
-    """Keywords for `generate` and `stream`."""
-    return _given(args, *_SAMPLING, "stop")
+    """Keywords for `generate` and `stream`. Without --max-tokens, only the context limits a reply."""
+    return {"max_tokens": None} | _given(args, *_SAMPLING, "stop")

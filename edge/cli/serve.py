@@ -1,0 +1,34 @@
+"""`edge serve`: run the daemon."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from edge.cli.options import add_model_options, model_keywords
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", type=Path, metavar="FILE", help="a YAML config, which flags override")
+    parser.add_argument("--model", metavar="MODEL", help="a GGUF file, a safetensors folder or a hub name")
+    parser.add_argument("--socket", metavar="PATH", help="the Unix socket (default: in Edge's state folder)")
+    parser.add_argument("--http", metavar="HOST:PORT", help="also serve HTTP on this loopback address")
+    parser.add_argument("--mqtt", metavar="URL", help="also answer through this broker: mqtt://HOST[:PORT]")
+    parser.add_argument("--node", metavar="NAME", help="this board's name in topics (default: its host name)")
+    parser.add_argument("--prefix", metavar="TOPIC", help="the start of every topic (default: edge)")
+    add_model_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from edge.daemon import config
+    from edge.daemon.server import serve
+
+    chosen = config.override(
+        config.Config() if args.config is None else config.read(args.config),
+        top={"model": args.model, "socket": args.socket, "http": args.http},
+        mqtt={"url": args.mqtt, "node": args.node, "prefix": args.prefix},
+        load=model_keywords(args),
+    )
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("edge").setLevel(logging.INFO)
+    serve(chosen)
+    return 0

@@ -1,0 +1,54 @@
+"""What `run` and `ask` share: the prompt's flags, and showing a reply as it is made."""
+
+import argparse
+import sys
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from edge.generation.reply import Piece
+
+
+def add_prompt_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("--system", metavar="TEXT", help="the system prompt")
+    group.add_argument("--raw", action="store_true", help="continue the text as it is, with no chat template")
+
+
+def prompt_from(text: str, args: argparse.Namespace) -> str | list[dict[str, Any]]:
+    from edge.daemon.requests import conversation
+
+    return text if args.raw else conversation(text, args.system)
+
+
+def show(pieces: Iterable[Piece]) -> str:
+    """Write a reply to stdout and its speed to stderr, and return its text. The request starts about now."""
+    text = ""
+    start = time.perf_counter()
+    arrivals: list[tuple[float, int]] = []  # seconds since the start, and how many tokens came then
+    try:
+        for piece in pieces:
+            if piece.tokens:
+                arrivals.append((time.perf_counter() - start, len(piece.tokens)))
+            text += piece.text
+            print(piece.text, end="", flush=True)
+    finally:
+        if text:
+            print(flush=True)
+    print(_summary(arrivals, piece), file=sys.stderr)
+    return text
+
+
+def _summary(arrivals: list[tuple[float, int]], last: Piece) -> str:
+    assert last.usage is not None
+    parts = [f"{last.usage.prompt_tokens} tokens in", f"{last.usage.completion_tokens} out"]
+    if arrivals:
+        (first, count), (end, _) = arrivals[0], arrivals[-1]
+        # The first piece has waited for the prefill, so it only counts when there is no other.
+        speed = sum(n for _, n in arrivals[1:]) / (end - first) if end > first else count / first
+        parts += [f"first after {first:.2f} s", f"{speed:.1f} tokens/s"]
+    if last.finish_reason == "length":
+        parts.append("cut off at the token limit")
+    elif last.finish_reason == "cancelled":
+        parts.append("cancelled")
+    return f"[{', '.join(parts)}]"

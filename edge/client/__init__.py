@@ -1,0 +1,56 @@
+"""`edge.Client`: a daemon's model, used like a loaded one."""
+
+import os
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any
+
+from edge.client.http import HttpTransport
+from edge.client.mqtt import MqttTransport
+from edge.client.wire import request_body
+from edge.daemon.topics import DEFAULT_PREFIX
+from edge.errors import SettingsError
+from edge.generation.reply import Piece, Reply
+
+_Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
+
+
+class Client:
+    """Asks a daemon on its socket (the default one, if none is given) or through the broker at `mqtt`.
+
+    `node` names the board that should answer; otherwise any may. `timeout` is the longest wait, in seconds,
+    for the next piece of a reply, and so must cover the queue and the prefill. Each request has its own
+    connection, so there is nothing to close, and threads may share a client.
+    """
+
+    def __init__(
+        self,
+        socket: str | os.PathLike[str] | None = None,
+        *,
+        mqtt: str | None = None,
+        node: str | None = None,
+        prefix: str = DEFAULT_PREFIX,
+        timeout: float = 600.0,
+    ) -> None:
+        if not 0 < timeout <= 1e6:
+            raise SettingsError(f"timeout must be above 0 and at most a million seconds, not {timeout!r}")
+        if mqtt is not None and socket is not None:
+            raise SettingsError("give either a socket or an MQTT broker, not both")
+        if mqtt is None and (node is not None or prefix != DEFAULT_PREFIX):
+            raise SettingsError("node and prefix name MQTT topics, so they need a broker's URL")
+        self._transport = (
+            HttpTransport(socket, timeout) if mqtt is None else MqttTransport(mqtt, prefix, node, timeout)
+        )
+
+    def stream(
+        self, prompt: _Prompt, *, max_tokens: int | None = 64, **options: Any
+    ) -> Generator[Piece, None, None]:
+        """As `Model.stream`. The first `next` sends the request, and closing the iterator cancels it."""
+        return self._transport.stream(request_body(prompt, options | {"max_tokens": max_tokens}))
+
+    def generate(self, prompt: _Prompt, **options: Any) -> Reply:
+        """As `Model.generate`."""
+        pieces = list(self.stream(prompt, **options))
+        last = pieces[-1]
+        assert last.finish_reason is not None and last.usage is not None
+        tokens = [token for piece in pieces for token in piece.tokens]
+        return Reply("".join(piece.text for piece in pieces), tokens, last.finish_reason, last.usage)

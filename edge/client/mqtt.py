@@ -1,0 +1,151 @@
+"""Asks a daemon through a broker."""
+
+import queue
+import time
+import uuid
+from collections.abc import Generator
+from contextlib import closing, suppress
+from typing import Any
+
+import msgspec
+from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.reasoncodes import ReasonCode
+
+from edge.client.wire import REACH, WireError, WireUsage, decode, encode, silence
+from edge.daemon.broker import KEEPALIVE, QOS, Broker
+from edge.daemon.errors import UnavailableError, rebuild
+from edge.daemon.topics import Topics, check_name
+from edge.generation.reply import Piece
+
+
+class _Status(msgspec.Struct):
+    state: str
+
+
+class _Reply(msgspec.Struct):
+    seq: int
+    text: str
+    done: bool
+    tokens: list[int] = []
+    finish_reason: str | None = None
+    usage: WireUsage | None = None
+    error: WireError | None = None
+
+
+class MqttTransport:
+    def __init__(self, url: str, prefix: str, node: str | None, timeout: float) -> None:
+        self._broker = Broker.parse(url)
+        self._topics = Topics(prefix)
+        self._node = None if node is None else check_name("the node's name", node)
+        self._timeout = timeout
+
+    def stream(self, body: dict[str, Any]) -> Generator[Piece, None, None]:
+        with closing(_Exchange(self._broker, self._topics, self._node)) as exchange:
+            exchange.ask(body)
+            yield from exchange.pieces(self._timeout)
+
+
+class _Exchange:
+    """One request, on a connection of its own. One random name serves as client and id."""
+
+    def __init__(self, broker: Broker, topics: Topics, node: str | None) -> None:
+        self._broker = broker
+        self._topics = topics
+        self._node = node
+        self._name = "edge" + uuid.uuid4().hex[:19]
+        self._inbox: queue.SimpleQueue[MQTTMessage | UnavailableError] = queue.SimpleQueue()
+        self._online: set[str] = set()  # the status topics of the daemons that could answer
+        self._unanswered = False
+        self._client = broker.client(self._name)
+        self._client.connect_timeout = REACH
+        self._client.will_set(topics.cancel(self._name), self._name, QOS)  # a killed client cancels too
+        self._client.on_connect = self._on_connect
+        self._client.on_message = lambda client, userdata, message: self._inbox.put(message)
+        self._client.on_disconnect = lambda *_: self._inbox.put(
+            UnavailableError(f"lost the broker at {broker}")
+        )
+
+    def ask(self, body: dict[str, Any]) -> None:
+        payload = encode(body | {"id": self._name})
+        try:
+            self._client.connect(self._broker.host, self._broker.port, KEEPALIVE)
+        except OSError as error:
+            raise UnavailableError(
+                f"no broker answers at {self._broker} ({error.strerror or error})"
+            ) from None
+        self._client.loop_start()
+        self._await_daemon()
+        self._unanswered = True
+        self._client.publish(self._topics.ask(self._name, self._node), payload, QOS)
+
+    def pieces(self, timeout: float) -> Generator[Piece, None, None]:
+        seq = 0
+        while self._unanswered:
+            reply = self._next_reply(timeout)
+            if reply.seq < seq:  # QoS 1 may deliver twice
+                continue
+            if reply.seq > seq:
+                raise UnavailableError("a part of the reply was lost on its way through the broker")
+            seq += 1
+            self._unanswered = not reply.done
+            if reply.error is not None:
+                raise rebuild(reply.error.code, reply.error.message)
+            yield Piece(
+                reply.text, reply.tokens, reply.finish_reason, reply.usage.usage() if reply.usage else None
+            )
+
+    def close(self) -> None:
+        if self._unanswered:
+            with suppress(RuntimeError):  # the connection is gone, so the will does it
+                self._client.publish(self._topics.cancel(self._name), self._name, QOS).wait_for_publish(REACH)
+        self._client.disconnect()
+        self._client.loop_stop()
+
+    def _await_daemon(self) -> None:
+        """A broker silently discards a request that nobody subscribes to, so look at the statuses first."""
+        deadline = time.monotonic() + REACH
+        while not self._online:
+            if (message := self._receive(deadline)) is not None:
+                self._note_status(message)
+            elif not self._client.is_connected():
+                raise UnavailableError(f"no broker answers at {self._broker} (timed out)")
+            else:
+                raise UnavailableError(
+                    f"no daemon is ready on {self._topics.status(self._node or '+')} at {self._broker}; "
+                    f"start one with `edge serve --mqtt {self._broker}`"
+                )
+
+    def _next_reply(self, timeout: float) -> _Reply:
+        deadline = time.monotonic() + timeout
+        while (message := self._receive(deadline)) is not None:
+            if message.topic == self._topics.reply(self._name):
+                return decode(bytes(message.payload), _Reply)
+            self._note_status(message)
+            if not self._online:
+                raise UnavailableError("the daemon went offline before the reply was complete")
+        raise silence(timeout)
+
+    def _receive(self, deadline: float) -> MQTTMessage | None:
+        try:
+            message = self._inbox.get(timeout=max(0.0, deadline - time.monotonic()))
+        except queue.Empty:
+            return None
+        if isinstance(message, UnavailableError):
+            raise message
+        return message
+
+    def _note_status(self, message: MQTTMessage) -> None:
+        self._online.discard(message.topic)
+        with suppress(UnavailableError):  # a status that was cleared, or isn't ours
+            if decode(bytes(message.payload), _Status).state != "offline":
+                self._online.add(message.topic)
+
+    def _on_connect(self, client: Client, userdata: Any, flags: Any, reason: ReasonCode, _: Any) -> None:
+        if reason.is_failure:
+            self._inbox.put(
+                UnavailableError(f"the broker at {self._broker} refused the connection: {reason}")
+            )
+        else:
+            # The reply's topic comes first, so a status also shows that it is in place.
+            filters = (self._topics.reply(self._name), self._topics.status(self._node or "+"))
+            client.subscribe([(topic, QOS) for topic in filters])

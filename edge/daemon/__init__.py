@@ -1,0 +1,1 @@
+"""The daemon: a service that knows no transport, with HTTP and MQTT in front of it."""

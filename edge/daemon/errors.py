@@ -1,0 +1,60 @@
+"""The daemon's own refusals, and the way from an error's code back to its class."""
+
+from edge.errors import ContextError, EdgeError, ModelError, RequestError, SettingsError
+
+
+class UnsupportedError(RequestError):
+    """A request asks for something that this release can't do."""
+
+    code = "unsupported"
+
+
+class TooLargeError(RequestError):
+    """A request has more bytes than the daemon takes."""
+
+    code = "too_large"
+
+    @classmethod
+    def over(cls, limit: int) -> "TooLargeError":
+        return cls(f"the request is larger than the limit of {limit} bytes (limits.request_bytes)")
+
+
+class BusyError(EdgeError):
+    """The queue is full."""
+
+    code = "busy"
+
+
+class UnavailableError(EdgeError):
+    """The daemon is starting, stopping or out of reach."""
+
+    code = "unavailable"
+
+
+class InternalError(EdgeError):
+    """A fault of ours ended a request."""
+
+    code = "internal"
+
+
+_CLASSES = {
+    kind.code: kind
+    for kind in (
+        ModelError,
+        SettingsError,
+        RequestError,
+        ContextError,
+        UnsupportedError,
+        TooLargeError,
+        BusyError,
+        UnavailableError,
+        InternalError,
+    )
+}
+
+
+def rebuild(code: str, message: str) -> EdgeError:
+    """The error that a daemon reported. A code from a later release is kept as it is."""
+    error = _CLASSES.get(code, EdgeError)(message)
+    error.code = code
+    return error

@@ -1,0 +1,32 @@
+"""Joins pieces, so that a weak link or an idle event loop is not woken for every token."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable
+
+from edge.generation.reply import Piece
+
+WHOLE = math.inf  # the interval of a reply that is not streamed
+
+
+class Gatherer:
+    """Lets the first text through at once, and then one piece in each `interval` seconds."""
+
+    def __init__(self, interval: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._interval = interval
+        self._clock = clock
+        self._due = math.inf if interval == WHOLE else -math.inf
+        self._text = ""
+        self._tokens: list[int] = []
+
+    def add(self, piece: Piece) -> Piece | None:
+        """All that is held, if it is time to send it."""
+        self._text += piece.text
+        self._tokens += piece.tokens
+        now = self._clock()
+        if piece.finish_reason is None and (not self._text or now < self._due):
+            return None
+        gathered = dataclasses.replace(piece, text=self._text, tokens=self._tokens)
+        self._text, self._tokens, self._due = "", [], now + self._interval
+        return gathered

@@ -1,0 +1,146 @@
+"""The HTTP routes, on an event loop in a thread of their own."""
+
+import asyncio
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from edge.daemon import openai
+from edge.daemon.errors import BusyError, TooLargeError, UnavailableError
+from edge.daemon.gather import WHOLE, Gatherer
+from edge.daemon.requests import Request, parse_chat, parse_completion
+from edge.daemon.service import Event, Job, Service
+from edge.errors import EdgeError, RequestError
+
+_STATUS = {TooLargeError: 413, RequestError: 400, BusyError: 429, UnavailableError: 503}  # first match wins
+_LINGER = 2.0  # seconds for the last replies to leave when the daemon stops
+
+
+class HttpServer:
+    """Answers 503 until `service` is set."""
+
+    def __init__(self, listeners: Iterable[socket.socket], request_bytes: int) -> None:
+        self.service: Service | None = None
+        self._request_bytes = request_bytes
+        self._started = int(time.time())
+        app = web.Application(client_max_size=request_bytes, middlewares=[_errors_as_json])
+        app.router.add_get("/health", self._health)
+        app.router.add_get("/v1/models", self._models)
+        app.router.add_post("/v1/chat/completions", self._chat)
+        app.router.add_post("/v1/completions", self._completion)
+        # A client that disconnects cancels its handler, and the handler then cancels its job.
+        self._runner = web.AppRunner(
+            app, handler_cancellation=True, access_log=None, shutdown_timeout=_LINGER
+        )
+        self._loop = asyncio.new_event_loop()
+        self._loop.run_until_complete(self._listen(listeners))
+        self._thread = threading.Thread(target=self._loop.run_forever, name="http", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    async def _listen(self, listeners: Iterable[socket.socket]) -> None:
+        await self._runner.setup()
+        for listener in listeners:
+            await web.SockSite(self._runner, listener).start()
+
+    def _ready_service(self) -> Service:
+        if self.service is None:
+            raise UnavailableError("the daemon is still loading its model; ask again shortly")
+        return self.service
+
+    async def _health(self, _: web.Request) -> web.Response:
+        if self.service is None:
+            return _json({"state": "loading"}, 503)
+        return _json({"state": "ready", "model": self.service.model.name, "requests": self.service.pending})
+
+    async def _models(self, _: web.Request) -> web.Response:
+        return _json(openai.models_body(self._ready_service().model.name, self._started))
+
+    async def _chat(self, http: web.Request) -> web.StreamResponse:
+        return await self._answer(http, parse_chat(await self._read(http)), chat=True)
+
+    async def _completion(self, http: web.Request) -> web.StreamResponse:
+        return await self._answer(http, parse_completion(await self._read(http)), chat=False)
+
+    async def _read(self, http: web.Request) -> bytes:
+        if (http.content_length or 0) > self._request_bytes:
+            raise TooLargeError.over(self._request_bytes)
+        try:
+            return await http.read()
+        except web.HTTPRequestEntityTooLarge:
+            raise TooLargeError.over(self._request_bytes) from None
+
+    async def _answer(self, http: web.Request, request: Request, *, chat: bool) -> web.StreamResponse:
+        service = self._ready_service()
+        completion = openai.Completion(request, service.model.name, chat=chat)
+        events: asyncio.Queue[Event] = asyncio.Queue()  # never more than one context's worth of tokens
+        job = Job(request, self._listener(events, 0.0 if request.stream else WHOLE))
+        service.submit(job)
+        try:
+            # Headers wait for the first event, so that a bad prompt gets its status in a stream too.
+            first = await events.get()
+            if isinstance(first, EdgeError):
+                raise first
+            if request.stream:
+                return await _stream(http, completion, first, events)
+            return _json(completion.whole(first))
+        finally:
+            service.cancel(job)
+
+    def _listener(self, events: asyncio.Queue[Event], interval: float) -> Callable[[Event], None]:
+        gatherer = Gatherer(interval)
+
+        def listen(event: Event) -> None:
+            due = event if isinstance(event, EdgeError) else gatherer.add(event)
+            if due is not None:
+                self._loop.call_soon_threadsafe(events.put_nowait, due)
+
+        return listen
+
+
+async def _stream(
+    http: web.Request, completion: openai.Completion, event: Event, events: asyncio.Queue[Event]
+) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
+    try:
+        await response.prepare(http)
+        while True:
+            await response.write(b"".join(completion.events(event)))
+            if isinstance(event, EdgeError) or event.finish_reason is not None:
+                return response
+            event = await events.get()
+    except ConnectionError:
+        return response
+
+
+def _json(body: openai.Json, status: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(body), status=status, content_type="application/json")
+
+
+@web.middleware
+async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except EdgeError as error:
+        status = next((status for kind, status in _STATUS.items() if isinstance(error, kind)), 500)
+        return _json(openai.error_body(error), status)
+    except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as refusal:
+        routes = [route for route in request.app.router.routes() if route.method != "HEAD"]
+        known = ", ".join(f"{route.method} {route.url_for()}" for route in routes)
+        unknown = RequestError(
+            f"there is no route {request.method} {request.raw_path}; the routes are {known}"
+        )
+        response = _json(openai.error_body(unknown), refusal.status)
+        if allowed := refusal.headers.get("Allow"):
+            response.headers["Allow"] = allowed
+        return response

@@ -1,0 +1,82 @@
+"""Replies in the shapes of OpenAI's API. No I/O."""
+
+import time
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from edge.daemon.requests import Request
+from edge.errors import EdgeError, RequestError
+from edge.generation.reply import Piece, Usage
+
+Json = dict[str, Any]
+
+
+def usage_body(usage: Usage) -> Json:
+    return {
+        "prompt_tokens": usage.prompt_tokens,
+        "completion_tokens": usage.completion_tokens,
+        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+    }
+
+
+def error_body(error: EdgeError) -> Json:
+    kind = "invalid_request_error" if isinstance(error, RequestError) else "server_error"
+    return {"error": {"message": str(error), "type": kind, "code": error.code}}
+
+
+def models_body(name: str, created: int) -> Json:
+    return {
+        "object": "list",
+        "data": [{"id": name, "object": "model", "created": created, "owned_by": "edge"}],
+    }
+
+
+def _event(body: Json) -> bytes:
+    return b"data: " + msgspec.json.encode(body) + b"\n\n"
+
+
+class Completion:
+    """One reply: whole, or as server-sent events."""
+
+    def __init__(self, request: Request, model: str, *, chat: bool) -> None:
+        self._request = request
+        self._chat = chat
+        self._role = {"role": "assistant"}  # only the first delta has it
+        chat_object = "chat.completion.chunk" if request.stream else "chat.completion"
+        self._head = {
+            "id": f"{'chatcmpl' if chat else 'cmpl'}-{uuid.uuid4().hex}",
+            "object": chat_object if chat else "text_completion",
+            "created": int(time.time()),
+            "model": model,
+        }
+
+    def whole(self, piece: Piece) -> Json:
+        assert piece.usage is not None
+        return self._body(piece, "message") | {"usage": usage_body(piece.usage)}
+
+    def events(self, event: Piece | EdgeError) -> Iterator[bytes]:
+        if isinstance(event, EdgeError):
+            yield _event(error_body(event))
+            return
+        if event.text or event.tokens or self._role:
+            yield _event(self._body(Piece(event.text, event.tokens), "delta"))
+            self._role = {}
+        if event.usage is not None:
+            # Some clients stop reading at the finish reason, so its chunk carries no text.
+            yield _event(self._body(Piece("", [], event.finish_reason), "delta"))
+            if self._request.include_usage:
+                yield _event(self._head | {"choices": [], "usage": usage_body(event.usage)})
+            yield b"data: [DONE]\n\n"
+
+    def _body(self, piece: Piece, chat_key: str) -> Json:
+        choice: Json = (
+            {chat_key: self._role | {"content": piece.text}} if self._chat else {"text": piece.text}
+        )
+        if self._request.return_tokens:
+            choice["tokens"] = piece.tokens
+        choice |= {"logprobs": None, "finish_reason": piece.finish_reason}
+        return self._head | {"choices": [{"index": 0} | choice]}

@@ -1,0 +1,62 @@
+"""Starts the daemon's parts in order, and stops them in reverse."""
+
+import logging
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from types import FrameType
+
+from edge.api import load
+from edge.daemon.config import Config
+from edge.daemon.http import HttpServer
+from edge.daemon.listeners import socket_path, tcp_listener, unix_listener
+from edge.daemon.mqtt import MqttLink
+from edge.daemon.service import Service
+
+log = logging.getLogger(__name__)
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def serve(config: Config) -> None:
+    """Run on the main thread until SIGTERM or SIGINT."""
+    with _until_signal(), ExitStack() as stack:
+        # Sockets come first: a taken one is reported before a long download, and /health can say "loading".
+        path = socket_path(config.socket)
+        listeners = [stack.enter_context(unix_listener(path))]
+        log.info("listening on %s", path)
+        if config.http is not None:
+            listeners.append(stack.enter_context(tcp_listener(config.http)))
+            log.info(
+                "listening on http://%s:%d", config.http.rpartition(":")[0], listeners[-1].getsockname()[1]
+            )
+        http = stack.enter_context(closing(HttpServer(listeners, config.limits.request_bytes)))
+
+        model = stack.enter_context(load(config.model, **config.load))
+        service = stack.enter_context(closing(Service(model, config.limits.queue)))
+        if config.mqtt.url is not None:
+            link = stack.enter_context(
+                closing(MqttLink(service, config.mqtt, config.limits.request_bytes, path))
+            )
+            stack.callback(service.close)  # while the link can still tell clients that their jobs have ended
+            link.start()
+        http.service = service
+        log.info("ready: %s, with a context of %d tokens", model.name, model.context)
+        while True:
+            signal.pause()
+
+
+@contextmanager
+def _until_signal() -> Iterator[None]:
+    """The first signal unwinds the main thread, even out of a download. A second one kills."""
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        for each in _STOP_SIGNALS:
+            signal.signal(each, signal.SIG_DFL)
+        raise KeyboardInterrupt
+
+    for number in _STOP_SIGNALS:
+        signal.signal(number, stop)
+    with suppress(KeyboardInterrupt):
+        yield
+    log.info("stopped")

@@ -1,0 +1,124 @@
+"""A bounded queue in front of one engine thread. It knows no transport."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from edge.daemon.errors import BusyError, InternalError, UnavailableError
+from edge.daemon.requests import Request
+from edge.errors import EdgeError
+from edge.generation.reply import Piece, Usage
+
+if TYPE_CHECKING:
+    from edge.api import Model
+
+log = logging.getLogger(__name__)
+
+Event = Piece | EdgeError
+
+_STOPPING = "the daemon is stopping"
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """A request, and who hears of it.
+
+    `listener` gets the pieces, and exactly one last event: a piece with a finish reason, or an error.
+    It is mostly called on the engine's thread, so it must not wait for a client.
+    """
+
+    request: Request
+    listener: Callable[[Event], None]
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+
+class Service:
+    """Answers jobs in the order of their arrival. Any thread may call it."""
+
+    def __init__(self, model: "Model", queue_length: int) -> None:
+        self.model = model
+        self._queue_length = queue_length
+        self._jobs: deque[Job] = deque()  # the first belongs to the engine, and the others wait
+        self._changed = threading.Condition()
+        self._closed = False
+        self._thread = threading.Thread(target=self._work, name="engine", daemon=True)
+        self._thread.start()
+
+    @property
+    def pending(self) -> int:
+        """How many jobs are running or waiting."""
+        return len(self._jobs)
+
+    def submit(self, job: Job) -> None:
+        """Queue a job, or raise at once. The listener of a refused job hears nothing."""
+        with self._changed:
+            if self._closed:
+                raise UnavailableError(_STOPPING)
+            if len(self._jobs) > self._queue_length:
+                raise BusyError(f"the queue is full (limits.queue is {self._queue_length}); ask again later")
+            self._jobs.append(job)
+            self._changed.notify()
+
+    def cancel(self, job: Job) -> None:
+        """End a waiting job now, or the running one after its current step. A finished one is left alone."""
+        with self._changed:
+            job.cancelled.set()
+            if job not in self._jobs or job is self._jobs[0]:
+                return
+            self._jobs.remove(job)
+        self._end(
+            job, Piece("", [], "cancelled", Usage(prompt_tokens=0, cached_tokens=0, completion_tokens=0))
+        )
+
+    def close(self) -> None:
+        """End every unfinished job with an error, and wait until the model is free."""
+        with self._changed:
+            self._closed = True
+            jobs = list(self._jobs)
+            self._changed.notify()
+        for job in reversed(jobs):
+            self.cancel(job)
+        self._thread.join()
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._jobs or self._closed)
+                if not self._jobs:
+                    return
+                job = self._jobs[0]
+            last = self._answer(job)
+            # The place is freed first, so that a client that asks again at once finds room.
+            with self._changed:
+                self._jobs.popleft()
+            self._end(job, last)
+
+    def _answer(self, job: Job) -> Event:
+        """Tell all but the last event, and return that."""
+        try:
+            pieces = self.model.stream(job.request.prompt, cancel=job.cancelled, **job.request.options)
+            with closing(pieces):
+                while (piece := next(pieces)).finish_reason is None:
+                    self._tell(job, piece)
+            return piece
+        except EdgeError as error:
+            return error
+        except Exception as error:
+            log.exception("a request failed")
+            return InternalError(f"the daemon failed with {type(error).__name__}; its log has the details")
+
+    def _end(self, job: Job, last: Event) -> None:
+        if self._closed and isinstance(last, Piece) and last.finish_reason == "cancelled":
+            last = UnavailableError(_STOPPING)
+        self._tell(job, last)
+
+    def _tell(self, job: Job, event: Event) -> None:
+        try:
+            job.listener(event)
+        except Exception:
+            log.exception("a reply could not be sent")
+            job.cancelled.set()
