@@ -1,0 +1,46 @@
+"""Where a program's buffers come from. The core never allocates them, so a driver's memory can take their place."""
+
+import mmap
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge.errors import ModelError, SettingsError
+
+_MAP_NORESERVE = 0x4000  # Python names it from 3.13 on
+
+
+class Allocator(Protocol):
+    """Buffers start at a multiple of 64 bytes, and last as long as something refers to them."""
+
+    def weights(self, path: Path) -> NDArray[np.uint8]:
+        """The bytes of a packed file."""
+
+    def zeros(self, size: int, dense: bool = False) -> NDArray[np.uint8]:
+        """`dense` says that it will be filled from its start, without gaps."""
+
+
+class HostMemory:
+    """Maps everything: weights are shared with the page cache, and the rest costs nothing until it is touched."""
+
+    def weights(self, path: Path) -> NDArray[np.uint8]:
+        try:
+            with path.open("rb") as file:
+                return _array(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ), huge=True)
+        except OSError as error:
+            raise ModelError(f"can't map {path}: {error.strerror}") from error
+
+    def zeros(self, size: int, dense: bool = False) -> NDArray[np.uint8]:
+        try:
+            return _array(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE), huge=dense)
+        except (OSError, OverflowError) as error:
+            raise SettingsError(f"can't reserve {size >> 20} MiB of memory; try a smaller context") from error
+
+
+def _array(memory: mmap.mmap, huge: bool) -> NDArray[np.uint8]:
+    with suppress(OSError):  # a kernel without huge pages
+        memory.madvise(mmap.MADV_HUGEPAGE if huge else mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(memory, np.uint8)

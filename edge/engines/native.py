@@ -1,0 +1,104 @@
+"""The engine that runs on Edge's own core."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge._core import ffi, lib
+from edge.engines.memory import Allocator, HostMemory
+from edge.engines.pages import Pages
+from edge.engines.program import Program, Row
+from edge.engines.protocol import MAX_BATCH, Phase, Run
+from edge.errors import ContextError, EdgeError
+from edge.formats.packed import Packed
+from edge.models import ARCHITECTURES
+from edge.models.graph import Buffer, Graph
+
+SEQUENCES = 16  # each reserves address space for a whole context, but takes memory only as it grows
+
+
+class NativeEngine:
+    name = "native"
+
+    def __init__(
+        self, packed: Packed, *, context: int, kv: str, isa: str, allocator: Allocator | None = None
+    ) -> None:
+        graph = Graph(packed.weights, kv, MAX_BATCH)
+        ARCHITECTURES[packed.architecture].build(graph, packed.config)
+        program = Program(graph, packed.path, isa, context, SEQUENCES, allocator or HostMemory())
+
+        self.isa, self.kv, self.context = isa, kv, context
+        self.vocabulary: int = packed.config["vocabulary"]
+        self.bytes_per_token = graph.bytes_per_token
+        self.cache_bytes_per_position: int = graph.page_bytes // lib.EDGE_PAGE
+        self.fingerprint = hashlib.sha256(
+            f"{lib.EDGE_CONTRACT} {packed.weights_hash} {packed.text_hash} {kv} ".encode()
+            + bytes(ffi.buffer(program.ops))
+            + graph.constants
+        ).hexdigest()[:32]
+
+        self._program: Program | None = program
+        self._logits = program.buffers[Buffer.LOGITS].view(np.float32).reshape(MAX_BATCH, -1)[:, : self.vocabulary]
+        self._pages = Pages(
+            program.buffers[Buffer.PAGE_TABLE].view(np.uint32).reshape(SEQUENCES, -1),
+            program.buffers[Buffer.CACHE].reshape(-1, graph.page_bytes),
+            lib.EDGE_PAGE,
+        )
+
+    @property
+    def program(self) -> Program:
+        if self._program is None:
+            raise EdgeError("the model is closed")
+        return self._program
+
+    def open(self) -> int:
+        return self._pages.open()
+
+    def room(self) -> int:
+        return self._pages.room()
+
+    def fork(self, sequence: int) -> int:
+        return self._pages.fork(sequence)
+
+    def truncate(self, sequence: int, length: int) -> None:
+        self._pages.truncate(sequence, length)
+
+    def release(self, sequence: int) -> None:
+        if self._program is not None:
+            self._pages.release(sequence)
+
+    def step(self, runs: Sequence[Run], phase: Phase) -> NDArray[np.float32]:
+        program, pages = self.program, self._pages
+        starts = [pages.lengths[run.sequence] for run in runs]
+        rows: list[Row] = []
+        wanted = 0
+        try:
+            for (sequence, tokens, logits), start in zip(runs, starts, strict=True):
+                end = start + len(tokens)
+                if end > self.context:
+                    raise ContextError(f"{end} tokens don't fit in a context of {self.context}")
+                pages.extend(sequence, len(tokens))
+                rows += [(sequence, at, token, at >= end - logits) for at, token in enumerate(tokens, start)]
+                wanted += logits
+            program.step(rows, phase)
+        except BaseException:
+            for run, start in zip(runs, starts, strict=True):
+                pages.truncate(run.sequence, start)
+            raise
+        return self._logits[:wanted]
+
+    def read_bandwidth(self, phase: Phase) -> float:
+        """Bytes a second, when the threads only read the weights."""
+        start = time.perf_counter()
+        self.program.read_weights(phase)
+        return self.program.buffers[Buffer.WEIGHTS].size / (time.perf_counter() - start)
+
+    def close(self) -> None:
+        """The threads end, and each buffer is unmapped once nothing refers to it."""
+        if self._program is not None:
+            self._program = None
+            self._logits = np.empty((0, self.vocabulary), np.float32)
+            self._pages = Pages(np.empty((0, 0), np.uint32), np.empty((0, 0), np.uint8), lib.EDGE_PAGE)

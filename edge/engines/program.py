@@ -1,0 +1,70 @@
+"""A graph, loaded into the core with its buffers."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from edge._core import ffi, lib
+from edge.engines.isa import kernels_for
+from edge.engines.memory import Allocator
+from edge.engines.protocol import MAX_BATCH, Phase
+from edge.errors import RequestError, SettingsError
+from edge.models.graph import Buffer, Graph, Op, Ref
+
+Row = tuple[int, int, int, bool]  # sequence, position, token, whether it wants logits
+
+
+class Program:
+    def __init__(
+        self, graph: Graph, weights: Path, isa: str, context: int, sequences: int, allocator: Allocator
+    ) -> None:
+        kernels = kernels_for(isa)
+        pages = -(-context // lib.EDGE_PAGE)  # of one sequence
+        self.layers = graph.ops[-1].layer + 1
+        self.buffers = {
+            Buffer.WEIGHTS: allocator.weights(weights),
+            Buffer.CONSTANTS: allocator.zeros(len(graph.constants)),
+            Buffer.ACTIVATIONS: allocator.zeros(graph.activation_bytes),
+            Buffer.LOGITS: allocator.zeros(graph.logits_stride * MAX_BATCH),
+            Buffer.CACHE: allocator.zeros(sequences * pages * graph.page_bytes, dense=True),
+            Buffer.PAGE_TABLE: allocator.zeros(sequences * pages * 4),
+        }
+        self.buffers[Buffer.CONSTANTS][:] = graph.constants
+        self.ops = ffi.new("edge_op[]", [_with_page_size(op, graph.page_bytes) for op in graph.ops])
+        self.limits = ffi.new(
+            "edge_limits *", (MAX_BATCH, context, sequences, sequences * pages, Ref(Buffer.PAGE_TABLE, pages * 4))
+        )
+        addresses = [ffi.from_buffer(self.buffers[buffer]) for buffer in Buffer]
+        program = lib.edge_program_new(kernels, self.ops, len(self.ops), addresses, len(addresses), self.limits)
+        if not program:
+            raise SettingsError("out of memory; try a smaller context")
+        self._program = ffi.gc(program, lib.edge_program_free)
+
+    def step(self, rows: Sequence[Row], phase: Phase, first_layer: int = 0, end_layer: int | None = None) -> None:
+        end = self.layers if end_layer is None else end_layer
+        _check(lib.edge_step(self._program, rows, len(rows), first_layer, end, _placement(phase)[0]), phase)
+
+    def read_weights(self, phase: Phase) -> None:
+        weights = ffi.from_buffer(self.buffers[Buffer.WEIGHTS])
+        _check(lib.edge_read_memory(self._program, weights, len(weights), _placement(phase)[0]), phase)
+
+
+def _with_page_size(op: Op, size: int) -> Op:
+    if op.out.buffer == Buffer.CACHE:
+        return op._replace(out=op.out._replace(stride=size))
+    return op._replace(b=op.b._replace(stride=size)) if op.b.buffer == Buffer.CACHE else op
+
+
+@lru_cache(maxsize=256)
+def _placement(phase: Phase) -> tuple[Any, Any]:
+    """With the array that it points to."""
+    cpus = ffi.new("uint32_t[]", phase.cpus)
+    return ffi.new("edge_placement *", (phase.threads, len(cpus), cpus)), cpus
+
+
+def _check(status: int, phase: Phase) -> None:
+    if status == lib.EDGE_NO_THREADS:
+        raise SettingsError(f"can't start {phase.threads} threads")
+    if status == lib.EDGE_BAD_ROW:
+        raise RequestError(f"a step has a token outside the vocabulary, or more than {MAX_BATCH} tokens")

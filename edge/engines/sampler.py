@@ -1,0 +1,56 @@
+"""Picks the next token from logits, in the core."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge._core import ffi, lib
+from edge.engines.isa import kernels_for
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The defaults are greedy, with every filter and penalty off."""
+
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    repeat_penalty: float = 1.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    seed: int = 0  # 0 <= seed < 2**64
+
+    @property
+    def penalises(self) -> bool:
+        return (self.repeat_penalty, self.presence_penalty, self.frequency_penalty) != (1, 0, 0)
+
+
+class Sampler:
+    """One thread at a time may call it."""
+
+    def __init__(self, vocabulary: int, isa: str) -> None:
+        self._vocabulary = vocabulary
+        self._kernels = kernels_for(isa)
+        self._scratch = ffi.new("uint32_t[]", lib.edge_sample_scratch(vocabulary))
+
+    def pick(
+        self,
+        logits: NDArray[np.float32],
+        sampling: Sampling,
+        position: int,
+        history: Sequence[int] = (),
+        banned: Sequence[int] = (),
+    ) -> int:
+        """The token for `position`. Penalties count `history`. Overwrites `logits`."""
+        options = ffi.new("edge_sampling *", vars(sampling))
+        values = ffi.from_buffer("float[]", logits, require_writable=True)
+        if sampling.penalises:
+            seen = ffi.new("uint32_t[]", list(history))
+            lib.edge_penalise(options, values, self._vocabulary, seen, len(seen), self._scratch)
+        if banned:
+            lib.edge_ban(values, self._vocabulary, list(banned), len(banned))
+        token: int = lib.edge_sample(self._kernels, options, values, self._vocabulary, position, self._scratch)
+        return token

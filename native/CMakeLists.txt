@@ -1,0 +1,56 @@
+cmake_minimum_required(VERSION 3.26)
+project(edge LANGUAGES C)
+
+option(EDGE_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_SIZEOF_VOID_P EQUAL 8)
+  message(FATAL_ERROR "Edge needs a 64-bit system. Install your board's arm64 image.")
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+find_package(Threads REQUIRED)
+
+add_library(core STATIC
+  core/attention.c core/bandwidth.c core/ops.c core/pool.c core/program.c core/sample.c core/step.c
+  cpu/dispatch.c cpu/scalar.c cpu/scalar_attention.c cpu/scalar_matmul.c)
+target_include_directories(core PUBLIC include)
+target_link_libraries(core PUBLIC Threads::Threads m)
+
+# The contract: the compiler may fuse and reorder nothing, whatever flags the environment brings.
+set(flags -ffp-contract=off -fno-fast-math -fno-strict-aliasing -Wall -Wextra -Wshadow -Wvla -Wdouble-promotion
+  $<$<BOOL:${EDGE_WERROR}>:-Werror>)
+target_compile_options(core PRIVATE ${flags})
+
+function(instruction_set name)
+  target_sources(core PRIVATE cpu/${name}.c)
+  set_source_files_properties(cpu/${name}.c PROPERTIES COMPILE_OPTIONS "${ARGN}")
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+  instruction_set(avx2 -mavx2 -mfma -mf16c -mtune=haswell)
+  instruction_set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mf16c)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
+  # Scheduled for the in-order core of each generation; the out-of-order ones don't mind.
+  instruction_set(neon -march=armv8-a -mtune=cortex-a53)
+  instruction_set(dotprod -march=armv8.2-a+dotprod -mtune=cortex-a55)
+  instruction_set(i8mm -march=armv8.2-a+dotprod+i8mm)
+endif()
+
+if(SKBUILD)
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
+  add_custom_command(OUTPUT _core.c
+    COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/binding.py ${CMAKE_CURRENT_SOURCE_DIR}/include/edge.h _core.c
+    DEPENDS binding.py include/edge.h)
+  python_add_library(_core MODULE USE_SABI 3.11 WITH_SOABI _core.c)
+  target_link_libraries(_core PRIVATE core)
+  install(TARGETS _core DESTINATION edge)
+else()
+  add_executable(edge-check check/main.c check/harness.c check/rows.c check/matmul.c check/attention.c)
+  add_executable(edge-replay check/replay.c)
+  foreach(program edge-check edge-replay)
+    target_link_libraries(${program} PRIVATE core)
+    target_compile_options(${program} PRIVATE ${flags})
+  endforeach()
+endif()

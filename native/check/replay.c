@@ -1,0 +1,78 @@
+/* Runs a recorded program without Python, so that a cross-built core can run a real model under an emulator.
+
+   usage: edge-replay ISA THREADS WEIGHTS < RECORDING > LOGITS
+
+   A recording (tools/replay.py writes them) is a header, the operations, the buffers but the first, and steps.
+   A buffer is its size and how many bytes follow; a step is its number of rows, and the rows. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "edge.h"
+
+static void require(int condition, const char *failure)
+{
+    if (!condition) {
+        fprintf(stderr, "edge-replay: %s\n", failure);
+        exit(1);
+    }
+}
+
+static void *take(void *memory, size_t bytes)
+{
+    require(memory && memory != MAP_FAILED, "out of memory");
+    require(fread(memory, 1, bytes, stdin) == bytes, "the recording is cut off");
+    return memory;
+}
+
+int main(int argc, char **argv)
+{
+    require(argc == 4, "usage: edge-replay ISA THREADS WEIGHTS < RECORDING > LOGITS");
+    size_t isa = 0;
+    while (edge_isa_name(isa) && strcmp(edge_isa_name(isa), argv[1]))
+        isa++;
+    require(edge_isa_name(isa) != NULL, "this CPU lacks that instruction set");
+
+    struct {
+        uint64_t ops, buffers;
+        edge_limits limits;
+    } header;
+    take(&header, sizeof header);
+    edge_op *ops = take(malloc(header.ops * sizeof *ops), header.ops * sizeof *ops);
+    void **buffers = calloc(header.buffers, sizeof *buffers);
+    edge_row *rows = calloc(header.limits.max_rows, sizeof *rows);
+    int file = open(argv[3], O_RDONLY);
+    require(buffers && rows && file >= 0, "can't open the weights");
+    buffers[0] = mmap(NULL, (size_t)lseek(file, 0, SEEK_END), PROT_READ, MAP_SHARED, file, 0);
+    require(buffers[0] != MAP_FAILED, "can't map the weights");
+    for (size_t i = 1; i < header.buffers; i++) {
+        uint64_t sizes[2];
+        take(sizes, sizeof sizes);
+        buffers[i] = take(mmap(NULL, sizes[0], PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0),
+                          sizes[1]);
+    }
+
+    edge_program *program = edge_program_new(edge_isa_kernels(isa), ops, header.ops, buffers, header.buffers, &header.limits);
+    require(program != NULL, "out of memory");
+    const edge_op *last = &ops[header.ops - 1];
+    const edge_placement placement = {.threads = (uint32_t)atoi(argv[2])};
+    for (uint32_t count; fread(&count, sizeof count, 1, stdin) == 1;) {
+        require(count <= header.limits.max_rows, "a step has too many rows");
+        take(rows, count * sizeof *rows);
+        require(edge_step(program, rows, count, 0, last->layer + 1, &placement) == EDGE_OK, "a step was refused");
+        const char *logits = (char *)buffers[last->out.buffer] + last->out.offset;
+        for (size_t i = 0; i < count; i++)
+            if (rows[i].logits) {
+                require(fwrite(logits, sizeof(float), last->width, stdout) == last->width, "can't write");
+                logits += last->out.stride;
+            }
+    }
+    edge_program_free(program);
+    free(rows);
+    free(buffers);
+    free(ops);
+    return 0;
+}

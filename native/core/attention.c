@@ -1,0 +1,193 @@
+/* Writes the cache, and cuts attention into tasks. Spans are merged in the order of their positions, whether one
+   task computes them all or each has its own, so the cut changes no bit. */
+#include "../cpu/arithmetic.h"
+#include "program.h"
+
+enum { TASK_QUERIES = 32 };
+
+typedef union {
+    _Alignas(EDGE_LINE) uint8_t bytes[sizeof(edge_partial) + EDGE_MAX_HEAD * sizeof(float)];
+} partial_room;
+
+static uint8_t *head_page(const edge_program *p, const edge_op *op, edge_ref cache, uint32_t sequence,
+                          size_t position, size_t head)
+{
+    return address(p, cache, page_number(p, sequence, position)) + head * edge_head_bytes(op->format, op->width);
+}
+
+static void remember_f16(const edge_kernels *k, uint8_t *page, size_t slot, const float *key, const float *value,
+                         size_t size)
+{
+    uint16_t narrow[EDGE_MAX_HEAD], *keys = (uint16_t *)page, *values = keys + EDGE_PAGE * size;
+    k->to_f16(narrow, key, size);
+    for (size_t i = 0; i < size; i++)
+        keys[i * EDGE_PAGE + slot] = narrow[i];
+    k->to_f16(values + slot * size, value, size);
+}
+
+static void remember_q8(const edge_kernels *k, uint8_t *page, size_t slot, const float *key, const float *value,
+                        size_t size)
+{
+    float spread[EDGE_MAX_HEAD];
+    int8_t q[EDGE_MAX_HEAD];
+    float *key_scales = (float *)page, *value_scales = (float *)(page + edge_keys_bytes(EDGE_KV_Q8, size));
+    int8_t *keys = (int8_t *)(key_scales + EDGE_PAGE), *values = (int8_t *)(value_scales + EDGE_PAGE);
+
+    k->hadamard(spread, key, size);
+    key_scales[slot] = k->to_int8(q, spread, size);
+    for (size_t i = 0; i < size; i += 4)
+        memcpy(keys + i * EDGE_PAGE + 4 * slot, q + i, 4);
+    value_scales[slot] = k->to_int8(q, value, size);
+    values += slot / 4 * 4 * size + slot % 4;
+    for (size_t i = 0; i < size; i += 16)
+        UNROLL for (size_t j = 0; j < 16; j++)
+            values[4 * (i + j)] = q[i + j];
+}
+
+void edge_remember(const edge_program *p, const edge_op *op, size_t row)
+{
+    const edge_row *r = &p->rows[row];
+    for (size_t head = 0; head < op->kv_heads; head++)
+        (op->format == EDGE_KV_Q8 ? remember_q8 : remember_f16)(
+            p->kernels, head_page(p, op, op->out, r->sequence, r->position, head), r->position % EDGE_PAGE,
+            floats(p, op->a, row) + head * op->width, floats(p, op->b, row) + head * op->width, op->width);
+}
+
+static size_t first_seen(const edge_op *op, size_t position)
+{
+    return op->window && position >= op->window ? position + 1 - op->window : 0;
+}
+
+/* Rows of a group follow each other in one sequence, so their queries share keys and values. */
+size_t edge_plan_attention(edge_program *p, const edge_op *op)
+{
+    size_t most = max_size(1, TASK_QUERIES / (op->count / op->kv_heads)), last = 0;
+    if (most > EDGE_QUAD)
+        most -= most % EDGE_QUAD;
+    p->group_count = 0;
+    for (uint32_t row = 0; row < p->row_count; row++) {
+        const edge_row *r = &p->rows[row];
+        if (row == 0 || r->sequence != r[-1].sequence || r->position != r[-1].position + 1 ||
+            row - p->groups[p->group_count - 1] == most)
+            p->groups[p->group_count++] = row;
+        last = max_size(last, r->position);
+    }
+    p->groups[p->group_count] = (uint32_t)p->row_count;
+    p->split_spans = p->row_count <= SPLIT_ROWS && p->threads > 1 && last >= EDGE_SPAN ? last / EDGE_SPAN + 1 : 0;
+    return op->kv_heads * p->group_count * max_size(1, p->split_spans);
+}
+
+static edge_partial *split_partial(const edge_program *p, const edge_op *op, size_t row, size_t head, size_t span)
+{
+    return (edge_partial *)(p->partials +
+                            ((row * op->count + head) * p->split_spans + span) * edge_partial_bytes(op->width));
+}
+
+static void finish(const edge_program *p, const edge_op *op, size_t row, size_t head, const edge_partial *all)
+{
+    p->kernels->scale(floats(p, op->out, row) + head * op->width, all->out, reciprocal(all->total), op->width);
+}
+
+void edge_join_spans(const edge_program *p, const edge_op *op, size_t row)
+{
+    size_t position = p->rows[row].position, first = first_seen(op, position) / EDGE_SPAN;
+    for (size_t head = 0; p->split_spans && head < op->count; head++) {
+        edge_partial *all = split_partial(p, op, row, head, first);
+        for (size_t span = first + 1; span <= position / EDGE_SPAN; span++)
+            p->kernels->merge(all, split_partial(p, op, row, head, span), op->width);
+        finish(p, op, row, head, all);
+    }
+}
+
+static void prepare_query(const edge_kernels *k, const edge_op *op, edge_query *query, const float *x)
+{
+    size_t size = op->width;
+    if (op->format == EDGE_KV_F16) {
+        k->scale(query->f, x, op->value, size);
+        return;
+    }
+    float spread[EDGE_MAX_HEAD], inverse_run = from_bits((127u - (uint32_t)__builtin_ctzl(size)) << 23);
+    int32_t sum = 0;
+    k->hadamard(spread, x, size);
+    query->scale = k->to_int8(query->q, spread, size) * (op->value * inverse_run);
+    for (size_t i = 0; i < size; i++)
+        sum += query->q[i];
+    query->offset = -128 * sum;
+}
+
+/* Queries that share one key head, in the order of their positions. */
+typedef struct {
+    edge_query queries[TASK_QUERIES];
+    partial_room all[TASK_QUERIES]; /* the spans so far */
+    size_t rows[TASK_QUERIES], heads[TASK_QUERIES], count, kv_head;
+} query_set;
+
+/* A quad of the set, from `index` on, against one span. `next` is what the thread will probably read afterwards. */
+static void attend_quad(const edge_program *p, const edge_op *op, query_set *set, size_t index, size_t span,
+                        const uint8_t *next)
+{
+    partial_room later[EDGE_QUAD];
+    edge_query *queries = &set->queries[index];
+    edge_attention a = {.queries = queries, .count = min_size(EDGE_QUAD, set->count - index), .size = op->width};
+    size_t start = span * EDGE_SPAN;
+    for (size_t t = 0; t < a.count; t++) {
+        size_t position = p->rows[set->rows[index + t]].position;
+        queries[t].first = (int32_t)first_seen(op, position) - (int32_t)start;
+        queries[t].end = (int32_t)position + 1 - (int32_t)start;
+        a.results[t] = p->split_spans ? split_partial(p, op, set->rows[index + t], set->heads[index + t], span)
+                                      : (edge_partial *)(queries[t].first >= 0 && queries[t].first < EDGE_SPAN
+                                                             ? &set->all[index + t] : &later[t]);
+    }
+    int32_t first = queries[0].first, end = queries[a.count - 1].end;
+    if (first >= EDGE_SPAN || end <= 0)
+        return;
+    a.first_page = first > 0 ? (size_t)first / EDGE_PAGE : 0;
+    a.end_page = min_size(EDGE_SPAN_PAGES, divide_up((size_t)end, EDGE_PAGE));
+    for (size_t page = a.first_page; page < a.end_page; page++)
+        a.pages[page] = head_page(p, op, op->b, p->rows[set->rows[0]].sequence, start + page * EDGE_PAGE, set->kv_head);
+    a.next = index + a.count < set->count ? a.pages[a.first_page] : next;
+    p->kernels->attend[op->format](&a);
+
+    for (size_t t = 0; !p->split_spans && t < a.count; t++)
+        if (queries[t].first < 0 && queries[t].end > 0)
+            p->kernels->merge((edge_partial *)&set->all[index + t], a.results[t], op->width);
+}
+
+static void attend_set(const edge_program *p, const edge_op *op, query_set *set, size_t split_span)
+{
+    const edge_row *first_row = &p->rows[set->rows[0]];
+    size_t first = first_seen(op, first_row->position) / EDGE_SPAN;
+    size_t last = p->rows[set->rows[set->count - 1]].position / EDGE_SPAN;
+    if (p->split_spans && (split_span < first || split_span > last))
+        return;
+    for (size_t i = 0; i < set->count; i++)
+        prepare_query(p->kernels, op, &set->queries[i], floats(p, op->a, set->rows[i]) + set->heads[i] * op->width);
+
+    for (size_t span = p->split_spans ? split_span : first; span <= (p->split_spans ? split_span : last); span++) {
+        const uint8_t *next = head_page(p, op, op->b, first_row->sequence, (span < last ? span + 1 : first) * EDGE_SPAN,
+                                        span < last ? set->kv_head : (set->kv_head + 1) % op->kv_heads);
+        for (size_t index = 0; index < set->count; index += EDGE_QUAD)
+            attend_quad(p, op, set, index, span, next);
+    }
+    for (size_t i = 0; !p->split_spans && i < set->count; i++)
+        finish(p, op, set->rows[i], set->heads[i], (edge_partial *)&set->all[i]);
+}
+
+void edge_attention_task(const edge_program *p, const edge_op *op, size_t task)
+{
+    size_t spans = max_size(1, p->split_spans), group = task / spans % p->group_count;
+    size_t sharing = op->count / op->kv_heads;
+    query_set set;
+    set.count = 0;
+    set.kv_head = task / spans / p->group_count;
+    for (size_t row = p->groups[group]; row < p->groups[group + 1]; row++)
+        for (size_t head = set.kv_head * sharing; head < (set.kv_head + 1) * sharing; head++) {
+            if (set.count == TASK_QUERIES) {
+                attend_set(p, op, &set, task % spans);
+                set.count = 0;
+            }
+            set.rows[set.count] = row;
+            set.heads[set.count++] = head;
+        }
+    attend_set(p, op, &set, task % spans);
+}

@@ -1,0 +1,65 @@
+/* Hands each operation's rows to its kernel. */
+#include "../cpu/arithmetic.h"
+#include "../cpu/layouts.h"
+#include "program.h"
+
+static void stage(const edge_program *p, const edge_op *op, size_t row, size_t column, size_t count)
+{
+    const float *x = floats(p, op->a, row) + column;
+    uint8_t *quad = address(p, op->out, row / EDGE_QUAD) + edge_staged_bytes(op->format, column);
+    if (is_float(op->format))
+        for (size_t i = 0; i < count; i++)
+            ((float *)quad)[i * EDGE_QUAD + row % EDGE_QUAD] = cut(x[i]);
+    else
+        p->kernels->quantise((edge_block *)quad, row % EDGE_QUAD, x, count);
+}
+
+void edge_run_columns(const edge_program *p, const edge_op *op, size_t first, size_t end, size_t column, size_t count)
+{
+    const edge_kernels *k = p->kernels;
+    if (op->code == EDGE_OP_MATMUL) {
+        k->matmul[op->format](&(edge_product){
+            .weights = address(p, op->b, 0) + edge_matrix_bytes(op->format, column, op->count),
+            .tiles = divide_up(count, EDGE_TILE),
+            .columns = op->count,
+            .input = address(p, op->a, first / EDGE_QUAD),
+            .tokens = end - first,
+            .out = floats(p, op->out, first) + column,
+            .stride = op->out.stride / sizeof(float),
+        });
+        return;
+    }
+    for (size_t row = first; row < end; row++)
+        if (op->code == EDGE_OP_STAGE)
+            stage(p, op, row, column, count);
+        else if (op->code == EDGE_OP_ADD)
+            k->add(floats(p, op->out, row) + column, floats(p, op->a, row) + column, count);
+        else
+            k->swiglu(floats(p, op->out, row) + column, floats(p, op->a, row) + column,
+                      floats(p, op->b, row) + column, count);
+}
+
+void edge_run_rows(const edge_program *p, const edge_op *op, size_t first, size_t end)
+{
+    for (size_t row = first; row < end; row++)
+        switch (op->code) {
+        case EDGE_OP_EMBED:
+            edge_embed(floats(p, op->out, row), op->format, address(p, op->b, 0), p->rows[row].token, op->width);
+            break;
+        case EDGE_OP_ANGLES:
+            edge_angles(floats(p, op->out, row), (const uint32_t *)address(p, op->b, 0), p->rows[row].position,
+                        op->width);
+            break;
+        case EDGE_OP_RMS_NORM:
+            p->kernels->rms_norm(floats(p, op->out, row), floats(p, op->a, row), floats(p, op->b, 0), op->width,
+                                 op->value);
+            break;
+        case EDGE_OP_ROPE:
+            for (size_t head = 0; head < op->count; head++)
+                p->kernels->rope(floats(p, op->out, row) + head * op->width, floats(p, op->a, row), op->width);
+            break;
+        case EDGE_OP_REMEMBER: edge_remember(p, op, row); break;
+        case EDGE_OP_ATTEND: edge_join_spans(p, op, row); break;
+        default: edge_run_columns(p, op, row, row + 1, 0, op->width);
+        }
+}

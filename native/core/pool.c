@@ -1,0 +1,241 @@
+/* There are no barriers: a stage ends when its tasks are done, whoever did them. Each thread starts on its own
+   run of tasks, so that it streams through memory, and then takes from the ends of the others' runs. A thread
+   that is slow, asleep or not scheduled thus holds up nobody, unless it is in the middle of a task. */
+#define _GNU_SOURCE
+#include "pool.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    APART = 128, /* bytes between things that different threads write */
+    STACK_BYTES = 1 << 20,
+    /* A waiting thread spins, then offers its CPU to others, then sleeps. The last limit outlasts the gap
+       between two steps, since waking a thread costs more than a stage. */
+    SPIN_NS = 30000,
+    YIELD_NS = 1000000
+};
+
+/* A counter that threads can sleep on. */
+typedef struct {
+    _Alignas(APART) _Atomic uint32_t count;
+    _Atomic uint32_t sleepers;
+} event;
+
+typedef struct {
+    _Alignas(APART) _Atomic uint64_t tasks; /* the next in the low half, the end in the high half */
+    edge_pool *pool;
+    pthread_t thread;
+} member;
+
+struct edge_pool {
+    event stage;  /* a stage has opened, or the job has ended */
+    event roster; /* `active` has changed */
+    _Alignas(APART) _Atomic size_t unfinished;
+    _Alignas(APART) _Atomic uint32_t active; /* threads that take part, the caller among them; 0 ends the pool */
+    _Atomic bool running, crowded;
+    edge_job job;
+    uint32_t started;
+    cpu_set_t cpus; /* where the started workers are allowed */
+    member members[EDGE_MAX_THREADS];
+};
+
+static void announce(event *e)
+{
+    atomic_fetch_add(&e->count, 1);
+    if (atomic_load(&e->sleepers))
+        syscall(SYS_futex, &e->count, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+static void sleep_on(event *e, uint32_t seen)
+{
+    atomic_fetch_add(&e->sleepers, 1);
+    syscall(SYS_futex, &e->count, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+    atomic_fetch_sub(&e->sleepers, 1);
+}
+
+static int64_t nanoseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static void wait_for_stage(edge_pool *pool, uint32_t seen)
+{
+    for (int64_t start = 0;;) {
+        for (int i = 0; i < 32; i++) {
+            if (atomic_load_explicit(&pool->stage.count, memory_order_acquire) != seen)
+                return;
+#if defined(__x86_64__)
+            __builtin_ia32_pause();
+#elif defined(__aarch64__)
+            __asm__ volatile("isb");
+#endif
+        }
+        int64_t now = nanoseconds();
+        start = start ? start : now;
+        if (now - start > YIELD_NS)
+            sleep_on(&pool->stage, seen);
+        else if (now - start > SPIN_NS || atomic_load_explicit(&pool->crowded, memory_order_relaxed))
+            sched_yield();
+    }
+}
+
+/* Runs stages of one task on this thread, until there is one to share or the job ends. */
+static void open_stage(edge_pool *pool)
+{
+    size_t tasks, threads = atomic_load(&pool->active);
+    while ((tasks = pool->job.next_stage(pool->job.state)) == 1)
+        pool->job.run_task(pool->job.state, 0);
+    if (tasks == 0) {
+        atomic_store(&pool->running, false);
+    } else {
+        atomic_store_explicit(&pool->unfinished, tasks, memory_order_relaxed);
+        for (size_t i = 0; i < threads; i++) {
+            uint64_t first = (tasks * i + threads - 1) / threads, end = (tasks * (i + 1) + threads - 1) / threads;
+            atomic_store_explicit(&pool->members[i].tasks, first | end << 32, memory_order_release);
+        }
+    }
+    announce(&pool->stage);
+}
+
+static bool claim(member *from, bool own, size_t *task)
+{
+    uint64_t tasks = atomic_load_explicit(&from->tasks, memory_order_relaxed);
+    while ((uint32_t)tasks < tasks >> 32)
+        if (atomic_compare_exchange_weak_explicit(&from->tasks, &tasks, own ? tasks + 1 : tasks - (1ull << 32),
+                                                  memory_order_acquire, memory_order_relaxed)) {
+            *task = own ? (uint32_t)tasks : (tasks >> 32) - 1;
+            return true;
+        }
+    return false;
+}
+
+/* A stage can't end before every thread that claimed a task has reported, so a claim keeps the job's state
+   still, however late the thread comes. */
+static void work(edge_pool *pool, size_t self, size_t threads)
+{
+    size_t done = 0, task;
+    for (size_t i = 0; i < threads; i++)
+        for (; claim(&pool->members[(self + i) % threads], i == 0, &task); done++)
+            pool->job.run_task(pool->job.state, task);
+    if (done && atomic_fetch_sub(&pool->unfinished, done) == done)
+        open_stage(pool);
+}
+
+static void *worker(void *argument)
+{
+    member *me = argument;
+    edge_pool *pool = me->pool;
+    size_t self = (size_t)(me - pool->members);
+    for (;;) {
+        uint32_t stage = atomic_load(&pool->stage.count), roster = atomic_load(&pool->roster.count);
+        uint32_t active = atomic_load(&pool->active);
+        if (active == 0)
+            return NULL;
+        if (self >= active) {
+            sleep_on(&pool->roster, roster);
+        } else {
+            work(pool, self, active);
+            wait_for_stage(pool, stage);
+        }
+    }
+}
+
+/* Signals are for the host program's threads, so workers start with all of them blocked. */
+static bool start_workers(edge_pool *pool, uint32_t threads)
+{
+    pthread_attr_t attributes;
+    sigset_t all, before;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (; pool->started < threads; pool->started++) {
+        member *m = &pool->members[pool->started];
+        m->pool = pool;
+        if (pthread_create(&m->thread, &attributes, worker, m))
+            break;
+        pthread_setname_np(m->thread, "edge-worker");
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    CPU_ZERO(&pool->cpus);
+    return pool->started >= threads;
+}
+
+edge_pool *edge_pool_new(void)
+{
+    edge_pool *pool = aligned_alloc(APART, sizeof *pool);
+    if (pool) {
+        memset(pool, 0, sizeof *pool);
+        pool->started = pool->active = 1;
+    }
+    return pool;
+}
+
+static void set_active(edge_pool *pool, uint32_t threads)
+{
+    if (atomic_exchange(&pool->active, threads) != threads) {
+        announce(&pool->roster);
+        announce(&pool->stage);
+    }
+}
+
+void edge_pool_free(edge_pool *pool)
+{
+    if (!pool)
+        return;
+    set_active(pool, 0);
+    for (uint32_t i = 1; i < pool->started; i++)
+        pthread_join(pool->members[i].thread, NULL);
+    free(pool);
+}
+
+bool edge_pool_run(edge_pool *pool, const edge_job *job, const edge_placement *placement)
+{
+    uint32_t threads = placement->threads;
+    if (threads < 1 || threads > EDGE_MAX_THREADS || (threads > pool->started && !start_workers(pool, threads)))
+        return false;
+
+    /* Affinity only changes speed, so a refusal, as when a CPU has gone offline, isn't an error. */
+    cpu_set_t own, cpus;
+    CPU_ZERO(&own);
+    CPU_ZERO(&cpus);
+    sched_getaffinity(0, sizeof own, &own);
+    for (uint32_t i = 0; i < placement->cpu_count; i++)
+        CPU_SET(placement->cpus[i], &cpus);
+    if (placement->cpu_count == 0)
+        cpus = own;
+    bool moved = !CPU_EQUAL(&cpus, &own) && sched_setaffinity(0, sizeof cpus, &cpus) == 0;
+    if (!CPU_EQUAL(&cpus, &pool->cpus))
+        for (uint32_t i = 1; i < pool->started; i++)
+            pthread_setaffinity_np(pool->members[i].thread, sizeof cpus, &cpus);
+    pool->cpus = cpus;
+    atomic_store(&pool->crowded, threads > (uint32_t)CPU_COUNT(&cpus));
+
+    pool->job = *job;
+    set_active(pool, threads);
+    atomic_store(&pool->running, true);
+    open_stage(pool);
+    for (;;) {
+        uint32_t stage = atomic_load(&pool->stage.count);
+        if (!atomic_load(&pool->running))
+            break;
+        work(pool, 0, threads);
+        wait_for_stage(pool, stage);
+    }
+    if (moved)
+        sched_setaffinity(0, sizeof own, &own);
+    return true;
+}

@@ -1,0 +1,79 @@
+/* A program and the step that it is running: what the executor's files share. */
+#ifndef EDGE_PROGRAM_H
+#define EDGE_PROGRAM_H
+
+#include "../cpu/kernels.h"
+#include "pool.h"
+
+/* Operations that run with no wait between them. */
+typedef enum {
+    STAGE_ROWS,      /* a task takes a few rows through every operation */
+    STAGE_COLUMNS,   /* products of one input, and element-wise work on them; a task takes a slice of columns */
+    STAGE_ATTENTION, /* a task takes one key head for a few rows */
+    STAGE_SELECT
+} stage_kind;
+
+typedef struct {
+    stage_kind kind;
+    const edge_op *first, *end;
+} edge_stage;
+
+/* Operations of a column stage that have one width. */
+typedef struct {
+    const edge_op *first, *end;
+    size_t slice, slices; /* columns in a task, and tasks across the width */
+} edge_strip;
+
+enum {
+    MAX_STRIPS = 4,
+    SPLIT_ROWS = 8 /* up to this many rows, each span of attention is a task of its own */
+};
+
+struct edge_program {
+    const edge_kernels *kernels;
+    edge_limits limits;
+    edge_op *ops;
+    uint8_t **buffers;
+    edge_stage *stages;
+    size_t stage_count;
+    edge_pool *pool;
+    uint8_t *partials; /* [row][head][span], for split attention */
+
+    /* The step. */
+    edge_row *rows;
+    size_t row_count, threads;
+    const edge_stage *next, *end;
+
+    /* The stage. */
+    const edge_stage *stage;
+    size_t task_rows;
+    edge_strip strips[MAX_STRIPS];
+    size_t slices;    /* in all the strips */
+    uint32_t *groups; /* attention's group i is rows [groups[i], groups[i + 1]) */
+    size_t group_count;
+    size_t split_spans; /* 0 unless attention is split */
+};
+
+INLINE uint8_t *address(const edge_program *p, edge_ref ref, size_t index)
+{
+    return p->buffers[ref.buffer] + ref.offset + index * ref.stride;
+}
+
+INLINE float *floats(const edge_program *p, edge_ref ref, size_t row) { return (float *)address(p, ref, row); }
+
+INLINE uint32_t page_number(const edge_program *p, uint32_t sequence, size_t position)
+{
+    return ((const uint32_t *)address(p, p->limits.page_table, sequence))[position / EDGE_PAGE];
+}
+
+/* ops.c: one operation on rows [first, end). Element-wise ones and products take a range of columns too. */
+void edge_run_rows(const edge_program *p, const edge_op *op, size_t first, size_t end);
+void edge_run_columns(const edge_program *p, const edge_op *op, size_t first, size_t end, size_t column, size_t count);
+
+/* attention.c */
+void edge_remember(const edge_program *p, const edge_op *op, size_t row);
+size_t edge_plan_attention(edge_program *p, const edge_op *op);
+void edge_attention_task(const edge_program *p, const edge_op *op, size_t task);
+void edge_join_spans(const edge_program *p, const edge_op *op, size_t row);
+
+#endif

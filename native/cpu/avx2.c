@@ -1,0 +1,72 @@
+/* AVX2 with FMA and F16C. */
+#include <immintrin.h>
+
+#define LANES 8
+#include "vector/types.h"
+#include "x86.h"
+
+enum { DOT_RUN = 8, DOT_BIAS = 0, SIGNED_ZERO = 0, PANEL_VECTORS = 1, ATTENTION_VECTORS = 2 };
+#define PANEL_ZERO(zero) (zero) /* small unsigned codes can be summed in 16 bits */
+
+INLINE vf vfused(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE vf vlarger(vf a, vf b) { return _mm256_max_ps(a, b); }
+INLINE vf vsmaller(vf a, vf b) { return _mm256_min_ps(a, b); }
+INLINE vf load_f16(const void *p) { return _mm256_cvtph_ps(_mm_loadu_si128(p)); }
+INLINE vf load_bf16(const void *p) { return (vf)((vu)_mm256_cvtepu16_epi32(_mm_loadu_si128(p)) << 16); }
+INLINE void store_f16(void *p, vf v) { _mm_storeu_si128(p, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT)); }
+INLINE bool any(vi mask) { return _mm256_movemask_ps((vf)mask) != 0; }
+INLINE vb bytes_right(vb v, int n) { return (vb)((vu)v >> n); }
+INLINE float across_max(vf v) { return max_of_eight(v); }
+INLINE float across_sum(vf v) { return sum_of_eight(v); }
+INLINE int32_t across_int(vi v) { return sum_of_eight_ints((__m256i)v); }
+
+INLINE void store_int8(int8_t *p, vi a, vi b)
+{
+    __m256i words = _mm256_permute4x64_epi64(_mm256_packs_epi32((__m256i)a, (__m256i)b), 0xd8);
+    _mm_storeu_si128((__m128i *)p, _mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
+}
+
+INLINE vf swap_lanes(vf v, int distance)
+{
+    return _mm256_permutevar8x32_ps(v, (__m256i)((vi){0, 1, 2, 3, 4, 5, 6, 7} ^ distance));
+}
+
+INLINE vb lookup(const int8_t *table, vb codes)
+{
+    return (vb)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table)), (__m256i)codes);
+}
+
+/* maddubs multiplies unsigned by signed bytes into 16-bit pairs, which add up for as long as they can't overflow. */
+INLINE vi dot(vi sum, const vi *codes, const vx *x, int n, dot_range range)
+{
+    int run = INT16_MAX / (2 * 127 * range.largest);
+    __m256i pairs = _mm256_setzero_si256();
+    UNROLL for (int i = 0; i < n; i++) {
+        __m256i w = (__m256i)codes[i], a = (__m256i)x[i];
+        pairs = _mm256_add_epi16(pairs, range.positive_x     ? _mm256_maddubs_epi16(a, w)
+                                        : range.largest < 64 ? _mm256_maddubs_epi16(w, a)
+                                                             : _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8(a, w)));
+        __asm__("" : "+x"(pairs)); /* or GCC makes all the products first, and spills them */
+        if ((i + 1) % run == 0 || i + 1 == n) {
+            sum += (vi)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+            __asm__("" : "+x"(sum));
+            pairs = _mm256_setzero_si256();
+        }
+    }
+    return sum;
+}
+
+#include "vector/attention.h"
+#include "vector/float_matmul.h"
+#include "vector/panel.h"
+#include "vector/rows.h"
+
+#include "vector/matmul.h"
+
+void edge_use_avx2(edge_kernels *kernels)
+{
+    use_rows(kernels);
+    use_float_matmul(kernels);
+    use_matmul(kernels);
+    use_attention(kernels, true);
+}

@@ -1,0 +1,155 @@
+/* The definition of the kernels that work on one row. */
+#include "scalar.h"
+#include "arithmetic.h"
+
+static void add(float *y, const float *x, size_t n)
+{
+    for (size_t i = 0; i < n; i++)
+        y[i] = cut(y[i]) + cut(x[i]);
+}
+
+static void scale(float *y, const float *x, float factor, size_t n)
+{
+    for (size_t i = 0; i < n; i++)
+        y[i] = cut(x[i]) * factor;
+}
+
+static void rms_norm(float *y, const float *x, const float *weight, size_t n, float epsilon)
+{
+    float sums[PARTIAL_SUMS] = {0};
+    for (size_t i = 0; i < n; i++)
+        sums[i % PARTIAL_SUMS] = fused(cut(x[i]), cut(x[i]), sums[i % PARTIAL_SUMS]);
+    float factor = inverse_rms(add_partial_sums(sums), n, epsilon);
+    for (size_t i = 0; i < n; i++)
+        y[i] = cut(x[i]) * factor * weight[i];
+}
+
+static void swiglu(float *y, const float *gate, const float *up, size_t n)
+{
+    for (size_t i = 0; i < n; i++) {
+        float g = cut(gate[i]);
+        y[i] = g * reciprocal(1.0f + power_of_two(smaller(g * -LOG2_E, EXP2_LIMIT))) * cut(up[i]);
+    }
+}
+
+/* Value i turns with value i + n / 2. */
+static void rope(float *x, const float *angles, size_t n)
+{
+    for (size_t i = 0, j = n / 2; j < n; i++, j++)
+        rotate(&x[i], &x[j], angles[i], angles[j]);
+}
+
+/* A phase is a whole number of 2^-32 turns, so it is exact at any position. */
+void edge_angles(float *angles, const uint32_t *turns, uint32_t position, size_t n)
+{
+    static const float SINE[] = {1.0f / 362880, -1.0f / 5040, 1.0f / 120, -1.0f / 6, 1.0f};
+    static const float COSINE[] = {1.0f / 40320, -1.0f / 720, 1.0f / 24, -1.0f / 2, 1.0f};
+    for (size_t i = 0; i < n / 2; i++) {
+        uint32_t phase = turns[i] * position, quarter = (phase + (1u << 29)) >> 30;
+        float x = (float)(int32_t)(phase - (quarter << 30)) * 0x1.921fb6p-30f; /* radians, within pi / 4 */
+        float s = 0.0f, c = 0.0f;
+        for (int term = 0; term < 5; term++)
+            s = fused(s, x * x, SINE[term]), c = fused(c, x * x, COSINE[term]);
+        s *= x;
+        const float by_quarter[4] = {s, c, -s, -c};
+        angles[i] = by_quarter[(quarter + 1) % 4];
+        angles[i + n / 2] = by_quarter[quarter];
+    }
+}
+
+static float to_int8(int8_t *q, const float *x, size_t n)
+{
+    float largest = 0.0f;
+    for (size_t i = 0; i < n; i++)
+        largest = larger(largest, magnitude(x[i]));
+    float factor = int8_factor(largest);
+    for (size_t i = 0; i < n; i++)
+        q[i] = (int8_t)nearest(x[i] * factor);
+    return int8_scale(largest);
+}
+
+static void quantise(edge_block *block, size_t token, const float *x, size_t n)
+{
+    for (; n > 0; n -= EDGE_BLOCK, x += EDGE_BLOCK, block++) {
+        int8_t q[EDGE_BLOCK];
+        int32_t sums[2] = {0, 0};
+        block->scale[token] = to_int8(q, x, EDGE_BLOCK);
+        for (int i = 0; i < EDGE_BLOCK; i++) {
+            block->q[i / 8][token][i % 8] = q[i];
+            sums[i / 16] += q[i];
+        }
+        block->offset[0][token] = -128 * sums[0];
+        block->offset[1][token] = -128 * sums[1];
+        block->offset[EDGE_WHOLE][token] = -128 * (sums[0] + sums[1]);
+    }
+}
+
+static void narrow(uint16_t *h, const float *x, size_t n)
+{
+    for (size_t i = 0; i < n; i++)
+        h[i] = to_f16(x[i]);
+}
+
+/* Spreads a key's few large channels over all of them, so that one int8 scale suits the whole head. A dot
+   product of two transformed vectors is hadamard_run(n) times that of the originals. */
+static void hadamard(float *y, const float *x, size_t n)
+{
+    for (size_t i = 0; i < n; i++)
+        y[i] = cut(x[i]);
+    for (size_t distance = 1; distance < hadamard_run(n); distance *= 2)
+        for (size_t i = 0; i < n; i++)
+            if (!(i & distance)) {
+                float a = y[i], b = y[i + distance];
+                y[i] = a + b;
+                y[i + distance] = a - b;
+            }
+}
+
+static float max(const float *x, size_t n)
+{
+    float best = -__builtin_inff();
+    for (size_t i = 0; i < n; i++)
+        best = larger(x[i], best);
+    return cut(best);
+}
+
+static size_t find(const float *x, size_t n, float least)
+{
+    size_t i = 0;
+    while (i < n && !(cut(x[i]) >= least))
+        i++;
+    return i;
+}
+
+static void weigh(uint32_t *weights, const float *x, size_t n, float top, float factor)
+{
+    for (size_t i = 0; i < n; i++)
+        weights[i] = token_weight(x[i], top, factor);
+}
+
+static uint64_t mass(const uint32_t *weights, size_t n, uint32_t least)
+{
+    uint64_t sum = 0;
+    for (size_t i = 0; i < n; i++)
+        sum += weights[i] >= least ? weights[i] : 0;
+    return sum;
+}
+
+static uint32_t read_lines(const uint8_t *memory, size_t lines)
+{
+    uint32_t result = 0;
+    for (size_t i = 0; i < lines * EDGE_LINE / sizeof result; i++)
+        result ^= ((const uint32_t *)memory)[i];
+    return result;
+}
+
+void edge_use_scalar(edge_kernels *kernels)
+{
+    *kernels = (edge_kernels){
+        .add = add, .scale = scale, .rms_norm = rms_norm, .swiglu = swiglu, .rope = rope,
+        .quantise = quantise, .to_int8 = to_int8, .to_f16 = narrow, .hadamard = hadamard,
+        .max = max, .find = find, .weigh = weigh, .mass = mass, .read = read_lines,
+    };
+    edge_use_scalar_matmul(kernels);
+    edge_use_scalar_attention(kernels);
+}

@@ -1,0 +1,220 @@
+/* The kernels that work on one row. ../scalar.c defines them. */
+#include "arithmetic.h"
+
+static void add(float *y, const float *x, size_t n)
+{
+    for (size_t i = 0; i < n; i += LANES)
+        store(y + i, load_cut(y + i) + load_cut(x + i));
+}
+
+static void scale(float *y, const float *x, float factor, size_t n)
+{
+    for (size_t i = 0; i < n; i += LANES)
+        store(y + i, load_cut(x + i) * factor);
+}
+
+static void rms_norm(float *y, const float *x, const float *weight, size_t n, float epsilon)
+{
+    vf sums[PARTS] = {0};
+    for (size_t i = 0; i < n; i += EDGE_TILE)
+        UNROLL for (int part = 0; part < PARTS; part++) {
+            vf v = load_cut(x + i + part * LANES);
+            sums[part] = vfused(v, v, sums[part]);
+        }
+    float factor = inverse_rms(add_partial_sums(sums), n, epsilon);
+    for (size_t i = 0; i < n; i += LANES)
+        store(y + i, load_cut(x + i) * factor * load(weight + i));
+}
+
+static void swiglu(float *y, const float *gate, const float *up, size_t n)
+{
+    for (size_t i = 0; i < n; i += LANES) {
+        vf g = load_cut(gate + i);
+        vf sigmoid = vreciprocal(1.0f + vpower_of_two(vsmaller(g * -LOG2_E, splat(EXP2_LIMIT))));
+        store(y + i, g * sigmoid * load_cut(up + i));
+    }
+}
+
+static void rope(float *x, const float *angles, size_t n)
+{
+    size_t i = 0, j = n / 2;
+    for (; j + LANES <= n; i += LANES, j += LANES) {
+        vf a = load_cut(x + i), b = load_cut(x + j), cosine = load(angles + i), sine = load(angles + j);
+        store(x + i, vfused(a, cosine, -(b * sine)));
+        store(x + j, vfused(a, sine, b * cosine));
+    }
+    for (; j < n; i++, j++)
+        rotate(&x[i], &x[j], angles[i], angles[j]);
+}
+
+static float to_int8(int8_t *q, const float *x, size_t n)
+{
+    vf top = {0};
+    for (size_t i = 0; i < n; i += LANES)
+        top = vlarger(top, vmagnitude(load(x + i)));
+    float largest = across_max(top), factor = int8_factor(largest);
+    size_t i = 0;
+    for (; i + 2 * LANES <= n; i += 2 * LANES)
+        store_int8(q + i, vnearest(load(x + i) * factor), vnearest(load(x + i + LANES) * factor));
+    for (; i < n; i++)
+        q[i] = (int8_t)nearest(x[i] * factor);
+    return int8_scale(largest);
+}
+
+static void quantise(edge_block *block, size_t token, const float *x, size_t n)
+{
+    for (; n > 0; n -= EDGE_BLOCK, x += EDGE_BLOCK, block++) {
+        vf top = vmagnitude(load(x));
+        UNROLL for (int i = 1; i < 2 * PARTS; i++)
+            top = vlarger(top, vmagnitude(load(x + i * LANES)));
+        float largest = across_max(top), factor = int8_factor(largest);
+        vi whole[2 * PARTS], sums[2] = {0};
+        int8_t q[EDGE_BLOCK];
+        UNROLL for (int i = 0; i < 2 * PARTS; i++) {
+            whole[i] = vnearest(load(x + i * LANES) * factor);
+            sums[i / PARTS] += whole[i];
+        }
+        UNROLL for (int i = 0; i < 2 * PARTS; i += 2)
+            store_int8(q + i * LANES, whole[i], whole[i + 1]);
+        UNROLL for (int i = 0; i < 4; i++)
+            memcpy(block->q[i][token], q + 8 * i, 8);
+        /* Each half's sum fits in 16 bits, so one pass across the lanes adds both. */
+        int32_t both = across_int(sums[0] + sums[1] * 65536), first = (int16_t)both, second = (both - first) >> 16;
+        block->scale[token] = int8_scale(largest);
+        block->offset[0][token] = -128 * first;
+        block->offset[1][token] = -128 * second;
+        block->offset[EDGE_WHOLE][token] = -128 * (first + second);
+    }
+}
+
+static void narrow(uint16_t *h, const float *x, size_t n)
+{
+    for (size_t i = 0; i < n; i += LANES) {
+        vf v = load(x + i);
+        v = keep(vmagnitude(v) >= F16_MIN, v);
+        store_f16(h + i, vlarger(vsmaller(v, splat(F16_MAX)), splat(-F16_MAX)));
+    }
+}
+
+static void hadamard(float *y, const float *x, size_t n)
+{
+    for (size_t i = 0; i < n; i += LANES) {
+        vf v = load_cut(x + i);
+        UNROLL for (int distance = 1; distance < LANES; distance *= 2) {
+            vf signs = {0};
+            UNROLL for (int lane = 0; lane < LANES; lane++)
+                signs[lane] = lane & distance ? -1.0f : 1.0f;
+            v = vfused(v, signs, swap_lanes(v, distance));
+        }
+        store(y + i, v);
+    }
+    for (size_t distance = LANES; distance < hadamard_run(n); distance *= 2)
+        for (size_t start = 0; start < n; start += 2 * distance)
+            for (float *p = y + start; p < y + start + distance; p += LANES) {
+                vf a = load(p), b = load(p + distance);
+                store(p, a + b);
+                store(p + distance, a - b);
+            }
+}
+
+static void merge(edge_partial *into, const edge_partial *part, size_t n)
+{
+    float into_factor, part_factor;
+    merge_totals(into, part, &into_factor, &part_factor);
+    for (size_t i = 0; i < n; i += LANES)
+        store(into->out + i, vfused(load_cut(part->out + i), splat(part_factor), load_cut(into->out + i) * into_factor));
+}
+
+static float max(const float *x, size_t n)
+{
+    vf tops[4];
+    UNROLL for (int k = 0; k < 4; k++)
+        tops[k] = splat(-__builtin_inff());
+    size_t i = 0;
+    for (; i + 4 * LANES <= n; i += 4 * LANES)
+        UNROLL for (int k = 0; k < 4; k++)
+            tops[k] = vlarger(load(x + i + k * LANES), tops[k]);
+    float best = across_max(vlarger(vlarger(tops[0], tops[1]), vlarger(tops[2], tops[3])));
+    for (; i < n; i++)
+        best = larger(x[i], best);
+    return cut(best);
+}
+
+static size_t find(const float *x, size_t n, float least)
+{
+    size_t i = 0;
+    for (; i + 4 * LANES <= n; i += 4 * LANES) {
+        vf top = vlarger(vlarger(load(x + i), load(x + i + LANES)),
+                         vlarger(load(x + i + 2 * LANES), load(x + i + 3 * LANES)));
+        if (any(vcut(top) >= least))
+            break;
+    }
+    while (i < n && !(cut(x[i]) >= least))
+        i++;
+    return i;
+}
+
+static void weigh(uint32_t *weights, const float *x, size_t n, float top, float factor)
+{
+    size_t i = 0;
+    for (; i + LANES <= n; i += LANES) {
+        vi w = __builtin_convertvector(vpower_of_two((load_cut(x + i) - top) * factor) * WEIGHT_ONE, vi);
+        memcpy(weights + i, &w, sizeof w);
+    }
+    for (; i < n; i++)
+        weights[i] = token_weight(x[i], top, factor);
+}
+
+/* Sums of the weights and of their top halves. The first wraps, but the second pins it down, and neither
+   needs 64-bit lanes. */
+static uint64_t mass(const uint32_t *weights, size_t n, uint32_t least)
+{
+    uint64_t sum = 0;
+    size_t i = 0;
+    while (i + LANES <= n) {
+        vu wrapped = {0}, high = {0};
+        for (size_t end = min_size(n, i + 32768); i + LANES <= end; i += LANES) {
+            vu w = (vu)load_int(weights + i);
+            w &= (vu)(w >= least);
+            wrapped += w;
+            high += w >> 16;
+        }
+        sum += ((uint64_t)across_int((vi)high) << 16) + (uint32_t)across_int((vi)(wrapped - (high << 16)));
+    }
+    for (; i < n; i++)
+        sum += weights[i] >= least ? weights[i] : 0;
+    return sum;
+}
+
+static uint32_t read_lines(const uint8_t *memory, size_t lines)
+{
+    vi words = {0};
+    for (; lines > 0; lines--, memory += EDGE_LINE) {
+        prefetch(memory, PREFETCH_DISTANCE);
+        UNROLL for (int part = 0; part < PARTS; part++)
+            words ^= load_int(memory + part * VECTOR);
+    }
+    uint32_t result = 0;
+    UNROLL for (int lane = 0; lane < LANES; lane++)
+        result ^= (uint32_t)words[lane];
+    return result;
+}
+
+static void use_rows(edge_kernels *kernels)
+{
+    kernels->add = add;
+    kernels->scale = scale;
+    kernels->rms_norm = rms_norm;
+    kernels->swiglu = swiglu;
+    kernels->rope = rope;
+    kernels->quantise = quantise;
+    kernels->to_int8 = to_int8;
+    kernels->to_f16 = narrow;
+    kernels->hadamard = hadamard;
+    kernels->merge = merge;
+    kernels->max = max;
+    kernels->find = find;
+    kernels->weigh = weigh;
+    kernels->mass = mass;
+    kernels->read = read_lines;
+}

@@ -1,0 +1,62 @@
+/* The vector kernels are written once, in this folder. An instruction set's file defines LANES, includes this
+   file, defines the words below, and then includes the kernels.
+
+     vfused(a, b, c)  vlarger(a, b)  vsmaller(a, b)    as their scalar namesakes
+     load_f16(p)  load_bf16(p)  store_f16(p, v)        LANES values
+     store_int8(p, a, b)       2 * LANES bytes, from whole numbers that fit
+     across_max(v)  across_int(v)
+     across_sum(v)             adds by halves
+     any(mask)
+     swap_lanes(v, distance)   lane i takes lane i ^ distance
+     lookup(table, codes)      on bytes
+     bytes_right(v, n)         shifts bytes; what enters at the top doesn't matter
+     operand(x, word)          four int8 at x + 4 * word, ready for dot. x is 16-byte aligned; word is constant
+     dot(sum, codes, x, n, range)   adds to each lane its four codes times x, for each of n <= DOT_RUN groups
+     SIGNED_ZERO               what dot wants added to signed codes, unless range.positive_x
+     PANEL_ZERO(zero)          the zero point that a panel's codes should have instead of `zero`
+     PANEL_VECTORS             a panel's width
+     DOT_BIAS                  where sums start: 0, or ROUNDER_BITS to save their conversion */
+#ifndef EDGE_VECTOR_TYPES_H
+#define EDGE_VECTOR_TYPES_H
+
+#include "../arithmetic.h"
+#include "../layouts.h"
+
+typedef float vf __attribute__((vector_size(4 * LANES)));
+typedef int32_t vi __attribute__((vector_size(4 * LANES)));
+typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
+typedef uint8_t vb __attribute__((vector_size(4 * LANES)));
+
+enum { VECTOR = 4 * LANES, PARTS = EDGE_TILE / LANES /* vectors in a line */ };
+enum { PREFETCH_DISTANCE = 2048 }; /* bytes ahead, in weights that stream from memory */
+
+typedef struct {
+    int largest; /* magnitude of a code. Below 64, x86 sees unsigned codes only */
+    bool positive_x;
+} dot_range;
+
+INLINE vi load_int(const void *p)
+{
+    vi v;
+    memcpy(&v, p, sizeof v);
+    return v;
+}
+
+INLINE vf load(const float *p) { return (vf)load_int(p); }
+INLINE void store(float *p, vf v) { memcpy(p, &v, sizeof v); }
+INLINE vf splat(float x) { return x - (vf){0}; }
+INLINE vi splat_int(int32_t x) { return x + (vi){0}; }
+INLINE vf to_float(vi v) { return __builtin_convertvector(v, vf); }
+INLINE vf keep(vi mask, vf v) { return (vf)(mask & (vi)v); }
+
+INLINE vi splat_word(const int8_t *x, int word)
+{
+    int32_t four;
+    memcpy(&four, x + 4 * word, sizeof four);
+    return splat_int(four);
+}
+
+/* The address may lie outside any object. */
+INLINE void prefetch(const void *p, intptr_t bytes) { __builtin_prefetch((const void *)((intptr_t)p + bytes)); }
+
+#endif

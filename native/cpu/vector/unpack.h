@@ -1,0 +1,104 @@
+/* Reads a packed tile into vectors, LANES rows at a time, and turns a block's dots into its share of a sum. */
+#ifndef EDGE_VECTOR_UNPACK_H
+#define EDGE_VECTOR_UNPACK_H
+
+#include "arithmetic.h"
+
+/* A unit's header, by scale number and part. Minimums are divided by -128, to go with edge_block.offset. */
+typedef struct {
+    vf scale[16][PARTS], minimum[16][PARTS];
+} unit_scales;
+
+INLINE bool signed_codes(layout l) { return l.bits == 8 || l.table; }
+INLINE int codes_zero(layout l) { return signed_codes(l) ? SIGNED_ZERO : l.zero; }
+INLINE dot_range codes_range(layout l) { return (dot_range){signed_codes(l) ? 128 : (1 << l.bits) - 1, false}; }
+
+/* Bits [from, from + width) of each byte, moved to start at bit `to`. */
+INLINE vb field(vi line, int from, int width, int to)
+{
+    vb moved = from >= to ? bytes_right((vb)line, from - to) : (vb)((vu)line << (to - from));
+    return moved & (uint8_t)(((1 << width) - 1) << to);
+}
+
+INLINE vb read_plane(const uint8_t *lines, int width, int group, int to)
+{
+    return field(load_int(lines + group % width * EDGE_LINE), group / width * width, width, to);
+}
+
+/* `lines` points at the wanted part of a block's first line. The result's zero point is codes_zero(l). */
+INLINE vi read_codes(layout l, const uint8_t *lines, int group)
+{
+    int low = low_plane(l);
+    vb codes = read_plane(lines, low, group, 0);
+    if (l.bits > low)
+        codes |= read_plane(lines + low * EDGE_LINE, l.bits - low, group, low);
+    if (l.table)
+        codes = lookup(IQ4_TABLE, codes);
+    return (vi)(signed_codes(l) ? codes ^ (uint8_t)SIGNED_ZERO : codes);
+}
+
+INLINE vf unsigned_byte(vi words, int byte, int from, int width)
+{
+    return to_float((vi)((vu)words >> (8 * byte + from)) & ((1 << width) - 1));
+}
+
+INLINE void read_scales(layout l, const uint8_t *header, unit_scales *s)
+{
+    UNROLL for (int part = 0; part < PARTS; part++) {
+        const uint8_t *sub = header + sub_scales_offset(l) + part * VECTOR;
+        vf d = load_f16(header + part * VECTOR / 2), m = {0};
+        if (l.minimum)
+            m = load_f16(header + HALF_LINE + part * VECTOR / 2) * (l.sub == SUB_NONE ? -0x1p-7f : 0x1p-7f);
+        UNROLL for (int j = 0; j < unit_blocks(l) * l.scales; j++) {
+            vf *scale = &s->scale[j][part], *minimum = &s->minimum[j][part];
+            if (l.sub == SUB_NONE) {
+                *scale = d, *minimum = m;
+                continue;
+            }
+            vi line = load_int(sub + j / 4 * EDGE_LINE);
+            if (l.sub == SUB_SIGNED) {
+                *scale = d * to_float((vi)((vu)line << (24 - j % 4 * 8)) >> 24);
+            } else if (l.sub == SUB_NIBBLES) {
+                *scale = d * unsigned_byte(line, j % 4, 0, 4);
+                *minimum = m * unsigned_byte(line, j % 4, 4, 4);
+            } else {
+                vi minimums = load_int(sub + 2 * EDGE_LINE);
+                if (j >= 4)
+                    minimums = (vi)(field(load_int(sub), 6, 2, 0) | field(line, 6, 2, 2) | field(minimums, 6, 2, 4));
+                *scale = d * unsigned_byte(line, j % 4, 0, 6);
+                *minimum = m * unsigned_byte(minimums, j % 4, 0, 6);
+            }
+        }
+    }
+}
+
+/* Where a token's dot starts, so that codes with this zero point count as their values. */
+INLINE vi start_dot(layout l, const edge_block *x, int half, int token, int zero)
+{
+    if (zero == 0)
+        return splat_int(DOT_BIAS);
+    return (splat_int(x->offset[offset_index(l, half)][token]) >> (7 - __builtin_ctz((unsigned)zero))) + DOT_BIAS;
+}
+
+/* Adds `run` groups, from `group` on, for one token. */
+INLINE vi dot_groups(vi sum, const vi *codes, const edge_block *x, int token, int group, int run, dot_range range)
+{
+    vx operands[DOT_RUN];
+    UNROLL for (int i = 0; i < run; i++)
+        operands[i] = operand(x->q[0][0], (group + i) / 2 * 2 * EDGE_QUAD + 2 * token + (group + i) % 2);
+    return dot(sum, codes, operands, run, range);
+}
+
+INLINE int groups_run(layout l) { return DOT_RUN < GROUPS / l.scales ? DOT_RUN : GROUPS / l.scales; }
+
+/* A dot that started at ROUNDER_BITS reads, as a float, ROUNDER + dot. ROUNDER * scale is exact, so one fused
+   operation gives the rounded dot * scale with no conversion. */
+INLINE vf finish_dot(layout l, vf sum, vi dots, vf scale, vf minimum, const edge_block *x, int half, int token)
+{
+    vf term = DOT_BIAS ? vfused((vf)dots, scale, scale * -ROUNDER) : to_float(dots) * scale;
+    if (l.minimum)
+        term = vfused(minimum, to_float(splat_int(x->offset[offset_index(l, half)][token])), term);
+    return vfused(term, splat(x->scale[token]), sum);
+}
+
+#endif

@@ -1,0 +1,134 @@
+/* The core's whole interface. cffi reads this file too, so apart from #include lines and the guard it holds
+   declarations only. */
+#ifndef EDGE_H
+#define EDGE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    EDGE_CONTRACT = 1, /* goes up whenever any result's bits change */
+    EDGE_TILE = 16,    /* matrix rows in a tile; every activation's width is padded to a multiple */
+    EDGE_BLOCK = 32,   /* activations that share a scale */
+    EDGE_QUAD = 4,     /* rows of a step that are staged together; buffers hold whole quads */
+    EDGE_PAGE = 64,    /* positions in a page of the cache */
+    EDGE_MAX_HEAD = 256,
+    EDGE_MAX_THREADS = 64
+};
+
+/* docs/layouts.md has their bytes. */
+typedef enum {
+    EDGE_F32, EDGE_F16, EDGE_BF16,
+    EDGE_Q8_0, EDGE_Q4_0, EDGE_Q4_1, EDGE_Q5_0, EDGE_Q5_1, EDGE_IQ4_NL,
+    EDGE_IQ4_XS, EDGE_Q2_K, EDGE_Q3_K, EDGE_Q4_K, EDGE_Q5_K, EDGE_Q6_K,
+    EDGE_LAYOUTS
+} edge_layout;
+
+typedef enum { EDGE_KV_F16, EDGE_KV_Q8, EDGE_KV_FORMATS } edge_kv_format;
+
+size_t edge_matrix_bytes(uint32_t layout, size_t rows, size_t columns);
+size_t edge_staged_bytes(uint32_t layout, size_t columns); /* one quad of input for such a matrix */
+size_t edge_head_bytes(uint32_t format, size_t head_size); /* one head's keys and values in one page */
+
+/* ---- Instruction sets ---- */
+
+typedef struct edge_kernels edge_kernels;
+
+/* The sets that this CPU can run, from "scalar" to the fastest, then NULL. */
+const char *edge_isa_name(size_t index);
+const edge_kernels *edge_isa_kernels(size_t index);
+
+/* ---- Programs ---- */
+
+/* Memory is the caller's. Operations name a buffer and an offset, never an address. */
+typedef struct {
+    uint32_t buffer;
+    uint32_t stride; /* bytes from one row of the step to the next; for staged input, from quad to quad */
+    uint64_t offset;
+} edge_ref;
+
+typedef enum {
+    EDGE_OP_EMBED,    /* out = row `token` of the matrix b, which has `count` rows */
+    EDGE_OP_ANGLES,   /* out = cosines then sines at `position`; b holds uint32 turns per position */
+    EDGE_OP_RMS_NORM, /* out = a / rms(a) * b; `value` is epsilon */
+    EDGE_OP_ROPE,     /* rotate each of out's `count` heads by the angles a */
+    EDGE_OP_REMEMBER, /* keys a and values b, of `kv_heads` heads, go into the cache `out` */
+    EDGE_OP_ADD,      /* out += a */
+    EDGE_OP_SWIGLU,   /* out = silu(a) * b */
+    EDGE_OP_STAGE,    /* out = a, as the input of matrices whose layout is `format` */
+    EDGE_OP_MATMUL,   /* out = b times the staged a; b has `width` rows and `count` columns */
+    EDGE_OP_ATTEND,   /* out = attention of a's `count` heads over the cache b; `value` scales scores to base 2 */
+    EDGE_OP_SELECT    /* drop the rows that want no logits, moving the others up in a and b */
+} edge_opcode;
+
+typedef struct {
+    uint32_t code;
+    uint32_t layer;
+    uint32_t format; /* a layout, or the cache's format */
+    uint32_t width;  /* values in a row of out; where there are heads, in one head */
+    uint32_t count;
+    uint32_t kv_heads;
+    uint32_t window; /* attention sees this many positions, its own included; 0 for all */
+    float value;
+    edge_ref out, a, b; /* a cache's stride is the size of a page */
+} edge_op;
+
+typedef struct {
+    uint32_t max_rows;
+    uint32_t context;
+    uint32_t sequences;
+    uint32_t pages;
+    edge_ref page_table; /* uint32 page numbers; its stride leads from one sequence to the next */
+} edge_limits;
+
+typedef struct {
+    uint32_t sequence;
+    uint32_t position;
+    uint32_t token;
+    uint32_t logits; /* whether this row wants them */
+} edge_row;
+
+typedef struct {
+    uint32_t threads;
+    uint32_t cpu_count; /* 0 leaves the threads wherever the system puts them */
+    const uint32_t *cpus;
+} edge_placement;
+
+typedef enum { EDGE_OK, EDGE_BAD_ROW, EDGE_NO_THREADS } edge_status;
+
+typedef struct edge_program edge_program;
+
+/* Copies its arguments, but not what `buffers` point to. Returns NULL when out of memory. */
+edge_program *edge_program_new(const edge_kernels *kernels, const edge_op *ops, size_t op_count,
+                               void *const *buffers, size_t buffer_count, const edge_limits *limits);
+void edge_program_free(edge_program *program);
+
+/* Runs the operations of layers [first_layer, end_layer). Activations stay in their buffers between calls. */
+edge_status edge_step(edge_program *program, const edge_row *rows, size_t row_count, uint32_t first_layer,
+                      uint32_t end_layer, const edge_placement *placement);
+
+/* Reads memory on the program's threads and does nothing else: the speed limit of decoding. */
+edge_status edge_read_memory(edge_program *program, const void *memory, size_t bytes,
+                             const edge_placement *placement);
+
+/* ---- Sampling ---- */
+
+typedef struct {
+    float temperature; /* 0 is greedy */
+    uint32_t top_k;    /* 0 is off */
+    float top_p;
+    float min_p;
+    float repeat_penalty;
+    float presence_penalty;
+    float frequency_penalty;
+    uint64_t seed;
+} edge_sampling;
+
+size_t edge_sample_scratch(size_t vocabulary); /* how many uint32 the calls below need */
+void edge_penalise(const edge_sampling *sampling, float *logits, size_t vocabulary, const uint32_t *history,
+                   size_t length, uint32_t *scratch);
+void edge_ban(float *logits, size_t vocabulary, const uint32_t *tokens, size_t count);
+uint32_t edge_sample(const edge_kernels *kernels, const edge_sampling *sampling, const float *logits,
+                     size_t vocabulary, uint64_t position, uint32_t *scratch);
+
+#endif
