@@ -1,5 +1,6 @@
 """The figures' arithmetic, on the real engine with a clock that counts its work."""
 
+import gguf
 import pytest
 
 import edge
@@ -46,7 +47,7 @@ def test_only_the_works_own_tokens_are_timed(model, work, first_token):
 
 def test_traffic_counts_the_files_bytes_and_the_cache(model, tmp_path):
     [result] = measure(model, [Work("decode", 20, 30)], 1, [], True, print).results
-    file_bytes = (tmp_path / "tiny.gguf").stat().st_size
+    file_bytes = sum(tensor.n_bytes for tensor in gguf.GGUFReader(tmp_path / "tiny.gguf").tensors)
     all_bytes = file_bytes + 40 * model.engine.cache_bytes_per_position
     assert result.traffic.weights_gb_s.median == pytest.approx(file_bytes * 1000 / 1e9)
     assert result.traffic.with_cache_share.median == pytest.approx(all_bytes * 1000 / 10e9)
