@@ -1,0 +1,101 @@
+import io
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from edge.cli.main import main
+from tests.conftest import ROOT
+from tests.daemon.parts import CHAT, QUESTION, Daemon, Mosquitto, finished, output_of, short_folder
+
+SPEED = r"\d+\.\d tokens/s"
+
+
+def test_run_answers_once_with_its_flags(model, model_name, capsys):
+    flags = [
+        "--system",
+        "Be brief.",
+        "--temperature",
+        "1.5",
+        "--seed",
+        "4",
+        "--top-k",
+        "20",
+        "--max-tokens",
+        "9",
+    ]
+    assert main(["run", model_name, "--prompt", QUESTION, *flags]) == 0
+    messages = [{"role": "system", "content": "Be brief."}, *CHAT]
+    out, err = capsys.readouterr()
+    assert out == model.generate(messages, temperature=1.5, seed=4, top_k=20, max_tokens=9).text + "\n"
+    assert re.search(SPEED, err)
+
+
+def test_run_continues_raw_text(model, model_name, capsys):
+    assert main(["run", model_name, "--raw", "--prompt", "1, 2, 3,", "--stop", "7", "--stop", "6"]) == 0
+    assert capsys.readouterr().out == " 4, 5, \n"
+
+
+def test_a_chat_remembers_its_turns(model, model_name, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.StringIO(f"{QUESTION}\n\nAnd of Italy?\n"))
+    assert main(["run", model_name, "--max-tokens", "10"]) == 0
+    first = model.generate(CHAT, max_tokens=10, temperature=0)
+    turns = [
+        *CHAT,
+        {"role": "assistant", "content": first.text},
+        {"role": "user", "content": "And of Italy?"},
+    ]
+    second = model.generate(turns, max_tokens=10, temperature=0)
+    out, err = capsys.readouterr()
+    assert out == f"{first.text}\n{second.text}\n"
+    assert f"[{second.usage.prompt_tokens} tokens in" in err
+
+
+def test_a_prompt_longer_than_the_context(model_name, capsys):
+    assert main(["run", model_name, "--context", "64", "--raw", "--prompt", " a" * 100]) == 1
+    out, err = capsys.readouterr()
+    assert out == "" and re.fullmatch(r"error: .*100.*64.*\n", err)
+
+
+def test_pull_says_where_the_model_is(model_name, capsys):
+    assert main(["pull", model_name]) == 0
+    assert Path(capsys.readouterr().out.partition(" is in ")[2].strip()).is_file()
+
+
+def test_ask_on_the_socket_and_over_mqtt(model, model_name, capsys):
+    expected = model.generate(CHAT, max_tokens=None, temperature=0).text + "\n"
+    with (
+        short_folder() as folder,
+        Mosquitto(folder) as broker,
+        Daemon(folder, model_name, "--mqtt", broker.url) as daemon,
+    ):
+        for flags in (["--socket", str(daemon.socket)], ["--mqtt", broker.url]):
+            assert main(["ask", QUESTION, *flags]) == 0
+            out, err = capsys.readouterr()
+            assert out == expected and re.search(SPEED, err)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--http", "0.0.0.0:8080"], "no authentication"),
+        (["--node", "a/b"], "node's name"),
+        (["--socket", "s" * 200], "too long"),
+        (["--config", "absent.yaml"], "absent.yaml"),
+    ],
+)
+def test_serve_refuses_wrong_flags(flags, cause):
+    with short_folder() as folder:
+        done = finished(*Daemon(folder, "unused.gguf", *flags).command)
+    assert done.returncode == 1 and re.fullmatch(f"error: .*{cause}.*\n", done.stderr)
+
+
+def test_the_demo_answers_and_cleans_up(model_name):
+    with short_folder() as folder:
+        environment = os.environ | {"TMPDIR": str(folder), "PYTHONPATH": str(ROOT)}
+        out = output_of(sys.executable, "tools/demo.py", model_name, env=environment)
+        assert list(folder.iterdir()) == []
+    answer, advice = out.split("two sentences.")[1].split("That daemon has stopped")
+    assert "blue" in answer and "edge/ask/me" in advice

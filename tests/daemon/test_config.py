@@ -1,0 +1,92 @@
+import pytest
+
+from edge.daemon import config
+from edge.daemon.broker import Broker
+from edge.errors import SettingsError
+from tests.conftest import ROOT
+
+EXAMPLE = ROOT / "examples" / "edge.yaml"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read_text(text, encoding="utf-8"):
+        (tmp_path / "edge.yaml").write_bytes(text.encode(encoding))
+        return config.read(tmp_path / "edge.yaml")
+
+    return read_text
+
+
+def test_the_example_states_the_defaults_and_clients_inherit():
+    example = config.read(EXAMPLE)
+    assert (example.model, example.limits) == (config.Config().model, config.Limits())
+    assert example.mqtt.plain_text_for("doorbell") == config.PlainText(
+        "Answer in one short sentence.", 256, 200
+    )
+    assert example.mqtt.plain_text_for("stranger") == example.mqtt.plain_text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_saved_on_windows(read, encoding):
+    assert read(EXAMPLE.read_text().replace("\n", "\r\n"), encoding) == config.read(EXAMPLE)
+
+
+@pytest.mark.parametrize("text", ["", "# nothing\n", "version: 1\n", "load:\nmqtt:\n  # url: mqtt://a\n"])
+def test_what_is_left_out_takes_its_default(read, text):
+    assert read(text) == config.Config()
+
+
+def test_client_names_stay_as_written(read):
+    clients = read("mqtt: {clients: {007: {max_tokens: 1}, on: {max_tokens: 2}}}").mqtt.clients
+    assert list(clients) == ["007", "on"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("version: 2\nnew_key: 1", "version 2.*upgrade"),
+        ("modle: a", "modle"),
+        ("modle:", "modle"),
+        ("mqtt: {clients: {a: {max_byte: 99}}}", "max_byte`"),
+        ("load: {thread: 2}", "'thread'"),
+        ("load: {threads: 0}", "threads must"),
+        ("limits: {queue: many}", "limits.queue"),
+        ("model: a\nmodel: b", "line 2 repeats the key `model`"),
+        ("model: [a", "line 1"),
+        ("- a", "Expected `object`"),
+        ("http: 0.0.0.0:80", "no authentication"),
+        ("mqtt: {url: localhost}", "mqtt://HOST"),
+        ("mqtt: {url: 'mqtt://a..b'}", "mqtt://HOST"),
+        ("mqtt: {url: 'mqtt://a:x'}", "mqtt://HOST"),
+        ("mqtt: {url: 'mqtts://a'}", "TLS"),
+        ("mqtt: {node: a/b}", "node's name"),
+        ("mqtt: {node: '+'}", "node's name"),
+        ("mqtt: {clients: {'a#': {}}}", "mqtt.clients"),
+        ("mqtt: {prefix: 'a/#'}", "prefix"),
+        ("mqtt: {prefix: edge/}", "prefix"),
+        ("mqtt: {prefix: $SYS}", "prefix"),
+    ],
+)
+def test_mistakes_name_the_file_and_the_cause(read, text, cause):
+    with pytest.raises(SettingsError, match=f"edge.yaml: .*{cause}"):
+        read(text)
+
+
+def test_a_missing_file(tmp_path):
+    with pytest.raises(SettingsError, match="No such file"):
+        config.read(tmp_path / "absent.yaml")
+
+
+def test_flags_override_the_file_and_its_phases(read):
+    file = read(
+        "model: a\nsocket: s\nload: {kv: q8, decode: {threads: 4, batch: 8}}\nmqtt: {node: n, prefix: p}"
+    )
+    chosen = config.override(file, {"model": "b", "socket": None}, {"node": "m"}, {"threads": 1})
+    assert (chosen.model, chosen.socket, chosen.mqtt.node, chosen.mqtt.prefix) == ("b", "s", "m", "p")
+    assert chosen.load == {"kv": "q8", "threads": 1, "decode": {"batch": 8}}
+
+
+def test_a_password_is_read_but_never_shown():
+    broker = Broker.parse("mqtt://me:s%40cret@[::1]")
+    assert (broker.user, broker.password, str(broker)) == ("me", "s@cret", "mqtt://[::1]:1883")
+    assert "cret" not in repr(broker)

@@ -1,0 +1,99 @@
+import json
+
+import pytest
+
+from edge.daemon.requests import parse_ask, parse_chat, parse_completion
+from edge.errors import RequestError
+
+HI = [{"role": "user", "content": "hi"}]
+
+
+def chat(**fields):
+    return parse_chat(json.dumps({"messages": HI} | fields).encode())
+
+
+def test_defaults_are_greedy_and_null_means_left_out():
+    assert chat().options == {"temperature": 0, "max_tokens": None}
+    assert chat(temperature=None, stop=None, seed=None, tools=None, stream=None) == chat()
+
+
+def test_options_reach_the_model():
+    options = {"temperature": 1, "top_k": 4, "top_p": 0.5, "min_p": 0.1, "seed": 0, "stop": ["x"]}
+    options |= {"repeat_penalty": 1.1, "presence_penalty": 1, "frequency_penalty": 2, "ignore_eos": True}
+    assert chat(max_tokens=9, max_completion_tokens=5, **options).options == options | {"max_tokens": 5}
+
+
+def test_harmless_fields_are_ignored():
+    harmless = {"model": "gpt-4o", "user": "u", "metadata": {"a": [1]}, "tools": [], "tool_choice": "auto"}
+    harmless |= {"n": 1, "logprobs": False, "response_format": {"type": "text"}, "logit_bias": {}}
+    assert chat(**harmless) == chat()
+
+
+def test_developer_is_system_and_text_parts_pass():
+    parts = [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]
+    request = chat(messages=[{"role": "developer", "content": parts, "name": "n"}])
+    assert request.prompt == [{"role": "system", "content": parts}]
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"tools": [{"type": "function"}]}, "tools"),
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"n": 2}, "`n`"),
+        ({"logprobs": True}, "logprobs"),
+        ({"logprobs": 0}, "logprobs"),
+        ({"logit_bias": {"5": 1}}, "logit_bias"),
+        ({"echo": True}, "echo"),
+        ({"modalities": ["text", "audio"]}, "modalities"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]}, "image_url"),
+        ({"messages": [*HI, {"role": "tool", "content": "4"}]}, r"tool calls.*messages\[1\]"),
+        ({"messages": [{"role": "assistant", "tool_calls": [{}]}]}, "tool calls"),
+    ],
+)
+def test_what_cannot_be_done_is_refused(fields, cause):
+    with pytest.raises(RequestError, match=cause) as caught:
+        chat(**fields)
+    assert caught.value.code == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "not valid JSON"),
+        (b'{"prompt": "a"', "not valid JSON"),
+        (b'{"prompt": "\xff"}', "not valid JSON"),
+        (b'{"prompt": "\\ud800 a"}', "not valid JSON"),
+        (b'{"prompt": "a", "temperature": NaN}', "not valid JSON"),
+        pytest.param(b'{"x": ' + b"[" * 100_000, "nested too deeply", id="deep"),
+        (b"[]", "Expected `object`"),
+        (b"{}", "`messages` or `prompt`"),
+        (b'{"prompt": "a", "messages": []}', "not both"),
+        (b'{"prompt": "a", "max_tokens": "9"}', "max_tokens"),
+        (b'{"prompt": [1]}', "`raw`"),
+        (b'{"messages": []}', "at least one"),
+        (b'{"messages": [{"content": "a"}]}', "role"),
+        (b'{"messages": [{"role": "usr", "content": "a"}]}', "'usr'"),
+        (b'{"messages": [{"role": "user"}]}', "content"),
+        (b'{"messages": [{"role": "user", "content": [{"type": "text"}]}]}', "without `text`"),
+    ],
+)
+def test_bad_requests_name_their_cause(data, cause):
+    with pytest.raises(RequestError, match=cause):
+        parse_ask(data)
+
+
+def test_a_prompt_is_a_message_unless_raw():
+    assert parse_ask(b'\xef\xbb\xbf \r\n{"prompt": "hi"}').prompt == HI
+    assert parse_ask(b'{"prompt": "hi", "raw": true}').prompt == "hi"
+
+
+@pytest.mark.parametrize(("sent", "read"), [("a", "a"), (["a"], "a"), ([1, 2], [1, 2]), ([[1, 2]], [1, 2])])
+def test_forms_of_one_prompt(sent, read):
+    assert parse_completion(json.dumps({"prompt": sent}).encode()).prompt == read
+
+
+def test_a_batch_of_prompts_is_refused():
+    with pytest.raises(RequestError, match="one `prompt`"):
+        parse_completion(b'{"prompt": ["a", "b"]}')

@@ -1,0 +1,38 @@
+import json
+import signal
+from contextlib import closing
+
+import pytest
+
+from tests.daemon.parts import DEADLINE, ENDLESS, Daemon, Device, finished, send
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_stops_the_daemon_and_clients_are_told(number, broker, folder, model_name):
+    flags = ["--mqtt", broker.url, "--node", "n", "--prefix", "stopping"]
+    with Daemon(folder, model_name, *flags) as daemon, Device(broker, prefix="stopping") as device:
+        device.publish("ask", ENDLESS | {"stream": True})
+        device.read()
+        with closing(send(daemon.socket, "/v1/completions", ENDLESS)) as waiting:
+            daemon.has_requests(2)
+            daemon.process.send_signal(number)
+            response = waiting.getresponse()
+            assert (response.status, json.load(response)["error"]["code"]) == (503, "unavailable")
+        assert device.read_to_end()[-1]["error"] == {
+            "code": "unavailable",
+            "message": "the daemon is stopping",
+        }
+        assert daemon.process.wait(DEADLINE) == 0
+    assert not daemon.socket.exists()
+    assert "Traceback" not in daemon.log.read_text()
+    with Device(broker, topic="stopping/node/n/status") as watcher:
+        assert watcher.read_json()["state"] == "offline"
+
+
+def test_a_bad_model_is_one_line_and_leaves_no_socket(folder):
+    (folder / "bad.gguf").write_bytes(b"not a model")
+    daemon = Daemon(folder, str(folder / "bad.gguf"))
+    done = finished(*daemon.command)
+    _, last = done.stderr.splitlines()
+    assert done.returncode == 1 and last.startswith("error: ") and "bad.gguf" in last
+    assert not daemon.socket.exists()

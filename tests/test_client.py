@@ -1,0 +1,115 @@
+import socket
+
+import pytest
+
+import edge
+from tests.daemon.parts import CHAT, Daemon, Mosquitto, short_folder
+
+FOREVER = {"max_tokens": None, "ignore_eos": True}
+
+
+@pytest.fixture
+def folder():
+    with short_folder() as path:
+        yield path
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    with Mosquitto(tmp_path_factory.mktemp("broker")) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def daemon(broker, model, model_name):
+    with short_folder() as path, Daemon(path, model_name, "--mqtt", broker.url, "--node", "pi") as running:
+        yield running
+
+
+@pytest.fixture(params=["socket", "mqtt"])
+def where(request, broker, daemon):
+    return {"socket": daemon.socket} if request.param == "socket" else {"mqtt": broker.url}
+
+
+@pytest.mark.parametrize(
+    "prompt", [CHAT, "Tea in Japanese is お", [504, 3575, 282]], ids=["chat", "text", "ids"]
+)
+def test_replies_equal_the_models_own(where, model, prompt):
+    options = {"max_tokens": 10, "temperature": 0.7, "seed": 5}
+    assert edge.Client(**where).generate(prompt, **options) == model.generate(prompt, **options)
+
+
+def test_the_defaults_are_the_models_own(daemon, model):
+    assert edge.Client(daemon.socket).generate("1, 2, 3,") == model.generate("1, 2, 3,")
+
+
+def test_only_the_last_piece_has_the_ending(where, model):
+    *pieces, last = edge.Client(**where).stream(CHAT, stop="Paris")
+    expected = model.generate(CHAT, temperature=0, stop="Paris")
+    assert "".join(piece.text for piece in [*pieces, last]) == expected.text
+    assert {(piece.finish_reason, piece.usage) for piece in pieces} == {(None, None)}
+    assert (last.finish_reason, last.usage) == ("stop", expected.usage)
+
+
+def test_errors_keep_their_class_and_cause(where, model):
+    client = edge.Client(**where)
+    with pytest.raises(edge.ContextError, match=str(model.context)):
+        client.generate([5] * (model.context + 1))
+    with pytest.raises(edge.RequestError, match="1048576 bytes") as caught:
+        client.generate("a" * 3_000_000)
+    assert caught.value.code == "too_large"
+    with pytest.raises(edge.RequestError, match="unknown option temprature"):
+        client.generate("a", temprature=1)
+    with pytest.raises(edge.RequestError, match="JSON"):
+        client.generate("\ud800")
+
+
+def test_a_timeout_and_a_closed_stream_both_cancel(where, daemon):
+    endless = edge.Client(**where).stream("a", **FOREVER)
+    next(endless)
+    with pytest.raises(edge.EdgeError, match=r"sent nothing for 0\.2 s"):
+        edge.Client(**where, timeout=0.2).generate("a", **FOREVER)
+    daemon.has_requests(1)
+    endless.close()
+    daemon.has_requests(0)
+
+
+@pytest.mark.parametrize("transport", ["socket", "mqtt"])
+def test_a_daemon_that_dies_in_a_reply(transport, broker, folder, model_name):
+    with Daemon(folder, model_name, "--mqtt", broker.url, "--prefix", "dying") as dying:
+        where = {"socket": dying.socket} if transport == "socket" else {"mqtt": broker.url, "prefix": "dying"}
+        pieces = edge.Client(**where).stream("a", **FOREVER)
+        next(pieces)
+    with pytest.raises(edge.EdgeError, match=r"lost the daemon|before the reply was complete"):
+        list(pieces)
+
+
+def test_a_named_node(broker, daemon):
+    assert edge.Client(mqtt=broker.url, node="pi").generate("a", max_tokens=1).finish_reason == "length"
+    with pytest.raises(edge.EdgeError, match="no daemon is ready on edge/node/absent/status"):
+        edge.Client(mqtt=broker.url, node="absent").generate("a")
+
+
+def test_nobody_there(folder):
+    with pytest.raises(edge.EdgeError, match=r"no daemon answers at .*edge serve"):
+        edge.Client(folder / "s").generate("a")
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(edge.EdgeError, match="no broker answers"):
+            edge.Client(mqtt=f"mqtt://127.0.0.1:{unused.getsockname()[1]}").generate("a")
+    with Mosquitto(folder, anonymous=False) as locked, pytest.raises(edge.EdgeError, match="Not authorized"):
+        edge.Client(mqtt=locked.url).generate("a")
+
+
+@pytest.mark.parametrize(
+    ("keywords", "cause"),
+    [
+        ({"socket": "s", "mqtt": "mqtt://a"}, "not both"),
+        ({"node": "pi"}, "broker"),
+        ({"mqtt": "mqtt://a", "node": "#"}, "node's name"),
+        ({"timeout": 0}, "timeout"),
+    ],
+)
+def test_wrong_settings(keywords, cause):
+    with pytest.raises(edge.SettingsError, match=cause):
+        edge.Client(**keywords)
