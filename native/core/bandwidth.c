@@ -18,14 +18,14 @@ static size_t next_stage(void *state)
     return tasks;
 }
 
-static void run_task(void *state, size_t task)
+static void run_tasks(void *state, size_t first, size_t end)
 {
     const reading *r = state;
-    r->kernels->read(r->memory + task * TASK_LINES * EDGE_LINE, min_size(TASK_LINES, r->lines - task * TASK_LINES));
+    r->kernels->read(r->memory + first * TASK_LINES * EDGE_LINE, min_size(end * TASK_LINES, r->lines) - first * TASK_LINES);
 }
 
 edge_status edge_read_memory(edge_program *p, const void *memory, size_t bytes, const edge_placement *placement)
 {
     reading r = {p->kernels, memory, bytes / EDGE_LINE, false};
-    return edge_pool_run(p->pool, &(edge_job){next_stage, run_task, &r}, placement) ? EDGE_OK : EDGE_NO_THREADS;
+    return edge_pool_run(p->pool, &(edge_job){next_stage, run_tasks, NULL, &r}, placement) ? EDGE_OK : EDGE_NO_THREADS;
 }

@@ -19,6 +19,7 @@
 enum {
     APART = 128, /* bytes between things that different threads write */
     STACK_BYTES = 1 << 20,
+    UPCOMING_BYTES = 64 << 10,
     /* A waiting thread spins, then offers its CPU to others, then sleeps. The last limit outlasts the gap
        between two steps, since waking a thread costs more than a stage. */
     SPIN_NS = 30000,
@@ -70,8 +71,13 @@ static int64_t nanoseconds(void)
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-static void wait_for_stage(edge_pool *pool, uint32_t seen)
+static void wait_for_stage(edge_pool *pool, uint32_t seen, const void *upcoming)
 {
+    for (size_t i = 0; upcoming && i < UPCOMING_BYTES; i += 64) {
+        if (atomic_load_explicit(&pool->stage.count, memory_order_relaxed) != seen)
+            break;
+        __builtin_prefetch((const void *)((uintptr_t)upcoming + i), 0, 2);
+    }
     for (int64_t start = 0;;) {
         for (int i = 0; i < 32; i++) {
             if (atomic_load_explicit(&pool->stage.count, memory_order_acquire) != seen)
@@ -96,41 +102,48 @@ static void open_stage(edge_pool *pool)
 {
     size_t tasks, threads = atomic_load(&pool->active);
     while ((tasks = pool->job.next_stage(pool->job.state)) == 1)
-        pool->job.run_task(pool->job.state, 0);
+        pool->job.run_tasks(pool->job.state, 0, 1);
     if (tasks == 0) {
         atomic_store(&pool->running, false);
     } else {
         atomic_store_explicit(&pool->unfinished, tasks, memory_order_relaxed);
         for (size_t i = 0; i < threads; i++) {
-            uint64_t first = (tasks * i + threads - 1) / threads, end = (tasks * (i + 1) + threads - 1) / threads;
+            uint64_t first = edge_first_task(tasks, i, threads), end = edge_first_task(tasks, i + 1, threads);
             atomic_store_explicit(&pool->members[i].tasks, first | end << 32, memory_order_release);
         }
     }
     announce(&pool->stage);
 }
 
-static bool claim(member *from, bool own, size_t *task)
+/* Takes a third of what is left: long streams at first, and small pieces when the stage is about to end. */
+static size_t claim(member *from, bool own, size_t *first)
 {
-    uint64_t tasks = atomic_load_explicit(&from->tasks, memory_order_relaxed);
-    while ((uint32_t)tasks < tasks >> 32)
-        if (atomic_compare_exchange_weak_explicit(&from->tasks, &tasks, own ? tasks + 1 : tasks - (1ull << 32),
+    uint64_t tasks = atomic_load_explicit(&from->tasks, memory_order_relaxed), next, end;
+    while ((next = (uint32_t)tasks) < (end = tasks >> 32)) {
+        uint64_t count = (end - next + 2) / 3;
+        if (atomic_compare_exchange_weak_explicit(&from->tasks, &tasks, own ? tasks + count : tasks - (count << 32),
                                                   memory_order_acquire, memory_order_relaxed)) {
-            *task = own ? (uint32_t)tasks : (tasks >> 32) - 1;
-            return true;
+            *first = own ? next : end - count;
+            return count;
         }
-    return false;
+    }
+    return 0;
 }
 
 /* A stage can't end before every thread that claimed a task has reported, so a claim keeps the job's state
    still, however late the thread comes. */
-static void work(edge_pool *pool, size_t self, size_t threads)
+static const void *work(edge_pool *pool, size_t self, size_t threads)
 {
-    size_t done = 0, task;
+    size_t done = 0, first, count;
     for (size_t i = 0; i < threads; i++)
-        for (; claim(&pool->members[(self + i) % threads], i == 0, &task); done++)
-            pool->job.run_task(pool->job.state, task);
-    if (done && atomic_fetch_sub(&pool->unfinished, done) == done)
+        for (; (count = claim(&pool->members[(self + i) % threads], i == 0, &first)); done += count)
+            pool->job.run_tasks(pool->job.state, first, first + count);
+    if (!done)
+        return NULL;
+    const void *upcoming = pool->job.upcoming ? pool->job.upcoming(pool->job.state, self) : NULL;
+    if (atomic_fetch_sub(&pool->unfinished, done) == done)
         open_stage(pool);
+    return upcoming;
 }
 
 static void *worker(void *argument)
@@ -146,8 +159,7 @@ static void *worker(void *argument)
         if (self >= active) {
             sleep_on(&pool->roster, roster);
         } else {
-            work(pool, self, active);
-            wait_for_stage(pool, stage);
+            wait_for_stage(pool, stage, work(pool, self, active));
         }
     }
 }
@@ -232,8 +244,7 @@ bool edge_pool_run(edge_pool *pool, const edge_job *job, const edge_placement *p
         uint32_t stage = atomic_load(&pool->stage.count);
         if (!atomic_load(&pool->running))
             break;
-        work(pool, 0, threads);
-        wait_for_stage(pool, stage);
+        wait_for_stage(pool, stage, work(pool, 0, threads));
     }
     if (moved)
         sched_setaffinity(0, sizeof own, &own);

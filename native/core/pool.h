@@ -10,9 +10,17 @@ typedef struct {
     /* Sets up the next stage and returns its number of tasks, or 0 at the end. Whichever thread finished the
        last stage calls it, while no task runs. */
     size_t (*next_stage)(void *state);
-    void (*run_task)(void *state, size_t task);
+    void (*run_tasks)(void *state, size_t first, size_t end);
+    /* Memory that a thread will probably read soon, or NULL. It is prefetched while the thread waits. */
+    const void *(*upcoming)(const void *state, size_t thread);
     void *state;
 } edge_job;
+
+/* Where a thread's own run of a stage's tasks starts. */
+static inline size_t edge_first_task(size_t tasks, size_t thread, size_t threads)
+{
+    return (tasks * thread + threads - 1) / threads;
+}
 
 typedef struct edge_pool edge_pool;
 

@@ -25,7 +25,7 @@ static bool joins_columns(const edge_stage *stage, const edge_op *op)
 {
     const edge_op *first = stage->first;
     if (op->code == EDGE_OP_MATMUL)
-        return op[-1].code == EDGE_OP_MATMUL && op - first < MAX_STRIPS && same_place(op->a, first->a);
+        return op[-1].code == EDGE_OP_MATMUL && same_place(op->a, first->a);
     /* Other tasks are still reading the products' input. */
     if (!element_wise(op) || same_place(op->out, first->a))
         return false;

@@ -18,16 +18,7 @@ typedef struct {
     const edge_op *first, *end;
 } edge_stage;
 
-/* Operations of a column stage that have one width. */
-typedef struct {
-    const edge_op *first, *end;
-    size_t slice, slices; /* columns in a task, and tasks across the width */
-} edge_strip;
-
-enum {
-    MAX_STRIPS = 4,
-    SPLIT_ROWS = 8 /* up to this many rows, each span of attention is a task of its own */
-};
+enum { SPLIT_ROWS = 8 }; /* up to this many rows, each span of attention is a task of its own */
 
 struct edge_program {
     const edge_kernels *kernels;
@@ -46,9 +37,6 @@ struct edge_program {
 
     /* The stage. */
     const edge_stage *stage;
-    size_t task_rows;
-    edge_strip strips[MAX_STRIPS];
-    size_t slices;    /* in all the strips */
     uint32_t *groups; /* attention's group i is rows [groups[i], groups[i + 1]) */
     size_t group_count;
     size_t split_spans; /* 0 unless attention is split */

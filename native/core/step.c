@@ -5,41 +5,68 @@
 #include "program.h"
 
 enum {
-    SLICE = 32,           /* columns of a task: whole tiles, whole blocks and whole panels */
-    TASK_TOKENS = 128,    /* few enough that their staged input stays in the second-level cache */
-    TASK_BYTES = 64 << 10 /* of weights, where one token makes a slice too little work */
+    SLICE = 32,      /* columns of a task: whole tiles, whole blocks and whole panels */
+    CHUNK_ROWS = 128 /* few enough that their staged input stays in the second-level cache */
 };
 
-static size_t plan_columns(edge_program *p, const edge_stage *stage)
+/* A column stage's tasks go through chunks of rows; in each chunk through its strips, which are runs of
+   operations of one width; and in each strip through its slices. */
+static const edge_op *strip_end(const edge_stage *stage, const edge_op *strip)
 {
-    size_t chunks = divide_up(p->row_count, TASK_TOKENS);
-    p->task_rows = divide_up(divide_up(p->row_count, chunks), EDGE_QUAD) * EDGE_QUAD;
-    p->slices = 0;
-    edge_strip *strip = p->strips;
-    for (const edge_op *op = stage->first; op < stage->end; strip++) {
-        size_t width = op->width, bytes = 0;
-        for (strip->first = op; op < stage->end && op->width == width; op++)
-            if (op->code == EDGE_OP_MATMUL)
-                bytes += edge_matrix_bytes(op->format, SLICE, op->count);
-        strip->end = op;
-        strip->slice = SLICE * max_size(1, min_size(TASK_BYTES / bytes / divide_up(p->row_count, EDGE_QUAD),
-                                                    width / SLICE / (4 * p->threads)));
-        strip->slices = divide_up(width, strip->slice);
-        p->slices += strip->slices;
-    }
-    return chunks * p->slices;
+    const edge_op *op = strip;
+    while (op < stage->end && op->width == strip->width)
+        op++;
+    return op;
 }
 
-static void columns_task(const edge_program *p, size_t task)
+static size_t count_slices(const edge_stage *stage)
 {
-    size_t first = task / p->slices * p->task_rows, end = min_size(first + p->task_rows, p->row_count);
-    size_t slice = task % p->slices;
-    const edge_strip *strip = p->strips;
-    for (; slice >= strip->slices; strip++)
-        slice -= strip->slices;
-    size_t column = slice * strip->slice, count = min_size(strip->slice, strip->first->width - column);
-    for (const edge_op *op = strip->first; op < strip->end; op++)
-        edge_run_columns(p, op, first, end, column, count);
+    size_t slices = 0;
+    for (const edge_op *strip = stage->first; strip < stage->end; strip = strip_end(stage, strip))
+        slices += divide_up(strip->width, SLICE);
+    return slices;
+}
+
+static const edge_op *find_slice(const edge_stage *stage, size_t slice, size_t *column)
+{
+    const edge_op *strip = stage->first;
+    for (; slice * SLICE >= strip->width; strip = strip_end(stage, strip))
+        slice -= divide_up(strip->width, SLICE);
+    *column = slice * SLICE;
+    return strip;
+}
+
+static size_t count_chunks(const edge_program *p) { return divide_up(p->row_count, CHUNK_ROWS); }
+
+static size_t chunk_start(const edge_program *p, size_t chunk)
+{
+    return min_size(divide_up(p->row_count, EDGE_QUAD) * chunk / count_chunks(p) * EDGE_QUAD, p->row_count);
+}
+
+/* Neighbouring slices run as one, as long as their results stay in the cache for the operations that follow. */
+static void run_columns(const edge_program *p, size_t task, size_t end_task)
+{
+    for (size_t slices = count_slices(p->stage), column, count; task < end_task; task += divide_up(count, SLICE)) {
+        size_t first = chunk_start(p, task / slices), end = chunk_start(p, task / slices + 1);
+        const edge_op *strip = find_slice(p->stage, task % slices, &column), *last = strip_end(p->stage, strip);
+        count = min_size(SLICE * min_size(end_task - task, CHUNK_ROWS / (end - first)), strip->width - column);
+        for (const edge_op *op = strip; op < last; op++)
+            edge_run_columns(p, op, first, end, column, count);
+    }
+}
+
+/* The weights of the thread's first task in the next column stage: memory need not idle between stages. */
+static const void *upcoming(const void *state, size_t thread)
+{
+    const edge_program *p = state;
+    for (const edge_stage *stage = p->next; stage < p->end; stage++)
+        if (stage->kind == STAGE_COLUMNS) {
+            size_t slices = count_slices(stage), task = edge_first_task(count_chunks(p) * slices, thread, p->threads);
+            size_t column;
+            const edge_op *op = find_slice(stage, task % slices, &column);
+            return address(p, op->b, 0) + edge_matrix_bytes(op->format, column, op->count);
+        }
+    return NULL;
 }
 
 static void select_rows(edge_program *p, const edge_op *op)
@@ -62,22 +89,26 @@ static size_t next_stage(void *state)
     p->stage = p->next++;
     switch (p->stage->kind) {
     case STAGE_ROWS: return divide_up(p->row_count, EDGE_QUAD);
-    case STAGE_COLUMNS: return plan_columns(p, p->stage);
+    case STAGE_COLUMNS: return count_chunks(p) * count_slices(p->stage);
     case STAGE_ATTENTION: return edge_plan_attention(p, p->stage->first);
     default: return 1;
     }
 }
 
-static void run_task(void *state, size_t task)
+static void run_tasks(void *state, size_t task, size_t end)
 {
     edge_program *p = state;
     switch (p->stage->kind) {
     case STAGE_ROWS:
-        for (const edge_op *op = p->stage->first; op < p->stage->end; op++)
-            edge_run_rows(p, op, task * EDGE_QUAD, min_size((task + 1) * EDGE_QUAD, p->row_count));
+        for (; task < end; task++)
+            for (const edge_op *op = p->stage->first; op < p->stage->end; op++)
+                edge_run_rows(p, op, task * EDGE_QUAD, min_size((task + 1) * EDGE_QUAD, p->row_count));
         break;
-    case STAGE_COLUMNS: columns_task(p, task); break;
-    case STAGE_ATTENTION: edge_attention_task(p, p->stage->first, task); break;
+    case STAGE_COLUMNS: run_columns(p, task, end); break;
+    case STAGE_ATTENTION:
+        for (; task < end; task++)
+            edge_attention_task(p, p->stage->first, task);
+        break;
     case STAGE_SELECT: select_rows(p, p->stage->first);
     }
 }
@@ -112,5 +143,5 @@ edge_status edge_step(edge_program *p, const edge_row *rows, size_t row_count, u
     p->threads = placement->threads;
     p->next = first_stage_of(p, first_layer);
     p->end = first_stage_of(p, end_layer);
-    return edge_pool_run(p->pool, &(edge_job){next_stage, run_task, p}, placement) ? EDGE_OK : EDGE_NO_THREADS;
+    return edge_pool_run(p->pool, &(edge_job){next_stage, run_tasks, upcoming, p}, placement) ? EDGE_OK : EDGE_NO_THREADS;
 }

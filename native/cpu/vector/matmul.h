@@ -9,8 +9,11 @@ enum {
     STRIP_PANELS = STRIP_TILES * PARTS / PANEL_VECTORS
 };
 
-INLINE void prefetch_lines(const uint8_t *w, size_t bytes)
+/* All lines or none: prefetching most of them is slower than either. */
+INLINE void prefetch_lines(layout l, const uint8_t *w, size_t bytes)
 {
+    if (LANES == 16 && l.bits == 8) /* a line a load, in order: the hardware does better by itself */
+        return;
     UNROLL for (size_t i = 0; i < bytes; i += EDGE_LINE)
         prefetch(w, (intptr_t)(PREFETCH_DISTANCE + i));
 }
@@ -44,11 +47,11 @@ INLINE void direct_tile(layout l, int tokens, const uint8_t *w, const edge_block
     vf sums[EDGE_QUAD][PARTS] = {0};
     for (const edge_block *end = x + blocks; x < end;) {
         unit_scales s;
-        prefetch_lines(w, header_bytes(l));
+        prefetch_lines(l, w, header_bytes(l));
         read_scales(l, w, &s);
         w += header_bytes(l);
         _Pragma("GCC unroll 1") for (int j = 0; j < unit_blocks(l); j++, x++, w += block_bytes(l)) {
-            prefetch_lines(w, block_bytes(l));
+            prefetch_lines(l, w, block_bytes(l));
             direct_block(l, tokens, sums, w, &s, j, x);
         }
     }

@@ -98,12 +98,11 @@ static void narrow(uint16_t *h, const float *x, size_t n)
 
 static void hadamard(float *y, const float *x, size_t n)
 {
+    static const int32_t NUMBERS[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     for (size_t i = 0; i < n; i += LANES) {
         vf v = load_cut(x + i);
         UNROLL for (int distance = 1; distance < LANES; distance *= 2) {
-            vf signs = {0};
-            UNROLL for (int lane = 0; lane < LANES; lane++)
-                signs[lane] = lane & distance ? -1.0f : 1.0f;
+            vf signs = 1.0f + keep((load_int(NUMBERS) & distance) != 0, splat(-2.0f));
             v = vfused(v, signs, swap_lanes(v, distance));
         }
         store(y + i, v);

@@ -28,7 +28,14 @@ typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
 typedef uint8_t vb __attribute__((vector_size(4 * LANES)));
 
 enum { VECTOR = 4 * LANES, PARTS = EDGE_TILE / LANES /* vectors in a line */ };
-enum { PREFETCH_DISTANCE = 2048 }; /* bytes ahead, in weights that stream from memory */
+
+/* How far ahead streaming weights are prefetched, and into which cache. On Zen 4 the first level has too few
+   requests in flight to fill the bus. */
+#if defined(__x86_64__)
+enum { PREFETCH_DISTANCE = 6144, PREFETCH_LOCALITY = 2 };
+#else
+enum { PREFETCH_DISTANCE = 2048, PREFETCH_LOCALITY = 3 };
+#endif
 
 typedef struct {
     int largest; /* magnitude of a code. Below 64, x86 sees unsigned codes only */
@@ -57,6 +64,9 @@ INLINE vi splat_word(const int8_t *x, int word)
 }
 
 /* The address may lie outside any object. */
-INLINE void prefetch(const void *p, intptr_t bytes) { __builtin_prefetch((const void *)((intptr_t)p + bytes)); }
+INLINE void prefetch(const void *p, intptr_t bytes)
+{
+    __builtin_prefetch((const void *)((intptr_t)p + bytes), 0, PREFETCH_LOCALITY);
+}
 
 #endif
