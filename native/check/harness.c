@@ -65,8 +65,10 @@ float *random_floats(const trial *t, size_t n)
             x[i] = constant;
         if (kind == 2)
             x[i] = i % 16 ? (float)below(254) - 126.5f : 127.0f;
-        if (kind > 4 && below(8) == 0)
-            x[i] = below(4) ? uniform(-1, 1) * SIZES[below(8)] : below(2) ? 0.0f : -0.0f;
+        if (kind > 4 && below(8) == 0) {
+            float odd_size = below(4) ? SIZES[below(8)] : 0.0f;
+            x[i] = uniform(-1, 1) * odd_size;
+        }
     }
     return x;
 }

@@ -6,8 +6,10 @@
 /* Any finite f16, subnormals included. */
 static void fill_f16(uint8_t *memory, size_t count)
 {
-    for (size_t i = 0; i < count; i++)
-        ((uint16_t *)memory)[i] = (uint16_t)(below(below(8) ? 0x7c00 : 0x400) | below(2) << 15);
+    for (size_t i = 0; i < count; i++) {
+        size_t sign = below(2) << 15;
+        ((uint16_t *)memory)[i] = (uint16_t)(sign | below(below(8) ? 0x7c00 : 0x400));
+    }
 }
 
 static uint8_t *random_weights(const trial *t, size_t rows, size_t columns)

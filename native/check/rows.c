@@ -124,7 +124,7 @@ static float *logits(const trial *t, size_t n)
 {
     float *x = random_floats(t, n);
     for (size_t banned = below(4); banned > 0 && n > 1; banned--)
-        x[1 + below(n - 1)] = -__builtin_inff();
+        x[1 + below(n - 1)] = banned % 2 ? -__builtin_inff() : __builtin_nanf("");
     return x;
 }
 

@@ -89,7 +89,7 @@ struct edge_kernels {
     void (*merge)(edge_partial *into, const edge_partial *part, size_t n);
     void (*scale)(float *y, const float *x, float factor, size_t n);
 
-    /* For sampling; any n. */
+    /* For sampling; any n. They read what isn't a number as zero. */
     float (*max)(const float *x, size_t n);
     size_t (*find)(const float *x, size_t n, float least); /* the first x >= least, or n */
     void (*weigh)(uint32_t *weights, const float *x, size_t n, float max, float factor);

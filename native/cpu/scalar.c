@@ -109,8 +109,8 @@ static float max(const float *x, size_t n)
 {
     float best = -__builtin_inff();
     for (size_t i = 0; i < n; i++)
-        best = larger(x[i], best);
-    return cut(best);
+        best = larger(cut(x[i]), best);
+    return best;
 }
 
 static size_t find(const float *x, size_t n, float least)

@@ -1,16 +1,27 @@
 /* The kernels that work on one row. ../scalar.c defines them. */
 #include "arithmetic.h"
 
+/* Loops take a tile at a time, and store only after they have loaded it all, so that its parts can overlap. */
+#define EACH_PART_OF_TILE UNROLL for (int part = 0, at = 0; part < PARTS; part++, at += LANES)
+
+INLINE void store_tile(float *y, const vf *parts) { EACH_PART_OF_TILE store(y + at, parts[part]); }
+
 static void add(float *y, const float *x, size_t n)
 {
-    for (size_t i = 0; i < n; i += LANES)
-        store(y + i, load_cut(y + i) + load_cut(x + i));
+    for (size_t i = 0; i < n; i += EDGE_TILE) {
+        vf sums[PARTS];
+        EACH_PART_OF_TILE sums[part] = load_cut(y + i + at) + load_cut(x + i + at);
+        store_tile(y + i, sums);
+    }
 }
 
 static void scale(float *y, const float *x, float factor, size_t n)
 {
-    for (size_t i = 0; i < n; i += LANES)
-        store(y + i, load_cut(x + i) * factor);
+    for (size_t i = 0; i < n; i += EDGE_TILE) {
+        vf scaled[PARTS];
+        EACH_PART_OF_TILE scaled[part] = load_cut(x + i + at) * factor;
+        store_tile(y + i, scaled);
+    }
 }
 
 static void rms_norm(float *y, const float *x, const float *weight, size_t n, float epsilon)
@@ -22,16 +33,26 @@ static void rms_norm(float *y, const float *x, const float *weight, size_t n, fl
             sums[part] = vfused(v, v, sums[part]);
         }
     float factor = inverse_rms(add_partial_sums(sums), n, epsilon);
-    for (size_t i = 0; i < n; i += LANES)
-        store(y + i, load_cut(x + i) * factor * load(weight + i));
+    for (size_t i = 0; i < n; i += EDGE_TILE) {
+        vf scaled[PARTS];
+        EACH_PART_OF_TILE scaled[part] = load_cut(x + i + at) * factor * load(weight + i + at);
+        store_tile(y + i, scaled);
+    }
 }
 
 static void swiglu(float *y, const float *gate, const float *up, size_t n)
 {
-    for (size_t i = 0; i < n; i += LANES) {
-        vf g = load_cut(gate + i);
-        vf sigmoid = vreciprocal(1.0f + vpower_of_two(vsmaller(g * -LOG2_E, splat(EXP2_LIMIT))));
-        store(y + i, g * sigmoid * load_cut(up + i));
+    for (size_t i = 0; i < n; i += EDGE_TILE) {
+        vf g[PARTS], v[PARTS];
+        EACH_PART_OF_TILE g[part] = load_cut(gate + i + at);
+        UNROLL for (int part = 0; part < PARTS; part++)
+            v[part] = vsmaller(g[part] * -LOG2_E, splat(EXP2_LIMIT));
+        powers_of_two(v, PARTS);
+        UNROLL for (int part = 0; part < PARTS; part++)
+            v[part] += 1.0f;
+        reciprocals(v, PARTS);
+        EACH_PART_OF_TILE v[part] = g[part] * v[part] * load_cut(up + i + at);
+        store_tile(y + i, v);
     }
 }
 
@@ -132,20 +153,20 @@ static float max(const float *x, size_t n)
     size_t i = 0;
     for (; i + 4 * LANES <= n; i += 4 * LANES)
         UNROLL for (int k = 0; k < 4; k++)
-            tops[k] = vlarger(load(x + i + k * LANES), tops[k]);
+            tops[k] = vlarger(load_cut(x + i + k * LANES), tops[k]);
     float best = across_max(vlarger(vlarger(tops[0], tops[1]), vlarger(tops[2], tops[3])));
     for (; i < n; i++)
-        best = larger(x[i], best);
-    return cut(best);
+        best = larger(cut(x[i]), best);
+    return best;
 }
 
 static size_t find(const float *x, size_t n, float least)
 {
     size_t i = 0;
     for (; i + 4 * LANES <= n; i += 4 * LANES) {
-        vf top = vlarger(vlarger(load(x + i), load(x + i + LANES)),
-                         vlarger(load(x + i + 2 * LANES), load(x + i + 3 * LANES)));
-        if (any(vcut(top) >= least))
+        vf top = vlarger(vlarger(load_cut(x + i), load_cut(x + i + LANES)),
+                         vlarger(load_cut(x + i + 2 * LANES), load_cut(x + i + 3 * LANES)));
+        if (any(top >= least))
             break;
     }
     while (i < n && !(cut(x[i]) >= least))
