@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 os.environ["EDGE_HOME"] = str(ROOT / "build" / "test-home")
 
-pytest_plugins = ["tests.model_files"]
+pytest_plugins = ["tests.model_files", "tests.small_models"]
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Where a program's buffers come from. The core never allocates them, so a driver's memory can take their place."""
+"""Where a program's buffers come from. A driver's memory can take the place of the host's."""
 
 import mmap
 from contextlib import suppress
@@ -24,7 +24,7 @@ class Allocator(Protocol):
 
 
 class HostMemory:
-    """Maps everything: weights are shared with the page cache, and the rest costs nothing until it is touched."""
+    """Weights are shared with the page cache, and the rest costs nothing until it is touched."""
 
     def weights(self, path: Path) -> NDArray[np.uint8]:
         try:
@@ -35,9 +35,10 @@ class HostMemory:
 
     def zeros(self, size: int, dense: bool = False) -> NDArray[np.uint8]:
         try:
-            return _array(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE), huge=dense)
+            memory = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
         except (OSError, OverflowError) as error:
             raise SettingsError(f"can't reserve {size >> 20} MiB of memory; try a smaller context") from error
+        return _array(memory, huge=dense)[:size]
 
 
 def _array(memory: mmap.mmap, huge: bool) -> NDArray[np.uint8]:

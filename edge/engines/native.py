@@ -41,7 +41,9 @@ class NativeEngine:
         ).hexdigest()[:32]
 
         self._program: Program | None = program
-        self._logits = program.buffers[Buffer.LOGITS].view(np.float32).reshape(MAX_BATCH, -1)[:, : self.vocabulary]
+        self._logits = (
+            program.buffers[Buffer.LOGITS].view(np.float32).reshape(MAX_BATCH, -1)[:, : self.vocabulary]
+        )
         self._pages = Pages(
             program.buffers[Buffer.PAGE_TABLE].view(np.uint32).reshape(SEQUENCES, -1),
             program.buffers[Buffer.CACHE].reshape(-1, graph.page_bytes),

@@ -1,4 +1,4 @@
-"""Which pages of the cache each sequence holds. Full pages are shared; a page is copied before it is written."""
+"""Which pages of the cache each sequence holds. A shared page is copied before it is written."""
 
 import heapq
 
@@ -10,7 +10,7 @@ from edge.errors import RequestError
 
 class Pages:
     def __init__(self, table: NDArray[np.uint32], memory: NDArray[np.uint8], positions: int) -> None:
-        """`table` is [sequence, page number] and `memory` [page, byte], with a page for each entry of the table."""
+        """`table` is [sequence, index] and `memory` [page, byte], with a page for each entry."""
         self.lengths: dict[int, int] = {}  # of the open sequences
         self._table = table
         self._memory = memory

@@ -30,18 +30,23 @@ class Program:
             Buffer.CACHE: allocator.zeros(sequences * pages * graph.page_bytes, dense=True),
             Buffer.PAGE_TABLE: allocator.zeros(sequences * pages * 4),
         }
-        self.buffers[Buffer.CONSTANTS][:] = graph.constants
+        self.buffers[Buffer.CONSTANTS][:] = memoryview(graph.constants)
         self.ops = ffi.new("edge_op[]", [_with_page_size(op, graph.page_bytes) for op in graph.ops])
         self.limits = ffi.new(
-            "edge_limits *", (MAX_BATCH, context, sequences, sequences * pages, Ref(Buffer.PAGE_TABLE, pages * 4))
+            "edge_limits *",
+            (MAX_BATCH, context, sequences, sequences * pages, Ref(Buffer.PAGE_TABLE, pages * 4)),
         )
         addresses = [ffi.from_buffer(self.buffers[buffer]) for buffer in Buffer]
-        program = lib.edge_program_new(kernels, self.ops, len(self.ops), addresses, len(addresses), self.limits)
+        program = lib.edge_program_new(
+            kernels, self.ops, len(self.ops), addresses, len(addresses), self.limits
+        )
         if not program:
             raise SettingsError("out of memory; try a smaller context")
         self._program = ffi.gc(program, lib.edge_program_free)
 
-    def step(self, rows: Sequence[Row], phase: Phase, first_layer: int = 0, end_layer: int | None = None) -> None:
+    def step(
+        self, rows: Sequence[Row], phase: Phase, first_layer: int = 0, end_layer: int | None = None
+    ) -> None:
         end = self.layers if end_layer is None else end_layer
         _check(lib.edge_step(self._program, rows, len(rows), first_layer, end, _placement(phase)[0]), phase)
 

@@ -52,5 +52,7 @@ class Sampler:
             lib.edge_penalise(options, values, self._vocabulary, seen, len(seen), self._scratch)
         if banned:
             lib.edge_ban(values, self._vocabulary, list(banned), len(banned))
-        token: int = lib.edge_sample(self._kernels, options, values, self._vocabulary, position, self._scratch)
+        token: int = lib.edge_sample(
+            self._kernels, options, values, self._vocabulary, position, self._scratch
+        )
         return token

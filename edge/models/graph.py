@@ -103,7 +103,9 @@ class Graph:
         table = Ref(Buffer.CONSTANTS, offset=len(self.constants))
         for i in range(0, size, 2):
             radians = exact.exp(exact.divide(exact.multiply(logarithm, -i), size))
-            self.constants += struct.pack("<I", round(exact.divide(exact.multiply(radians, 2**32), _TURN)) % 2**32)
+            self.constants += struct.pack(
+                "<I", round(exact.divide(exact.multiply(radians, 2**32), _TURN)) % 2**32
+            )
         out = self._value(size)
         self._emit("ANGLES", out, b=table)
         return out
@@ -138,11 +140,14 @@ class Graph:
         size = keys.width // kv_heads
         if size % lib.EDGE_TILE or size > lib.EDGE_MAX_HEAD:
             raise ModelError(
-                f"heads have {size} values; Edge needs a multiple of {lib.EDGE_TILE}, up to {lib.EDGE_MAX_HEAD}"
+                f"heads have {size} values; "
+                f"Edge needs a multiple of {lib.EDGE_TILE}, up to {lib.EDGE_MAX_HEAD}"
             )
         cache = Cache(Ref(Buffer.CACHE, offset=self.page_bytes), kv_heads, size)
         self.page_bytes += kv_heads * lib.edge_head_bytes(self._kv, size)
-        self._emit("REMEMBER", Value(cache.ref, size), format=self._kv, kv_heads=kv_heads, a=keys.ref, b=values.ref)
+        self._emit(
+            "REMEMBER", Value(cache.ref, size), format=self._kv, kv_heads=kv_heads, a=keys.ref, b=values.ref
+        )
         return cache
 
     def attend(self, queries: Value, cache: Cache, window: int = 0) -> Value:
@@ -173,7 +178,9 @@ class Graph:
         weight = self._weights[name]
         layout, key = _layout(weight), (x, weight.layout in _FLOAT_LAYOUTS)
         if key not in self._staged:
-            self._staged[key] = self._reserve(lib.edge_staged_bytes(layout, x.width), self._max_rows // lib.EDGE_QUAD)
+            self._staged[key] = self._reserve(
+                lib.edge_staged_bytes(layout, x.width), self._max_rows // lib.EDGE_QUAD
+            )
             self._emit("STAGE", Value(self._staged[key], x.width), format=layout, a=x.ref)
         self._emit("MATMUL", out, format=layout, number=x.width, a=self._staged[key], b=self._read(name))
 

@@ -60,7 +60,9 @@ def describe(checkpoint: Checkpoint) -> Description:
             ("up", "ffn_up", "mlp.up_proj", (hidden, width)),
             ("down", "ffn_down", "mlp.down_proj", (width, hidden)),
         ):
-            tensor = source.tensor(f"blk.{layer}.{gguf}.weight", f"model.layers.{layer}.{module}.weight", *shape)
+            tensor = source.tensor(
+                f"blk.{layer}.{gguf}.weight", f"model.layers.{layer}.{module}.weight", *shape
+            )
             paired = source.is_gguf and name in ("q", "k")
             weights[f"{layer}.{name}"] = Weight(tensor, _halves(shape[0], size) if paired else None)
     weights["norm"] = Weight(source.tensor("output_norm.weight", "model.norm.weight", width))

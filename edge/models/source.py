@@ -60,4 +60,6 @@ class Source:
         """Refuse a checkpoint with weights that nothing reads: it would run, and answer wrongly."""
         unused = sorted(name for name in self._unused if not name.endswith(harmless))
         if unused:
-            raise self.error(f"tensor {unused[0]} belongs to a variant of the architecture that Edge can't run")
+            raise self.error(
+                f"tensor {unused[0]} belongs to a variant of the architecture that Edge can't run"
+            )

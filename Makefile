@@ -1,0 +1,70 @@
+PYTHON ?= python3
+BIN := .venv/bin
+NATIVE := $(shell find native -type f)
+CMAKE := PATH="$(abspath $(BIN)):$$PATH" cmake
+CONFIGURE := $(CMAKE) -S native -G Ninja -DCMAKE_BUILD_TYPE=Release -DEDGE_WERROR=ON
+
+# Debian packages.
+BUILD_PACKAGES := gcc libc6-dev python3-dev python3-venv
+CROSS_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+TEST_PACKAGES := g++ git curl mosquitto mosquitto-clients qemu-user llvm-19
+MCA_PACKAGES := g++-aarch64-linux-gnu qemu-user llvm-19
+
+.PHONY: run install dev test lint checker cross compare quality mca clean
+
+run: install
+	$(BIN)/python -m tools.demo
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml $(NATIVE)
+	@tools/need-packages --unless "command -v cc && $(PYTHON) -c 'import ensurepip' && $(PYTHON)-config --includes" $(BUILD_PACKAGES)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+dev: install .venv/dev
+
+.venv/dev: pyproject.toml | .venv/installed
+	$(BIN)/pip install --quiet 'pip>=25.1'
+	$(BIN)/pip install --quiet --group dev
+	@touch $@
+
+.venv/cmake: | .venv/installed
+	$(BIN)/pip install --quiet cmake ninja
+	@touch $@
+
+test:
+	@tools/need-packages $(BUILD_PACKAGES) $(CROSS_PACKAGES) $(TEST_PACKAGES)
+	$(MAKE) lint checker cross
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest --durations=10
+
+lint: dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+checker: .venv/cmake
+	$(CONFIGURE) -B build/native
+	$(CMAKE) --build build/native
+
+cross: .venv/cmake
+	@tools/need-packages --unless "command -v aarch64-linux-gnu-gcc" $(CROSS_PACKAGES)
+	$(CONFIGURE) -B build/aarch64 --toolchain aarch64.cmake
+	$(CMAKE) --build build/aarch64
+
+# Slow comparisons with llama.cpp. ARGS goes to the tool.
+compare: dev .venv/cmake
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m tools.compare $(ARGS)
+
+quality: dev .venv/cmake
+	$(BIN)/pip install --quiet --group peer
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m tools.quality $(ARGS)
+	$(BIN)/python -m tools.startup
+
+mca: dev cross
+	@tools/need-packages $(MCA_PACKAGES)
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m tools.mca $(ARGS)
+
+clean:
+	rm -rf .venv build dist

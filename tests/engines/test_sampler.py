@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import edge
+from edge.engines.sampler import Sampler, Sampling
+
+BEST = edge.isas()[-1]
+FILTERS = [
+    {"temperature": 1.0},
+    {"temperature": 0.3},
+    {"temperature": 1.5, "top_k": 12},
+    {"temperature": 1.0, "top_p": 0.7},
+    {"temperature": 2.0, "top_p": 0.05},
+    {"temperature": 1.0, "min_p": 0.1},
+    {"temperature": 1.3, "top_k": 200, "top_p": 0.9, "min_p": 0.02},
+]
+
+
+def picks(logits, count, isa=BEST, **options):
+    logits = np.array(logits, np.float32)
+    sampler, sampling = Sampler(len(logits), isa), Sampling(**options)
+    return [sampler.pick(logits, sampling, position) for position in range(count)]
+
+
+def probabilities(logits, temperature, top_k=None, top_p=None, min_p=None):
+    scores = torch.tensor(logits[None], dtype=torch.float64) / temperature
+    for value, warper in (
+        (top_k, transformers.TopKLogitsWarper),
+        (top_p, transformers.TopPLogitsWarper),
+        (min_p, transformers.MinPLogitsWarper),
+    ):
+        if value:
+            scores = warper(value)(None, scores)
+    return scores[0].softmax(0).numpy()
+
+
+@pytest.mark.parametrize("options", FILTERS, ids=str)
+def test_draws_follow_the_distribution_that_transformers_defines(options):
+    logits = np.random.default_rng(0).normal(scale=3, size=2500)
+    draws = 20000
+    expected = probabilities(logits, **options) * draws
+    counts = np.bincount(picks(logits, draws, seed=7, **options), minlength=len(logits))
+    assert not counts[expected == 0].any()
+    assert (np.abs(counts - expected) <= 5 * np.sqrt(expected) + 2).all()
+
+
+@pytest.mark.parametrize("options", FILTERS, ids=str)
+def test_every_instruction_set_draws_the_same_tokens(options):
+    logits = np.random.default_rng(1).normal(scale=2, size=5003).round(1)  # with many ties
+    first, *others = (picks(logits, 100, isa, seed=3, **options) for isa in edge.isas())
+    assert all(other == first for other in others)
+    assert first != picks(logits, 100, seed=4, **options)
+
+
+def test_ties_go_to_the_lowest_id():
+    logits = np.zeros(3000)
+    logits[[70, 1500, 1501, 2999]] = 30
+    assert picks(logits, 1) == [70]
+    assert set(picks(logits, 200, temperature=1, top_k=2)) == {70, 1500}
+    assert set(picks(logits, 200, temperature=1, top_p=0.6)) == {70, 1500, 1501}
+    assert set(picks(logits, 200, temperature=1, top_p=0)) == {70}
+    assert set(picks(logits, 200, temperature=1, min_p=1)) == {70, 1500, 1501, 2999}
+
+
+def test_penalties_and_bans():
+    logits = np.array([4, -4, 4, 4, 1], np.float32)
+    sampling = Sampling(repeat_penalty=2, presence_penalty=0.25, frequency_penalty=0.5)
+    assert Sampler(5, BEST).pick(logits, sampling, 0, history=[0, 1, 0, 2], banned=[3]) == 2
+    assert logits.tolist() == pytest.approx([0.75, -8.75, 1.25, -np.inf, 1])
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("options", [{}, *FILTERS], ids=str)
+def test_logits_that_are_not_numbers_still_give_a_token(value, options):
+    some = np.where(np.arange(300) % 7, 1.0, value)
+    for logits in (some, np.full(300, value)):
+        assert all(0 <= token < 300 for token in picks(logits, 5, **options))
