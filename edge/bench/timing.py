@@ -26,15 +26,20 @@ class Sample:
 
 @contextmanager
 def timer(model: Model, work: Work) -> Iterator[Callable[[], Sample]]:
-    """Warm the model up, and give a function that times the work once."""
+    """Gives a function that warms up, as a peer's run may have evicted the weights, and times the work."""
     vocabulary = model.engine.vocabulary
-    warm_up = Work(work.phase, min(work.tokens, 256 if work.phase == "prefill" else 8))
+
+    def warmed(time_work: Callable[[], Sample]) -> Callable[[], Sample]:
+        def run() -> Sample:
+            model.generate(filler(min(work.tokens, 32), vocabulary), max_tokens=1)
+            return time_work()
+
+        return run
+
     if work.phase == "decode":
-        time_decode(model, warm_up)
-        yield lambda: time_decode(model, work)
+        yield warmed(lambda: time_decode(model, work))
     elif not work.depth:
-        _time_first_token(model, filler(warm_up.tokens, vocabulary))
-        yield lambda: _time_first_token(model, filler(work.tokens, vocabulary))
+        yield warmed(lambda: _time_first_token(model, filler(work.tokens, vocabulary)))
     else:
         # A request always starts from an empty sequence, so this one figure is taken from the engine.
         tokens, phase = filler(work.depth + work.tokens, vocabulary), phase_of(model, "prefill")
@@ -47,7 +52,7 @@ def timer(model: Model, work: Work) -> Iterator[Callable[[], Sample]]:
                 append(model.engine, sequence, tokens[work.depth :], phase)
                 return Sample(work.tokens / (perf_counter() - start))
 
-            yield time_append
+            yield warmed(time_append)
 
 
 def time_decode(model: Model, work: Work, **sampling: Any) -> Sample:
