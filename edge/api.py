@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
@@ -120,14 +121,11 @@ class Model:
         result = np.empty((len(tokens), self.engine.vocabulary), np.float32)
         phase = self._settings.prefill
 
-        def fill(sequence: int) -> None:
-            for start in range(0, len(tokens), phase.batch):
-                chunk = tokens[start : start + phase.batch]
-                result[start : start + len(chunk)] = self.engine.step(
-                    [Run(sequence, chunk, len(chunk))], phase
-                )
+        def fill(start: int, sequence: int) -> None:
+            chunk = tokens[start : start + phase.batch]
+            result[start : start + len(chunk)] = self.engine.step([Run(sequence, chunk, len(chunk))], phase)
 
-        self._scheduler.with_sequence(fill)
+        self._scheduler.with_sequence(partial(fill, start) for start in range(0, len(tokens), phase.batch))
         return result
 
     def generate(self, prompt: Prompt, **options: Unpack[Keywords]) -> Reply:

@@ -4,7 +4,7 @@ Whoever wants a job's next piece takes a turn and runs a step, for every job tha
 """
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from edge.engines.protocol import Engine, Phase, Run
@@ -51,17 +51,20 @@ class Scheduler:
             job.abandoned = True
         self._turns.take(self._sweep, wait=False)
 
-    def with_sequence(self, work: Callable[[int], None]) -> None:
-        """Give `work` an empty sequence, and the engine to itself."""
+    def with_sequence(self, steps: Iterable[Callable[[int], None]]) -> None:
+        """Call each of `steps` with one sequence, empty at first. They have the engine to themselves."""
 
         def borrow() -> None:
             self.check_open()
             self._sweep()
             while not self._engine.room() and (running := self._running()):
+                self._turns.allow_interrupt()
                 self._compute(running)
             sequence = self._engine.open()
             try:
-                work(sequence)
+                for step in steps:
+                    self._turns.allow_interrupt()
+                    step(sequence)
             finally:
                 self._engine.release(sequence)
                 self._sweep()

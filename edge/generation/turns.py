@@ -4,15 +4,17 @@ import threading
 from collections.abc import Callable
 
 from edge.errors import EdgeError
+from edge.generation.interrupts import holding_interrupts
 
 
 class Turns:
-    """A fair lock that an interrupt can't leave held."""
+    """A fair lock that an interrupt can't leave held. Ctrl-C waits for the end of a turn."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()  # unlike a plain lock, it refuses a release by another thread
         self._gate = threading.Lock()
         self._owner: int | None = None
+        self.allow_interrupt: Callable[[], None] = lambda: None  # a turn of many steps calls it between them
 
     def take(self, work: Callable[[], None], wait: bool = True) -> None:
         """Without `wait`, this does nothing during another turn, so a finaliser may call it at any moment."""
@@ -29,7 +31,8 @@ class Turns:
             elif not self._lock.acquire(blocking=False):
                 return
             self._owner = me
-            work()
+            with holding_interrupts() as self.allow_interrupt:
+                work()
         finally:
             if self._owner == me:
                 self._owner = None

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import signal
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -209,7 +210,7 @@ def test_interleaved_streams_with_any_room_and_batch(tokenizer):
                 stream.close()
                 live.remove(entry)
             elif action < 0.08:
-                rig.scheduler.with_sequence(lambda sequence: None)
+                rig.scheduler.with_sequence([])
             elif action < 0.12:
                 jobs = [rig.job(prompt, max_tokens=n) for prompt, n in requests]
                 rig.scheduler.run(jobs)
@@ -285,6 +286,41 @@ def test_an_interrupt_also_frees_jobs_that_were_not_in_the_step(rig):
     with pytest.raises(KeyboardInterrupt):
         rig.scheduler.run([rig.job([1] * 20) for _ in range(5)])
     assert rig.engine.room() == 3
+
+
+@pytest.fixture
+def ctrl_c():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    yield lambda *_: signal.raise_signal(signal.SIGINT)
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+
+
+@pytest.mark.parametrize("moment", ["after open", "before release"])
+@pytest.mark.parametrize("use", ["generate", "stream", "borrow"])
+def test_ctrl_c_beside_the_engines_bookkeeping_leaks_nothing(rig, ctrl_c, moment, use):
+    opening, releasing = rig.engine.open, rig.engine.release
+    if moment == "after open":
+        rig.engine.open = lambda: (opening(), ctrl_c())[0]
+    else:
+        rig.engine.release = lambda sequence: (ctrl_c(), releasing(sequence))
+    with pytest.raises(KeyboardInterrupt):
+        if use == "generate":
+            rig.generate([1], max_tokens=2)
+        elif use == "stream":
+            list(rig.stream([1], max_tokens=2))
+        else:
+            rig.scheduler.with_sequence([])
+    assert rig.engine.room() == 3
+
+
+def test_ctrl_c_ends_long_work_after_the_step_under_way(rig, ctrl_c):
+    rig.engine.during_step = ctrl_c
+    with pytest.raises(KeyboardInterrupt):
+        rig.generate([1] * 40)
+    later = []
+    with pytest.raises(KeyboardInterrupt):
+        rig.scheduler.with_sequence([ctrl_c, later.append])
+    assert (len(rig.engine.steps), later) == (1, [])
 
 
 def test_an_engine_without_room_is_an_error_not_a_hang(tokenizer):
