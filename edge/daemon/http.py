@@ -85,9 +85,9 @@ class HttpServer:
         completion = openai.Completion(request, service.model.name, chat=chat)
         events: asyncio.Queue[Event] = asyncio.Queue()  # never more than one context's worth of tokens
         job = Job(request, self._listener(events, 0.0 if request.stream else WHOLE))
-        service.submit(job)
         try:
-            # Headers wait for the first event, so that a bad prompt gets its status in a stream too.
+            await asyncio.to_thread(service.submit, job)  # a long conversation takes a while to encode
+            # Headers wait for the first event, so that a job that fails before it gets its status.
             first = await events.get()
             if isinstance(first, EdgeError):
                 raise first

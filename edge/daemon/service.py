@@ -2,7 +2,6 @@
 
 import logging
 import threading
-from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from edge.generation.reply import Piece, Usage
 
 if TYPE_CHECKING:
     from edge.api import Model
+    from edge.generation.stream import Stream
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Service:
     def __init__(self, model: "Model", queue_length: int) -> None:
         self.model = model
         self._queue_length = queue_length
-        self._jobs: deque[Job] = deque()  # the first belongs to the engine, and the others wait
+        self._jobs: dict[Job, Stream] = {}  # the first belongs to the engine, and the others wait
         self._changed = threading.Condition()
         self._closed = False
         self._thread = threading.Thread(target=self._work, name="engine", daemon=True)
@@ -54,22 +54,27 @@ class Service:
         return len(self._jobs)
 
     def submit(self, job: Job) -> None:
-        """Queue a job, or raise at once. The listener of a refused job hears nothing."""
+        """Queue a job, or raise at once if it is wrong or there is no room. A refused job hears nothing."""
+        try:
+            # This checks the options and tokenizes the prompt. Computing starts with the first read.
+            pieces = self.model.stream(job.request.prompt, cancel=job.cancelled, **job.request.options)
+        except Exception as error:
+            raise _for_client(error) from None
         with self._changed:
             if self._closed:
                 raise UnavailableError(_STOPPING)
             if len(self._jobs) > self._queue_length:
                 raise BusyError(f"the queue is full (limits.queue is {self._queue_length}); ask again later")
-            self._jobs.append(job)
+            self._jobs[job] = pieces
             self._changed.notify()
 
     def cancel(self, job: Job) -> None:
         """End a waiting job now, or the running one after its current step. A finished one is left alone."""
         with self._changed:
             job.cancelled.set()
-            if job not in self._jobs or job is self._jobs[0]:
+            if job not in self._jobs or job is next(iter(self._jobs)):
                 return
-            self._jobs.remove(job)
+            del self._jobs[job]
         self._end(
             job, Piece("", [], "cancelled", Usage(prompt_tokens=0, cached_tokens=0, completion_tokens=0))
         )
@@ -90,26 +95,22 @@ class Service:
                 self._changed.wait_for(lambda: self._jobs or self._closed)
                 if not self._jobs:
                     return
-                job = self._jobs[0]
-            last = self._answer(job)
+                job, pieces = next(iter(self._jobs.items()))
+            last = self._answer(job, pieces)
             # The place is freed first, so that a client that asks again at once finds room.
             with self._changed:
-                self._jobs.popleft()
+                del self._jobs[job]
             self._end(job, last)
 
-    def _answer(self, job: Job) -> Event:
+    def _answer(self, job: Job, pieces: "Stream") -> Event:
         """Tell all but the last event, and return that."""
         try:
-            pieces = self.model.stream(job.request.prompt, cancel=job.cancelled, **job.request.options)
             with closing(pieces):
                 while (piece := next(pieces)).finish_reason is None:
                     self._tell(job, piece)
             return piece
-        except EdgeError as error:
-            return error
         except Exception as error:
-            log.exception("a request failed")
-            return InternalError(f"the daemon failed with {type(error).__name__}; its log has the details")
+            return _for_client(error)
 
     def _end(self, job: Job, last: Event) -> None:
         if self._closed and isinstance(last, Piece) and last.finish_reason == "cancelled":
@@ -122,3 +123,10 @@ class Service:
         except Exception:
             log.exception("a reply could not be sent")
             job.cancelled.set()
+
+
+def _for_client(error: Exception) -> EdgeError:
+    if isinstance(error, EdgeError):
+        return error
+    log.error("a request failed", exc_info=error)
+    return InternalError(f"the daemon failed with {type(error).__name__}; its log has the details")

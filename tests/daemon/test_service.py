@@ -6,10 +6,10 @@ from contextlib import closing
 
 import pytest
 
-from edge.daemon.errors import BusyError, UnavailableError
+from edge.daemon.errors import BusyError, InternalError, UnavailableError
 from edge.daemon.requests import Request
 from edge.daemon.service import Job, Service
-from edge.errors import EdgeError
+from edge.errors import ContextError, EdgeError, RequestError
 from tests.daemon.parts import CHAT, DEADLINE
 
 
@@ -63,8 +63,20 @@ def test_cancelling_the_running_job(service, answer):
     assert last.usage.completion_tokens < answer.usage.completion_tokens
 
 
-def test_faults_end_only_their_own_job(service, answer):
-    assert Caller(service, temperature=-1).last().code == "bad_request"
+def test_a_wrong_request_is_refused_while_the_engine_is_busy(service, model):
+    running = Caller(service, held=True)
+    with pytest.raises(ContextError, match=f"has {model.context + 1} tokens.* holds {model.context}"):
+        Caller(service, prompt=[5] * (model.context + 1))
+    with pytest.raises(RequestError, match="temperature"):
+        Caller(service, temperature=-1)
+    assert service.pending == 1
+    assert running.last().finish_reason == "stop"
+
+
+def test_faults_end_only_their_own_job(service, answer, model, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(InternalError, match="ZeroDivisionError"):
+        patch.setattr(model, "encode", lambda prompt: 1 / 0)
+        Caller(service)
     service.submit(Job(Request(CHAT, {"max_tokens": None, "ignore_eos": True}), lambda event: 1 / 0))
     after = Caller(service)
     assert (after.last().finish_reason, after.text) == ("stop", answer.text)
