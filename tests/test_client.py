@@ -1,5 +1,7 @@
 import socket
+from types import MappingProxyType
 
+import numpy as np
 import pytest
 
 import edge
@@ -39,6 +41,24 @@ def test_replies_equal_the_models_own(where, model, prompt):
     assert edge.Client(**where).generate(prompt, **options) == model.generate(prompt, **options)
 
 
+@pytest.mark.parametrize(
+    "prompt",
+    [np.array([504, 3575]), [np.int32(504)], range(500, 503), [MappingProxyType(CHAT[0])]],
+    ids=["array", "scalars", "range", "mapping"],
+)
+def test_the_types_that_a_model_takes(daemon, model, prompt):
+    options = {"max_tokens": np.int64(3), "temperature": np.float32(0.5), "seed": 2**70 + 5}
+    assert edge.Client(daemon.socket).generate(prompt, **options) == model.generate(prompt, **options)
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"prompt": b"a"}, {"stop": b"a"}, {"temperature": float("nan")}, {"max_tokens": float("inf")}]
+)
+def test_what_json_cannot_say_is_refused_not_changed(daemon, wrong):
+    with pytest.raises(edge.RequestError, match="can't be written as JSON"):
+        edge.Client(daemon.socket).generate(**{"prompt": "a"} | wrong)
+
+
 def test_the_defaults_are_the_models_own(daemon, model):
     assert edge.Client(daemon.socket).generate("1, 2, 3,") == model.generate("1, 2, 3,")
 
@@ -69,6 +89,8 @@ def test_a_timeout_and_a_closed_stream_both_cancel(where, daemon):
     next(endless)
     with pytest.raises(edge.EdgeError, match=r"sent nothing for 0\.2 s"):
         edge.Client(**where, timeout=0.2).generate("a", **FOREVER)
+    with pytest.raises(edge.ContextError):  # without waiting for its turn
+        edge.Client(**where).generate([5] * 10_000)
     daemon.has_requests(1)
     endless.close()
     daemon.has_requests(0)
@@ -97,8 +119,17 @@ def test_nobody_there(folder):
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(edge.EdgeError, match="no broker answers"):
             edge.Client(mqtt=f"mqtt://127.0.0.1:{unused.getsockname()[1]}").generate("a")
-    with Mosquitto(folder, anonymous=False) as locked, pytest.raises(edge.EdgeError, match="Not authorized"):
-        edge.Client(mqtt=locked.url).generate("a")
+
+
+def test_a_broker_that_wants_a_password(folder, model_name, model):
+    with Mosquitto(folder, login=("pi@home", "p@ss:w/rd#%é")) as locked:
+        url = locked.url.replace("//", "//pi%40home:p%40ss%3Aw%2Frd%23%25%C3%A9@")
+        with Daemon(folder, model_name, config={"mqtt": {"url": url}}) as daemon:
+            assert edge.Client(mqtt=url).generate("a", max_tokens=2) == model.generate("a", max_tokens=2)
+            assert f"connected to {locked.url} " in daemon.log.read_text()  # without the password
+        for wrong in (locked.url, url.replace("p%40ss", "pass")):
+            with pytest.raises(edge.EdgeError, match=f"{locked.url} refused the connection: Not authorized"):
+                edge.Client(mqtt=wrong).generate("a")
 
 
 @pytest.mark.parametrize(
@@ -108,6 +139,10 @@ def test_nobody_there(folder):
         ({"node": "pi"}, "broker"),
         ({"mqtt": "mqtt://a", "node": "#"}, "node's name"),
         ({"timeout": 0}, "timeout"),
+        ({"timeout": None}, "timeout"),
+        ({"socket": 5}, "must be a path"),
+        ({"mqtt": 1883}, "must be strings"),
+        ({"mqtt": "mqtt://a", "node": 1}, "must be strings"),
     ],
 )
 def test_wrong_settings(keywords, cause):

@@ -31,8 +31,12 @@ class Client:
         prefix: str = DEFAULT_PREFIX,
         timeout: float = 600.0,
     ) -> None:
-        if not 0 < timeout <= 1e6:
+        if not (isinstance(timeout, int | float) and 0 < timeout <= 1e6):
             raise SettingsError(f"timeout must be above 0 and at most a million seconds, not {timeout!r}")
+        if not isinstance(socket, str | os.PathLike | None):
+            raise SettingsError(f"socket must be a path, not {type(socket).__name__}")
+        if not (isinstance(mqtt, str | None) and isinstance(node, str | None) and isinstance(prefix, str)):
+            raise SettingsError("mqtt, node and prefix must be strings")
         if mqtt is not None and socket is not None:
             raise SettingsError("give either a socket or an MQTT broker, not both")
         if mqtt is None and (node is not None or prefix != DEFAULT_PREFIX):

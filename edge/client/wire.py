@@ -1,5 +1,6 @@
 """The JSON that both of the client's transports send and read."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -44,10 +45,24 @@ def request_body(prompt: Any, options: dict[str, Any]) -> dict[str, Any]:
 
 
 def encode(body: dict[str, Any]) -> bytes:
+    # Not msgspec, which would send NaN as null and bytes as base64, and so change the request unseen.
     try:
-        return msgspec.json.encode(body)
-    except (TypeError, UnicodeEncodeError) as error:
+        return json.dumps(
+            body, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
+        ).encode()
+    except (TypeError, ValueError, RecursionError) as error:
         raise RequestError(f"the request can't be written as JSON: {error}") from None
+
+
+def _plain(value: Any) -> Any:
+    """The other types that a loaded model takes."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, range):
+        return list(value)
+    if hasattr(value, "tolist"):  # NumPy's arrays and scalars, without importing it
+        return value.tolist()
+    raise TypeError(f"it holds a value of type {type(value).__name__}")
 
 
 def decode(data: bytes, kind: type[T]) -> T:

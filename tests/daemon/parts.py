@@ -2,6 +2,7 @@
 
 import json
 import os
+import pwd
 import queue
 import shutil
 import socket
@@ -55,12 +56,19 @@ def short_folder():
 
 
 class Mosquitto:
-    def __init__(self, folder, anonymous=True):
+    def __init__(self, folder, login=None):
+        """With a `login`, a user's name and password, nobody else may connect."""
         self.port = free_port()
         self.url = f"mqtt://127.0.0.1:{self.port}"
         self.flags = ["-h", "127.0.0.1", "-p", str(self.port)]
         self._config = folder / f"mosquitto-{self.port}.conf"
-        self._config.write_text(f"listener {self.port} 127.0.0.1\nallow_anonymous {str(anonymous).lower()}\n")
+        lines = [f"listener {self.port} 127.0.0.1", f"allow_anonymous {str(login is None).lower()}"]
+        if login is not None:
+            passwords = self._config.with_suffix(".passwords")
+            output_of("mosquitto_passwd", "-c", "-b", passwords, *login)
+            # Started by root, it would otherwise become a user who can't read the file.
+            lines += [f"password_file {passwords}", f"user {pwd.getpwuid(os.getuid()).pw_name}"]
+        self._config.write_text("\n".join(lines) + "\n")
 
     def __enter__(self):
         program = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
@@ -82,7 +90,7 @@ class Mosquitto:
 class Daemon:
     """`edge serve`, ready once entered."""
 
-    def __init__(self, folder, model, *flags, config=None):
+    def __init__(self, folder, model, *flags, config=None, threads=1):
         self.socket = folder / "edge.sock"
         self.log = folder / "edge.log"
         self.command = [
@@ -92,8 +100,7 @@ class Daemon:
             model,
             "--socket",
             str(self.socket),
-            "--threads",
-            "1",
+            *(["--threads", str(threads)] if threads else []),
             *flags,
         ]
         if config is not None:
