@@ -44,3 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add_arguments(parser)
     args = parser.parse_args(argv)
     return guarded(lambda: run(args))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -12,6 +12,7 @@ from edge.daemon.http import HttpServer
 from edge.daemon.listeners import socket_path, tcp_listener, unix_listener
 from edge.daemon.mqtt import MqttLink
 from edge.daemon.service import Service
+from edge.settings import PHASES
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +41,9 @@ def serve(config: Config) -> None:
             )
             stack.callback(service.close)  # while the link can still tell clients that their jobs have ended
             link.start()
+        threads = ", ".join(f"{phase} {model.settings[phase]['threads']}" for phase in PHASES)
+        log.info("ready: %s, with a context of %d tokens; threads: %s", model.name, model.context, threads)
         http.service = service
-        log.info("ready: %s, with a context of %d tokens", model.name, model.context)
         while True:
             signal.pause()
 

@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from edge.cli.tune import main
 from edge.engines.native import NativeEngine
 from edge.tune.search import Race
 from tests.bench.fixtures import tiny_model
+from tests.daemon.parts import Daemon, output_of, short_folder
 
 
 @pytest.fixture
@@ -31,6 +33,18 @@ def test_load_uses_the_winners(file, capsys, monkeypatch):
         for phase in ("prefill", "decode"):
             assert model.settings[phase] == result[phase]
             assert (result[phase]["threads"], result[phase]["gpu"]) == (1, "off")
+
+
+def test_the_daemon_uses_the_winners(file, capsys, monkeypatch):
+    monkeypatch.setattr(Race, "winner", lambda race: race.candidates[0])
+    with Path(tune(capsys, file)["profile"]).open("a") as profile:
+        profile.write("context: 77\n")  # tells the profile from the defaults on one CPU too
+    with short_folder() as folder, Daemon(folder, file, threads=None) as daemon:
+        assert "a context of 77 tokens; threads: prefill 1, decode 1" in daemon.log.read_text()
+
+
+def test_it_runs_as_a_module():
+    assert output_of(sys.executable, "-m", "edge.cli.tune", "--help").startswith("usage: edge-tune")
 
 
 def test_a_profile_survives_a_narrower_mask(file, capsys):
