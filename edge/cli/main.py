@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
+from edge import __version__
 from edge.errors import EdgeError
 
 COMMANDS = {
@@ -20,6 +21,9 @@ COMMANDS = {
 
 def guarded(function: Callable[[], int]) -> int:
     """Run a command and return its exit status. What a user can cause ends in one line, not a traceback."""
+    # Importing NumPy starts a spinning OpenBLAS thread for each core, and Edge never gives them work.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # a model can say anything
     try:
         status = function()
         sys.stdout.flush()
@@ -38,6 +42,7 @@ def guarded(function: Callable[[], int]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="edge", description="Language models on Cortex-A boards.")
+    parser.add_argument("--version", action="version", version=f"edge {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = importlib.import_module(f"edge.cli.{name}")

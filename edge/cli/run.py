@@ -44,6 +44,7 @@ def _answer(model: "Model", prompt: str | list[dict[str, Any]], options: dict[st
 
 def _chat(model: "Model", system: str | None, options: dict[str, Any]) -> None:
     """Each line of stdin is one turn."""
+    sys.stdin.reconfigure(errors="replace")  # type: ignore[union-attr]
     if sys.stdin.isatty():
         print(f"{model.name}: Ctrl-C drops a reply, and Ctrl-D leaves.", file=sys.stderr)
     opening = [{"role": "system", "content": system}] if system else []

@@ -38,8 +38,19 @@ def test_run_continues_raw_text(model, model_name, capsys):
     assert capsys.readouterr().out == " 4, 5, \n"
 
 
+def typed(data):
+    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8")
+
+
+def test_a_chat_survives_bytes_that_are_not_text(model, model_name, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", typed(b"caf\xe9\n"))
+    assert main(["run", model_name, "--max-tokens", "3"]) == 0
+    expected = model.generate([{"role": "user", "content": "caf\ufffd"}], max_tokens=3)
+    assert capsys.readouterr().out == expected.text + "\n"
+
+
 def test_a_chat_remembers_its_turns(model, model_name, capsys, monkeypatch):
-    monkeypatch.setattr(sys, "stdin", io.StringIO(f"{QUESTION}\n\nAnd of Italy?\n"))
+    monkeypatch.setattr(sys, "stdin", typed(f"{QUESTION}\n\nAnd of Italy?\n".encode()))
     assert main(["run", model_name, "--max-tokens", "10"]) == 0
     first = model.generate(CHAT, max_tokens=10, temperature=0)
     turns = [

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from edge.cli.main import guarded
+import edge
+from edge.cli.main import guarded, main
 from edge.cli.options import add_model_options, model_keywords
 from edge.errors import ModelError
 from tests.conftest import ROOT
@@ -35,6 +36,26 @@ def test_a_broken_pipe_is_silent():
     done = subprocess.run([sys.executable, "-c", code], stdout=writer, stderr=subprocess.PIPE, cwd=ROOT)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_a_character_that_stdout_lacks_is_replaced():
+    code = "from edge.cli.main import guarded; raise SystemExit(guarded(lambda: print('a\\u2019b') or 0))"
+    assert output_of(sys.executable, "-c", code, env=os.environ | {"PYTHONIOENCODING": "latin-1"}) == "a?b\n"
+
+
+def test_numpy_starts_no_threads():
+    code = (
+        "import os; from edge.cli.main import main; main(['pull', 'absent.gguf']); "
+        "import numpy; print(len(os.listdir('/proc/self/task')))"
+    )
+    environment = {name: value for name, value in os.environ.items() if name != "OPENBLAS_NUM_THREADS"}
+    assert output_of(sys.executable, "-c", code, env=environment) == "1\n"
+
+
+def test_the_version(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert capsys.readouterr().out == f"edge {edge.__version__}\n"
 
 
 def test_asking_needs_neither_numpy_nor_the_core():
