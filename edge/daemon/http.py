@@ -79,6 +79,8 @@ class HttpServer:
             return await http.read()
         except web.HTTPRequestEntityTooLarge:
             raise TooLargeError.over(self._request_bytes) from None
+        except web.RequestPayloadError as error:
+            raise RequestError(f"the request's body can't be read: {' '.join(str(error).split())}") from None
 
     async def _answer(self, http: web.Request, request: Request, *, chat: bool) -> web.StreamResponse:
         service = self._ready_service()

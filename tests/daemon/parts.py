@@ -132,24 +132,23 @@ class Daemon:
         until(lambda: call(self.socket, "/health")[1]["requests"] == count)
 
 
-def send(path, route, body=None):
+def send(path, route, body=None, headers=None):
     """Send a request and leave its response unread. Bytes and iterators go as they are."""
     connection = HTTPConnection("localhost")
     connection.sock = socket.socket(socket.AF_UNIX)
     connection.sock.settimeout(DEADLINE)
     try:
         connection.sock.connect(str(path))
-        connection.request(
-            "GET" if body is None else "POST", route, json.dumps(body) if isinstance(body, dict) else body
-        )
+        data = json.dumps(body) if isinstance(body, dict) else body
+        connection.request("GET" if body is None else "POST", route, data, headers or {})
     except OSError:
         connection.close()
         raise
     return connection
 
 
-def call(path, route, body=None):
-    with closing(send(path, route, body)) as connection:
+def call(path, route, body=None, headers=None):
+    with closing(send(path, route, body, headers)) as connection:
         response = connection.getresponse()
         return response.status, json.load(response)
 

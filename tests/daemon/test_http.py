@@ -131,3 +131,9 @@ def test_before_the_model_is_loaded(folder):
         assert call(path, "/health") == (503, {"state": "loading"})
         status, reply = call(path, CHAT_ROUTE, {"messages": CHAT})
         assert (status, reply["error"]["code"]) == (503, "unavailable")
+
+
+def test_a_body_that_is_not_in_its_stated_encoding(daemon):
+    status, body = call(daemon.socket, "/v1/completions", {"prompt": "a"}, {"Content-Encoding": "gzip"})
+    assert (status, body["error"]["code"]) == (400, "bad_request")
+    assert "gzip" in body["error"]["message"]
