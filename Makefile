@@ -8,7 +8,6 @@ CONFIGURE := $(CMAKE) -S native -G Ninja -DCMAKE_BUILD_TYPE=Release -DEDGE_WERRO
 BUILD_PACKAGES := gcc libc6-dev python3-dev python3-venv
 CROSS_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 TEST_PACKAGES := g++ git curl mosquitto mosquitto-clients qemu-user llvm-19
-MCA_PACKAGES := g++-aarch64-linux-gnu qemu-user llvm-19
 
 .PHONY: run install dev test lint checker cross compare quality mca clean
 
@@ -35,7 +34,7 @@ dev: install .venv/dev
 	@touch $@
 
 test:
-	@tools/need-packages $(BUILD_PACKAGES) $(CROSS_PACKAGES) $(TEST_PACKAGES)
+	@tools/need-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
 	$(MAKE) lint checker cross
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest --durations=10
 
@@ -63,7 +62,8 @@ quality: dev .venv/cmake
 	$(BIN)/python -m tools.startup
 
 mca: dev cross
-	@tools/need-packages $(MCA_PACKAGES)
+	@tools/need-packages qemu-user llvm-19
+	@tools/need-packages --unless "command -v aarch64-linux-gnu-g++" g++-aarch64-linux-gnu
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m tools.mca $(ARGS)
 
 clean:

@@ -37,7 +37,8 @@ static void remember_q8(const edge_kernels *k, uint8_t *page, size_t slot, const
     key_scales[slot] = k->to_int8(q, spread, size);
     for (size_t i = 0; i < size; i += 4)
         memcpy(keys + i * EDGE_PAGE + 4 * slot, q + i, 4);
-    value_scales[slot] = k->to_int8(q, value, size);
+    /* Finite even after an overflow: rows that can't see this slot still multiply its scale by zero. */
+    value_scales[slot] = smaller(k->to_int8(q, value, size), 0x1p100f);
     values += slot / 4 * 4 * size + slot % 4;
     for (size_t i = 0; i < size; i += 16)
         UNROLL for (size_t j = 0; j < 16; j++)

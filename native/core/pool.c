@@ -45,6 +45,7 @@ struct edge_pool {
     _Alignas(APART) _Atomic uint32_t active; /* threads that take part, the caller among them; 0 ends the pool */
     _Atomic bool running, crowded;
     edge_job job;
+    pid_t process; /* that the workers belong to */
     uint32_t started;
     cpu_set_t cpus; /* where the started workers are allowed */
     member members[EDGE_MAX_THREADS];
@@ -107,9 +108,12 @@ static void open_stage(edge_pool *pool)
         atomic_store(&pool->running, false);
     } else {
         atomic_store_explicit(&pool->unfinished, tasks, memory_order_relaxed);
+        /* Runs start empty and an empty one is never stored: by then the others may have finished this stage, and
+           the store would wipe out a run of the next. */
         for (size_t i = 0; i < threads; i++) {
             uint64_t first = edge_first_task(tasks, i, threads), end = edge_first_task(tasks, i + 1, threads);
-            atomic_store_explicit(&pool->members[i].tasks, first | end << 32, memory_order_release);
+            if (first < end)
+                atomic_store_explicit(&pool->members[i].tasks, first | end << 32, memory_order_release);
         }
     }
     announce(&pool->stage);
@@ -186,13 +190,25 @@ static bool start_workers(edge_pool *pool, uint32_t threads)
     return pool->started >= threads;
 }
 
+static void reset(edge_pool *pool)
+{
+    memset(pool, 0, sizeof *pool);
+    pool->started = pool->active = 1;
+    pool->process = getpid();
+}
+
+/* A forked child inherits the pool but none of its workers. */
+static void notice_fork(edge_pool *pool)
+{
+    if (pool->process != getpid())
+        reset(pool);
+}
+
 edge_pool *edge_pool_new(void)
 {
     edge_pool *pool = aligned_alloc(APART, sizeof *pool);
-    if (pool) {
-        memset(pool, 0, sizeof *pool);
-        pool->started = pool->active = 1;
-    }
+    if (pool)
+        reset(pool);
     return pool;
 }
 
@@ -208,6 +224,7 @@ void edge_pool_free(edge_pool *pool)
 {
     if (!pool)
         return;
+    notice_fork(pool);
     set_active(pool, 0);
     for (uint32_t i = 1; i < pool->started; i++)
         pthread_join(pool->members[i].thread, NULL);
@@ -217,6 +234,7 @@ void edge_pool_free(edge_pool *pool)
 bool edge_pool_run(edge_pool *pool, const edge_job *job, const edge_placement *placement)
 {
     uint32_t threads = placement->threads;
+    notice_fork(pool);
     if (threads < 1 || threads > EDGE_MAX_THREADS || (threads > pool->started && !start_workers(pool, threads)))
         return false;
 

@@ -2,11 +2,15 @@
 
 import os
 import random
+import shutil
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import edge
 from edge.engines.memory import HostMemory
@@ -134,3 +138,37 @@ def test_workers_stay_on_their_cpus_sleep_when_idle_and_end_with_the_model(small
         model.logits(small_tokens(50))
         assert workers() - before == ours
     eventually(lambda: not any(task.exists() for task in ours))
+
+
+FORK = """
+import os, sys, edge
+model = edge.load(sys.argv[1], threads=3)
+expected = model.logits([1, 2, 3])
+if os.fork() == 0:
+    other = edge.load(sys.argv[1], threads=3)
+    same = (other.logits([1, 2, 3]) == expected).all() and (model.logits([1, 2, 3]) == expected).all()
+    names = [open(f"/proc/self/task/{task}/comm").read() for task in os.listdir("/proc/self/task")]
+    model.close()
+    print(same, names.count("edge-worker\\n"), flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+def test_a_forked_child_starts_workers_of_its_own(small_folder):
+    output = subprocess.check_output([sys.executable, "-c", FORK, small_folder], text=True, timeout=120)
+    assert output == "True 4\n"
+
+
+@pytest.mark.parametrize("kv", ["q8", "f16"])
+@pytest.mark.parametrize("isa", edge.isas())
+def test_an_overflow_reaches_no_earlier_row_or_later_request(small_folder, tmp_path, isa, kv):
+    folder = shutil.copytree(small_folder, tmp_path / "model")
+    tensors = safetensors.numpy.load_file(folder / "model.safetensors")
+    tensors["model.embed_tokens.weight"][:, 0] = np.where(np.arange(SMALL_VOCABULARY) == 7, 100, 0)
+    tensors["model.layers.0.self_attn.v_proj.weight"][:, 0] = 3e38
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    with edge.load(folder, quant="F32", isa=isa, kv=kv) as model:
+        expected = model.logits([1, 2, 3])
+        assert_same_bits(model.logits([1, 2, 3, 7])[:3], expected)
+        assert_same_bits(model.logits([1, 2, 3]), expected)
