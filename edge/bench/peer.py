@@ -64,7 +64,7 @@ class Peer:
         mask = os.sched_getaffinity(0)
         os.sched_setaffinity(0, phase.cpus)  # the child inherits this thread's mask
         try:
-            result = self._execute([*common, *arguments])
+            result = self._execute([*common, *arguments], phase.threads)
         finally:
             os.sched_setaffinity(0, mask)
         command = " ".join([self.binary, *arguments])
@@ -77,10 +77,15 @@ class Peer:
         except (ValueError, LookupError, TypeError):
             raise PeerError(f"{command} didn't print llama-bench's JSON: {result.stdout[:100]!r}") from None
 
-    def _execute(self, arguments: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    def _execute(self, arguments: Sequence[str], threads: int = 1) -> subprocess.CompletedProcess[str]:
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": str(threads)}  # our commands set it to 1
         try:
             return subprocess.run(
-                [self.binary, *arguments], stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
+                [self.binary, *arguments],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                errors="replace",
+                env=environment,
             )
         except OSError as error:
             raise PeerError(f"{self.binary} can't be run: {error.strerror}") from None
