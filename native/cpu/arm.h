@@ -25,3 +25,62 @@ INLINE vf swap_lanes(vf v, int distance)
 {
     return (vf)(distance == 1 ? vrev64q_f32((float32x4_t)v) : vextq_f32((float32x4_t)v, (float32x4_t)v, 2));
 }
+
+/* Conversions and shifts each have one pipe, so a byte is put under ROUNDER's top half instead. */
+#define OWN_SUB_SCALES
+
+INLINE vf above_rounder(vb bytes, int byte)
+{
+    uint8x16_t all = (uint8x16_t)bytes, none = {0};
+    uint16x8_t two = (uint16x8_t)(byte % 2 ? vtrn2q_u8(all, none) : vtrn1q_u8(all, none));
+    uint16x8_t top = vdupq_n_u16(ROUNDER_BITS >> 16);
+    return (vf)(byte / 2 ? vtrn2q_u16(two, top) : vtrn1q_u16(two, top));
+}
+
+INLINE vf signed_byte(vi words, int byte) { return above_rounder((vb)words ^ 128, byte) - (ROUNDER + 128); }
+
+INLINE vf unsigned_byte(vi words, int byte, int from, int width)
+{
+    return above_rounder((vb)words >> from & (uint8_t)((1 << width) - 1), byte) - ROUNDER;
+}
+
+/* Keeps an address in a register. GCC would work out a known one anew for each load. */
+INLINE const void *hidden(const void *p)
+{
+    __asm__("" : "+r"(p));
+    return p;
+}
+
+/* fmla overwrites its addend, so each use of a term needs a copy. A load makes one outside the vector pipes. */
+#define OWN_ELEMENTS
+
+INLINE vf exp2_term(int i)
+{
+#define TERM(i) {EXP2_TERMS[i], EXP2_TERMS[i], EXP2_TERMS[i], EXP2_TERMS[i]}
+    static const volatile vf TERMS[] = {TERM(0), TERM(1), TERM(2), TERM(3), TERM(4), TERM(5)};
+#undef TERM
+    return ((const volatile vf *)hidden((const void *)TERMS))[i];
+}
+
+INLINE vf vmagnitude(vf x) { return (vf)vabsq_f32((float32x4_t)x); }
+
+/* fmla multiplies by a lane, so one load serves four rows of attention. */
+#define OWN_FACTORS
+enum { FACTORS = LANES };
+
+INLINE vf nth_factor(const float *x, int k)
+{
+    vf all = load(x);
+    __asm__("" : "+w"(all)); /* or GCC takes it apart through integer registers */
+    return splat(all[k]);
+}
+
+/* Puts bits [from, from + width) of `high` above a nibble of `low`. An insert saves a mask. */
+#define OWN_JOIN
+
+INLINE vb join_planes(vi low, int nibble, vi high, int from, int width)
+{
+    uint8x16_t top = from < 4 ? (uint8x16_t)high << (4 - from) : (uint8x16_t)high >> (from - 4);
+    uint8x16_t both = nibble ? vsriq_n_u8(top, (uint8x16_t)low, 4) : vbslq_u8(vdupq_n_u8(15), (uint8x16_t)low, top);
+    return (vb)both & (uint8_t)((16 << width) - 1);
+}

@@ -1,8 +1,10 @@
 /* NEON with sdot: Cortex-A55, A76 and A78. */
 #include "sdot.h"
 
+#include "sdot_attention.h"
+#include "sdot_direct.h"
+#include "sdot_panel.h"
 #include "vector/attention.h"
-#include "vector/panel.h"
 
 #include "vector/matmul.h"
 

@@ -1,22 +1,29 @@
 /* The int8 dot of the sets that have sdot. */
 #include "arm.h"
+#include "ordered.h"
 
 enum { DOT_RUN = 1, PANEL_VECTORS = 2, ATTENTION_VECTORS = 4 };
 
+static const vi DOT_START = {DOT_BIAS, DOT_BIAS, DOT_BIAS, DOT_BIAS};
+
+INLINE vi dot_lane(vi sum, vi codes, vi words, int lane)
+{
+    BY_LANE("sdot %0.4s, %1.16b, %2.4b", sum, codes, words, lane)
+    return sum;
+}
+
+/* Which lane of edge_block.q[group / 2][token & 2] holds a token's group. */
+INLINE int lane_of(int token, int group) { return 2 * (token % 2) + group % 2; }
+
 typedef struct {
-    int8x16_t words;
+    vi words;
     int lane;
 } vx;
 
-INLINE vx operand(const int8_t *x, int word) { return (vx){vld1q_s8(x + word / 4 * 16), word % 4}; }
+INLINE vx operand(const int8_t *x, int word) { return (vx){load_int(x + word / 4 * 16), word % 4}; }
 
 INLINE vi dot(vi sum, const vi *codes, const vx *x, int n, dot_range range)
 {
     (void)n, (void)range;
-    switch (x->lane) {
-    case 0: return (vi)vdotq_laneq_s32((int32x4_t)sum, (int8x16_t)*codes, x->words, 0);
-    case 1: return (vi)vdotq_laneq_s32((int32x4_t)sum, (int8x16_t)*codes, x->words, 1);
-    case 2: return (vi)vdotq_laneq_s32((int32x4_t)sum, (int8x16_t)*codes, x->words, 2);
-    default: return (vi)vdotq_laneq_s32((int32x4_t)sum, (int8x16_t)*codes, x->words, 3);
-    }
+    return dot_lane(sum, *codes, x->words, x->lane);
 }

@@ -2,25 +2,43 @@
 #ifndef EDGE_VECTOR_ARITHMETIC_H
 #define EDGE_VECTOR_ARITHMETIC_H
 
+#ifndef OWN_ELEMENTS
+INLINE vf exp2_term(int i) { return splat(EXP2_TERMS[i]); }
 INLINE vf vmagnitude(vf x) { return (vf)((vi)x & 0x7fffffff); }
+#endif
+
 INLINE vf vcut(vf x) { return keep(vmagnitude(x) >= TINY, x); }
 INLINE vf load_cut(const float *p) { return vcut(load(p)); }
 INLINE vi vnearest(vf x) { return (vi)((vu)(x + ROUNDER) - ROUNDER_BITS); }
 
-INLINE vf vpower_of_two(vf x)
+/* These long chains work in place on n <= PARTS vectors, a step at a time, so that no step waits for the last. */
+#define EACH_VECTOR UNROLL for (int k = 0; k < n; k++)
+
+INLINE void powers_of_two(vf *x, int n)
 {
-    vf rounded = x + ROUNDER, fraction = x - (rounded - ROUNDER), y = splat(EXP2_TERMS[0]);
+    vf rounded[PARTS], fraction[PARTS], y[PARTS];
+    EACH_VECTOR rounded[k] = x[k] + ROUNDER;
+    EACH_VECTOR fraction[k] = x[k] - (rounded[k] - ROUNDER), y[k] = splat(EXP2_TERMS[0]);
     UNROLL for (int i = 1; i < 6; i++)
-        y = vfused(y, fraction, splat(EXP2_TERMS[i]));
-    return keep(x > -EXP2_LIMIT, (vf)((vu)y + ((vu)rounded << 23)));
+        EACH_VECTOR y[k] = vfused(y[k], fraction[k], exp2_term(i));
+    EACH_VECTOR x[k] = keep(x[k] > -EXP2_LIMIT, (vf)((vu)y[k] + ((vu)rounded[k] << 23)));
 }
 
-INLINE vf vreciprocal(vf x)
+INLINE void reciprocals(vf *x, int n)
 {
-    vf y = (vf)(RECIPROCAL_GUESS - (vu)x);
-    UNROLL for (int i = 0; i < 3; i++)
-        y = vfused(y, vfused(-x, y, splat(1.0f)), y);
-    return y;
+    vf y[PARTS], error[PARTS];
+    EACH_VECTOR y[k] = (vf)(RECIPROCAL_GUESS - (vu)x[k]);
+    UNROLL for (int i = 0; i < 3; i++) {
+        EACH_VECTOR error[k] = vfused(-x[k], y[k], exp2_term(5)); /* which is 1 */
+        EACH_VECTOR y[k] = vfused(y[k], error[k], y[k]);
+    }
+    EACH_VECTOR x[k] = y[k];
+}
+
+INLINE vf vpower_of_two(vf x)
+{
+    powers_of_two(&x, 1);
+    return x;
 }
 
 /* The 16 partial sums, as PARTS vectors. */

@@ -1,57 +1,59 @@
 /* Attention over one span. Keys and values are both matrices whose columns are lanes, so one inner loop for each
    format serves both, and reads them once for up to a quad of queries. ATTENTION_VECTORS is that loop's width. */
 #include "arithmetic.h"
+#include "page.h"
 
 enum { WIDE = ATTENTION_VECTORS * LANES };
 
-/* Part of a page. While it is read, the bytes that lie `ahead` of it are prefetched. */
-typedef struct {
-    const uint8_t *data;
-    size_t row_bytes, rows;
-    intptr_t ahead;
-} page_matrix;
-
-typedef vf float_sums[EDGE_QUAD][ATTENTION_VECTORS];
-typedef vi int_sums[EDGE_QUAD][ATTENTION_VECTORS];
+#ifndef OWN_FACTORS
+enum { FACTORS = 1 }; /* that one load brings */
+INLINE vf nth_factor(const float *x, int k) { return splat(x[k]); }
+#endif
 
 INLINE void float_dots(int count, int vectors, float_sums sums, page_matrix m, size_t lane, const float *x,
                        size_t x_stride)
 {
     const uint8_t *row = m.data + 2 * lane;
-    for (size_t i = 0; i < m.rows; i++, row += m.row_bytes)
-        UNROLL for (int v = 0; v < vectors; v++) {
-            if (v * VECTOR / 2 % EDGE_LINE == 0)
-                prefetch(row, m.ahead + v * VECTOR / 2);
-            vf values = load_f16(row + v * VECTOR / 2);
-            UNROLL for (int t = 0; t < count; t++)
-                sums[t][v] = vfused(values, splat(x[t * x_stride + i]), sums[t][v]);
-        }
+    for (size_t i = 0; i < m.rows; i += FACTORS)
+        UNROLL for (int k = 0; k < FACTORS; k++, row += m.row_bytes)
+            UNROLL for (int v = 0; v < vectors; v++) {
+                if (v * VECTOR / 2 % EDGE_LINE == 0)
+                    prefetch(row, m.ahead + v * VECTOR / 2);
+                vf values = load_f16(row + v * VECTOR / 2);
+                UNROLL for (int t = 0; t < count; t++)
+                    sums[t][v] = vfused(values, nth_factor(x + t * x_stride + i, k), sums[t][v]);
+            }
 }
 
+#ifndef OWN_INT_DOTS
 /* A row holds a group of four, and there is a multiple of four rows. */
 INLINE void int_dots(int count, int vectors, int_sums sums, page_matrix m, size_t lane, const int8_t *x,
                      size_t x_stride, bool positive_x)
 {
     enum { RUN = DOT_RUN < 4 ? DOT_RUN : 4 };
+    int batch = LANES == 4 ? vectors : 1; /* NEON has the registers to load a row before it multiplies */
     const uint8_t *row = m.data + 4 * lane;
     for (const int8_t *end = x + 4 * m.rows; x < end; x += 16)
         UNROLL for (int group = 0; group < 4; group += RUN, row += RUN * m.row_bytes)
-            UNROLL for (int v = 0; v < vectors; v++) {
-                vi codes[RUN];
-                UNROLL for (int i = 0; i < RUN; i++) {
-                    const uint8_t *line = row + i * m.row_bytes + v * VECTOR;
-                    if (v % PARTS == 0)
-                        prefetch(line, m.ahead);
-                    codes[i] = (vi)((vb)load_int(line) ^ (uint8_t)(positive_x ? 0 : SIGNED_ZERO));
-                }
+            UNROLL for (int first = 0; first < vectors; first += batch) {
+                vi codes[ATTENTION_VECTORS][RUN];
+                UNROLL for (int v = first; v < first + batch; v++)
+                    UNROLL for (int i = 0; i < RUN; i++) {
+                        const uint8_t *line = row + i * m.row_bytes + v * VECTOR;
+                        if (v % PARTS == 0)
+                            prefetch(line, m.ahead);
+                        codes[v][i] = (vi)((vb)load_int(line) ^ (uint8_t)(positive_x ? 0 : SIGNED_ZERO));
+                    }
                 UNROLL for (int t = 0; t < count; t++) {
                     vx operands[RUN];
                     UNROLL for (int i = 0; i < RUN; i++)
                         operands[i] = operand(x + t * x_stride, group + i);
-                    sums[t][v] = dot(sums[t][v], codes, operands, RUN, (dot_range){128, positive_x});
+                    UNROLL for (int v = first; v < first + batch; v++)
+                        sums[t][v] = dot(sums[t][v], codes[v], operands, RUN, (dot_range){128, positive_x});
                 }
             }
 }
+#endif
 
 INLINE void score_page(uint32_t format, int count, const edge_attention *a, const uint8_t *page, intptr_t ahead,
                        float *scores)
@@ -104,14 +106,20 @@ INLINE float weigh_page(uint32_t format, float *scores, float max, vf *totals, c
     vf top = {0}, sums[PARTS];
     UNROLL for (int part = 0; part < PARTS; part++)
         sums[part] = totals[part];
-    UNROLL for (int v = 0; v < EDGE_PAGE / LANES; v++) {
-        vf weights = vpower_of_two(load(scores + v * LANES) - max);
-        sums[v % PARTS] += weights;
-        if (format == EDGE_KV_Q8) {
-            weights *= load(scales + v * LANES);
-            top = vlarger(top, weights);
+    for (int slot = 0; slot < EDGE_PAGE; slot += EDGE_TILE) {
+        vf weights[PARTS];
+        UNROLL for (int part = 0; part < PARTS; part++)
+            weights[part] = load(scores + slot + part * LANES) - max;
+        powers_of_two(weights, PARTS);
+        UNROLL for (int part = 0; part < PARTS; part++) {
+            sums[part] += weights[part];
+            if (format == EDGE_KV_Q8) {
+                weights[part] *= load(scales + slot + part * LANES);
+                top = vlarger(top, weights[part]);
+            }
         }
-        store(scores + v * LANES, weights);
+        UNROLL for (int part = 0; part < PARTS; part++)
+            store(scores + slot + part * LANES, weights[part]);
     }
     UNROLL for (int part = 0; part < PARTS; part++)
         totals[part] = sums[part];

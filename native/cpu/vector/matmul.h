@@ -18,12 +18,15 @@ INLINE void prefetch_lines(layout l, const uint8_t *w, size_t bytes)
         prefetch(w, (intptr_t)(PREFETCH_DISTANCE + i));
 }
 
+#ifndef OWN_DIRECT_BLOCK
 INLINE void direct_block(layout l, int tokens, vf (*sums)[PARTS], const uint8_t *w, const unit_scales *s, int j,
                          const edge_block *x)
 {
     UNROLL for (int part = 0; part < PARTS; part++)
         UNROLL for (int half = 0; half < l.scales; half++) {
             vi dots[EDGE_QUAD];
+            if (LANES == 4 && tokens > 1) /* or GCC keeps the operands for the next part, and spills them */
+                __asm__ volatile("" : "+r"(x));
             UNROLL for (int t = 0; t < tokens; t++)
                 dots[t] = start_dot(l, x, half, t, codes_zero(l));
             UNROLL for (int i = 0; i < GROUPS / l.scales; i += groups_run(l)) {
@@ -40,6 +43,7 @@ INLINE void direct_block(layout l, int tokens, vf (*sums)[PARTS], const uint8_t 
                                            s->minimum[number][part], x, half, t);
         }
 }
+#endif
 
 INLINE void direct_tile(layout l, int tokens, const uint8_t *w, const edge_block *x, size_t blocks, float *out,
                         size_t stride)

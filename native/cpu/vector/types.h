@@ -15,7 +15,9 @@
      SIGNED_ZERO               what dot wants added to signed codes, unless range.positive_x
      PANEL_ZERO(zero)          the zero point that a panel's codes should have instead of `zero`
      PANEL_VECTORS             a panel's width
-     DOT_BIAS                  where sums start: 0, or ROUNDER_BITS to save their conversion */
+     DOT_BIAS                  where sums start: 0, or ROUNDER_BITS to save their conversion
+
+   Some functions here stand under #ifndef OWN_..., so that a set can define that name and bring its own. */
 #ifndef EDGE_VECTOR_TYPES_H
 #define EDGE_VECTOR_TYPES_H
 

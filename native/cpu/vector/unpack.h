@@ -32,15 +32,26 @@ INLINE vi read_codes(layout l, const uint8_t *lines, int group)
     vb codes = read_plane(lines, low, group, 0);
     if (l.bits > low)
         codes |= read_plane(lines + low * EDGE_LINE, l.bits - low, group, low);
+#ifdef OWN_JOIN
+    if (l.bits > low && low == 4) {
+        int width = l.bits - low;
+        codes = join_planes(load_int(lines + group % low * EDGE_LINE), group / low,
+                            load_int(lines + (low + group % width) * EDGE_LINE), group / width * width, width);
+    }
+#endif
     if (l.table)
         codes = lookup(IQ4_TABLE, codes);
     return (vi)(signed_codes(l) ? codes ^ (uint8_t)SIGNED_ZERO : codes);
 }
 
+#ifndef OWN_SUB_SCALES
+INLINE vf signed_byte(vi words, int byte) { return to_float((vi)((vu)words << (24 - 8 * byte)) >> 24); }
+
 INLINE vf unsigned_byte(vi words, int byte, int from, int width)
 {
     return to_float((vi)((vu)words >> (8 * byte + from)) & ((1 << width) - 1));
 }
+#endif
 
 INLINE void read_scales(layout l, const uint8_t *header, unit_scales *s)
 {
@@ -57,7 +68,7 @@ INLINE void read_scales(layout l, const uint8_t *header, unit_scales *s)
             }
             vi line = load_int(sub + j / 4 * EDGE_LINE);
             if (l.sub == SUB_SIGNED) {
-                *scale = d * to_float((vi)((vu)line << (24 - j % 4 * 8)) >> 24);
+                *scale = d * signed_byte(line, j % 4);
             } else if (l.sub == SUB_NIBBLES) {
                 *scale = d * unsigned_byte(line, j % 4, 0, 4);
                 *minimum = m * unsigned_byte(line, j % 4, 4, 4);

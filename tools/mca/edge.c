@@ -1,0 +1,117 @@
+/* Runs pieces of a layer through the core, on one thread, with the CPU's best instruction set. */
+#include "../../native/cpu/layouts.h"
+#include "piece.h"
+
+enum { MAX_ROWS = 128, CONTEXT = 4096, PAGES = CONTEXT / EDGE_PAGE, MAX_OPS = 32 };
+
+static edge_op ops[MAX_OPS];
+static void *buffers[2 * MAX_OPS];
+static uint32_t op_count, buffer_count;
+
+static edge_ref reserve(size_t stride, size_t count)
+{
+    require((buffers[buffer_count] = aligned_alloc(EDGE_LINE, stride * count)) != NULL, "out of memory");
+    repeat(buffers[buffer_count], stride * count, noise, sizeof noise);
+    return (edge_ref){buffer_count++, (uint32_t)stride, 0};
+}
+
+static edge_ref value(piece p, size_t width) { return reserve(width * sizeof(float), p.tokens + EDGE_QUAD); }
+static edge_ref staged(piece p, size_t n) { return reserve(edge_staged_bytes(EDGE_Q4_0, n), p.tokens / EDGE_QUAD + 1); }
+
+static edge_ref emit(edge_op op)
+{
+    ops[op_count++] = op;
+    return op.out;
+}
+
+static edge_ref stage(piece p, edge_ref x, uint32_t width)
+{
+    return emit((edge_op){.code = EDGE_OP_STAGE, .format = EDGE_Q4_0, .width = width, .out = staged(p, width), .a = x});
+}
+
+static edge_ref product(piece p, uint32_t id, edge_ref x, uint32_t columns, uint32_t rows, edge_ref weights)
+{
+    return emit((edge_op){.code = EDGE_OP_MATMUL, .format = id, .width = rows, .count = columns,
+                          .out = value(p, rows), .a = x, .b = weights});
+}
+
+static edge_ref norm(piece p, edge_ref x)
+{
+    edge_op op = {.code = EDGE_OP_RMS_NORM, .width = WIDTH, .value = 1e-5f, .out = value(p, WIDTH), .a = x, .b = x};
+    return stage(p, emit(op), WIDTH);
+}
+
+static uint32_t cache_format(piece p) { return same(p.format, "q8") ? EDGE_KV_Q8 : EDGE_KV_F16; }
+
+/* The products stay in the list, since they decide how the other work is cut, but their kernel does nothing. */
+static void rest(piece p)
+{
+    edge_ref x = value(p, WIDTH), angles = value(p, HEAD), h = norm(p, x);
+    edge_ref q = product(p, EDGE_Q4_0, h, WIDTH, WIDTH, x), k = product(p, EDGE_Q4_0, h, WIDTH, KV_HEADS * HEAD, x);
+    edge_ref v = product(p, EDGE_Q4_0, h, WIDTH, KV_HEADS * HEAD, x);
+    emit((edge_op){.code = EDGE_OP_ROPE, .width = HEAD, .count = HEADS, .out = q, .a = angles});
+    emit((edge_op){.code = EDGE_OP_ROPE, .width = HEAD, .count = KV_HEADS, .out = k, .a = angles});
+    emit((edge_op){.code = EDGE_OP_REMEMBER, .format = cache_format(p), .width = HEAD, .kv_heads = KV_HEADS, .a = k,
+                   .b = v, .out = reserve(KV_HEADS * edge_head_bytes(cache_format(p), HEAD), MAX_ROWS / EDGE_PAGE)});
+    edge_ref attended = product(p, EDGE_Q4_0, stage(p, q, WIDTH), WIDTH, WIDTH, x);
+    emit((edge_op){.code = EDGE_OP_ADD, .width = WIDTH, .out = x, .a = attended});
+    h = norm(p, x);
+    edge_ref gate = product(p, EDGE_Q4_0, h, WIDTH, HIDDEN, x), up = product(p, EDGE_Q4_0, h, WIDTH, HIDDEN, x);
+    emit((edge_op){.code = EDGE_OP_SWIGLU, .width = HIDDEN, .out = gate, .a = gate, .b = up});
+    edge_ref down = product(p, EDGE_Q4_0, stage(p, gate, HIDDEN), HIDDEN, WIDTH, x);
+    emit((edge_op){.code = EDGE_OP_ADD, .width = WIDTH, .out = x, .a = down});
+}
+
+static void no_product(const edge_product *p) { (void)p; }
+
+static uint32_t layout_named(const char *name)
+{
+#define FIND(id, ...)    \
+    if (same(name, #id)) \
+        return EDGE_##id;
+    QUANTISED_LAYOUTS(FIND)
+    require(0, "no such layout");
+    return 0;
+}
+
+static void run(piece p)
+{
+    size_t isa = 0;
+    while (edge_isa_name(isa + 1))
+        isa++;
+    edge_kernels kernels = *edge_isa_kernels(isa);
+    require(p.tokens <= MAX_ROWS && p.length <= CONTEXT, "the piece is too large");
+    op_count = buffer_count = 0;
+    edge_limits limits = {MAX_ROWS, CONTEXT, 1, PAGES, reserve(PAGES * sizeof(uint32_t), 1)};
+    for (uint32_t page = 0; page < PAGES; page++)
+        ((uint32_t *)buffers[0])[page] = page;
+
+    uint32_t first = 0;
+    if (same(p.kind, "product")) {
+        uint32_t id = layout_named(p.format);
+        product(p, id, staged(p, p.length), p.length, p.rows, reserve(edge_matrix_bytes(id, p.rows, p.length), 1));
+    } else if (same(p.kind, "attend")) {
+        first = p.length - p.tokens;
+        emit((edge_op){.code = EDGE_OP_ATTEND, .format = cache_format(p), .width = HEAD, .count = SHARING,
+                       .kv_heads = 1, .value = 0.18f, .out = value(p, SHARING * HEAD), .a = value(p, SHARING * HEAD),
+                       .b = reserve(edge_head_bytes(cache_format(p), HEAD), divide_up(p.length, EDGE_PAGE))});
+    } else {
+        kernels.matmul[EDGE_Q4_0] = no_product;
+        rest(p);
+    }
+
+    edge_row rows[MAX_ROWS];
+    for (uint32_t i = 0; i < p.tokens; i++)
+        rows[i] = (edge_row){.position = first + i};
+    edge_program *program = edge_program_new(&kernels, ops, op_count, buffers, buffer_count, &limits);
+    require(program != NULL, "out of memory");
+    const edge_placement placement = {.threads = 1};
+    edge_step(program, rows, 0, 0, 1, &placement); /* sets up the pool */
+    mark();
+    edge_status status = edge_step(program, rows, p.tokens, 0, 1, &placement);
+    mark();
+    require(status == EDGE_OK, "the step was refused");
+    edge_program_free(program);
+    while (buffer_count > 0)
+        free(buffers[--buffer_count]);
+}

@@ -1,0 +1,53 @@
+/* What both drivers share. Each five arguments describe a piece of work:
+
+     product LAYOUT TOKENS COLUMNS ROWS     one matrix product
+     attend  CACHE  TOKENS DEPTH   0        one key head and its query heads; the last token sees DEPTH positions
+     rest    CACHE  TOKENS 0       0        a layer without its products and attention
+
+   A driver calls `mark` just before and just after it does the work. */
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { WIDTH = 960, HIDDEN = 2560, HEADS = 15, KV_HEADS = 5, HEAD = 64, SHARING = HEADS / KV_HEADS };
+
+typedef struct {
+    const char *kind, *format;
+    uint32_t tokens, length, rows;
+} piece;
+
+static void run(piece p);
+
+static __attribute__((noipa)) void mark(void) { __asm__ volatile(""); }
+
+static int same(const char *a, const char *b) { return !strcmp(a, b); }
+
+static void require(int condition, const char *failure)
+{
+    if (!condition) {
+        fprintf(stderr, "%s\n", failure);
+        exit(1);
+    }
+}
+
+/* Some kernels branch on their data. Setting up is logged too, so one table of noise is copied over and over. */
+enum { NOISE = 4099 };
+static float noise[NOISE];
+
+static void repeat(void *memory, size_t bytes, const void *pattern, size_t length)
+{
+    for (size_t i = 0; i < bytes; i += length)
+        memcpy((char *)memory + i, pattern, bytes - i < length ? bytes - i : length);
+}
+
+int main(int argc, char **argv)
+{
+    require(argc % 5 == 1, "each piece takes five arguments");
+    uint32_t state = 1;
+    for (int i = 0; i < NOISE; i++)
+        noise[i] = (float)(int32_t)(state = state * 1664525 + 1013904223) * 0x1p-31f;
+    for (char **a = argv + 1; *a; a += 5)
+        run((piece){a[0], a[1], (uint32_t)atoi(a[2]), (uint32_t)atoi(a[3]), (uint32_t)atoi(a[4])});
+    return 0;
+}
