@@ -13,6 +13,10 @@ class ModelError(EdgeError):
     code = "bad_model"
 
 
+class UnsupportedError(ModelError):
+    """A model is sound, but needs something that the native core doesn't have."""
+
+
 class SettingsError(EdgeError):
     """A keyword, flag, config file or profile is wrong."""
 

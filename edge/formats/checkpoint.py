@@ -18,7 +18,7 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    format: Literal["gguf", "safetensors"]
+    format: Literal["gguf", "safetensors", "rwkv"]
     path: Path  # the (first) file, or the folder
     architecture: str  # general.architecture, or config.json's model_type
     metadata: dict[str, Any]  # GGUF's keys, or config.json

@@ -48,7 +48,7 @@ def plan(checkpoint: Checkpoint, description: Description, quant: str | None) ->
     if quantised and isinstance(file_type := checkpoint.metadata.get("general.file_type"), int):
         stored = FILE_TYPES.get(file_type, stored)
 
-    if quant is None or (checkpoint.format == "gguf" and quant == stored):
+    if quant is None or (checkpoint.format != "safetensors" and quant == stored):
         quant = None
     elif quantised:
         raise SettingsError(

@@ -1,0 +1,29 @@
+"""New tensors from a checkpoint's, for architectures whose files fuse or reshape their weights."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from edge.errors import UnsupportedError
+from edge.formats.checkpoint import Tensor
+from edge.formats.floats import FLOAT_TYPES, widen
+
+
+def split(tensor: Tensor, *row_counts: int) -> list[Tensor]:
+    """Matrices of consecutive rows, which share the tensor's memory."""
+    *leading, columns = tensor.shape
+    parts = np.split(tensor.data.reshape(math.prod(leading), -1), np.cumsum(row_counts)[:-1])
+    return [replace(tensor, shape=(len(part), columns), data=part.ravel()) for part in parts]
+
+
+def values(tensor: Tensor) -> NDArray[np.float32]:
+    if tensor.type not in FLOAT_TYPES:
+        raise UnsupportedError(f"tensor {tensor.name} is {tensor.type}; Edge needs it unquantised")
+    return widen(tensor.data, tensor.type).reshape(tensor.shape)
+
+
+def vector(name: str, array: ArrayLike) -> Tensor:
+    flat = np.ascontiguousarray(array, "<f4").ravel()
+    return Tensor(name, "F32", flat.shape, flat.view(np.uint8))
