@@ -23,6 +23,8 @@ _Flags = dict[str, tuple[Any, str, str]]
 _MODEL: _Flags = {
     "context": (int, "N", "the most tokens in a prompt and its reply together"),
     "quant": (str, "TYPE", "how to quantise a safetensors model: F16, Q8_0, Q4_0, ..."),
+    "tokenizer": (str, "NAME", "for an rwkv.cpp file: a name such as world, or a path"),
+    "engine": (str, "NAME", "native or llamacpp (default: native, if it can run the model)"),
     "kv": (str, "TYPE", "the format of the attention cache: f16 or q8"),
     "isa": (str, "NAME", "the instruction set, such as scalar or neon"),
     "threads": (int, "N", "how many threads compute"),

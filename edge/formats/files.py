@@ -28,6 +28,11 @@ def map_file(path: Path) -> mmap.mmap:
         raise ModelError(f"can't read {path}: {error.strerror}") from error
 
 
+def first_bytes(path: Path, count: int) -> bytes:
+    with map_file(path) as mapping:
+        return mapping[:count]
+
+
 def tensor_bytes(path: Path, mapping: mmap.mmap, name: str, start: int, size: int) -> NDArray[np.uint8]:
     if start + size > len(mapping):
         raise ModelError(

@@ -30,6 +30,30 @@ def hub_folder(name: str) -> Path:
     return folder
 
 
+def hub_file(repo: str, filename: str) -> Path:
+    """One file of `owner/model`. The hub is asked only if it is not there yet."""
+    folder = cache_dir() / "hub" / repo
+    if not (folder / filename).is_file():
+        with writing_in(folder):
+            _fetch(repo, [filename], folder, None)
+    return folder / filename
+
+
+def _fetch(name: str, files: list[str], folder: Path, revision: str | None) -> list[str]:
+    from huggingface_hub import hf_hub_download
+
+    from edge.progress import Progress
+
+    for file in files:
+        try:
+            hf_hub_download(name, file, revision=revision, local_dir=folder, tqdm_class=Progress)
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES):
+                raise
+            raise _explain(name, error) from error
+    return files
+
+
 def _complete(folder: Path) -> bool:
     try:
         files = (folder / _RECEIPT).read_text(errors="replace").splitlines()
@@ -40,9 +64,7 @@ def _complete(folder: Path) -> bool:
 
 def _download(name: str, folder: Path) -> None:
     # Slow to import, and a model that is on disk needs neither.
-    from huggingface_hub import hf_hub_download, model_info
-
-    from edge.progress import Progress
+    from huggingface_hub import model_info
 
     try:
         info = model_info(name)
@@ -57,14 +79,7 @@ def _download(name: str, folder: Path) -> None:
         )
 
     def fetch(files: list[str]) -> list[str]:
-        for file in files:
-            try:
-                hf_hub_download(name, file, revision=info.sha, local_dir=folder, tqdm_class=Progress)
-            except Exception as error:
-                if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES):
-                    raise
-                raise _explain(name, error) from error
-        return files
+        return _fetch(name, files, folder, info.sha)
 
     with writing_in(folder):
         if _complete(folder):
