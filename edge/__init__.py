@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 from edge.errors import ContextError, EdgeError, ModelError, RequestError, SettingsError
 
 if TYPE_CHECKING:
-    from edge.api import Model, load
+    from edge.api import Model
     from edge.client import Client
     from edge.engines.isa import isas
     from edge.generation.reply import Piece, Reply, Usage
+    from edge.loading import load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -35,7 +36,7 @@ _HOMES = {
     "Reply": "edge.generation.reply",
     "Usage": "edge.generation.reply",
     "isas": "edge.engines.isa",
-    "load": "edge.api",
+    "load": "edge.loading",
 }
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for valid

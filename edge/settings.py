@@ -1,26 +1,39 @@
 """Checks `edge.load`'s keywords, and fills in what they leave out from profiles and detection."""
 
 import logging
+import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypedDict
 
 from edge.board import profile
 from edge.board.detect import Board, detect
 from edge.engines.isa import isas
-from edge.engines.protocol import MAX_BATCH, MAX_THREADS, Phase
+from edge.engines.protocol import MAX_BATCH, MAX_THREADS, ModelInfo, Phase
 from edge.errors import SettingsError
-
-if TYPE_CHECKING:
-    from edge.formats.packed import Packed
 
 log = logging.getLogger(__name__)
 
 PHASES = ("prefill", "decode")
 
 Check = Callable[[str, Any], Any]  # takes a setting's name and value, and returns the value's usual form
+
+
+class PhaseKeywords(TypedDict, total=False):
+    threads: int | None
+    cpus: Sequence[int] | None
+    batch: int | None
+    gpu: str | None
+    gpu_layers: int | None
+
+
+class RunKeywords(PhaseKeywords, total=False):
+    """What may change between calls. None of it changes a result."""
+
+    prefill: PhaseKeywords | None
+    decode: PhaseKeywords | None
 
 
 @dataclass(frozen=True)
@@ -68,16 +81,16 @@ def check(keywords: Mapping[str, Any]) -> Wanted:
     return Wanted(values.pop("quant", None), values, phases)
 
 
-def resolve(wanted: Wanted, packed: "Packed") -> Settings:
+def resolve(wanted: Wanted, model: ModelInfo) -> Settings:
     """Take each setting from the keywords, the measured profile, the shipped one or detection."""
     board = detect()
-    measured = profile.measured_path(board, packed.weights_hash)
+    measured = profile.measured_path(board, model.weights_hash)
     profiles = [_load_profile(path) for path in ([measured] if measured.exists() else []) + [profile.GENERIC]]
 
-    trained = packed.config["context"]
+    trained = model.config["context"]
     if wanted.general.get("context", 0) > trained:
         raise SettingsError(
-            f"context is {wanted.general['context']}, but {packed.name} was trained on {trained} tokens"
+            f"context is {wanted.general['context']}, but {model.name} was trained on {trained} tokens"
         )
     sources = [wanted, *profiles]
     if any(phase.get("gpu", "off") != "off" or phase.get("gpu_layers") for phase in _phases_of(sources)):
@@ -90,7 +103,7 @@ def resolve(wanted: Wanted, packed: "Packed") -> Settings:
     )
     return Settings(
         context=min(general["context"], trained),
-        quant=packed.quant,
+        quant=model.quant,
         kv=general["kv"],
         isa=general.get("isa", isas()[-1]),
         prefill=prefill,
@@ -192,6 +205,12 @@ def _quant(name: str, value: Any) -> str:
     return value
 
 
+def _tokenizer(name: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not isinstance(text := os.fspath(value), str) or not text:
+        raise SettingsError(f"{name} must be a name or the path of a file, not {value!r}")
+    return text
+
+
 def _phase(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise SettingsError(f"{name} must be a mapping such as {{'threads': 4}}, not {value!r}")
@@ -211,6 +230,7 @@ _CHECKS: dict[str, Check] = {
     "quant": _quant,
     "kv": lambda name, value: _one_of(name, value, ("f16", "q8")),
     "engine": lambda name, value: _one_of(name, value, ("native", "llamacpp")),
+    "tokenizer": _tokenizer,
     "isa": lambda name, value: _one_of(name, value, isas()),
     "speculate": _flag,
     "cache": _flag,

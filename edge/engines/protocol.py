@@ -1,8 +1,8 @@
 """What generation needs from an engine."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,23 @@ class Run(NamedTuple):
     sequence: int
     tokens: Sequence[int]
     logits: int  # how many of the last tokens want logits
+
+
+class ModelInfo(Protocol):
+    """What is known of a model, whichever engine runs it."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def quant(self) -> str | None: ...
+
+    @property
+    def config(self) -> Mapping[str, Any]:
+        """Has at least "context", the length that it was trained on, and "vocabulary"."""
+
+    @property
+    def weights_hash(self) -> str: ...
 
 
 class Engine(Protocol):
