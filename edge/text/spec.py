@@ -20,8 +20,8 @@ class Control(msgspec.Struct, frozen=True, array_like=True):
 
 
 class TextSpec(msgspec.Struct, frozen=True):
-    tokenizer: str  # JSON, as the `tokenizers` package reads it
-    alphabet: Literal["bytes", "sentencepiece"]  # how a token's name spells its bytes
+    tokenizer: str  # JSON, as the `tokenizers` package reads it; for a trie, a list of every token's name
+    alphabet: Literal["bytes", "sentencepiece", "trie"]  # how a token's name spells its bytes
     space_prefix: bool  # encoding puts a space before the text, which decoding takes off
     longest_token: int  # in characters
     template: str | None
@@ -31,14 +31,17 @@ class TextSpec(msgspec.Struct, frozen=True):
     add_bos: bool
     end_ids: tuple[int, ...]  # every token that ends a reply
     controls: tuple[Control, ...]
+    chat_stops: tuple[str, ...] = ()  # text that ends a chat's reply, where no token marks the end of a turn
 
 
-def text_spec(checkpoint: "Checkpoint") -> TextSpec:
+def text_spec(checkpoint: "Checkpoint", tokenizer: str | None = None) -> TextSpec:
     # Imported here because a warm start needs only the structs above.
-    from edge.text import folder, gguf
+    from edge.text import folder, gguf, rwkv
     from edge.text.vocabulary import complete
 
     try:
+        if checkpoint.format == "rwkv":
+            return rwkv.for_bin(checkpoint.metadata["vocabulary"], tokenizer)
         if checkpoint.format == "gguf":
             return complete(gguf.read(checkpoint.metadata))
         return complete(folder.read(checkpoint.path, checkpoint.metadata))

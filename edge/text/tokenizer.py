@@ -1,17 +1,12 @@
 """Text to tokens and back."""
 
-import os
 from collections.abc import Iterable
 
-import tokenizers
-
-from edge.errors import ModelError, RequestError
+from edge.errors import RequestError
+from edge.text.bpe import Bpe
 from edge.text.controls import Controls, Parts
 from edge.text.spec import TextSpec
-
-# Byte-level vocabularies write a visible Latin-1 byte as itself, and the others as U+0100 onwards.
-_INVISIBLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
-_TO_LATIN1 = {0x100 + index: byte for index, byte in enumerate(_INVISIBLE)}
+from edge.text.trie import Trie
 
 
 def check_text(text: object, what: str) -> str:
@@ -30,32 +25,14 @@ class Tokenizer:
     def __init__(self, spec: TextSpec) -> None:
         self.spec = spec
         self.controls = Controls(spec.controls)
-        try:
-            self._inner = tokenizers.Tokenizer.from_str(spec.tokenizer)
-        except Exception as error:  # the package raises nothing narrower
-            raise ModelError(f"its tokenizer is malformed ({error})") from error
-        self._added = {i: token.content for i, token in self._inner.get_added_tokens_decoder().items()}
+        self._codec = Trie(spec) if spec.alphabet == "trie" else Bpe(spec)
         self._bytes: dict[int, bytes] = {}
-
-        # The inner tokenizer reads every spelling as text. Where a control token is meant, it is given an
-        # unguessable word instead. Encoding the stretches between controls one by one would be wrong:
-        # SentencePiece treats the start of a text specially, and some controls swallow white space.
-        self._inner.encode_special_tokens = True
-        self._words = {(c.lstrip, c.rstrip): "" for c in spec.controls}
-        for lstrip, rstrip in self._words:
-            word = self._words[lstrip, rstrip] = f"\uffff{os.urandom(16).hex()}"
-            token = tokenizers.AddedToken(word, lstrip=lstrip, rstrip=rstrip, normalized=False)
-            self._inner.add_tokens([token])
-        self._word_ids = {self._inner.token_to_id(word) for word in self._words.values()}
 
     def encode(self, text: str, special: bool = False) -> list[int]:
         return self.encode_parts(self.controls.split(text) if special else [text])
 
     def encode_parts(self, parts: Parts) -> list[int]:
-        text = "".join(p if isinstance(p, str) else self._words[p.lstrip, p.rstrip] for p in parts)
-        controls = (part.id for part in parts if not isinstance(part, str))
-        tokens = self._inner.encode(text, add_special_tokens=False).ids
-        return [next(controls) if token in self._word_ids else token for token in tokens]
+        return self._codec.encode(parts)
 
     def decode(self, tokens: Iterable[int]) -> str:
         """Control tokens are spelled out."""
@@ -64,17 +41,5 @@ class Tokenizer:
 
     def token_bytes(self, token: int) -> bytes:
         if token not in self._bytes:
-            self._bytes[token] = self._spell(token)
+            self._bytes[token] = self._codec.spell(token)
         return self._bytes[token]
-
-    def _spell(self, token: int) -> bytes:
-        name: str | None = self._inner.id_to_token(token)
-        if name is None or token in self._word_ids:  # a row that only pads the model's output matrix
-            return b""
-        if self.spec.alphabet == "bytes":
-            if token in self._added:
-                return self._added[token].encode()
-            return name.translate(_TO_LATIN1).encode("latin-1", errors="replace")
-        if len(name) == 6 and name.startswith("<0x"):
-            return bytes.fromhex(name[3:5])
-        return name.replace("▁", " ").encode()
