@@ -13,8 +13,9 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 find_package(Threads REQUIRED)
 
 add_library(core STATIC
-  core/attention.c core/bandwidth.c core/ops.c core/pool.c core/program.c core/sample.c core/step.c
-  cpu/dispatch.c cpu/scalar.c cpu/scalar_attention.c cpu/scalar_matmul.c)
+  core/attention.c core/bandwidth.c core/ops.c core/pool.c core/program.c core/recurrence.c core/sample.c
+  core/step.c cpu/dispatch.c cpu/scalar.c cpu/scalar_attention.c cpu/scalar_maps.c cpu/scalar_matmul.c
+  cpu/scalar_recurrence.c)
 target_include_directories(core PUBLIC include)
 target_link_libraries(core PUBLIC Threads::Threads m)
 
@@ -47,7 +48,8 @@ if(SKBUILD)
   target_link_libraries(_core PRIVATE core)
   install(TARGETS _core DESTINATION edge)
 else()
-  add_executable(edge-check check/main.c check/harness.c check/rows.c check/matmul.c check/attention.c)
+  add_executable(edge-check check/main.c check/harness.c check/rows.c check/matmul.c check/attention.c
+    check/maps.c check/recurrence.c)
   add_executable(edge-replay check/replay.c)
   foreach(program edge-check edge-replay)
     target_link_libraries(${program} PRIVATE core)

@@ -11,7 +11,7 @@ from edge._core import ffi
 from edge.api import Model
 from edge.engines.native import NativeEngine
 from edge.engines.program import Row
-from edge.models.graph import Buffer
+from edge.models.ops import Buffer
 
 
 def recording(engine: NativeEngine, steps: Sequence[Sequence[Row]]) -> bytes:

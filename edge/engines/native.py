@@ -12,10 +12,10 @@ from edge.engines.memory import Allocator, HostMemory
 from edge.engines.pages import Pages
 from edge.engines.program import Program, Row
 from edge.engines.protocol import MAX_BATCH, Phase, Run
-from edge.errors import ContextError, EdgeError
+from edge.errors import ContextError, EdgeError, RequestError
 from edge.formats.packed import Packed
-from edge.models import ARCHITECTURES
-from edge.models.graph import Buffer, Graph
+from edge.models import record
+from edge.models.ops import Buffer
 
 SEQUENCES = 16  # each reserves address space for a whole context, but takes memory only as it grows
 
@@ -26,14 +26,14 @@ class NativeEngine:
     def __init__(
         self, packed: Packed, *, context: int, kv: str, isa: str, allocator: Allocator | None = None
     ) -> None:
-        graph = Graph(packed.weights, kv, MAX_BATCH)
-        ARCHITECTURES[packed.architecture].build(graph, packed.config)
+        graph = record(packed.architecture, packed.config, packed.weights, kv, context)
         program = Program(graph, packed.path, isa, context, SEQUENCES, allocator or HostMemory())
 
         self.isa, self.kv, self.context = isa, kv, context
         self.vocabulary: int = packed.config["vocabulary"]
         self.bytes_per_token = graph.bytes_per_token
         self.cache_bytes_per_position: int = graph.page_bytes // lib.EDGE_PAGE
+        self.state_bytes = graph.state_bytes  # of one sequence; 0 unless the model is recurrent
         self.fingerprint = hashlib.sha256(
             f"{lib.EDGE_CONTRACT} {packed.weights_hash} {packed.text_hash} {kv} ".encode()
             + bytes(ffi.buffer(program.ops))
@@ -46,7 +46,7 @@ class NativeEngine:
         )
         self._pages = Pages(
             program.buffers[Buffer.PAGE_TABLE].view(np.uint32).reshape(SEQUENCES, -1),
-            program.buffers[Buffer.CACHE].reshape(-1, graph.page_bytes),
+            program.buffers[Buffer.CACHE].reshape(program.limits.pages, graph.page_bytes),
             lib.EDGE_PAGE,
         )
 
@@ -63,9 +63,14 @@ class NativeEngine:
         return self._pages.room()
 
     def fork(self, sequence: int) -> int:
-        return self._pages.fork(sequence)
+        copy = self._pages.fork(sequence)
+        states = self.program.buffers[Buffer.STATE].reshape(SEQUENCES, self.state_bytes)
+        states[copy] = states[sequence]
+        return copy
 
     def truncate(self, sequence: int, length: int) -> None:
+        if self.state_bytes and 0 < length < self._pages.lengths[sequence]:
+            raise RequestError("a recurrent model can't go back to an earlier token; fork the sequence there")
         self._pages.truncate(sequence, length)
 
     def release(self, sequence: int) -> None:

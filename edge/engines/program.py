@@ -10,7 +10,8 @@ from edge.engines.isa import kernels_for
 from edge.engines.memory import Allocator
 from edge.engines.protocol import MAX_BATCH, Phase
 from edge.errors import RequestError, SettingsError
-from edge.models.graph import Buffer, Graph, Op, Ref
+from edge.models.graph import Graph
+from edge.models.ops import Buffer, Ref
 
 Row = tuple[int, int, int, bool]  # sequence, position, token, whether it wants logits
 
@@ -29,9 +30,10 @@ class Program:
             Buffer.LOGITS: allocator.zeros(graph.logits_stride * MAX_BATCH),
             Buffer.CACHE: allocator.zeros(sequences * pages * graph.page_bytes, dense=True),
             Buffer.PAGE_TABLE: allocator.zeros(sequences * pages * 4),
+            Buffer.STATE: allocator.zeros(sequences * graph.state_bytes, dense=True),
         }
         self.buffers[Buffer.CONSTANTS][:] = memoryview(graph.constants)
-        self.ops = ffi.new("edge_op[]", [_with_page_size(op, graph.page_bytes) for op in graph.ops])
+        self.ops = ffi.new("edge_op[]", [op.fields() for op in graph.ops])
         self.limits = ffi.new(
             "edge_limits *",
             (MAX_BATCH, context, sequences, sequences * pages, Ref(Buffer.PAGE_TABLE, pages * 4)),
@@ -53,12 +55,6 @@ class Program:
     def read_weights(self, phase: Phase) -> None:
         weights = ffi.from_buffer(self.buffers[Buffer.WEIGHTS])
         _check(lib.edge_read_memory(self._program, weights, len(weights), _placement(phase)[0]), phase)
-
-
-def _with_page_size(op: Op, size: int) -> Op:
-    if op.out.buffer == Buffer.CACHE:
-        return op._replace(out=op.out._replace(stride=size))
-    return op._replace(b=op.b._replace(stride=size)) if op.b.buffer == Buffer.CACHE else op
 
 
 @lru_cache(maxsize=256)

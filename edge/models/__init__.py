@@ -1,10 +1,15 @@
 """One file per architecture. Each has `describe`, used when packing, and `build`, used at load."""
 
+from collections.abc import Mapping
 from types import ModuleType
+from typing import Any
 
-from edge.errors import ModelError
+from edge.errors import UnsupportedError
 from edge.formats.checkpoint import Checkpoint, Description
+from edge.formats.packed import PackedWeight
 from edge.models import llama
+from edge.models.graph import Graph
+from edge.models.ops import MAX_ROWS
 
 # By GGUF's general.architecture and by config.json's model_type.
 ARCHITECTURES: dict[str, ModuleType] = {"llama": llama}
@@ -13,9 +18,18 @@ ARCHITECTURES: dict[str, ModuleType] = {"llama": llama}
 def describe(checkpoint: Checkpoint) -> Description:
     module = ARCHITECTURES.get(checkpoint.architecture)
     if module is None:
-        raise ModelError(
+        raise UnsupportedError(
             f"{checkpoint.path}: unknown architecture {checkpoint.architecture!r}; "
             f"Edge runs: {', '.join(ARCHITECTURES)}"
         )
     description: Description = module.describe(checkpoint)
     return description
+
+
+def record(
+    architecture: str, config: dict[str, Any], weights: Mapping[str, PackedWeight], kv: str, context: int
+) -> Graph:
+    graph = Graph(weights, kv, MAX_ROWS, context)
+    ARCHITECTURES[architecture].build(graph, config)
+    graph.finish()
+    return graph

@@ -2,52 +2,22 @@
 
 import math
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Context, Decimal
-from enum import IntEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from edge._core import lib
-from edge.errors import ModelError
+from edge.errors import ModelError, UnsupportedError
+from edge.formats.floats import FLOAT_TYPES
 from edge.formats.packed import PackedWeight
+from edge.models.ops import Buffer, Op, Ref
+from edge.models.placement import place
 
 _LINE = 64
-_FLOAT_LAYOUTS = ("F32", "F16", "BF16")
 _TURN = Decimal("6.283185307179586476925286766559")
 _LOG2_E = 1.4426950408889634
-
-
-class Buffer(IntEnum):
-    WEIGHTS = 0
-    CONSTANTS = 1
-    ACTIVATIONS = 2
-    LOGITS = 3
-    CACHE = 4
-    PAGE_TABLE = 5
-
-
-class Ref(NamedTuple):
-    """As edge_ref."""
-
-    buffer: Buffer = Buffer.WEIGHTS
-    stride: int = 0
-    offset: int = 0
-
-
-class Op(NamedTuple):
-    """As edge_op. A cache's stride is left at 0, since the last layer decides the size of a page."""
-
-    code: int
-    layer: int
-    format: int = 0
-    width: int = 0
-    number: int = 0  # edge_op.count
-    kv_heads: int = 0
-    window: int = 0
-    value: float = 0.0
-    out: Ref = Ref()
-    a: Ref = Ref()
-    b: Ref = Ref()
+_CHANNELS = 128  # in a task of a recurrence that has no heads
+_OPERANDS = 6
 
 
 class Value(NamedTuple):
@@ -66,146 +36,221 @@ class Cache(NamedTuple):
 
 
 class Graph:
-    """Methods that return nothing work in place. A value made in a layer lasts only for that layer."""
+    """Methods that return nothing work in place. Call `finish` at the end."""
 
-    def __init__(self, weights: Mapping[str, PackedWeight], kv: str, max_rows: int) -> None:
+    def __init__(self, weights: Mapping[str, PackedWeight], kv: str, max_rows: int, context: int) -> None:
+        self.context = context
         self.ops: list[Op] = []
         self.constants = bytearray()
         self.activation_bytes = 0
         self.logits_stride = 0  # bytes
         self.page_bytes = 0
+        self.state_bytes = 0  # of one sequence
         self.bytes_per_token = 0  # of weights
         self._weights = weights
         self._kv = getattr(lib, f"EDGE_KV_{kv.upper()}")
         self._max_rows = max_rows
         self._layer = 0
-        self._used = 0  # bytes of activations
-        self._staged: dict[tuple[Value, bool], Ref] = {}
+        self._sizes: list[int] = []  # of the activations
+        self._tables: dict[bytes, Ref] = {}
+        self._writers: dict[Ref, int] = {}  # the index of the last operation that changed each
+        self._staged: dict[int, dict[tuple[Ref, bool], Op]] = {}  # by the operation that they follow
+
+    def finish(self) -> None:
+        ops = [each for i, op in enumerate(self.ops) for each in (op, *self._staged.get(i, {}).values())]
+        strides = {Buffer.CACHE: self.page_bytes, Buffer.STATE: self.state_bytes}
+        self.ops, self.activation_bytes = place(ops, self._sizes, strides)
 
     def layers(self, count: int) -> Iterator[int]:
         """What comes before the loop runs with the first layer, and what comes after with the last."""
-        lasting = self._used
-        for layer in range(count):
-            self._layer, self._used = layer, lasting
-            self._staged.clear()
-            yield layer
+        for self._layer in range(count):
+            yield self._layer
+
+    def keep_wanted_rows(self, *values: Value) -> None:
+        """From here on, only rows that want logits are computed, and only these three values may be read."""
+        self._writers.update({value.ref: len(self.ops) for value in values})
+        self._emit("SELECT", values[0], *(value.ref for value in values))
+
+    # Weights and constants.
+
+    def vector(self, name: str) -> Value:
+        return Value(self._read(name), self._weights[name].columns)
+
+    def constant(self, number: float, width: int) -> Value:
+        return Value(self._table(struct.pack("<f", number) * width), width)
 
     def embed(self, name: str) -> Value:
         weight = self._weights[name]
-        out = self._value(weight.columns)
-        self._emit("EMBED", out, format=_layout(weight), number=weight.rows, b=Ref(offset=weight.offset))
-        return out
-
-    def angles(self, size: int, base: float) -> Value:
-        """Decimal arithmetic gives the same frequencies on every machine."""
-        exact = Context(prec=30)
-        logarithm = exact.ln(Decimal(base))
-        table = Ref(Buffer.CONSTANTS, offset=len(self.constants))
-        for i in range(0, size, 2):
-            radians = exact.exp(exact.divide(exact.multiply(logarithm, -i), size))
-            self.constants += struct.pack(
-                "<I", round(exact.divide(exact.multiply(radians, 2**32), _TURN)) % 2**32
-            )
-        out = self._value(size)
-        self._emit("ANGLES", out, b=table)
-        return out
-
-    def rms_norm(self, x: Value, name: str, epsilon: float) -> Value:
-        out = self._value(x.width)
-        self._emit("RMS_NORM", out, value=epsilon, a=x.ref, b=self._read(name))
-        return out
+        out, matrix = self._value(weight.columns), Ref(offset=weight.offset)
+        return self._emit("EMBED", out, Ref(), matrix, format=_layout(weight), number=weight.rows)
 
     def matmul(self, x: Value, name: str) -> Value:
-        out = self._value(self._weights[name].rows)
-        self._product(out, x, name)
-        return out
+        """Consecutive products run together, with any element-wise work between them."""
+        return self._product(self._value(self._weights[name].rows), x, name)
 
     def logits(self, x: Value, name: str) -> None:
         rows = self._weights[name].rows
         self.logits_stride = -(-rows // lib.EDGE_TILE) * _LINE
         self._product(Value(Ref(Buffer.LOGITS, self.logits_stride), rows), x, name)
 
+    # Element by element.
+
     def add(self, x: Value, y: Value) -> None:
-        self._emit("ADD", x, a=y.ref)
+        self._emit("MAP", x, x.ref, y.ref, format=lib.EDGE_ADD)
+
+    def multiply(self, a: Value, b: Value) -> Value:
+        return self._map("MULTIPLY", a, b)
+
+    def scale(self, x: Value, number: float) -> Value:
+        return self.multiply(x, self.constant(number, x.width))
+
+    def multiply_add(self, a: Value, b: Value, c: Value) -> Value:
+        return self._map("MULTIPLY_ADD", a, b, c)
+
+    def blend(self, start: Value, end: Value, share: Value) -> Value:
+        return self._map("BLEND", start, end, share)
+
+    def exp(self, x: Value, factor: float = 1.0) -> Value:
+        return self._map("POWER", x, self.constant(factor * _LOG2_E, x.width))
+
+    def squared_relu(self, x: Value) -> Value:
+        return self._map("SQUARED_RELU", x)
+
+    def sigmoid(self, x: Value) -> Value:
+        return self._map("SIGMOID", x)
+
+    def tanh(self, x: Value) -> Value:
+        return self._map("TANH", x)
+
+    def glu(self, gate: Value, up: Value) -> Value:
+        return self._map("GLU", gate, up)
 
     def swiglu(self, gate: Value, up: Value) -> Value:
-        """Takes over `gate`'s memory."""
-        self._emit("SWIGLU", gate, a=gate.ref, b=up.ref)
-        return gate
+        return self._map("SWIGLU", gate, up)
+
+    def geglu(self, gate: Value, up: Value) -> Value:
+        return self._map("GEGLU", gate, up)
+
+    # Head by head.
+
+    def rms_norm(self, x: Value, name: str, epsilon: float) -> Value:
+        """A weight that is narrower than `x` applies to each head."""
+        return self._rms_norm(x, self.vector(name), epsilon)
+
+    def unit_length(self, x: Value, size: int) -> Value:
+        return self._rms_norm(x, self.constant(1 / math.sqrt(size), size), 2.0**-80)
+
+    def layer_norm(self, x: Value, name: str, epsilon: float, size: int | None = None) -> Value:
+        """With NAME.weight and NAME.bias, over the whole of `x` or each head of `size`."""
+        out = self._heads("STANDARDISE", self._value(x.width), size or x.width, x.ref, value=epsilon)
+        return self.multiply_add(out, self.vector(f"{name}.weight"), self.vector(f"{name}.bias"))
+
+    def add_bonus(self, x: Value, a: Value, b: Value, c: Value, size: int) -> None:
+        """Each head of `x` gains its part of `c`, times the dot product of its parts of `a` and `b`."""
+        self._heads("BONUS", x, size, a.ref, b.ref, c.ref)
+
+    # Across positions.
+
+    def angles(self, radians: Sequence[Decimal], magnitude: float = 1.0) -> Value:
+        """From each pair's turn in one position. Decimals are the same on every machine."""
+        exact = Context(prec=30)
+        turns = [round(exact.divide(exact.multiply(each, 2**32), _TURN)) % 2**32 for each in radians]
+        table = self._table(struct.pack(f"<{len(turns)}I", *turns))
+        width = 2 * len(turns)
+        out = Value(self._value(width + -width % lib.EDGE_TILE).ref, width)
+        return self._emit("ANGLES", out, Ref(), table, value=magnitude)
 
     def rope(self, x: Value, angles: Value, heads: int) -> None:
-        self._emit("ROPE", x, width=x.width // heads, number=heads, a=angles.ref)
+        """Turns the start of each head, as far as there are angles."""
+        self._heads("ROPE", x, x.width // heads, angles.ref, window=angles.width)
 
     def remember(self, keys: Value, values: Value, kv_heads: int) -> Cache:
         size = keys.width // kv_heads
         if size % lib.EDGE_TILE or size > lib.EDGE_MAX_HEAD:
-            raise ModelError(
+            raise UnsupportedError(
                 f"heads have {size} values; "
                 f"Edge needs a multiple of {lib.EDGE_TILE}, up to {lib.EDGE_MAX_HEAD}"
             )
         cache = Cache(Ref(Buffer.CACHE, offset=self.page_bytes), kv_heads, size)
         self.page_bytes += kv_heads * lib.edge_head_bytes(self._kv, size)
-        self._emit(
-            "REMEMBER", Value(cache.ref, size), format=self._kv, kv_heads=kv_heads, a=keys.ref, b=values.ref
-        )
+        out = Value(cache.ref, size)
+        self._emit("REMEMBER", out, keys.ref, values.ref, format=self._kv, kv_heads=kv_heads)
         return cache
 
-    def attend(self, queries: Value, cache: Cache, window: int = 0) -> Value:
-        heads = queries.width // cache.head_size
-        if heads % cache.kv_heads:
-            raise ModelError(f"{heads} query heads can't share {cache.kv_heads} key heads equally")
-        out = self._value(queries.width)
-        self._emit(
-            "ATTEND",
-            out,
-            format=self._kv,
-            width=cache.head_size,
-            number=heads,
-            kv_heads=cache.kv_heads,
-            window=window,
-            value=_LOG2_E / math.sqrt(cache.head_size),
-            a=queries.ref,
-            b=cache.ref,
-        )
+    def attend(self, queries: Value, cache: Cache, window: int = 0, scale: float | None = None) -> Value:
+        size, kv_heads = cache.head_size, cache.kv_heads
+        if (heads := queries.width // size) % kv_heads:
+            raise ModelError(f"{heads} query heads can't share {kv_heads} key heads equally")
+        value = _LOG2_E / math.sqrt(size) if scale is None else _LOG2_E * scale
+        fields = {"format": self._kv, "kv_heads": kv_heads, "window": window, "value": value}
+        return self._heads("ATTEND", self._value(queries.width), size, queries.ref, cache.ref, **fields)
+
+    def previous(self, x: Value) -> Value:
+        """`x` at the position before, and zero at position 0."""
+        return self.recur("PREVIOUS", x)
+
+    def recur(
+        self, kind: Literal["PREVIOUS", "WKV4", "WKV6", "WKV7"], *operands: Value, size: int = 0
+    ) -> Value:
+        """native/cpu/scalar_recurrence.c has the operands. `size` is a head's, where there are heads."""
+        width, recurrence = operands[0].width, getattr(lib, f"EDGE_{kind}")
+        size = size or math.gcd(width, _CHANNELS)
+        if size > lib.EDGE_MAX_HEAD:
+            raise UnsupportedError(f"heads have {size} values; Edge takes up to {lib.EDGE_MAX_HEAD}")
+        state = Ref(Buffer.STATE, offset=self.state_bytes)
+        self.state_bytes += width // size * lib.edge_state_bytes(recurrence, size)
+        refs = [value.ref for value in operands] + [Ref()] * (_OPERANDS - len(operands))
+        return self._heads("RECUR", self._value(width), size, *refs, state, format=recurrence)
+
+    def _map(self, function: str, *operands: Value) -> Value:
+        out = self._value(operands[0].width)
+        return self._emit("MAP", out, *(x.ref for x in operands), format=getattr(lib, f"EDGE_{function}"))
+
+    def _rms_norm(self, x: Value, weight: Value, epsilon: float) -> Value:
+        return self._heads("RMS_NORM", self._value(x.width), weight.width, x.ref, weight.ref, value=epsilon)
+
+    def _heads(self, code: str, out: Value, size: int, *operands: Ref, **fields: float) -> Value:
+        self._emit(code, Value(out.ref, size), *operands, number=out.width // size, **fields)
         return out
 
-    def keep_wanted_rows(self, x: Value, y: Value) -> None:
-        """From here on, only rows that want logits are computed, and only `x` and `y` may be read."""
-        self._staged.clear()
-        self._emit("SELECT", x, a=x.ref, b=y.ref)
-
-    def _product(self, out: Value, x: Value, name: str) -> None:
-        weight = self._weights[name]
-        layout, key = _layout(weight), (x, weight.layout in _FLOAT_LAYOUTS)
-        if key not in self._staged:
-            self._staged[key] = self._reserve(
-                lib.edge_staged_bytes(layout, x.width), self._max_rows // lib.EDGE_QUAD
-            )
-            self._emit("STAGE", Value(self._staged[key], x.width), format=layout, a=x.ref)
-        self._emit("MATMUL", out, format=layout, number=x.width, a=self._staged[key], b=self._read(name))
+    def _product(self, out: Value, x: Value, name: str) -> Value:
+        """`x` is staged right after it is made, once for all the matrices that take it in the same form."""
+        weight, writer = self._weights[name], self._writers[x.ref]
+        layout, key = _layout(weight), (x.ref, weight.layout in FLOAT_TYPES)
+        staged = self._staged.setdefault(writer, {})
+        if key not in staged:
+            ref = self._reserve(lib.edge_staged_bytes(layout, x.width), self._max_rows // lib.EDGE_QUAD)
+            staged[key] = Op(lib.EDGE_OP_STAGE, self.ops[writer].layer, layout, x.width, refs=(ref, x.ref))
+        return self._emit("MATMUL", out, staged[key].refs[0], self._read(name), format=layout, number=x.width)
 
     def _read(self, name: str) -> Ref:
         weight = self._weights[name]
         self.bytes_per_token += weight.size
         return Ref(offset=weight.offset)
 
+    def _table(self, data: bytes) -> Ref:
+        if data not in self._tables:
+            self._tables[data] = Ref(Buffer.CONSTANTS, offset=len(self.constants))
+            self.constants += data + bytes(-len(data) % _LINE)
+        return self._tables[data]
+
     def _value(self, width: int) -> Value:
         if width % lib.EDGE_TILE:
-            raise ModelError(f"a layer is {width} values wide; Edge needs a multiple of {lib.EDGE_TILE}")
+            raise UnsupportedError(
+                f"a layer is {width} values wide; Edge needs a multiple of {lib.EDGE_TILE}"
+            )
         # An odd number of lines, so that a column of rows spreads over all of a cache's sets.
         return Value(self._reserve((width // lib.EDGE_TILE | 1) * _LINE, self._max_rows), width)
 
     def _reserve(self, stride: int, count: int) -> Ref:
-        ref = Ref(Buffer.ACTIVATIONS, stride, self._used)
-        self._used += stride * count
-        self.activation_bytes = max(self.activation_bytes, self._used)
-        return ref
+        self._sizes.append(stride * count)
+        return Ref(Buffer.ACTIVATIONS, stride, len(self._sizes) - 1)
 
-    def _emit(self, code: str, out: Value, **fields: Ref | float) -> None:
-        for is_float in (False, True):
-            self._staged.pop((out, is_float), None)
-        op = Op(getattr(lib, f"EDGE_OP_{code}"), self._layer, width=out.width, out=out.ref)
-        self.ops.append(op._replace(**fields))  # type: ignore[arg-type]
+    def _emit(self, code: str, out: Value, *operands: Ref, **fields: float) -> Value:
+        self._writers[out.ref] = len(self.ops)
+        opcode = getattr(lib, f"EDGE_OP_{code}")
+        self.ops.append(Op(opcode, self._layer, width=out.width, refs=(out.ref, *operands), **fields))  # type: ignore[arg-type]
+        return out
 
 
 def _layout(weight: PackedWeight) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 def build(graph: Graph, config: dict[str, Any]) -> None:
     heads, kv_heads, size, epsilon = (config[key] for key in ("heads", "kv_heads", "head_size", "epsilon"))
     x = graph.embed("embedding")
-    angles = graph.angles(size, config["rope_base"])
+    angles = graph.angles([Decimal(config["rope_base"]) ** (Decimal(-i) / size) for i in range(0, size, 2)])
     for layer in graph.layers(config["layers"]):
         h = graph.rms_norm(x, f"{layer}.attention_norm", epsilon)
         q, k, v = (graph.matmul(h, f"{layer}.{name}") for name in "qkv")

@@ -23,7 +23,8 @@ typedef struct {
     bool batched; /* timed at several numbers of tokens */
 } named_check;
 
-extern const named_check ROW_CHECKS[], MATMUL_CHECKS[], ATTENTION_CHECKS[]; /* each ends with a null name */
+/* Each ends with a null name. */
+extern const named_check ROW_CHECKS[], MAP_CHECKS[], RECURRENCE_CHECKS[], MATMUL_CHECKS[], ATTENTION_CHECKS[];
 
 size_t below(size_t n);
 size_t awkward(size_t most); /* from 1 to most, and often small */

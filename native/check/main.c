@@ -33,7 +33,7 @@ static bool compare(const named_check *c, uint64_t first_seed, uint64_t trials)
             }
         }
     }
-    printf("ok %-14s %016" PRIx64 "\n", c->name, all);
+    printf("ok %-16s %016" PRIx64 "\n", c->name, all);
     return true;
 }
 
@@ -41,7 +41,7 @@ static void time_check(const named_check *c)
 {
     static const size_t TOKENS[] = {1, 4, 128};
     for (size_t i = 0; i < (!c->batched ? 1u : strstr(c->name, "attend") ? 2u : 3u); i++) {
-        printf("%-14s %6zu", c->name, TOKENS[i]);
+        printf("%-16s %6zu", c->name, TOKENS[i]);
         for (size_t isa = 0; edge_isa_name(isa); isa++) {
             begin_trial(3);
             c->run(&(trial){edge_isa_kernels(isa), c->variant, TOKENS[i], true});
@@ -70,13 +70,13 @@ int main(int argc, char **argv)
             return fputs(USAGE, stderr), 2;
 
     setvbuf(stdout, NULL, _IOLBF, 0);
-    printf(timing ? "G values or multiply-adds a second, from cache\nkernel         tokens" : "sets:");
+    printf(timing ? "G values or multiply-adds a second, from cache\nkernel           tokens" : "sets:");
     for (size_t isa = 0; edge_isa_name(isa); isa++)
         printf(timing ? " %8s" : " %s", edge_isa_name(isa));
     putchar('\n');
 
     size_t passed = 0, failed = 0;
-    const named_check *groups[] = {ROW_CHECKS, MATMUL_CHECKS, ATTENTION_CHECKS};
+    const named_check *groups[] = {ROW_CHECKS, MAP_CHECKS, RECURRENCE_CHECKS, MATMUL_CHECKS, ATTENTION_CHECKS};
     for (size_t group = 0; group < sizeof groups / sizeof *groups; group++)
         for (const named_check *c = groups[group]; c->name; c++) {
             if (!strstr(c->name, filter))

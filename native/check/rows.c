@@ -14,15 +14,6 @@ static float *cut_floats(const trial *t, size_t n)
     return x;
 }
 
-static void add(const trial *t)
-{
-    size_t n = width(t);
-    float *y = random_floats(t, n), *x = random_floats(t, n);
-    while (again(t, (double)n))
-        t->kernels->add(y, x, n);
-    output(y, 4 * n);
-}
-
 static void scale(const trial *t)
 {
     size_t n = head_size(t);
@@ -35,27 +26,36 @@ static void scale(const trial *t)
 static void rms_norm(const trial *t)
 {
     size_t n = width(t);
-    float *y = guarded(4 * n), *x = random_floats(t, n), *weight = cut_floats(t, n), epsilon = below(2) ? 1e-5f : TINY;
+    float *y = guarded(4 * n), *x = random_floats(t, n), *weight = cut_floats(t, n), epsilon = below(2) ? 1e-5f : TINY * TINY;
     while (again(t, (double)n))
         t->kernels->rms_norm(y, x, weight, n, epsilon);
     output(y, 4 * n);
 }
 
-static void swiglu(const trial *t)
+static void standardise(const trial *t)
 {
     size_t n = width(t);
-    float *y = guarded(4 * n), *gate = random_floats(t, n), *up = random_floats(t, n);
+    float *y = guarded(4 * n), *x = random_floats(t, n), epsilon = below(2) ? 1e-5f : TINY * TINY;
     while (again(t, (double)n))
-        t->kernels->swiglu(y, gate, up, n);
+        t->kernels->standardise(y, x, n, epsilon);
+    output(y, 4 * n);
+}
+
+static void bonus(const trial *t)
+{
+    size_t n = head_size(t);
+    float *y = random_floats(t, n), *a = random_floats(t, n), *b = random_floats(t, n), *c = random_floats(t, n);
+    while (again(t, (double)n))
+        t->kernels->bonus(y, a, b, c, n);
     output(y, 4 * n);
 }
 
 static void rope(const trial *t)
 {
-    size_t n = head_size(t);
+    size_t n = t->timing || below(2) ? head_size(t) : 2 * awkward(EDGE_MAX_HEAD / 2);
     float *x = random_floats(t, n), *angles = guarded(4 * n);
     const uint32_t *turns = (uint32_t *)random_bytes(2 * n);
-    edge_angles(angles, turns, (uint32_t)awkward(200000) - 1, n);
+    edge_angles(angles, turns, (uint32_t)awkward(200000) - 1, n, uniform(0.5f, 2));
     while (again(t, (double)n))
         t->kernels->rope(x, angles, n);
     output(x, 4 * n);
@@ -183,7 +183,8 @@ static void read_lines(const trial *t)
 
 #define CHECK(label, function) {.name = label, .run = function}
 const named_check ROW_CHECKS[] = {
-    CHECK("add", add),           CHECK("scale", scale),       CHECK("rms_norm", rms_norm), CHECK("swiglu", swiglu),
+    CHECK("bonus", bonus),       CHECK("scale", scale),       CHECK("rms_norm", rms_norm),
+    CHECK("standardise", standardise),
     CHECK("rope", rope),         CHECK("quantise", quantise), CHECK("hadamard", hadamard), CHECK("to_int8", to_int8),
     CHECK("to_f16", narrow),     CHECK("merge", merge),       CHECK("max", max),           CHECK("find", find),
     CHECK("weigh", weigh),       CHECK("mass", mass),         CHECK("read", read_lines),   {0},

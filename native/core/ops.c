@@ -32,11 +32,23 @@ void edge_run_columns(const edge_program *p, const edge_op *op, size_t first, si
     for (size_t row = first; row < end; row++)
         if (op->code == EDGE_OP_STAGE)
             stage(p, op, row, column, count);
-        else if (op->code == EDGE_OP_ADD)
-            k->add(floats(p, op->out, row) + column, floats(p, op->a, row) + column, count);
         else
-            k->swiglu(floats(p, op->out, row) + column, floats(p, op->a, row) + column,
-                      floats(p, op->b, row) + column, count);
+            k->map[op->format](floats(p, op->out, row) + column, floats(p, op->a, row) + column,
+                               floats(p, op->b, row) + column, floats(p, op->c, row) + column, count);
+}
+
+static void run_heads(const edge_program *p, const edge_op *op, size_t row)
+{
+    const edge_kernels *k = head_kernels(p, op);
+    float *out = floats(p, op->out, row);
+    const float *a = floats(p, op->a, row), *b = floats(p, op->b, row), *c = floats(p, op->c, row);
+    for (size_t n = op->width, at = 0; at < op->count * n; at += n)
+        switch (op->code) {
+        case EDGE_OP_RMS_NORM: k->rms_norm(out + at, a + at, b, n, op->value); break;
+        case EDGE_OP_STANDARDISE: k->standardise(out + at, a + at, n, op->value); break;
+        case EDGE_OP_BONUS: k->bonus(out + at, a + at, b + at, c + at, n); break;
+        default: k->rope(out + at, a, op->window);
+        }
 }
 
 void edge_run_rows(const edge_program *p, const edge_op *op, size_t first, size_t end)
@@ -48,18 +60,12 @@ void edge_run_rows(const edge_program *p, const edge_op *op, size_t first, size_
             break;
         case EDGE_OP_ANGLES:
             edge_angles(floats(p, op->out, row), (const uint32_t *)address(p, op->b, 0), p->rows[row].position,
-                        op->width);
-            break;
-        case EDGE_OP_RMS_NORM:
-            p->kernels->rms_norm(floats(p, op->out, row), floats(p, op->a, row), floats(p, op->b, 0), op->width,
-                                 op->value);
-            break;
-        case EDGE_OP_ROPE:
-            for (size_t head = 0; head < op->count; head++)
-                p->kernels->rope(floats(p, op->out, row) + head * op->width, floats(p, op->a, row), op->width);
+                        op->width, op->value);
             break;
         case EDGE_OP_REMEMBER: edge_remember(p, op, row); break;
         case EDGE_OP_ATTEND: edge_join_spans(p, op, row); break;
-        default: edge_run_columns(p, op, row, row + 1, 0, op->width);
+        case EDGE_OP_MAP:
+        case EDGE_OP_STAGE: edge_run_columns(p, op, row, row + 1, 0, op->width); break;
+        default: run_heads(p, op, row);
         }
 }

@@ -4,11 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool element_wise(const edge_op *op)
-{
-    return op->code == EDGE_OP_ADD || op->code == EDGE_OP_SWIGLU || op->code == EDGE_OP_STAGE;
-}
-
 static bool same_place(edge_ref a, edge_ref b) { return a.buffer == b.buffer && a.offset == b.offset; }
 
 static stage_kind kind_of(const edge_op *op)
@@ -16,22 +11,32 @@ static stage_kind kind_of(const edge_op *op)
     switch (op->code) {
     case EDGE_OP_MATMUL: return STAGE_COLUMNS;
     case EDGE_OP_ATTEND: return STAGE_ATTENTION;
+    case EDGE_OP_RECUR: return STAGE_RECUR;
     case EDGE_OP_SELECT: return STAGE_SELECT;
     default: return STAGE_ROWS;
     }
 }
 
+/* Whether `writer` changes what `op` uses, at columns that another task of a column stage might have. */
+static bool conflicts(const edge_op *writer, const edge_op *op, bool same_strip)
+{
+    edge_ref out = writer->out;
+    if (same_place(out, op->a))
+        return !same_strip || op->code == EDGE_OP_MATMUL; /* a product reads all of its input */
+    return !same_strip && (same_place(out, op->b) || same_place(out, op->c) || same_place(out, op->out));
+}
+
 static bool joins_columns(const edge_stage *stage, const edge_op *op)
 {
-    const edge_op *first = stage->first;
-    if (op->code == EDGE_OP_MATMUL)
-        return op[-1].code == EDGE_OP_MATMUL && same_place(op->a, first->a);
-    /* Other tasks are still reading the products' input. */
-    if (!element_wise(op) || same_place(op->out, first->a))
+    if (op->code != EDGE_OP_MATMUL && op->code != EDGE_OP_MAP && op->code != EDGE_OP_STAGE)
         return false;
-    for (; first < op; first++)
-        if (first->width != op->width)
+    bool same_strip = true;
+    for (const edge_op *earlier = op; earlier > stage->first;) {
+        earlier--;
+        same_strip &= earlier->width == op->width;
+        if (conflicts(earlier, op, same_strip) || conflicts(op, earlier, same_strip))
             return false;
+    }
     return true;
 }
 

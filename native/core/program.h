@@ -8,8 +8,9 @@
 /* Operations that run with no wait between them. */
 typedef enum {
     STAGE_ROWS,      /* a task takes a few rows through every operation */
-    STAGE_COLUMNS,   /* products of one input, and element-wise work on them; a task takes a slice of columns */
+    STAGE_COLUMNS,   /* products, and element-wise work on them; a task takes a slice of columns */
     STAGE_ATTENTION, /* a task takes one key head for a few rows */
+    STAGE_RECUR,     /* a task takes one head through all the rows */
     STAGE_SELECT
 } stage_kind;
 
@@ -54,9 +55,19 @@ INLINE uint32_t page_number(const edge_program *p, uint32_t sequence, size_t pos
     return ((const uint32_t *)address(p, p->limits.page_table, sequence))[position / EDGE_PAGE];
 }
 
+/* Heads that fill no tile are found only in toy models, and have no vector kernels. */
+INLINE const edge_kernels *head_kernels(const edge_program *p, const edge_op *op)
+{
+    return op->width % EDGE_TILE ? edge_isa_kernels(0) : p->kernels;
+}
+
 /* ops.c: one operation on rows [first, end). Element-wise ones and products take a range of columns too. */
 void edge_run_rows(const edge_program *p, const edge_op *op, size_t first, size_t end);
 void edge_run_columns(const edge_program *p, const edge_op *op, size_t first, size_t end, size_t column, size_t count);
+
+/* recurrence.c */
+size_t edge_plan_recurrence(const edge_program *p, const edge_op *op);
+void edge_recurrence_task(const edge_program *p, const edge_op *op, size_t task);
 
 /* attention.c */
 void edge_remember(const edge_program *p, const edge_op *op, size_t row);

@@ -74,8 +74,9 @@ static void select_rows(edge_program *p, const edge_op *op)
     size_t kept = 0;
     for (size_t row = 0; row < p->row_count; row++)
         if (p->rows[row].logits) {
-            memmove(address(p, op->a, kept), address(p, op->a, row), op->a.stride);
-            memmove(address(p, op->b, kept), address(p, op->b, row), op->b.stride);
+            const edge_ref moved[] = {op->a, op->b, op->c};
+            for (int i = 0; i < 3; i++)
+                memmove(address(p, moved[i], kept), address(p, moved[i], row), moved[i].stride);
             p->rows[kept++] = p->rows[row];
         }
     p->row_count = kept;
@@ -91,6 +92,7 @@ static size_t next_stage(void *state)
     case STAGE_ROWS: return divide_up(p->row_count, EDGE_QUAD);
     case STAGE_COLUMNS: return count_chunks(p) * count_slices(p->stage);
     case STAGE_ATTENTION: return edge_plan_attention(p, p->stage->first);
+    case STAGE_RECUR: return edge_plan_recurrence(p, p->stage->first);
     default: return 1;
     }
 }
@@ -108,6 +110,10 @@ static void run_tasks(void *state, size_t task, size_t end)
     case STAGE_ATTENTION:
         for (; task < end; task++)
             edge_attention_task(p, p->stage->first, task);
+        break;
+    case STAGE_RECUR:
+        for (; task < end; task++)
+            edge_recurrence_task(p, p->stage->first, task);
         break;
     case STAGE_SELECT: select_rows(p, p->stage->first);
     }
@@ -143,5 +149,6 @@ edge_status edge_step(edge_program *p, const edge_row *rows, size_t row_count, u
     p->threads = placement->threads;
     p->next = first_stage_of(p, first_layer);
     p->end = first_stage_of(p, end_layer);
-    return edge_pool_run(p->pool, &(edge_job){next_stage, run_tasks, upcoming, p}, placement) ? EDGE_OK : EDGE_NO_THREADS;
+    const edge_job job = {next_stage, run_tasks, upcoming, p};
+    return edge_pool_run(p->pool, &job, placement) ? EDGE_OK : EDGE_NO_THREADS;
 }

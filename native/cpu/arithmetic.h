@@ -13,6 +13,9 @@
 #define ROUNDER 0x1.8p23f
 #define ROUNDER_BITS 0x4b400000
 #define LOG2_E 0x1.715476p0f
+/* gelu(x) = x * sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x)) */
+#define GELU_LINEAR 1.5957691216057308f
+#define GELU_CUBIC 0.07135481627260025f
 #define MASKED (-0x1p126f) /* the score of a position that a query can't see */
 #define F16_MAX 65504.0f
 #define F16_MIN 0x1p-14f

@@ -64,7 +64,7 @@ INLINE vf exp2_term(int i)
 
 INLINE vf vmagnitude(vf x) { return (vf)vabsq_f32((float32x4_t)x); }
 
-/* fmla multiplies by a lane, so one load serves four rows of attention. */
+/* fmla multiplies by a lane, so one load serves four rows. */
 #define OWN_FACTORS
 enum { FACTORS = LANES };
 

@@ -1,5 +1,5 @@
 /* The table of kernels, and the data that they exchange. Kernels only compute: they don't allocate, start
-   threads or exit. Sizes are multiples of 16 unless a comment says "any". */
+   threads or exit. Sizes are multiples of 16 unless a comment says "any"; the scalar kernels for heads take any. */
 #ifndef EDGE_KERNELS_H
 #define EDGE_KERNELS_H
 
@@ -74,11 +74,21 @@ typedef struct {
     edge_partial *results[EDGE_QUAD];
 } edge_attention;
 
+/* Each function, and how many operands it reads. */
+#define FUNCTIONS(X)                                                                                       \
+    X(ADD, 2) X(MULTIPLY, 2) X(MULTIPLY_ADD, 3) X(BLEND, 3) X(POWER, 2) X(SQUARED_RELU, 1) X(SIGMOID, 1) \
+    X(TANH, 1) X(GLU, 2) X(SWIGLU, 2) X(GEGLU, 2)
+#define USE_MAP(name, operands) kernels->map[EDGE_##name] = map_##name;
+
+enum { EDGE_OPERANDS = 6 }; /* the most that a recurrence reads */
+
 struct edge_kernels {
-    void (*add)(float *y, const float *x, size_t n);
+    void (*map[EDGE_FUNCTIONS])(float *y, const float *a, const float *b, const float *c, size_t n);
     void (*rms_norm)(float *y, const float *x, const float *weight, size_t n, float epsilon);
-    void (*swiglu)(float *y, const float *gate, const float *up, size_t n);
-    void (*rope)(float *x, const float *angles, size_t n);
+    void (*standardise)(float *y, const float *x, size_t n, float epsilon);
+    void (*bonus)(float *y, const float *a, const float *b, const float *c, size_t n);
+    void (*rope)(float *x, const float *angles, size_t n); /* any even n */
+    void (*recur[EDGE_RECURRENCES])(float *y, float *state, const float *const *operands, size_t n); /* one position */
     void (*quantise)(edge_block *blocks, size_t token, const float *x, size_t n); /* n: whole blocks */
     void (*matmul[EDGE_LAYOUTS])(const edge_product *product);
 
@@ -108,6 +118,6 @@ void edge_use_i8mm(edge_kernels *kernels);
 
 /* These run once a token or less, so the scalar code is the only code. */
 void edge_embed(float *y, uint32_t layout, const uint8_t *weights, size_t row, size_t columns);
-void edge_angles(float *angles, const uint32_t *turns, uint32_t position, size_t n);
+void edge_angles(float *angles, const uint32_t *turns, uint32_t position, size_t n, float radius);
 
 #endif

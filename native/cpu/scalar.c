@@ -2,12 +2,6 @@
 #include "scalar.h"
 #include "arithmetic.h"
 
-static void add(float *y, const float *x, size_t n)
-{
-    for (size_t i = 0; i < n; i++)
-        y[i] = cut(y[i]) + cut(x[i]);
-}
-
 static void scale(float *y, const float *x, float factor, size_t n)
 {
     for (size_t i = 0; i < n; i++)
@@ -24,12 +18,27 @@ static void rms_norm(float *y, const float *x, const float *weight, size_t n, fl
         y[i] = cut(x[i]) * factor * weight[i];
 }
 
-static void swiglu(float *y, const float *gate, const float *up, size_t n)
+static void standardise(float *y, const float *x, size_t n, float epsilon)
 {
+    float sums[PARTIAL_SUMS] = {0}, squares[PARTIAL_SUMS] = {0};
+    for (size_t i = 0; i < n; i++)
+        sums[i % PARTIAL_SUMS] += cut(x[i]);
+    float mean = cut(add_partial_sums(sums) * reciprocal((float)n));
     for (size_t i = 0; i < n; i++) {
-        float g = cut(gate[i]);
-        y[i] = g * reciprocal(1.0f + power_of_two(smaller(g * -LOG2_E, EXP2_LIMIT))) * cut(up[i]);
+        y[i] = cut(cut(x[i]) - mean);
+        squares[i % PARTIAL_SUMS] = fused(y[i], y[i], squares[i % PARTIAL_SUMS]);
     }
+    scale(y, y, inverse_rms(add_partial_sums(squares), n, epsilon), n);
+}
+
+static void bonus(float *y, const float *a, const float *b, const float *c, size_t n)
+{
+    float sums[PARTIAL_SUMS] = {0};
+    for (size_t i = 0; i < n; i++)
+        sums[i % PARTIAL_SUMS] = fused(cut(a[i]), cut(b[i]), sums[i % PARTIAL_SUMS]);
+    float dot = cut(add_partial_sums(sums));
+    for (size_t i = 0; i < n; i++)
+        y[i] = fused(dot, cut(c[i]), cut(y[i]));
 }
 
 /* Value i turns with value i + n / 2. */
@@ -40,7 +49,7 @@ static void rope(float *x, const float *angles, size_t n)
 }
 
 /* A phase is a whole number of 2^-32 turns, so it is exact at any position. */
-void edge_angles(float *angles, const uint32_t *turns, uint32_t position, size_t n)
+void edge_angles(float *angles, const uint32_t *turns, uint32_t position, size_t n, float radius)
 {
     static const float SINE[] = {1.0f / 362880, -1.0f / 5040, 1.0f / 120, -1.0f / 6, 1.0f};
     static const float COSINE[] = {1.0f / 40320, -1.0f / 720, 1.0f / 24, -1.0f / 2, 1.0f};
@@ -50,7 +59,7 @@ void edge_angles(float *angles, const uint32_t *turns, uint32_t position, size_t
         float s = 0.0f, c = 0.0f;
         for (int term = 0; term < 5; term++)
             s = fused(s, x * x, SINE[term]), c = fused(c, x * x, COSINE[term]);
-        s *= x;
+        s = s * x * radius, c *= radius;
         const float by_quarter[4] = {s, c, -s, -c};
         angles[i] = by_quarter[(quarter + 1) % 4];
         angles[i + n / 2] = by_quarter[quarter];
@@ -146,10 +155,12 @@ static uint32_t read_lines(const uint8_t *memory, size_t lines)
 void edge_use_scalar(edge_kernels *kernels)
 {
     *kernels = (edge_kernels){
-        .add = add, .scale = scale, .rms_norm = rms_norm, .swiglu = swiglu, .rope = rope,
+        .scale = scale, .rms_norm = rms_norm, .standardise = standardise, .bonus = bonus, .rope = rope,
         .quantise = quantise, .to_int8 = to_int8, .to_f16 = narrow, .hadamard = hadamard,
         .max = max, .find = find, .weigh = weigh, .mass = mass, .read = read_lines,
     };
+    edge_use_scalar_maps(kernels);
+    edge_use_scalar_recurrences(kernels);
     edge_use_scalar_matmul(kernels);
     edge_use_scalar_attention(kernels);
 }

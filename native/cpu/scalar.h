@@ -15,6 +15,8 @@ INLINE float add_partial_sums(float *sums)
     return sums[0];
 }
 
+void edge_use_scalar_maps(edge_kernels *kernels);
+void edge_use_scalar_recurrences(edge_kernels *kernels);
 void edge_use_scalar_matmul(edge_kernels *kernels);
 void edge_use_scalar_attention(edge_kernels *kernels);
 

@@ -47,30 +47,54 @@ typedef struct {
     uint64_t offset;
 } edge_ref;
 
+/* Element-wise functions of up to three operands. */
 typedef enum {
-    EDGE_OP_EMBED,    /* out = row `token` of the matrix b, which has `count` rows */
-    EDGE_OP_ANGLES,   /* out = cosines then sines at `position`; b holds uint32 turns per position */
-    EDGE_OP_RMS_NORM, /* out = a / rms(a) * b; `value` is epsilon */
-    EDGE_OP_ROPE,     /* rotate each of out's `count` heads by the angles a */
-    EDGE_OP_REMEMBER, /* keys a and values b, of `kv_heads` heads, go into the cache `out` */
-    EDGE_OP_ADD,      /* out += a */
-    EDGE_OP_SWIGLU,   /* out = silu(a) * b */
-    EDGE_OP_STAGE,    /* out = a, as the input of matrices whose layout is `format` */
-    EDGE_OP_MATMUL,   /* out = b times the staged a; b has `width` rows and `count` columns */
-    EDGE_OP_ATTEND,   /* out = attention of a's `count` heads over the cache b; `value` scales scores to base 2 */
-    EDGE_OP_SELECT    /* drop the rows that want no logits, moving the others up in a and b */
+    EDGE_ADD,          /* a + b */
+    EDGE_MULTIPLY,     /* a * b */
+    EDGE_MULTIPLY_ADD, /* a * b + c */
+    EDGE_BLEND,        /* a + (b - a) * c */
+    EDGE_POWER,        /* 2 ^ (a * b) */
+    EDGE_SQUARED_RELU, /* max(a, 0) ^ 2 */
+    EDGE_SIGMOID,      /* this and the rest are made of one sigmoid */
+    EDGE_TANH,
+    EDGE_GLU,    /* sigmoid(a) * b */
+    EDGE_SWIGLU, /* silu(a) * b */
+    EDGE_GEGLU,  /* gelu(a) * b, in its tanh form */
+    EDGE_FUNCTIONS
+} edge_function;
+
+/* What carries a head's state from one position to the next. native/cpu/scalar_recurrence.c names the operands. */
+typedef enum { EDGE_PREVIOUS, EDGE_WKV4, EDGE_WKV6, EDGE_WKV7, EDGE_RECURRENCES } edge_recurrence;
+
+size_t edge_state_bytes(uint32_t recurrence, size_t head_size); /* of one head; all zero before position 0 */
+
+typedef enum {
+    EDGE_OP_EMBED,       /* out = row `token` of the matrix b, which has `count` rows */
+    EDGE_OP_ANGLES,      /* out = `value` times the cosines, then sines, at `position`; b holds uint32 turns */
+    EDGE_OP_RMS_NORM,    /* out = a / rms(a) * b in each of `count` heads, which share b; `value` is epsilon */
+    EDGE_OP_STANDARDISE, /* out = a with a mean of 0 and a variance of 1 in each head; `value` is epsilon */
+    EDGE_OP_BONUS,       /* out += dot(a, b) * c in each head */
+    EDGE_OP_ROPE,        /* rotate the first `window` values in each of out's heads by the angles a */
+    EDGE_OP_REMEMBER,    /* keys a and values b, of `kv_heads` heads, go into the cache `out` */
+    EDGE_OP_MAP,         /* out = the function `format` of a, b and c */
+    EDGE_OP_STAGE,       /* out = a, as the input of matrices whose layout is `format` */
+    EDGE_OP_MATMUL,      /* out = b times the staged a; b has `width` rows and `count` columns */
+    EDGE_OP_ATTEND,      /* out = attention of a's `count` heads over the cache b; `value` scales scores to base 2 */
+    EDGE_OP_RECUR,       /* out = the recurrence `format` of a to f in each head, which also advances `state` */
+    EDGE_OP_SELECT       /* drop the rows that want no logits, moving the others up in a, b and c */
 } edge_opcode;
 
 typedef struct {
     uint32_t code;
     uint32_t layer;
-    uint32_t format; /* a layout, or the cache's format */
+    uint32_t format; /* a layout, the cache's format, a function or a recurrence */
     uint32_t width;  /* values in a row of out; where there are heads, in one head */
     uint32_t count;
     uint32_t kv_heads;
     uint32_t window; /* attention sees this many positions, its own included; 0 for all */
     float value;
-    edge_ref out, a, b; /* a cache's stride is the size of a page */
+    edge_ref out, a, b, c, d, e, f; /* a weight's stride is 0, and a cache's is the size of a page */
+    edge_ref state;                 /* its stride leads from one sequence to the next */
 } edge_op;
 
 typedef struct {
@@ -103,7 +127,8 @@ edge_program *edge_program_new(const edge_kernels *kernels, const edge_op *ops, 
                                void *const *buffers, size_t buffer_count, const edge_limits *limits);
 void edge_program_free(edge_program *program);
 
-/* Runs the operations of layers [first_layer, end_layer). Activations stay in their buffers between calls. */
+/* Runs the operations of layers [first_layer, end_layer). Activations stay in their buffers between calls. Where
+   there is recurrent state, a sequence's rows must come once each, in the order of their positions. */
 edge_status edge_step(edge_program *program, const edge_row *rows, size_t row_count, uint32_t first_layer,
                       uint32_t end_layer, const edge_placement *placement);
 

@@ -16,7 +16,7 @@ import edge
 from edge.engines.memory import HostMemory
 from edge.engines.native import SEQUENCES, NativeEngine
 from edge.engines.protocol import Phase, Run
-from edge.models.graph import Buffer
+from edge.models.ops import Buffer
 from tests.small_models import SMALL_VOCABULARY, assert_same_bits, small_tokens
 
 PHASE = Phase(2, (), 512)

@@ -17,7 +17,7 @@ def check(*command):
 def test_every_kernel_equals_the_scalar_one():
     sets, lines = check(built("native", "edge-check"), "--trials", "400")
     assert sets == edge.isas()
-    assert lines[-1] == "32 passed, 0 failed"
+    assert lines[-1] == "47 passed, 0 failed"
 
 
 @pytest.mark.parametrize("cpu", ARM_CPUS)
@@ -28,7 +28,7 @@ def test_every_arm_kernel_equals_the_scalar_one_here(cpu):
 
 
 def test_timing_gives_a_rate_for_each_set():
-    _, lines = check(built("native", "edge-check"), "--time", "swiglu")
+    _, lines = check(built("native", "edge-check"), "--time", "SWIGLU")
     name, _, *rates = lines[-1].split()
-    assert name == "swiglu"
+    assert name == "map_SWIGLU"
     assert len([float(rate) for rate in rates]) == len(edge.isas())

@@ -12,7 +12,8 @@ from edge.engines.protocol import Phase
 from edge.formats.checkpoint import Tensor
 from edge.formats.pack import pack_matrix
 from edge.formats.packed import PackedWeight
-from edge.models.graph import Buffer, Graph
+from edge.models.graph import Graph
+from edge.models.ops import Buffer
 from tests.model_files import ANY_ROW_TYPES, LONG_ROW_TYPES, ggml_quantize
 from tools import llamacpp
 
@@ -28,9 +29,10 @@ def test_embedding_and_product(layout, tmp_path):
     path = tmp_path / "weights"
     size = path.write_bytes(b"".join(pack_matrix(Tensor("w", layout, values.shape, blocks.ravel()))))
 
-    graph = Graph({"w": PackedWeight(layout, ROWS, COLUMNS, 0, size)}, "q8", 512)
+    graph = Graph({"w": PackedWeight(layout, ROWS, COLUMNS, 0, size)}, "q8", 512, 64)
     x = graph.embed("w")
     graph.logits(x, "w")
+    graph.finish()
     program = Program(graph, path, "scalar", 64, 1, HostMemory())
     program.step([(0, row, row, True) for row in range(ROWS)], Phase(1, (), 512))
 

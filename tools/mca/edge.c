@@ -37,7 +37,8 @@ static edge_ref product(piece p, uint32_t id, edge_ref x, uint32_t columns, uint
 
 static edge_ref norm(piece p, edge_ref x)
 {
-    edge_op op = {.code = EDGE_OP_RMS_NORM, .width = WIDTH, .value = 1e-5f, .out = value(p, WIDTH), .a = x, .b = x};
+    edge_op op = {.code = EDGE_OP_RMS_NORM, .width = WIDTH, .count = 1, .value = 1e-5f, .out = value(p, WIDTH),
+                  .a = x, .b = x};
     return stage(p, emit(op), WIDTH);
 }
 
@@ -49,17 +50,17 @@ static void rest(piece p)
     edge_ref x = value(p, WIDTH), angles = value(p, HEAD), h = norm(p, x);
     edge_ref q = product(p, EDGE_Q4_0, h, WIDTH, WIDTH, x), k = product(p, EDGE_Q4_0, h, WIDTH, KV_HEADS * HEAD, x);
     edge_ref v = product(p, EDGE_Q4_0, h, WIDTH, KV_HEADS * HEAD, x);
-    emit((edge_op){.code = EDGE_OP_ROPE, .width = HEAD, .count = HEADS, .out = q, .a = angles});
-    emit((edge_op){.code = EDGE_OP_ROPE, .width = HEAD, .count = KV_HEADS, .out = k, .a = angles});
+    emit((edge_op){.code = EDGE_OP_ROPE, .width = HEAD, .window = HEAD, .count = HEADS, .out = q, .a = angles});
+    emit((edge_op){.code = EDGE_OP_ROPE, .width = HEAD, .window = HEAD, .count = KV_HEADS, .out = k, .a = angles});
     emit((edge_op){.code = EDGE_OP_REMEMBER, .format = cache_format(p), .width = HEAD, .kv_heads = KV_HEADS, .a = k,
                    .b = v, .out = reserve(KV_HEADS * edge_head_bytes(cache_format(p), HEAD), MAX_ROWS / EDGE_PAGE)});
     edge_ref attended = product(p, EDGE_Q4_0, stage(p, q, WIDTH), WIDTH, WIDTH, x);
-    emit((edge_op){.code = EDGE_OP_ADD, .width = WIDTH, .out = x, .a = attended});
+    emit((edge_op){.code = EDGE_OP_MAP, .format = EDGE_ADD, .width = WIDTH, .out = x, .a = x, .b = attended});
     h = norm(p, x);
     edge_ref gate = product(p, EDGE_Q4_0, h, WIDTH, HIDDEN, x), up = product(p, EDGE_Q4_0, h, WIDTH, HIDDEN, x);
-    emit((edge_op){.code = EDGE_OP_SWIGLU, .width = HIDDEN, .out = gate, .a = gate, .b = up});
+    emit((edge_op){.code = EDGE_OP_MAP, .format = EDGE_SWIGLU, .width = HIDDEN, .out = gate, .a = gate, .b = up});
     edge_ref down = product(p, EDGE_Q4_0, stage(p, gate, HIDDEN), HIDDEN, WIDTH, x);
-    emit((edge_op){.code = EDGE_OP_ADD, .width = WIDTH, .out = x, .a = down});
+    emit((edge_op){.code = EDGE_OP_MAP, .format = EDGE_ADD, .width = WIDTH, .out = x, .a = x, .b = down});
 }
 
 static void no_product(const edge_product *p) { (void)p; }

@@ -7,9 +7,19 @@ INLINE vf exp2_term(int i) { return splat(EXP2_TERMS[i]); }
 INLINE vf vmagnitude(vf x) { return (vf)((vi)x & 0x7fffffff); }
 #endif
 
+#ifndef OWN_FACTORS
+enum { FACTORS = 1 }; /* that one load brings */
+INLINE vf nth_factor(const float *x, int k) { return splat(x[k]); }
+#endif
+
 INLINE vf vcut(vf x) { return keep(vmagnitude(x) >= TINY, x); }
 INLINE vf load_cut(const float *p) { return vcut(load(p)); }
 INLINE vi vnearest(vf x) { return (vi)((vu)(x + ROUNDER) - ROUNDER_BITS); }
+
+/* Loops take a tile at a time, and store only after they have loaded it all, so that its parts can overlap. */
+#define EACH_PART_OF_TILE UNROLL for (int part = 0, at = 0; part < PARTS; part++, at += LANES)
+
+INLINE void store_tile(float *y, const vf *parts) { EACH_PART_OF_TILE store(y + at, parts[part]); }
 
 /* These long chains work in place on n <= PARTS vectors, a step at a time, so that no step waits for the last. */
 #define EACH_VECTOR UNROLL for (int k = 0; k < n; k++)

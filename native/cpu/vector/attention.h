@@ -5,11 +5,6 @@
 
 enum { WIDE = ATTENTION_VECTORS * LANES };
 
-#ifndef OWN_FACTORS
-enum { FACTORS = 1 }; /* that one load brings */
-INLINE vf nth_factor(const float *x, int k) { return splat(x[k]); }
-#endif
-
 INLINE void float_dots(int count, int vectors, float_sums sums, page_matrix m, size_t lane, const float *x,
                        size_t x_stride)
 {

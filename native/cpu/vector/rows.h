@@ -1,19 +1,6 @@
 /* The kernels that work on one row. ../scalar.c defines them. */
-#include "arithmetic.h"
-
-/* Loops take a tile at a time, and store only after they have loaded it all, so that its parts can overlap. */
-#define EACH_PART_OF_TILE UNROLL for (int part = 0, at = 0; part < PARTS; part++, at += LANES)
-
-INLINE void store_tile(float *y, const vf *parts) { EACH_PART_OF_TILE store(y + at, parts[part]); }
-
-static void add(float *y, const float *x, size_t n)
-{
-    for (size_t i = 0; i < n; i += EDGE_TILE) {
-        vf sums[PARTS];
-        EACH_PART_OF_TILE sums[part] = load_cut(y + i + at) + load_cut(x + i + at);
-        store_tile(y + i, sums);
-    }
-}
+#include "maps.h"
+#include "recurrences.h"
 
 static void scale(float *y, const float *x, float factor, size_t n)
 {
@@ -40,19 +27,30 @@ static void rms_norm(float *y, const float *x, const float *weight, size_t n, fl
     }
 }
 
-static void swiglu(float *y, const float *gate, const float *up, size_t n)
+static void standardise(float *y, const float *x, size_t n, float epsilon)
 {
+    vf sums[PARTS] = {0}, squares[PARTS] = {0};
+    for (size_t i = 0; i < n; i += EDGE_TILE)
+        EACH_PART_OF_TILE sums[part] += load_cut(x + i + at);
+    float mean = cut(add_partial_sums(sums) * reciprocal((float)n));
     for (size_t i = 0; i < n; i += EDGE_TILE) {
-        vf g[PARTS], v[PARTS];
-        EACH_PART_OF_TILE g[part] = load_cut(gate + i + at);
-        UNROLL for (int part = 0; part < PARTS; part++)
-            v[part] = vsmaller(g[part] * -LOG2_E, splat(EXP2_LIMIT));
-        powers_of_two(v, PARTS);
-        UNROLL for (int part = 0; part < PARTS; part++)
-            v[part] += 1.0f;
-        reciprocals(v, PARTS);
-        EACH_PART_OF_TILE v[part] = g[part] * v[part] * load_cut(up + i + at);
-        store_tile(y + i, v);
+        vf centred[PARTS];
+        EACH_PART_OF_TILE centred[part] = vcut(load_cut(x + i + at) - mean);
+        EACH_PART_OF_TILE squares[part] = vfused(centred[part], centred[part], squares[part]);
+        store_tile(y + i, centred);
+    }
+    scale(y, y, inverse_rms(add_partial_sums(squares), n, epsilon), n);
+}
+
+static void bonus(float *y, const float *a, const float *b, const float *c, size_t n)
+{
+    vf sums[PARTS] = {0};
+    for (size_t i = 0; i < n; i += EDGE_TILE)
+        EACH_PART_OF_TILE sums[part] = vfused(load_cut(a + i + at), load_cut(b + i + at), sums[part]);
+    vf dot = splat(cut(add_partial_sums(sums)));
+    for (size_t i = 0; i < n; i += EDGE_TILE) {
+        EACH_PART_OF_TILE sums[part] = vfused(dot, load_cut(c + i + at), load_cut(y + i + at));
+        store_tile(y + i, sums);
     }
 }
 
@@ -222,10 +220,12 @@ static uint32_t read_lines(const uint8_t *memory, size_t lines)
 
 static void use_rows(edge_kernels *kernels)
 {
-    kernels->add = add;
+    FUNCTIONS(USE_MAP)
+    use_recurrences(kernels);
     kernels->scale = scale;
     kernels->rms_norm = rms_norm;
-    kernels->swiglu = swiglu;
+    kernels->standardise = standardise;
+    kernels->bonus = bonus;
     kernels->rope = rope;
     kernels->quantise = quantise;
     kernels->to_int8 = to_int8;

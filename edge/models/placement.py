@@ -1,0 +1,44 @@
+"""Gives activations their memory. Each hands it on after its last use, which keeps a step in the caches."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from edge._core import lib
+from edge.models.ops import Buffer, Op, Ref
+
+
+def place(ops: Sequence[Op], sizes: Sequence[int], strides: Mapping[Buffer, int]) -> tuple[list[Op], int]:
+    """The operations with their final references, and the size of the activations' buffer.
+
+    An activation comes with its index in `sizes` as its offset. Memory passes only between activations of one
+    shape: threads may be at different operations of a stage, but each has rows or columns of its own.
+    """
+    last_use = {ref: index for index, op in enumerate(ops) for ref in op.refs}
+    placed = {ref: ref._replace(stride=strides[ref.buffer]) for ref in last_use if ref.buffer in strides}
+    ending = defaultdict(list)
+    for ref, index in last_use.items():
+        if ref.buffer == Buffer.ACTIVATIONS:
+            ending[index].append(ref)
+
+    free: defaultdict[tuple[int, int], list[Ref]] = defaultdict(list)
+    total = 0
+
+    def release(refs: list[Ref]) -> None:
+        for ref in refs:
+            free[ref.stride, sizes[ref.offset]].append(placed[ref])
+        refs.clear()
+
+    result = []
+    for index, op in enumerate(ops):
+        out = op.refs[0]
+        if out.buffer == Buffer.ACTIVATIONS and out not in placed:
+            if op.code == lib.EDGE_OP_MAP and last_use[out] > index:  # it can work in place
+                release(ending[index])
+            if spare := free[out.stride, sizes[out.offset]]:
+                placed[out] = spare.pop()
+            else:
+                placed[out] = out._replace(offset=total)
+                total += sizes[out.offset]
+        release(ending[index])
+        result.append(Op(*op[:-1], tuple(map(placed.get, op.refs, op.refs))))
+    return result, total

@@ -1,0 +1,33 @@
+/* The definition of the element-wise functions. */
+#include "arithmetic.h"
+#include "scalar.h"
+
+INLINE float power(float x) { return power_of_two(smaller(x, EXP2_LIMIT)); }
+INLINE float sigmoid(float x) { return reciprocal(1.0f + power(x * -LOG2_E)); }
+
+INLINE float apply(edge_function function, float a, float b, float c)
+{
+    switch (function) {
+    case EDGE_ADD: return a + b;
+    case EDGE_MULTIPLY: return a * b;
+    case EDGE_MULTIPLY_ADD: return fused(a, b, c);
+    case EDGE_BLEND: return fused(cut(b - a), c, a);
+    case EDGE_POWER: return power(a * b);
+    case EDGE_SQUARED_RELU: return larger(a, 0.0f) * larger(a, 0.0f);
+    case EDGE_SIGMOID: return sigmoid(a);
+    case EDGE_TANH: return fused(sigmoid(a + a), 2.0f, -1.0f);
+    case EDGE_GLU: return sigmoid(a) * b;
+    case EDGE_SWIGLU: return a * sigmoid(a) * b;
+    default: return a * sigmoid(a * fused(a * a, GELU_CUBIC, GELU_LINEAR)) * b;
+    }
+}
+
+#define MAP(name, operands)                                                                                    \
+    static void map_##name(float *y, const float *a, const float *b, const float *c, size_t n)                 \
+    {                                                                                                          \
+        for (size_t i = 0; i < n; i++)                                                                         \
+            y[i] = apply(EDGE_##name, cut(a[i]), operands > 1 ? cut(b[i]) : 0, operands > 2 ? cut(c[i]) : 0); \
+    }
+FUNCTIONS(MAP)
+
+void edge_use_scalar_maps(edge_kernels *kernels) { FUNCTIONS(USE_MAP) }

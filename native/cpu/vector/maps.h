@@ -1,0 +1,67 @@
+/* The element-wise functions. ../scalar_maps.c defines them. */
+#include "arithmetic.h"
+
+#define EACH_OF_TILE UNROLL for (int i = 0; i < PARTS; i++)
+
+INLINE void powers(vf *x)
+{
+    EACH_OF_TILE x[i] = vsmaller(x[i], splat(EXP2_LIMIT));
+    powers_of_two(x, PARTS);
+}
+
+INLINE void sigmoids(vf *x)
+{
+    EACH_OF_TILE x[i] *= -LOG2_E;
+    powers(x);
+    EACH_OF_TILE x[i] += 1.0f;
+    reciprocals(x, PARTS);
+}
+
+/* What goes through the long chains. */
+INLINE vf before(edge_function function, vf a, const float *b)
+{
+    switch (function) {
+    case EDGE_POWER: return a * load_cut(b);
+    case EDGE_TANH: return a + a;
+    case EDGE_GEGLU: return a * vfused(a * a, splat(GELU_CUBIC), splat(GELU_LINEAR));
+    default: return a;
+    }
+}
+
+INLINE vf after(edge_function function, vf chained, vf a, const float *b, const float *c)
+{
+    switch (function) {
+    case EDGE_ADD: return a + load_cut(b);
+    case EDGE_MULTIPLY: return a * load_cut(b);
+    case EDGE_MULTIPLY_ADD: return vfused(a, load_cut(b), load_cut(c));
+    case EDGE_BLEND: return vfused(vcut(load_cut(b) - a), load_cut(c), a);
+    case EDGE_SQUARED_RELU: return keep(a > 0.0f, a * a);
+    case EDGE_TANH: return vfused(chained, splat(2.0f), splat(-1.0f));
+    case EDGE_GLU: return chained * load_cut(b);
+    case EDGE_SWIGLU:
+    case EDGE_GEGLU: return a * chained * load_cut(b);
+    default: return chained;
+    }
+}
+
+INLINE void map(edge_function function, float *y, const float *a, const float *b, const float *c, size_t n)
+{
+    for (size_t i = 0; i < n; i += EDGE_TILE) {
+        vf first[PARTS], x[PARTS];
+        EACH_PART_OF_TILE first[part] = load_cut(a + i + at);
+        EACH_PART_OF_TILE x[part] = before(function, first[part], b + i + at);
+        if (function == EDGE_POWER)
+            powers(x);
+        else if (function >= EDGE_SIGMOID)
+            sigmoids(x);
+        EACH_PART_OF_TILE x[part] = after(function, x[part], first[part], b + i + at, c + i + at);
+        store_tile(y + i, x);
+    }
+}
+
+#define MAP(name, operands)                                                                    \
+    static void map_##name(float *y, const float *a, const float *b, const float *c, size_t n) \
+    {                                                                                          \
+        map(EDGE_##name, y, a, b, c, n);                                                       \
+    }
+FUNCTIONS(MAP)
