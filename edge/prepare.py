@@ -4,70 +4,80 @@ import hashlib
 import os
 from pathlib import Path
 
-from edge.errors import EdgeError
+from edge.errors import EdgeError, ModelError
 from edge.formats.lock import writing_in
-from edge.formats.packed import Packed, read_packed, write_packed
-from edge.formats.plan import parse_quant, plan
+from edge.formats.packed import Origin, Packed, read_origin, read_packed, write_packed
+from edge.formats.plan import plan
 from edge.formats.source import Source, resolve, stamp_of
 from edge.models import describe
 from edge.paths import cache_dir
 from edge.text.spec import TextSpec, text_spec
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-DEFAULT_QUANT = "Q8_0"  # for safetensors; a file runs as it is stored
 
 
 def prepare(
     source: str | os.PathLike[str], quant: str | None = None, tokenizer: str | os.PathLike[str] | None = None
 ) -> Packed:
     """Download, quantise and pack a model, or find that this has been done."""
-    quant = parse_quant(quant)
-    found = resolve(source)
-    if found.is_folder:
-        quant = quant or DEFAULT_QUANT
+    found = resolve(source, quant)
     name = None if tokenizer is None else os.fspath(tokenizer)
-    return _cached(found, quant, name) or _pack(found, quant, name)
+    return cached(found, found.quant, name) or _pack(found, name)
 
 
-def _key(source: Source) -> str:
-    return hashlib.sha256(os.fsencode(source.path.resolve())).hexdigest()[:16]
+def packed_dir() -> Path:
+    return cache_dir() / "packed"
 
 
-def _cache_path(source: Source, quant: str | None, tokenizer: str | None) -> Path:
-    variant = quant or "stored"
-    if tokenizer is not None:
-        path = Path(tokenizer).expanduser()
-        stamp = stamp_of(sorted(path.iterdir()) if path.is_dir() else [path])
-        variant += "-" + hashlib.sha256(os.fsencode(tokenizer + stamp)).hexdigest()[:16]
-    return cache_dir() / "packed" / f"{source.path.resolve().name[:48]}.{_key(source)}.{variant}.edge"
-
-
-def _cached(source: Source, quant: str | None, tokenizer: str | None) -> Packed | None:
-    packed = read_packed(_cache_path(source, quant, tokenizer), source.name, source.stamp, TextSpec)
+def cached(source: Source, quant: str | None, tokenizer: str | None) -> Packed | None:
+    origin = _origin(source, quant, tokenizer)
+    packed = read_packed(_cache_path(source, origin), source.name, origin, TextSpec)
     if packed is None and quant is not None and not source.is_folder:
-        stored = _cached(source, None, tokenizer)
+        stored = cached(source, None, tokenizer)
         return stored if stored and stored.quant == quant else None
     return packed
 
 
-def _pack(source: Source, quant: str | None, tokenizer: str | None) -> Packed:
+def _origin(source: Source, quant: str | None, tokenizer: str | None) -> Origin:
+    real = os.fsencode(source.path.resolve())
+    if tokenizer is None:
+        return Origin(real, source.stamp, quant)
+    path = Path(os.path.expanduser(tokenizer))
+    try:
+        stamp = stamp_of(sorted(path.iterdir()) if path.is_dir() else [path])
+    except OSError as error:
+        raise ModelError(f"can't read the tokenizer {path}: {error.strerror}") from error
+    # A bare word may be a tokenizer's name, even where a file has it too.
+    name = os.path.abspath(path) if os.sep in tokenizer else tokenizer
+    return Origin(real, source.stamp, quant, os.fsencode(name), stamp)
+
+
+def _cache_path(source: Source, origin: Origin) -> Path:
+    variant = origin.quant or "stored"
+    if origin.tokenizer is not None:
+        variant += "-" + hashlib.sha256(origin.tokenizer).hexdigest()[:8]
+    return packed_dir() / f"{source.path.resolve().name[:48]}.{source.key}.{variant}.edge"
+
+
+def _pack(source: Source, tokenizer: str | None) -> Packed:
     from edge.progress import Progress  # a warm start is spared tqdm's import
 
     checkpoint = source.read()
     description = describe(checkpoint)
-    chosen = plan(checkpoint, description, quant)
-    text = text_spec(checkpoint) if tokenizer is None else text_spec(checkpoint, tokenizer)
-    path = _cache_path(source, chosen.quant, tokenizer)
+    chosen = plan(checkpoint, description, source.quant)
+    origin = _origin(source, chosen.quant, tokenizer)
+    text = text_spec(checkpoint, tokenizer)
+    path = _cache_path(source, origin)
     with writing_in(path.parent):
-        if packed := _cached(source, chosen.quant, tokenizer):  # by the process that held the lock before
+        if packed := read_packed(path, source.name, origin, TextSpec):  # by the lock's last holder
             return packed
         # Stale files go first, in every quant, since the disk may not have room for old and new.
-        for other in path.parent.glob(f"*.{_key(source)}.*.edge"):
-            if read_packed(other, source.name, source.stamp, TextSpec) is None:
+        for other in path.parent.glob(f"*.{source.key}.*.edge"):
+            if other == path or not (made := read_origin(other)) or made.stamp != source.stamp:
                 other.unlink()
         total = sum(weight.tensor.data.size for weight in description.weights.values())
         with Progress(f"Packing {source.name} ({chosen.label})", total) as progress:
-            write_packed(path, source.stamp, description, chosen, text, progress.update)
-        if packed := _cached(source, chosen.quant, tokenizer):
+            write_packed(path, origin, description, chosen, text, progress.update)
+        if packed := read_packed(path, source.name, origin, TextSpec):
             return packed
     raise EdgeError(f"{path} doesn't read back as it was written; check the disk")

@@ -1,6 +1,7 @@
 """Lets one process at a time fill a folder of the cache."""
 
 import fcntl
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,18 +9,14 @@ from pathlib import Path
 
 from edge.errors import EdgeError
 
+LOCK = ".lock"
+
 
 @contextmanager
 def writing_in(folder: Path) -> Iterator[None]:
     """Hold the folder's lock, which the kernel frees if the holder dies, and explain a failure to write."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / ".lock").open("ab") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                print(f"Waiting for another process that is writing to {folder}", file=sys.stderr)
-                fcntl.flock(lock, fcntl.LOCK_EX)
+        with _locked(folder):
             for abandoned in folder.glob("*.partial"):
                 abandoned.unlink()
             yield
@@ -28,3 +25,18 @@ def writing_in(folder: Path) -> Iterator[None]:
             f"can't write to the cache in {folder}: {error.strerror or error};"
             " set EDGE_HOME to a writable folder with enough room"
         ) from error
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    while True:
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / LOCK).open("ab") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                print(f"Waiting for another process that is writing to {folder}", file=sys.stderr)
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if os.fstat(lock.fileno()).st_nlink:  # or else the last holder removed the folder
+                yield
+                return

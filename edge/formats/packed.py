@@ -60,8 +60,18 @@ class Packed:
     text_hash: str  # SHA-256 of the encoded `text`
 
 
-class _Index(msgspec.Struct):
+class Origin(msgspec.Struct, frozen=True):
+    """What a packed file was made from. Paths are bytes, since they need not be UTF-8."""
+
+    source: bytes  # its real path
     stamp: str  # of the source
+    quant: str | None  # None if the weights are as they were stored
+    tokenizer: bytes | None = None  # a name or a path, if the user chose one
+    tokenizer_stamp: str | None = None
+
+
+class _Index(msgspec.Struct):
+    origin: Origin
     sealed: int  # the file's modification time, unless something has written to it since
     architecture: str
     config: dict[str, Any]
@@ -73,23 +83,35 @@ class _Index(msgspec.Struct):
     text_hash: str
 
 
-def read_packed(path: Path, name: str, stamp: str, text_type: "type[TextSpec]") -> Packed | None:
-    """None if the file is absent, damaged, of another version, or made from a source with another stamp."""
+def _read_index(file: BinaryIO) -> tuple[_Index, int]:
+    """With its offset."""
+    if file.read(len(_HEAD)) == _HEAD:
+        end = file.seek(-_TAIL.size, os.SEEK_END)
+        start, checksum = _TAIL.unpack(file.read())
+        if len(_HEAD) <= start < end and end - start <= 1 << 28:
+            file.seek(start)
+            encoded = file.read(end - start)
+            if zlib.crc32(encoded) == checksum:
+                return msgspec.msgpack.decode(encoded, type=_Index), start
+    raise msgspec.DecodeError("damaged, or of another version")
+
+
+def read_origin(path: Path) -> Origin | None:
+    """None if the file is absent, damaged or of another version."""
+    try:
+        with path.open("rb") as file:
+            return _read_index(file)[0].origin
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def read_packed(path: Path, name: str, origin: Origin, text_type: "type[TextSpec]") -> Packed | None:
+    """None if the file is absent, damaged, of another version, or made from something else."""
     try:
         with path.open("rb") as file:
             state = os.fstat(file.fileno())
-            if file.read(len(_HEAD)) != _HEAD:
-                return None
-            end = file.seek(-_TAIL.size, os.SEEK_END)
-            start, checksum = _TAIL.unpack(file.read())
-            if not len(_HEAD) <= start < end or end - start > 1 << 28:
-                return None
-            file.seek(start)
-            encoded = file.read(end - start)
-            if zlib.crc32(encoded) != checksum:
-                return None
-            index = msgspec.msgpack.decode(encoded, type=_Index)
-            if index.stamp != stamp:
+            index, start = _read_index(file)
+            if index.origin != origin:
                 return None
             if state.st_mtime != index.sealed:
                 if _hash_weights(file, start) != index.weights_hash:
@@ -114,7 +136,7 @@ def read_packed(path: Path, name: str, stamp: str, text_type: "type[TextSpec]") 
 
 def write_packed(
     path: Path,
-    stamp: str,
+    origin: Origin,
     description: Description,
     plan: Plan,
     text: "TextSpec",
@@ -140,12 +162,12 @@ def write_packed(
             padding = bytes(-size % _ALIGNMENT)
             digest.update(padding)
             pending += padding
-            weights[name] = PackedWeight(layout, *_shape(weight), offset, size)
+            weights[name] = PackedWeight(layout, *packed_shape(weight), offset, size)
             advance(tensor.data.size)
 
         encoded_text = msgspec.msgpack.encode(text)
         index = _Index(
-            stamp=stamp,
+            origin=origin,
             sealed=int(time.time()) // 2 * 2 - 2,  # in the past, and even, as FAT requires
             architecture=description.architecture,
             config=description.config,
@@ -163,7 +185,8 @@ def write_packed(
         _seal(file, index.sealed)
 
 
-def _shape(weight: Weight) -> tuple[int, int]:
+def packed_shape(weight: Weight) -> tuple[int, int]:
+    """Rows and columns, before padding."""
     *leading, columns = weight.tensor.shape
     if weight.row_order is None:
         return math.prod(leading), columns

@@ -12,16 +12,18 @@ from edge.errors import ModelError
 from edge.formats.checkpoint import Checkpoint
 from edge.formats.files import first_bytes
 from edge.formats.gguf import gguf_name, gguf_parts, read_gguf
-from edge.formats.hub import hub_folder
+from edge.formats.hub import HubModel, hub_model
+from edge.formats.hub_names import agreed, parse_name, tag_of
+from edge.formats.plan import parse_quant
 from edge.formats.rwkv import MAGIC, read_rwkv
 from edge.formats.safetensors import read_safetensors
 
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_FILE_SUFFIXES = (".gguf", ".safetensors", ".bin", ".pth")
+DEFAULT_QUANT = "Q8_0"  # for safetensors; a file runs as it is stored
+
+_KINDS = "a GGUF or rwkv.cpp file, a safetensors folder or a hub name"
 _FOLDER_SUFFIXES = (".safetensors", ".json", ".jinja")  # the files of a folder that make the model
 _PYTORCH = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")  # torch.save's zip archive, and its older pickle
 _READERS = {"gguf": read_gguf, "rwkv": read_rwkv, "safetensors": read_safetensors}
-KINDS = "a GGUF or rwkv.cpp file, a safetensors folder or a hub name"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,13 @@ class Source:
     path: Path  # the (first) file, or the folder
     name: str
     stamp: str  # changes when the size or modification time of any of the model's files does
+    quant: str | None  # what its weights should become, by the name's tag, the keyword or default
+    hub: HubModel | None  # where it came from
+
+    @property
+    def key(self) -> str:
+        """The same for every spelling of its path."""
+        return source_key(self.path.resolve())
 
     @property
     def format(self) -> Literal["gguf", "safetensors", "rwkv"]:
@@ -48,38 +57,60 @@ class Source:
         return _READERS[self.format](self.path)
 
 
-def resolve(source: str | os.PathLike[str]) -> Source:
-    """Find a model, and download it if need be. No file of it is opened."""
+def resolve(source: str | os.PathLike[str], quant: str | None = None) -> Source:
+    """Find a model, and download it if need be. No file of its weights is opened."""
+    return fetched(locate(source, quant))
+
+
+def fetched(found: Source | HubModel) -> Source:
+    return found if isinstance(found, Source) else source_at(found.download(), found.choice.quant, found)
+
+
+def locate(source: str | os.PathLike[str], quant: str | None = None) -> Source | HubModel:
+    """A model that is here, or what would have to be downloaded."""
     if not isinstance(source, str | os.PathLike) or not (text := os.fspath(source)) or "\0" in text:
-        raise ModelError(f"a model is {KINDS}, not {source!r}")
-    path = Path(os.path.expanduser(text)).absolute()
-    if isinstance(source, str) and _is_hub_name(source) and not os.path.lexists(path):
-        path = hub_folder(source)
+        raise ModelError(f"a model is {_KINDS}, not {source!r}")
+    path, tag = split_path(text)
+    if isinstance(source, str) and not os.path.lexists(path) and (name := parse_name(text)):
+        model = hub_model(name, quant)
+        parse_quant(model.choice.quant)  # before the download
+        return fetched(model) if model.is_here() else model
+    if not os.path.lexists(path) and not os.path.isfile(path.parent):
+        raise ModelError(f"{text}: no such file or folder; a model is {_KINDS} such as owner/model")
+    return source_at(path, agreed(tag, quant), None)
+
+
+def split_path(text: str) -> tuple[Path, str | None]:
+    """A path may end in a quantisation, as a hub name does, unless a file has that very name."""
+    whole = Path(os.path.expanduser(text)).absolute()
+    match = re.fullmatch(r"(.+):(\w+)", str(whole), re.DOTALL)
+    if match and tag_of(match[2]) and not os.path.lexists(whole):
+        return Path(match[1]), match[2]
+    return whole, None
+
+
+def source_at(path: Path, quant: str | None, hub: HubModel | None) -> Source:
+    quant = parse_quant(quant)
     try:
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode):
-            return _folder(path.resolve())
+            path = path.resolve()
+            files = sorted(file for file in path.iterdir() if file.suffix in _FOLDER_SUFFIXES)
+            # In huggingface_hub's own cache, a model is in models--OWNER--NAME/snapshots/COMMIT.
+            name = path.parents[1].name.rpartition("--")[2] if path.parent.name == "snapshots" else path.name
+            return Source(True, path, name, stamp_of(files), quant or DEFAULT_QUANT, hub)
         if not stat.S_ISREG(mode):
             raise ModelError(f"{path} is not a regular file or a folder")
         if path.suffix in _FOLDER_SUFFIXES:
             raise ModelError(f"{path} is only one file of a model; give its folder, {path.parent}")
         parts = gguf_parts(path)
-        return Source(False, parts[0], gguf_name(path).removesuffix(".bin"), stamp_of(parts))
-    except FileNotFoundError:
-        raise ModelError(f"{text}: no such file or folder; a model is {KINDS} such as owner/model") from None
+        return Source(False, parts[0], gguf_name(path).removesuffix(".bin"), stamp_of(parts), quant, hub)
     except OSError as error:
         raise ModelError(f"can't read {path}: {error.strerror}") from error
 
 
-def _is_hub_name(text: str) -> bool:
-    return bool(_HUB_NAME.fullmatch(text)) and not text.endswith(_FILE_SUFFIXES)
-
-
-def _folder(path: Path) -> Source:
-    files = sorted(file for file in path.iterdir() if file.suffix in _FOLDER_SUFFIXES)
-    # In huggingface_hub's own cache, a model is in models--OWNER--NAME/snapshots/COMMIT.
-    name = path.parents[1].name.rpartition("--")[2] if path.parent.name == "snapshots" else path.name
-    return Source(True, path, name, stamp_of(files))
+def source_key(real_path: Path) -> str:
+    return hashlib.sha256(os.fsencode(real_path)).hexdigest()[:16]
 
 
 def stamp_of(files: list[Path]) -> str:

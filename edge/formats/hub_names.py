@@ -1,0 +1,145 @@
+"""What a hub name means: which of a repository's files it picks, and the name that picks a given file."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from edge.errors import ModelError, SettingsError
+from edge.formats.floats import FLOAT_TYPES
+from edge.formats.gguf import gguf_name
+from edge.formats.safetensors import INDEX, WEIGHTS
+
+DEFAULT_TAGS = ("Q4_K_M", "Q8_0")  # llama.cpp's order
+NO_TAG = "latest"  # Ollama's spelling
+
+_NAME = re.compile(
+    r"(?:(?:https://)?(?:hf|huggingface)\.co/)?(\w[\w.-]*/\w[\w.-]*)(?::([^:]+))?(?::(\w+))?", re.ASCII
+)
+_FILE_SUFFIXES = (".gguf", ".safetensors", ".bin", ".pth")
+_TAG = re.compile(
+    r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d|BF16|FP?16|FP?32|(?:MX|NV)FP4)(?:_[A-Z0-9]+)*(?![A-Z0-9])"
+)
+# GGUF files that go with a model but aren't one: vision towers, importance matrices and drafters.
+_COMPANION = re.compile(r"mmproj|imatrix|^(mtp|dflash|eagle3|dspark)-", re.IGNORECASE)
+
+
+class HubName(NamedTuple):
+    repo: str
+    tag: str | None = None  # a quantisation or a file
+    quant: str | None = None  # in `owner/model:F16:Q4_0`, what to make of the tag's file
+
+
+class Choice(NamedTuple):
+    file: str | None  # the (first) file, or None for the safetensors model
+    quant: str | None  # what is left for the packer to do
+
+
+def parse_name(text: str) -> HubName | None:
+    match = _NAME.fullmatch(text)
+    if not match or match[1].endswith(_FILE_SUFFIXES):
+        return None
+    return HubName(match[1], None if (match[2] or "").lower() == NO_TAG else match[2], match[3])
+
+
+def agreed(tag: str | None, quant: str | None) -> str | None:
+    """The quantisation that a name's tag and the keyword ask for."""
+    if tag is not None and quant is not None and _spelling(tag) != _spelling(quant):
+        raise SettingsError(f"the model's name asks for {tag}, but quant is {quant}; leave one of them out")
+    return quant if tag is None else _spelling(tag)
+
+
+def tag_of(file: str) -> str | None:
+    """The quantisation that a file's name, or else its folder's, ends with."""
+    tags = _TAG.findall(file.upper())
+    return _spelling(tags[-1]) if tags else None
+
+
+def _spelling(tag: str) -> str:
+    return re.sub("^FP", "F", str(tag).upper())
+
+
+def has_safetensors(files: Collection[str]) -> bool:
+    return "config.json" in files and (WEIGHTS in files or INDEX in files)
+
+
+def gguf_models(files: Collection[str]) -> list[str]:
+    """One file for each model: the first part of a split one, unless it is offered whole too."""
+    models: dict[Path, str] = {}
+    for file in sorted(files, key=lambda file: (len(file), file)):
+        path = Path(file)
+        if path.suffix == ".gguf" and not _COMPANION.search(path.name):
+            models.setdefault(path.parent / gguf_name(path), file)
+    return sorted(models.values())
+
+
+def _tagged(tag: str, files: Collection[str]) -> list[str]:
+    models, wanted = gguf_models(files), _spelling(tag)
+    return [file for file in models if tag_of(file) == wanted] or [
+        file for file in models if tag_of(file) == f"UD-{wanted}"
+    ]
+
+
+def _named(name: str, files: Collection[str]) -> list[str]:
+    if name in files:
+        return [name]
+    return sorted(file for file in files if f"/{file.lower()}".endswith(f"/{name.lower()}"))
+
+
+def short_tag(file: str, files: Collection[str]) -> str:
+    """The tag that picks this file: its quantisation, if no other has it."""
+    tag = tag_of(file)
+    return tag if tag and _tagged(tag, files) == [file] else file
+
+
+def name_of(repo: str, choice: Choice, files: Collection[str]) -> str:
+    """The name that `choose` turns into this choice."""
+    if choice.file is not None:
+        tag = short_tag(choice.file, files)
+    else:
+        tag = NO_TAG if choice.quant and _tagged(choice.quant, files) else ""
+    return ":".join(filter(None, (repo, tag, choice.quant)))
+
+
+def choose(name: HubName, quant: str | None, files: Collection[str]) -> Choice:
+    repo, tag = name.repo, name.tag
+    quant = agreed(name.quant, quant)
+    if tag is not None and tag.lower().endswith((".gguf", ".bin")):
+        return Choice(_only(repo, tag, _named(tag, files), files), quant)
+    if has_safetensors(files) and (tag is None or not _tagged(tag, files)):
+        return Choice(None, agreed(tag, quant))
+    if tag is None and quant is None:
+        return Choice(_default(repo, files), None)
+    if tag is not None and _spelling(tag) in FLOAT_TYPES:  # which can still be quantised
+        return Choice(_only(repo, tag, _tagged(tag, files), files), quant)
+    tag = str(agreed(tag, quant))
+    return Choice(_only(repo, tag, _tagged(tag, files), files), None)
+
+
+def _default(repo: str, files: Collection[str]) -> str:
+    for tag in DEFAULT_TAGS:
+        if found := _tagged(tag, files):
+            return _only(repo, tag, found, files)
+    models = gguf_models(files)
+    if len(models) != 1:
+        raise ModelError(
+            f"{repo} on the hub has no config.json with safetensors weights, and no GGUF file of"
+            f" {' or '.join(DEFAULT_TAGS)}{_offer(repo, files)}"
+        )
+    return models[0]
+
+
+def _only(repo: str, tag: str, found: list[str], files: Collection[str]) -> str:
+    if not found:
+        raise ModelError(f"{repo} on the hub has no {tag}{_offer(repo, files)}")
+    if len(found) > 1:
+        raise ModelError(
+            f"{repo} on the hub has several files for {tag}; name one as {repo}:FILE: {', '.join(found)}"
+        )
+    return found[0]
+
+
+def _offer(repo: str, files: Collection[str]) -> str:
+    tags = [short_tag(file, files) for file in gguf_models(files)]
+    tags += sorted(file for file in files if file.endswith(".bin") and "pytorch_model" not in file)
+    return f"; name one of these as {repo}:TAG: {', '.join(tags)}" if tags else ""
