@@ -13,6 +13,9 @@ from edge.errors import EdgeError
 COMMANDS = {
     "run": "answer once, or chat in the terminal",
     "pull": "download and pack a model",
+    "list": "list the downloaded and packed models",
+    "show": "describe a model, and the memory that it needs",
+    "remove": "delete a model's downloaded and packed files",
     "serve": "run the daemon",
     "ask": "ask a daemon",
     "bench": "measure a model's speed",

@@ -17,12 +17,14 @@ def cpu_list(text: str) -> list[int]:
     return cpus
 
 
+MODEL_HELP = "a GGUF or rwkv.cpp file, a safetensors folder, or a hub name such as owner/model:Q4_K_M"
+
 # keyword: (type, placeholder, help)
 _Flags = dict[str, tuple[Any, str, str]]
 
 _MODEL: _Flags = {
     "context": (int, "N", "the most tokens in a prompt and its reply together"),
-    "quant": (str, "TYPE", "how to quantise a safetensors model: F16, Q8_0, Q4_0, ..."),
+    "quant": (str, "TYPE", "the quantisation to make or download: F16, Q8_0, Q4_0, ..."),
     "tokenizer": (str, "NAME", "for an rwkv.cpp file: a name such as world, or a path"),
     "engine": (str, "NAME", "native or llamacpp (default: native, if it can run the model)"),
     "kv": (str, "TYPE", "the format of the attention cache: f16 or q8"),
@@ -51,11 +53,13 @@ def _add(group: argparse._ArgumentGroup, flags: _Flags) -> None:
 
 
 def _given(args: argparse.Namespace, *keywords: str) -> dict[str, Any]:
-    return {keyword: value for keyword in keywords if (value := getattr(args, keyword)) is not None}
+    return {keyword: value for keyword in keywords if (value := getattr(args, keyword, None)) is not None}
 
 
-def add_model_options(parser: argparse.ArgumentParser) -> None:
-    _add(parser.add_argument_group("model", "The board's profile fills in what is left out."), _MODEL)
+def add_model_options(parser: argparse.ArgumentParser, *only: str) -> None:
+    """`only` names the keywords that a command takes, if it doesn't take them all."""
+    group = parser.add_argument_group("model", "The board's profile fills in what is left out.")
+    _add(group, {keyword: _MODEL[keyword] for keyword in only or _MODEL})
 
 
 def model_keywords(args: argparse.Namespace) -> dict[str, Any]:

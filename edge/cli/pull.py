@@ -2,15 +2,45 @@
 
 import argparse
 
+from edge.cli.options import MODEL_HELP, add_model_options, model_keywords
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a GGUF file, a safetensors folder or a hub name")
-    parser.add_argument("--quant", metavar="TYPE", help="how to quantise it: F16, Q8_0, Q4_0, ...")
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    add_model_options(parser, "quant", "tokenizer", "engine")
 
 
 def run(args: argparse.Namespace) -> int:
+    from edge import settings
+    from edge.board.memory import show_size
+    from edge.errors import SettingsError, UnsupportedError
+    from edge.fit import check_fit
+    from edge.formats.source import resolve
+    from edge.needs import PAGE, needs_of
     from edge.prepare import prepare
 
-    packed = prepare(args.model, args.quant)
-    print(f"{packed.name} ({packed.quant}, {packed.path.stat().st_size / 2**20:.0f} MiB) is in {packed.path}")
+    engine = settings.check(model_keywords(args)).general.get("engine")
+    # The context is chosen later, so only a model that fits at none is refused.
+    check_fit(args.model, quant=args.quant, tokenizer=args.tokenizer, context=PAGE, kv="q8", engine=engine)
+    source = resolve(args.model, args.quant)
+    if needs_of(source, "q8", engine).engine == "native":
+        if engine == "llamacpp":
+            raise SettingsError(f"llama.cpp runs only GGUF files, and {source.name} isn't one")
+        try:
+            packed = prepare(args.model, args.quant, args.tokenizer)
+            print(
+                f"{packed.name} ({packed.quant}, {show_size(packed.path.stat().st_size)}) is in {packed.path}"
+            )
+            return 0
+        except UnsupportedError:
+            if engine == "native" or source.format != "gguf":
+                raise
+    needs = needs_of(source, "q8", "llamacpp")
+    if source.quant not in (None, needs.quant):
+        raise SettingsError(
+            f"{source.name} runs on llama.cpp, as it is stored, so it can't become {source.quant}"
+        )
+    print(
+        f"{source.name} ({needs.quant}, {show_size(needs.size)}) is in {source.path}, for the llamacpp engine"
+    )
     return 0

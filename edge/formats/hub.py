@@ -83,7 +83,7 @@ class HubModel:
         return False
 
     def download(self) -> Path:
-        if self.is_here():
+        if self.is_here() and read_listing(self.folder) == self.listing:
             return self.path
         with writing_in(self.folder):
             # What is here stays usable, even if the hub has since dropped it.

@@ -46,7 +46,7 @@ def agreed(tag: str | None, quant: str | None) -> str | None:
     """The quantisation that a name's tag and the keyword ask for."""
     if tag is not None and quant is not None and _spelling(tag) != _spelling(quant):
         raise SettingsError(f"the model's name asks for {tag}, but quant is {quant}; leave one of them out")
-    return quant if tag is None else _spelling(tag)
+    return _spelling(tag) if tag is not None else _spelling(quant) if isinstance(quant, str) else quant
 
 
 def tag_of(file: str) -> str | None:
@@ -84,6 +84,15 @@ def _named(name: str, files: Collection[str]) -> list[str]:
     if name in files:
         return [name]
     return sorted(file for file in files if f"/{file.lower()}".endswith(f"/{name.lower()}"))
+
+
+def other_quants(file: str, files: Collection[str]) -> list[str]:
+    """The GGUF files whose names differ from this one's only in their quantisation."""
+
+    def stem(file: str) -> str:
+        return _TAG.sub("", gguf_name(Path(file)).upper())
+
+    return [other for other in gguf_models(files) if other != file and stem(other) == stem(file)]
 
 
 def short_tag(file: str, files: Collection[str]) -> str:
