@@ -7,12 +7,18 @@ from typing import Any
 from edge.errors import UnsupportedError
 from edge.formats.checkpoint import Checkpoint, Description
 from edge.formats.packed import PackedWeight
-from edge.models import llama
+from edge.models import llama, rwkv4, rwkv5, rwkv6, rwkv7
 from edge.models.graph import Graph
 from edge.models.ops import MAX_ROWS
 
 # By GGUF's general.architecture and by config.json's model_type.
-ARCHITECTURES: dict[str, ModuleType] = {"llama": llama}
+ARCHITECTURES: dict[str, ModuleType] = {
+    "llama": llama,
+    "rwkv4": rwkv4,
+    "rwkv5": rwkv5,
+    "rwkv6": rwkv6,
+    "rwkv7": rwkv7,
+}
 
 
 def describe(checkpoint: Checkpoint) -> Description:
