@@ -8,12 +8,14 @@ from edge.models.rwkv import blends, stack
 from edge.models.rwkv4 import channel_mix
 from edge.models.rwkv_source import RwkvSource
 
+EPSILON = 1e-5  # of the heads' norm, as in rwkv.cpp, whose files these are. The rwkv package has 64e-5.
+
 
 def build(graph: Graph, config: dict[str, Any]) -> None:
     def time_mix(graph: Graph, layer: int, h: Value, before: Value) -> Value:
         x = blends(graph, f"{layer}.mix", config["inputs"], before, h)
         y = {name: graph.matmul(x[name], f"{layer}.{name}") for name in x}
-        return read_heads(graph, layer, y, graph.vector(f"{layer}.decay"), config["head_size"], 1e-5)
+        return read_heads(graph, layer, y, graph.vector(f"{layer}.decay"), config["head_size"], EPSILON)
 
     stack(graph, config, time_mix, channel_mix)
 

@@ -51,11 +51,12 @@ int main(int argc, char **argv)
     for (size_t i = 1; i < header.buffers; i++) {
         uint64_t sizes[2];
         take(sizes, sizeof sizes);
-        buffers[i] = take(mmap(NULL, sizes[0], PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0),
-                          sizes[1]);
+        int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+        buffers[i] = take(mmap(NULL, sizes[0] + 1, PROT_READ | PROT_WRITE, flags, -1, 0), sizes[1]); /* never empty */
     }
 
-    edge_program *program = edge_program_new(edge_isa_kernels(isa), ops, header.ops, buffers, header.buffers, &header.limits);
+    edge_program *program =
+        edge_program_new(edge_isa_kernels(isa), ops, header.ops, buffers, header.buffers, &header.limits);
     require(program != NULL, "out of memory");
     const edge_op *last = &ops[header.ops - 1];
     const edge_placement placement = {.threads = (uint32_t)atoi(argv[2])};
