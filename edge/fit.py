@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -87,7 +88,7 @@ def fill_in(source: Source, tokenizer: str | None, context: int | None, kv: str 
         packed := cached(source, source.quant, tokenizer)
     ):
         paths.append(profile.measured_path(board, packed.weights_hash))
-    general = {}
+    general: dict[str, Any] = {}
     for path in filter(Path.exists, paths):
         general |= settings._load_profile(path).general
     return context or general["context"], kv or general["kv"]

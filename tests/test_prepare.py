@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from dataclasses import replace
 import gguf
 import numpy as np
 import pytest
+import torch
 
 from edge.errors import EdgeError, ModelError, SettingsError
 from edge.formats import packed as packed_format
@@ -21,6 +23,7 @@ from edge.prepare import prepare
 from edge.text.spec import text_spec
 from tests.conftest import ROOT
 from tests.formats.samples import (
+    TINY_TOKENS,
     tensor_of,
     tiny_folder,
     tiny_gguf,
@@ -162,6 +165,32 @@ def test_sources_that_are_not_models(folder, tmp_path):
     ):
         with pytest.raises(ModelError, match=cause):
             prepare(source)
+
+
+def test_a_files_first_bytes_choose_its_reader(shared_data, cache, tmp_path):
+    shutil.copy(shared_data / "rwkv/tiny-rwkv-7v0-834K-FP16.bin", rwkv := tmp_path / "rwkv.gguf")
+    assert (prepare(rwkv).quant, prepare(rwkv, "Q5_0").quant) == ("F16", "Q5_0")
+    assert prepare(tiny_gguf(tmp_path / "tiny.bin")).architecture == "llama"
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_pytorch_file_is_named(tmp_path, zipped):
+    torch.save({"emb.weight": torch.ones(2)}, tmp_path / "model.bin", _use_new_zipfile_serialization=zipped)
+    with pytest.raises(ModelError, match=r"is a PyTorch checkpoint.*rwkv\.cpp's converter"):
+        prepare(tmp_path / "model.bin")
+
+
+def test_each_tokenizer_has_its_own_file(shared_data, folder, cache):
+    rwkv, path = shared_data / "rwkv/tiny-rwkv-4v0-660K-FP32.bin", folder / "tokenizer.json"
+    content = json.loads(path.read_text()) | {"added_tokens": []}
+    content["model"] |= {"vocab": {token: id for id, token in enumerate(TINY_TOKENS[:256])}, "merges": []}
+    path.write_text(json.dumps(content))
+    usual, before = prepare(rwkv), prepare(rwkv, tokenizer=path)
+    content["model"]["vocab"] = {token: 255 - id for token, id in content["model"]["vocab"].items()}
+    path.write_text(json.dumps(content, indent=1))
+    after = prepare(rwkv, tokenizer=path)
+    assert len({usual.text_hash, before.text_hash, after.text_hash}) == 3
+    assert prepare(rwkv) == usual and files(cache) == {usual.path, after.path}
 
 
 def test_a_model_that_fails_midway_leaves_nothing(folder, cache):

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from edge.errors import ModelError
+from edge.errors import ModelError, SettingsError
 from edge.formats.checkpoint import Checkpoint
 from edge.formats.files import first_bytes
 from edge.formats.gguf import gguf_name, gguf_parts, read_gguf
 from edge.formats.hub import HubModel, hub_model
 from edge.formats.hub_names import agreed, parse_name, tag_of
-from edge.formats.plan import parse_quant
+from edge.formats.plan import QUANTS, parse_quant
 from edge.formats.rwkv import MAGIC, read_rwkv
 from edge.formats.safetensors import read_safetensors
 
@@ -73,7 +73,12 @@ def locate(source: str | os.PathLike[str], quant: str | None = None) -> Source |
     path, tag = split_path(text)
     if isinstance(source, str) and not os.path.lexists(path) and (name := parse_name(text)):
         model = hub_model(name, quant)
-        parse_quant(model.choice.quant)  # before the download
+        made = parse_quant(model.choice.quant)
+        if model.choice.file is None and made not in (None, *QUANTS):  # known before the download
+            raise SettingsError(
+                f"{name.repo} has no {made} GGUF file, and Edge doesn't make them;"
+                f" choose from {', '.join(QUANTS)}"
+            )
         return fetched(model) if model.is_here() else model
     if not os.path.lexists(path) and not os.path.isfile(path.parent):
         raise ModelError(f"{text}: no such file or folder; a model is {_KINDS} such as owner/model")
