@@ -24,6 +24,13 @@ def mean_kl(reference, logits):
     return (np.exp(p) * (p - q)).sum(axis=-1).mean()
 
 
+def logits_of(oracle, tokens):
+    import torch
+
+    with torch.no_grad():
+        return oracle(torch.tensor([tokens]), use_cache=False).logits[0].numpy()
+
+
 def small_tokens(count, seed=0):
     return np.random.default_rng(seed).integers(SMALL_VOCABULARY, size=count).tolist()
 
@@ -56,23 +63,24 @@ def make_small(tmp_path_factory, model_folder):
             "tie_word_embeddings": False,
         }
         torch.manual_seed(heads)
-        llama = transformers.LlamaForCausalLM(transformers.LlamaConfig(**shape))
-        for weights in llama.parameters():
+        if window:  # Mistral is llama with a window
+            config = transformers.MistralConfig(**shape, sliding_window=window)
+        else:
+            config = transformers.LlamaConfig(**shape)
+        oracle = transformers.AutoModelForCausalLM.from_config(config)
+        for weights in oracle.parameters():
             if weights.ndim == 1:
                 weights.data.uniform_(0.5, 1.5)
             else:
                 weights.data.normal_(std=1.2 / weights.shape[1] ** 0.5)
         folder = tmp_path_factory.mktemp("small")
-        llama.save_pretrained(folder)
+        oracle.save_pretrained(folder)
         real = Tokenizer.from_file(str(model_folder / "tokenizer.json"))
         vocabulary = {real.id_to_token(i): i for i in range(SMALL_VOCABULARY)}
         tokenizer = Tokenizer(models.BPE(vocabulary, []))
         tokenizer.pre_tokenizer, tokenizer.decoder = real.pre_tokenizer, decoders.ByteLevel()
         tokenizer.save(str(folder / "tokenizer.json"))
         shutil.copy(model_folder / "tokenizer_config.json", folder)
-        # Mistral is llama with a window.
-        oracle = transformers.MistralForCausalLM(transformers.MistralConfig(**shape, sliding_window=window))
-        oracle.load_state_dict(llama.state_dict())
         return folder, oracle.eval().requires_grad_(False)
 
     return make

@@ -26,6 +26,11 @@ FILE_TYPES = {
     13: "Q3_K_L", 14: "Q4_K_S", 15: "Q4_K_M", 16: "Q5_K_S", 17: "Q5_K_M", 18: "Q6_K", 21: "Q2_K_S",
     25: "IQ4_NL", 30: "IQ4_XS",
 }  # fmt: skip
+# And those that only llama.cpp runs.
+OTHER_FILE_TYPES = {
+    19: "IQ2_XXS", 20: "IQ2_XS", 22: "IQ3_XS", 23: "IQ3_XXS", 24: "IQ1_S", 26: "IQ3_S", 27: "IQ3_M",
+    28: "IQ2_S", 29: "IQ2_M", 31: "IQ1_M", 36: "TQ1_0", 37: "TQ2_0", 38: "MXFP4_MOE",
+}  # fmt: skip
 
 # Metadata value types, as struct's codes.
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
@@ -110,11 +115,6 @@ class _Header:
             raise self.damaged(f"tensor {name[:80]!r} has shape {shape}")
         number = self.integer("I")
         type = _TENSOR_TYPES.get(number, f"number {number}")
-        if type not in TYPES:
-            raise ModelError(
-                f"{self.path}: tensor {name} has block type {type}, which Edge can't run;"
-                f" it runs {', '.join(TYPES)}"
-            )
         if type in BLOCK_TYPES and shape[-1] % BLOCK_TYPES[type].columns:
             raise self.damaged(f"tensor {name} has rows of {shape[-1]}, which are not whole {type} blocks")
         return name, type, shape, self.integer("Q")
@@ -138,11 +138,15 @@ def _read_part(path: Path) -> tuple[dict[str, Any], list[Tensor]]:
     if not isinstance(alignment, int) or alignment < 1:
         raise header.damaged(f"general.alignment is {alignment!r}")
     start = header.position + -header.position % alignment
+    # A tensor of a type without a decoder is taken to reach as far as the next one.
+    offsets = sorted({offset for *_, offset in entries})
+    ends = dict(zip(offsets, [*offsets[1:], len(mapping) - start], strict=False))
     tensors = []
     for name, type, shape, offset in entries:
         if offset % alignment:
             raise header.damaged(f"tensor {name} is not aligned to {alignment} bytes")
-        data = tensor_bytes(path, mapping, name, start + offset, stored_size(type, shape))
+        size = stored_size(type, shape) if type in TYPES else max(ends[offset] - offset, 1)
+        data = tensor_bytes(path, mapping, name, start + offset, size)
         tensors.append(Tensor(name, type, shape, data))
     return metadata, tensors
 

@@ -2,16 +2,18 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from edge.errors import ModelError, SettingsError
+from edge.errors import ModelError, SettingsError, UnsupportedError
 from edge.formats.blocks import BLOCK_TYPES, TYPES, stored_size
-from edge.formats.checkpoint import Checkpoint, Description, Weight
+from edge.formats.checkpoint import Checkpoint, Description, Tensor, Weight
 from edge.formats.floats import FLOAT_TYPES
-from edge.formats.gguf import FILE_TYPES
+from edge.formats.gguf import FILE_TYPES, OTHER_FILE_TYPES
 from edge.formats.quantize import QUANTIZERS
 
 QUANTS = (*FLOAT_TYPES, *QUANTIZERS)  # what float matrices can be converted to
+_MIXTURES = FILE_TYPES | OTHER_FILE_TYPES
 
 
 @dataclass(frozen=True)
@@ -26,27 +28,38 @@ def parse_quant(quant: str | None) -> str | None:
     """The name in capitals. A mixture such as Q4_K_M passes here, since it may be a file's own."""
     if quant is None:
         return None
-    if not isinstance(quant, str) or quant.upper() not in (*TYPES, *FILE_TYPES.values()):
+    if not isinstance(quant, str) or quant.upper() not in (*TYPES, *_MIXTURES.values()):
         raise SettingsError(f"unknown quant {quant!r}; choose from {', '.join(QUANTS)}")
     return quant.upper()
 
 
-def plan(checkpoint: Checkpoint, description: Description, quant: str | None) -> Plan:
-    values: Counter[str] = Counter()  # in matrices, by type
-    for weight in description.weights.values():
-        tensor = weight.tensor
-        matrix = len(tensor.shape) > 1
-        if tensor.type not in (TYPES if matrix else FLOAT_TYPES) or not tensor.shape or 0 in tensor.shape:
-            raise ModelError(
-                f"{checkpoint.path}: Edge can't run tensor {tensor.name}, of {tensor.type} {tensor.shape}"
-            )
-        if matrix:
+def stored_type(checkpoint: Checkpoint, tensors: Iterable[Tensor]) -> str:
+    """The name of a quantised file's mixture, or else the type that most of the matrices' values have."""
+    values: Counter[str] = Counter()
+    for tensor in tensors:
+        if len(tensor.shape) > 1:
             values[tensor.type] += math.prod(tensor.shape)
-
     stored = max(values, key=values.__getitem__, default="F32")
-    quantised = any(type in BLOCK_TYPES for type in values)
-    if quantised and isinstance(file_type := checkpoint.metadata.get("general.file_type"), int):
-        stored = FILE_TYPES.get(file_type, stored)
+    file_type = checkpoint.metadata.get("general.file_type")
+    if values.keys() - FLOAT_TYPES.keys() and isinstance(file_type, int):
+        return _MIXTURES.get(file_type, stored)
+    return stored
+
+
+def plan(checkpoint: Checkpoint, description: Description, quant: str | None) -> Plan:
+    tensors = [weight.tensor for weight in description.weights.values()]
+    for tensor in tensors:
+        if not tensor.shape or 0 in tensor.shape:
+            raise ModelError(
+                f"{checkpoint.path}: Edge can't run tensor {tensor.name}, of shape {tensor.shape}"
+            )
+        if tensor.type not in (types := TYPES if len(tensor.shape) > 1 else FLOAT_TYPES):
+            raise UnsupportedError(
+                f"{checkpoint.path}: Edge can't run tensor {tensor.name}, of {tensor.type} {tensor.shape};"
+                f" it runs {', '.join(types)}"
+            )
+    stored = stored_type(checkpoint, tensors)
+    quantised = any(tensor.type in BLOCK_TYPES for tensor in tensors)
 
     if quant is None or (checkpoint.format != "safetensors" and quant == stored):
         quant = None

@@ -7,17 +7,42 @@ from typing import Any
 from edge.errors import UnsupportedError
 from edge.formats.checkpoint import Checkpoint, Description
 from edge.formats.packed import PackedWeight
-from edge.models import llama, rwkv4, rwkv5, rwkv6, rwkv7
+from edge.models import (
+    gemma3,
+    granite,
+    lfm2,
+    llama,
+    mistral,
+    phi3,
+    qwen2,
+    qwen3,
+    rwkv4,
+    rwkv5,
+    rwkv6,
+    rwkv7,
+    smollm3,
+)
 from edge.models.graph import Graph
 from edge.models.ops import MAX_ROWS
 
 # By GGUF's general.architecture and by config.json's model_type.
 ARCHITECTURES: dict[str, ModuleType] = {
+    "gemma3": gemma3,
+    "gemma3_text": gemma3,
+    "granite": granite,
+    "granitemoehybrid": granite,
+    "lfm2": lfm2,
     "llama": llama,
+    "ministral": mistral,
+    "mistral": mistral,
+    "phi3": phi3,
+    "qwen2": qwen2,
+    "qwen3": qwen3,
     "rwkv4": rwkv4,
     "rwkv5": rwkv5,
     "rwkv6": rwkv6,
     "rwkv7": rwkv7,
+    "smollm3": smollm3,
 }
 
 

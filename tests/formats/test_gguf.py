@@ -127,8 +127,6 @@ def test_foreign_files(tmp_path, data, cause):
         (b"only", 4, struct.pack("<Q", 0), "has shape"),
         (b"only", 4, struct.pack("<Q", 33), "not whole Q4_0 blocks"),
         (b"only", 12, struct.pack("<Q", 2**63), "cut off.*tensor only"),
-        (b"only", 20, b"\x10", "tensor only has block type IQ2_XXS"),
-        (b"only", 20, b"\xc8", "tensor only has block type number 200"),
         (b"only", 24, b"\1", "not aligned"),
     ],
 )

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from functools import partialmethod
 
 import gguf
 import numpy as np
@@ -11,13 +10,7 @@ import torch
 import transformers
 
 import edge
-from edge.models.graph import Graph
-from tests.small_models import assert_same_bits, mean_kl, small_tokens
-
-
-def logits_of(oracle, tokens):
-    with torch.no_grad():
-        return oracle(torch.tensor([tokens])).logits[0].numpy()
+from tests.small_models import assert_same_bits, logits_of, mean_kl, small_tokens
 
 
 @pytest.fixture(scope="module")
@@ -61,9 +54,8 @@ def test_a_file_of_every_block_type_agrees_with_transformers_on_its_weights(mode
         (6, 2, 96, 530),
     ],
 )
-def test_other_shapes_agree_with_transformers(make_small, monkeypatch, heads, kv_heads, head_size, window):
+def test_other_shapes_agree_with_transformers(make_small, heads, kv_heads, head_size, window):
     folder, oracle = make_small(heads, kv_heads, head_size, window)
-    monkeypatch.setattr(Graph, "attend", partialmethod(Graph.attend, window=window or 0))
     tokens = small_tokens(1100)
     expected = logits_of(oracle, tokens)
     for kv, limit in (("f16", 0.002), ("q8", 0.06)):  # rounding in the cache; logits spread by 1.2
@@ -83,7 +75,6 @@ def test_other_shapes_agree_with_transformers(make_small, monkeypatch, heads, kv
         ({"intermediate_size": 128}, "gate_proj.weight has shape"),
         ({"num_attention_heads": 0}, "num_attention_heads must be a positive whole number"),
         ({"rms_norm_eps": "small"}, "rms_norm_eps must be a positive number"),
-        ({"rope_scaling": {"rope_type": "llama3"}}, r"rope scaling \(llama3\)"),
         ({"hidden_act": "gelu"}, "activation 'gelu'"),
         ({"num_attention_heads": 12, "num_key_value_heads": 4, "head_dim": 24}, "24 values.*multiple of 16"),
     ],

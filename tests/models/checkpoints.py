@@ -1,0 +1,91 @@
+"""Random checkpoints of every variant: as transformers saves them, as they are published, and as GGUF."""
+
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import gguf
+import numpy as np
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from tests.models.variants import LEFT_OUT, NOT_IN_GGUF, VARIANTS, VOCABULARY
+from tests.small_models import logits_of, small_tokens
+from tools.random_model import tokens_and_merges
+
+TOKENS = small_tokens(150)
+SHORT = 64  # LongRope's original context
+
+
+@dataclass(frozen=True)
+class Made:
+    saved: Path  # with transformers 5's config.json
+    published: Path  # the same weights, with the config as it is in VARIANTS
+    gguf: Path
+    logits: np.ndarray  # transformers', of TOKENS
+    short_logits: np.ndarray  # and of a prompt of only the first SHORT
+
+
+def make_all(root):
+    made = {name: _make(root / name, config) for name, config in VARIANTS.items()}
+    folders = [files.published for name, files in made.items() if name not in NOT_IN_GGUF]
+    subprocess.run(
+        [sys.executable, "-m", "tests.models.convert", *folders], check=True, cwd=Path(__file__).parents[2]
+    )
+    for name, keys in LEFT_OUT.items():
+        path = made[name].gguf
+        rewrite_gguf(path.rename(path.with_name("converted.gguf")), path, keys)
+    return made
+
+
+def _make(root, config):
+    saved, published = root / "saved", root / "published"
+    published.mkdir(parents=True)
+    (published / "config.json").write_text(json.dumps(config))
+    torch.manual_seed(0)
+    settings = transformers.AutoConfig.from_pretrained(published)
+    model = transformers.AutoModelForCausalLM.from_config(settings, dtype=torch.float32).eval()
+    for name, weights in model.named_parameters():
+        if name.endswith("bias"):
+            weights.data.normal_(std=0.5)
+        elif weights.ndim == 1:  # Gemma adds 1 to these
+            weights.data.uniform_(0.5, 1.5).sub_(config["model_type"].startswith("gemma") * 1.0)
+        else:
+            weights.data.normal_(std=1.2 / weights[0].numel() ** 0.5)
+    model.save_pretrained(saved)
+
+    tokens, merges = tokens_and_merges(VOCABULARY)
+    tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, merges))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.save(str(saved / "tokenizer.json"))
+    for name in ("model.safetensors", "tokenizer.json"):
+        shutil.copy(saved / name, published)
+    short = logits_of(model, TOKENS[:SHORT])
+    return Made(saved, published, published.with_suffix(".gguf"), logits_of(model, TOKENS), short)
+
+
+def rewrite_gguf(source, target, keys, rename=None):
+    """A copy with other values of the architecture's keys; None takes one away. `rename` does the same to tensors."""
+    reader = gguf.GGUFReader(source)
+    architecture = reader.fields["general.architecture"].contents()
+    keys = {f"{architecture}.{key}": value for key, value in keys.items()}
+    writer = gguf.GGUFWriter(target, architecture)
+    for key, field in reader.fields.items():
+        if not key.startswith("GGUF.") and key not in ("general.architecture", *keys):
+            writer.add_key_value(key, field.contents(), *field.types)
+    for key, value in keys.items():
+        if value is not None:
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    for tensor in reader.tensors:
+        if name := (rename or {}).get(tensor.name, tensor.name):
+            writer.add_tensor(name, tensor.data)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return target

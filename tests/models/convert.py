@@ -1,0 +1,33 @@
+"""Runs llama.cpp's converter on each folder named, to make FOLDER.gguf. Only the vocabulary is ours.
+
+It needs a process of its own, as it brings its own version of the gguf package.
+"""
+
+import sys
+from pathlib import Path
+
+from tools import llamacpp
+
+
+def main():
+    sys.path[:0] = [str(llamacpp.sources()), str(llamacpp.sources() / "gguf-py")]
+    import gguf
+    from conversion import ModelBase, ModelType, get_model_architecture, get_model_class
+
+    from tools.random_model import add_vocabulary
+
+    for folder in map(Path, sys.argv[1:]):
+        config = ModelBase.load_hparams(folder, is_mistral_format=False, guess=False)
+        architecture = get_model_architecture(config, ModelType.TEXT)
+        model = get_model_class(architecture)(
+            folder,
+            gguf.LlamaFileType.ALL_F32,
+            folder.with_suffix(".gguf"),
+            fuse_qkv=folder.parent.name.endswith("-fused"),
+        )
+        model.set_vocab = lambda model=model: add_vocabulary(model.gguf_writer, model.hparams["vocab_size"])
+        model.write()
+
+
+if __name__ == "__main__":
+    main()

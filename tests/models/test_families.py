@@ -1,0 +1,292 @@
+"""Every transformer family against transformers, from both formats, and against itself on every path."""
+
+import decimal
+import json
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+import edge
+from edge.errors import ModelError, UnsupportedError
+from tests.engines.test_same_bits import steps_of
+from tests.models.checkpoints import SHORT, TOKENS, make_all, rewrite_gguf
+from tests.models.variants import NOT_IN_GGUF, VARIANTS
+from tests.native.builds import ARM_CPUS, emulated
+from tests.small_models import assert_same_bits
+from tools.replay import replay
+
+LIMIT = 0.003  # for the rounding of the cache to f16; logits spread by about 1
+# One of each family, chosen so that all the operations are used.
+FAMILIES = (
+    "llama3",
+    "mistral-window",
+    "qwen2",
+    "qwen3-yarn",
+    "gemma3",
+    "phi4-mini",
+    "smollm3",
+    "granite",
+    "lfm2",
+)
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    return make_all(tmp_path_factory.mktemp("families"))
+
+
+@pytest.fixture
+def changed(made, tmp_path):
+    """A variant's folder with other settings, and with tensors that have been through a function."""
+
+    def change(name, settings=None, tensors=None):
+        folder = shutil.copytree(made[name].published, tmp_path / str(len(list(tmp_path.iterdir()))))
+        (folder / "config.json").write_text(json.dumps(VARIANTS[name] | (settings or {})))
+        if tensors:
+            save_file(
+                tensors(load_file(made[name].published / "model.safetensors")), folder / "model.safetensors"
+            )
+        return folder
+
+    return change
+
+
+def logits(path, tokens=TOKENS, **keywords):
+    with edge.load(path, quant="F32", kv="f16", threads=1, **keywords) as model:
+        return model.logits(tokens)
+
+
+def distance(path, expected, **keywords):
+    return np.sqrt(np.square(logits(path, TOKENS[: len(expected)], **keywords) - expected).mean())
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_safetensors_agree_with_transformers_under_old_and_new_configs(made, name):
+    assert distance(made[name].saved, made[name].logits) < LIMIT
+    assert_same_bits(logits(made[name].published), logits(made[name].saved))
+
+
+@pytest.mark.parametrize("name", [name for name in VARIANTS if name not in NOT_IN_GGUF])
+def test_gguf_agrees_with_transformers(made, name):
+    assert distance(made[name].gguf, made[name].logits) < LIMIT
+
+
+@pytest.mark.parametrize("form", ["published", "gguf"])
+@pytest.mark.parametrize("name", ["phi3-longrope", "phi4-mini"])
+def test_longrope_follows_the_context_and_not_the_prompt(made, name, form):
+    files, path = made[name], getattr(made[name], form)
+    assert distance(path, files.short_logits, context=SHORT) < LIMIT
+    assert distance(path, files.logits[:SHORT], context=SHORT + 1) < LIMIT
+    assert distance(path, files.short_logits, context=SHORT + 1) > 10 * LIMIT
+
+
+def scaling(name, **own):
+    return {"rope_scaling": VARIANTS[name]["rope_scaling"] | own}
+
+
+@pytest.mark.parametrize(
+    ("name", "mistake"),
+    [
+        ("llama2", {"rms_norm_eps": 1e-5}),
+        ("llama3", scaling("llama3", high_freq_factor=3.0)),
+        ("llama-linear", {"rope_scaling": None}),
+        ("llama-yarn", scaling("llama-yarn", truncate=True)),
+        ("qwen3-yarn", scaling("qwen3-yarn", attention_factor=1.0)),
+        ("mistral-window", {"sliding_window": 21}),
+        ("ministral", {"layer_types": None}),
+        ("qwen2", {"use_sliding_window": True}),
+        ("gemma3", {"sliding_window": 19}),
+        ("gemma3", {"sliding_window_pattern": 7}),
+        ("gemma3", {"rope_local_base_freq": 500.0}),
+        ("gemma3", {"query_pre_attn_scalar": 16}),
+        ("phi3", {"sliding_window": 21}),
+        ("phi4-mini", scaling("phi4-mini", attention_factor=1.0)),
+        ("smollm3", {"no_rope_layers": [1] * 5}),
+        ("granite", {"attention_multiplier": 0.25}),
+        ("granite4", {"position_embedding_type": "nope"}),
+        ("lfm2", {"rope_theta": 1e6}),
+    ],
+)
+def test_the_limit_catches_a_wrong_setting(made, changed, name, mistake):
+    assert distance(changed(name, mistake), made[name].logits) > 2 * LIMIT
+
+
+@pytest.mark.parametrize(("name", "layer"), [("qwen2", 0), ("qwen3", 1), ("gemma3", 5), ("lfm2", 2)])
+def test_the_limit_catches_any_dropped_bias_or_norm(made, changed, name, layer):
+    tensors = load_file(made[name].published / "model.safetensors")
+    vectors = [key for key, tensor in tensors.items() if tensor.ndim == 1 and f".{layer}." in key]
+    assert len(vectors) >= 4
+    for key in vectors:
+        neutral = np.full_like(tensors[key], key.endswith("weight") and name != "gemma3")
+        folder = changed(name, tensors=lambda found, key=key, neutral=neutral: found | {key: neutral})
+        assert distance(folder, made[name].logits) > 2 * LIMIT, key
+
+
+@pytest.mark.parametrize("kv", ["q8", "f16"])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_batches_threads_and_instruction_sets(made, name, kv):
+    with edge.load(made[name].gguf, quant="Q8_0", kv=kv, isa="scalar", threads=1) as model:
+        expected = model.logits(TOKENS)
+    for isa in edge.isas():
+        with edge.load(made[name].gguf, quant="Q8_0", kv=kv, isa=isa) as model:
+            for batch, threads in ((1, 1), (3, 2), (7, 4), (64, 3), (512, 2)):
+                model.configure(batch=batch, threads=threads)
+                assert_same_bits(model.logits(TOKENS), expected)
+
+
+@pytest.mark.parametrize("cpu", ARM_CPUS)
+@pytest.mark.parametrize("name", FAMILIES)
+def test_arm(made, name, cpu):
+    wanted = [5, 30, 66, 67, 69, 70]  # the other rows are dropped in the last layer
+    with edge.load(made[name].published, quant="Q4_0") as model:
+        steps = steps_of(TOKENS, (60, 7, 3, 1), wanted)
+        actual = replay(emulated(cpu, "edge-replay"), model, ARM_CPUS[cpu][-1], 2, steps)
+        assert_same_bits(actual, model.logits(TOKENS[:71])[wanted])
+
+
+def test_a_program_s_own_decimal_context_changes_nothing(made, changed):
+    with decimal.localcontext(prec=3, traps=[decimal.Inexact]):
+        actual = logits(changed("llama-yarn"))
+    assert_same_bits(actual, logits(made["llama-yarn"].published))
+
+
+@pytest.mark.parametrize("same", [True, False])
+def test_a_tied_head_that_is_stored_twice_is_packed_once(made, changed, same):
+    factor = np.float32(1 if same else 2)
+    folder = changed(
+        "qwen3", tensors=lambda found: found | {"lm_head.weight": factor * found["model.embed_tokens.weight"]}
+    )
+    assert distance(folder, factor * made["qwen3"].logits) < LIMIT
+    with edge.load(folder, quant="F32") as model:
+        assert ("head" not in model.packed.weights) == same
+
+
+@pytest.mark.parametrize(
+    ("text", "rest"), [("language_model.model.", ""), ("model.language_model.", "model.")]
+)
+def test_both_layouts_of_a_multimodal_checkpoint(made, changed, text, rest):
+    def renamed(name):
+        name = name.removeprefix("model.")
+        inner = name.removeprefix("language_model.").removeprefix("model.")
+        return text + inner if name.startswith("language_model.") else rest + name
+
+    folder = changed("gemma3-vision", tensors=lambda found: {renamed(key): found[key] for key in found})
+    assert distance(folder, made["gemma3-vision"].logits) < LIMIT
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "rename"),
+    [
+        ("llama2", dict.fromkeys(["rope.freq_base", "attention.head_count_kv", "attention.key_length"]), {}),
+        ("llama2", {"rope.scaling.type": "none", "rope.scaling.factor": 2.0, "expert_count": 0}, {}),
+        (
+            "llama-linear",
+            {"rope.scaling.type": None, "rope.scaling.factor": None, "rope.scale_linear": 4.0},
+            {},
+        ),
+        ("gemma3-vision", {"rope.freq_base_swa": None, "final_logit_softcapping": 0.0}, {}),
+        ("gemma3", {"attention.sliding_window_pattern": [True] * 5 + [False, True]}, {}),
+        ("smollm3", {"attention.rope_pattern": None}, {}),
+        ("granite4", {"attention.head_count_kv": [2, 2], "feed_forward_length": [96, 96]}, {}),
+        ("lfm2", {}, {"token_embd_norm.weight": "output_norm.weight"}),
+    ],
+)
+def test_gguf_files_of_other_converters(made, tmp_path, name, keys, rename):
+    path = rewrite_gguf(made[name].gguf, tmp_path / "model.gguf", keys, rename)
+    assert distance(path, made[name].logits) < LIMIT
+
+
+@pytest.mark.parametrize(("context", "window"), [(4096, 2047), (131_072, 0)])
+def test_an_early_phi3_gguf_gets_its_window(made, tmp_path, context, window):
+    keys = {"attention.sliding_window": None, "context_length": context}
+    with edge.load(rewrite_gguf(made["phi3"].gguf, tmp_path / "model.gguf", keys)) as model:
+        assert model.packed.config["windows"] == [window] * 2
+
+
+def assert_refused(path, kind, cause):
+    with pytest.raises(ModelError, match=cause) as caught:
+        edge.load(path)
+    assert caught.type is kind
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "kind", "cause"),
+    [
+        (
+            "llama2",
+            {"rope_scaling": {"rope_type": "spiral"}},
+            UnsupportedError,
+            "rope scaling of type 'spiral'",
+        ),
+        ("llama2", {"partial_rotary_factor": 0.5}, UnsupportedError, "part of a head"),
+        ("llama-biased-fused", {"mlp_bias": False}, UnsupportedError, "down_proj.bias"),
+        ("qwen2", {"rope_scaling": {"mrope_section": [2, 3, 3]}}, UnsupportedError, "several axes"),
+        ("gemma3", {"final_logit_softcapping": 30.0}, UnsupportedError, "softcapping"),
+        ("gemma3", {"use_bidirectional_attention": True}, UnsupportedError, "later tokens"),
+        ("gemma3", {"hidden_activation": "gelu"}, UnsupportedError, "activation 'gelu'"),
+        ("granite4", {"num_local_experts": 8}, UnsupportedError, "mixture of experts"),
+        ("granite4", {"layer_types": ["mamba", "attention"]}, UnsupportedError, "layers of type 'mamba'"),
+        ("lfm2", {"conv_bias": True}, UnsupportedError, "conv_bias"),
+        ("llama2", {"attention_bias": True}, ModelError, "q_proj.bias is missing"),
+        ("llama2", {"num_hidden_layers": 2**30}, ModelError, "claims 1,073,741,824 layers"),
+        ("llama2", {"rope_scaling": "linear"}, ModelError, "rope_scaling must be an object"),
+        ("llama2", {"rope_theta": 1}, ModelError, "base must be above 1"),
+        ("llama3", {"tie_word_embeddings": False}, ModelError, "lm_head.weight is missing"),
+        ("llama3", scaling("llama3", low_freq_factor=None), ModelError, "low_freq_factor must be a positive"),
+        (
+            "phi4-mini",
+            scaling("phi4-mini", short_factor=[1.0]),
+            ModelError,
+            "short_factor must be a list of 12",
+        ),
+        (
+            "phi4-mini",
+            scaling("phi4-mini", long_factor=[0] * 12),
+            ModelError,
+            "long_factor must be a positive",
+        ),
+        ("phi4-mini", {"partial_rotary_factor": 2}, ModelError, "64 of a head's 32"),
+        ("smollm3", {"no_rope_layers": [1]}, ModelError, "no_rope_layers must have an entry for each"),
+    ],
+)
+def test_a_folder_that_would_run_wrongly_is_refused(changed, name, settings, kind, cause):
+    assert_refused(changed(name, settings), kind, cause)
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "rename", "kind", "cause"),
+    [
+        (
+            "mistral",
+            {"expert_count": 8},
+            {"blk.0.ffn_up.weight": None},
+            UnsupportedError,
+            "mixture of experts",
+        ),
+        ("llama2", {"attention.head_count": [4, 2]}, {}, UnsupportedError, "layers of different sizes"),
+        ("llama2", {"attention.value_length": 32}, {}, UnsupportedError, "keys and values of different"),
+        ("qwen3", {"attention.causal": False}, {}, UnsupportedError, "later tokens"),
+        (
+            "qwen3-yarn",
+            {"rope.scaling.yarn_log_multiplier": 0.1},
+            {},
+            UnsupportedError,
+            "yarn_log_multiplier",
+        ),
+        ("llama2", {}, {"output.weight": "cls.output.weight"}, UnsupportedError, "cls.output.weight"),
+        ("lfm2", {"attention.sliding_window": 20}, {}, UnsupportedError, "sliding window"),
+        ("qwen3", {}, {"blk.1.attn_k_norm.weight": None}, ModelError, "attn_k_norm.weight is missing"),
+        ("qwen2", {}, {"blk.1.attn_v.bias": None}, ModelError, "attn_v.bias is missing"),
+        (
+            "phi4-mini",
+            {},
+            {"rope_factors_short.weight": None},
+            ModelError,
+            "rope_factors_short.weight is missing",
+        ),
+    ],
+)
+def test_a_gguf_that_would_run_wrongly_is_refused(made, tmp_path, name, keys, rename, kind, cause):
+    assert_refused(rewrite_gguf(made[name].gguf, tmp_path / "model.gguf", keys, rename), kind, cause)

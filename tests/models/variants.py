@@ -1,0 +1,158 @@
+"""A small config.json for each family and variant, with the keys that published models have."""
+
+VOCABULARY = 275
+_SIZES = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 256,
+    "rms_norm_eps": 0.05,  # large enough to matter
+    "rope_theta": 500.0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "pad_token_id": None,
+}
+
+
+def _config(model_type, name, without=(), **own):
+    config = {"model_type": model_type, "architectures": [f"{name}ForCausalLM"]} | _SIZES | own
+    return {key: value for key, value in config.items() if key not in without}
+
+
+def _longrope(kind, pairs):
+    return {
+        "type": kind,
+        "short_factor": [1 + i / 8 for i in range(pairs)],
+        "long_factor": [1.5 + i for i in range(pairs)],
+    }
+
+
+_LLAMA3 = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+_YARN = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+_QWEN = {"sliding_window": 20, "use_sliding_window": False, "max_window_layers": 1}
+_GEMMA = {"num_hidden_layers": 7, "head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 20}
+_GRANITE = {
+    "attention_multiplier": 0.125,
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 1.5,
+    "tie_word_embeddings": True,
+}
+_LFM2 = {"without": ["rms_norm_eps", "intermediate_size"], "norm_eps": 0.05, "block_multiple_of": 32}
+_PHI = {"original_max_position_embeddings": 64, "sliding_window": 262_144}
+
+VARIANTS = {
+    "llama2": _config("llama", "Llama", ["rope_theta", "num_key_value_heads"], rope_scaling=None),
+    "llama3": _config("llama", "Llama", rope_scaling=_LLAMA3, head_dim=32, tie_word_embeddings=True),
+    "llama-linear": _config("llama", "Llama", rope_scaling={"type": "linear", "factor": 4.0}),
+    "llama-dynamic": _config("llama", "Llama", rope_scaling={"type": "dynamic", "factor": 4.0}),
+    "llama-biased-fused": _config("llama", "Llama", attention_bias=True, mlp_bias=True),
+    "llama-yarn": _config(
+        "llama",
+        "Llama",
+        head_dim=64,
+        rope_scaling=_YARN | {"beta_fast": 6.0, "beta_slow": 2.0, "attention_factor": 1.3, "truncate": False},
+    ),
+    "mistral": _config("mistral", "Mistral", sliding_window=None, head_dim=32),
+    "mistral-window": _config("mistral", "Mistral", sliding_window=20),
+    "ministral": _config(
+        "mistral",
+        "Mistral",
+        sliding_window=20,
+        head_dim=16,
+        layer_types=["full_attention", "sliding_attention"],
+    ),
+    "qwen2": _config("qwen2", "Qwen2", **_QWEN, tie_word_embeddings=True),
+    "qwen2-window": _config("qwen2", "Qwen2", **_QWEN | {"use_sliding_window": True}),
+    "qwen3": _config("qwen3", "Qwen3", **_QWEN, head_dim=32, tie_word_embeddings=True),
+    "qwen3-yarn": _config("qwen3", "Qwen3", rope_scaling=_YARN | {"attn_factor": 0.878}),
+    "gemma3": _config("gemma3_text", "Gemma3", **_GEMMA, sliding_window_pattern=6, rope_local_base_freq=50.0),
+    "gemma3-pattern": _config(
+        "gemma3_text",
+        "Gemma3",
+        head_dim=32,
+        query_pre_attn_scalar=20,
+        sliding_window=70,
+        sliding_window_pattern=2,
+    ),
+    "gemma3-27b": _config(
+        "gemma3_text", "Gemma3", **_GEMMA | {"num_hidden_layers": 62, "query_pre_attn_scalar": 16}
+    ),
+    "gemma3-vision": {
+        "model_type": "gemma3",
+        "architectures": ["Gemma3ForConditionalGeneration"],
+        "mm_tokens_per_image": 4,
+        "text_config": {
+            "model_type": "gemma3_text",
+            "vocab_size": VOCABULARY,
+            "hidden_size": 64,
+            "intermediate_size": 96,
+            "num_hidden_layers": 6,
+            "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+            "sliding_window": 20,
+        },
+        "vision_config": {
+            "model_type": "siglip_vision_model",
+            "hidden_size": 16,
+            "intermediate_size": 16,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 1,
+            "image_size": 28,
+            "patch_size": 14,
+        },
+    },
+    "phi3": _config("phi3", "Phi3", sliding_window=20, original_max_position_embeddings=256),
+    "phi3-longrope": _config("phi3", "Phi3", **_PHI, rope_scaling=_longrope("su", 8)),
+    "phi4-mini": _config(
+        "phi3",
+        "Phi3",
+        **_PHI,
+        hidden_size=128,
+        partial_rotary_factor=0.75,
+        rope_scaling=_longrope("longrope", 12),
+        tie_word_embeddings=True,
+    ),
+    "smollm3": _config("smollm3", "SmolLM3", num_hidden_layers=5, no_rope_layers=[1, 1, 1, 0, 1]),
+    "smollm3-window": _config(
+        "smollm3", "SmolLM3", no_rope_layer_interval=2, use_sliding_window=True, sliding_window=20
+    ),
+    "granite": _config("granite", "Granite", **_GRANITE),
+    "granite-biased": _config("granite", "Granite", **_GRANITE, attention_bias=True, mlp_bias=True),
+    "granite4": _config(
+        "granitemoehybrid",
+        "GraniteMoeHybrid",
+        **_GRANITE,
+        layer_types=["attention", "attention"],
+        num_local_experts=0,
+        num_experts_per_tok=0,
+        shared_intermediate_size=96,
+        position_embedding_type="rope",
+        **{f"mamba_{key}": 2 for key in ("n_heads", "n_groups", "d_conv", "d_state", "expand")},
+    ),
+    "lfm2": _config("lfm2", "Lfm2", **_LFM2, num_hidden_layers=4, block_ff_dim=130, full_attn_idxs=[2]),
+    "lfm2-attention-last": _config(
+        "lfm2",
+        "Lfm2",
+        **_LFM2,
+        block_ff_dim=96,
+        block_auto_adjust_ff_dim=False,
+        conv_L_cache=4,
+        layer_types=["conv", "full_attention"],
+    ),
+}
+
+# The converter leaves out Mistral's window. GGUF has a key for it, which the tests add.
+LEFT_OUT = {
+    "mistral-window": {"attention.sliding_window": 20},
+}
+# These have settings that GGUF has no place for.
+NOT_IN_GGUF = ("ministral", "qwen2-window", "gemma3-pattern", "smollm3-window")
