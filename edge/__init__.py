@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from edge.errors import ContextError, EdgeError, ModelError, RequestError, SettingsError
+from edge.errors import ContextError, EdgeError, ModelError, RequestError, SettingsError, UnsupportedError
 
 if TYPE_CHECKING:
     from edge.api import Model
@@ -23,6 +23,7 @@ __all__ = [
     "Reply",
     "RequestError",
     "SettingsError",
+    "UnsupportedError",
     "Usage",
     "isas",
     "load",

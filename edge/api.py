@@ -1,71 +1,32 @@
-"""`edge.load`, and the model that it returns."""
+"""The model that `edge.load` returns."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Self, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge import settings as resolver
-from edge.engines.native import NativeEngine
-from edge.engines.protocol import Engine, Run
+from edge.engines.protocol import Engine, ModelInfo, Run
 from edge.engines.sampler import Sampler
 from edge.errors import RequestError, SettingsError
-from edge.formats.packed import Packed
 from edge.generation.job import Job
-from edge.generation.options import Keywords, check_options
+from edge.generation.options import Keywords, check_options, check_switch
 from edge.generation.reply import Reply
 from edge.generation.scheduler import Scheduler
 from edge.generation.stream import Stream
-from edge.prepare import DEFAULT_MODEL, prepare
-from edge.settings import Settings, Wanted
-from edge.text.prompt import Prompt, PromptEncoder, check_tokens, is_chat
+from edge.settings import RunKeywords, Settings, Wanted
+from edge.text.prompt import Prompt, PromptEncoder, check_tokens
 from edge.text.tokenizer import Tokenizer, check_text
-
-
-class PhaseKeywords(TypedDict, total=False):
-    threads: int | None
-    cpus: Sequence[int] | None
-    batch: int | None
-    gpu: str | None
-    gpu_layers: int | None
-
-
-class RunKeywords(PhaseKeywords, total=False):
-    """What may change between calls. None of it changes a result."""
-
-    prefill: PhaseKeywords | None
-    decode: PhaseKeywords | None
-
-
-class LoadKeywords(RunKeywords, total=False):
-    context: int | None
-    quant: str | None
-    kv: str | None
-    engine: str | None
-    isa: str | None
-    speculate: bool | None
-    cache: bool | None
-
-
-def load(source: str | os.PathLike[str] = DEFAULT_MODEL, **keywords: Unpack[LoadKeywords]) -> "Model":
-    """Load a GGUF file, a safetensors folder or a hub name. The board's profile fills in what is left out."""
-    wanted = resolver.check(keywords)
-    packed = prepare(source, wanted.quant)
-    settings = resolver.resolve(wanted, packed)
-    tokenizer = Tokenizer(packed.text)
-    engine = NativeEngine(packed, context=settings.context, kv=settings.kv, isa=settings.isa)
-    return Model(packed, tokenizer, engine, wanted, settings)
 
 
 class Model:
     """Made by `load`. Any thread may call it."""
 
     def __init__(
-        self, packed: Packed, tokenizer: Tokenizer, engine: Engine, wanted: Wanted, settings: Settings
+        self, packed: ModelInfo, tokenizer: Tokenizer, engine: Engine, wanted: Wanted, settings: Settings
     ) -> None:
         self.packed = packed
         self.engine = engine
@@ -110,10 +71,10 @@ class Model:
         self._scheduler.check_open()
         return self._tokenizer.decode(check_tokens(tokens, self.engine.vocabulary))
 
-    def encode(self, prompt: Prompt) -> list[int]:
+    def encode(self, prompt: Prompt, reasoning: bool | None = None) -> list[int]:
         """The tokens that `generate` would continue."""
         self._scheduler.check_open()
-        return self._prompts.encode(prompt)
+        return self._prompts.encode(prompt, check_switch("reasoning", reasoning)).tokens
 
     def logits(self, tokens: Sequence[int]) -> NDArray[np.float32]:
         """[len(tokens), vocabulary], from an empty state."""
@@ -157,4 +118,6 @@ class Model:
 
     def _job(self, prompt: Prompt, keywords: Keywords) -> Job:
         options = check_options(keywords)
-        return Job(self.encode(prompt), options, self._tokenizer, self.context, is_chat(prompt))
+        self._scheduler.check_open()
+        encoded = self._prompts.encode(prompt, options.reasoning)
+        return Job(encoded, options, self._tokenizer, self.context, self.engine.name)

@@ -14,6 +14,7 @@ def main() -> None:
             answer = ""
             try:
                 for piece in model.stream([*messages, question], max_tokens=256):
+                    print(piece.reasoning, end="", file=sys.stderr, flush=True)
                     print(piece.text, end="", flush=True)
                     answer += piece.text
             except edge.ContextError as error:

@@ -10,8 +10,14 @@ load:
   context: 2048
   # quant: Q4_0
   # kv: q8
+  # engine: llamacpp
+  # tokenizer: world # for an rwkv.cpp file
   # cpus: [4, 5, 6, 7]
   # decode: {threads: 2}
+
+# Whether the model reasons before it answers, where it has the choice and a request doesn't say.
+# The default is the model's own.
+# reasoning: false
 
 # The Unix socket, for its owner and group only. The default is ~/.local/state/edge/edge.sock.
 # socket: /run/edge/edge.sock
@@ -36,6 +42,7 @@ mqtt:
   plain_text:
     system: You are a helpful assistant. Answer briefly.
     max_tokens: 256
+    reasoning: false # it counts against max_tokens, and a plain reply leaves it out
 
   # The same keys for single clients, by the name in edge/ask/<client>.
   clients:

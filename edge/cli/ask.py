@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     names = ("socket", "mqtt", "node", "prefix", "timeout")
     client = edge.Client(**{name: value for name in names if (value := getattr(args, name)) is not None})
-    with closing(client.stream(prompt_from(args.text, args), **sampling_keywords(args))) as pieces:
+    options = sampling_keywords(args) | {"reasoning": args.reasoning}
+    with closing(client.stream(prompt_from(args.text, args), **options)) as pieces:
         show(pieces)
     return 0

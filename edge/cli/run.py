@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
 
     if args.raw and args.prompt is None:
         raise edge.SettingsError("--raw needs --prompt, the text to continue")
-    options = sampling_keywords(args)
+    options = sampling_keywords(args) | {"reasoning": args.reasoning}
     with edge.load(DEFAULT_MODEL if args.model is None else args.model, **model_keywords(args)) as model:
         if args.prompt is None:
             _chat(model, args.system, options)

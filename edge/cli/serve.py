@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 
 from edge.cli.options import add_model_options, model_keywords
+from edge.cli.terminal import add_reasoning_option
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--mqtt", metavar="URL", help="also answer through this broker: mqtt://HOST[:PORT]")
     parser.add_argument("--node", metavar="NAME", help="this board's name in topics (default: its host name)")
     parser.add_argument("--prefix", metavar="TOPIC", help="the start of every topic (default: edge)")
+    add_reasoning_option(parser)
     add_model_options(parser)
 
 
@@ -24,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
 
     chosen = config.override(
         config.Config() if args.config is None else config.read(args.config),
-        top={"model": args.model, "socket": args.socket, "http": args.http},
+        top={"model": args.model, "socket": args.socket, "http": args.http, "reasoning": args.reasoning},
         mqtt={"url": args.mqtt, "node": args.node, "prefix": args.prefix},
         load=model_keywords(args),
     )

@@ -13,6 +13,15 @@ def add_prompt_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_mutually_exclusive_group()
     group.add_argument("--system", metavar="TEXT", help="the system prompt")
     group.add_argument("--raw", action="store_true", help="continue the text as it is, with no chat template")
+    add_reasoning_option(parser)
+
+
+def add_reasoning_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--reasoning",
+        action=argparse.BooleanOptionalAction,
+        help="whether the model reasons before it answers, where it has the choice (default: its own)",
+    )
 
 
 def prompt_from(text: str, args: argparse.Namespace) -> str | list[dict[str, Any]]:
@@ -22,17 +31,33 @@ def prompt_from(text: str, args: argparse.Namespace) -> str | list[dict[str, Any
 
 
 def show(pieces: Iterable[Piece]) -> str:
-    """Write a reply to stdout and its speed to stderr, and return its text. The request starts about now."""
+    """Write the answer to stdout, and return it. Reasoning and speed go to stderr. The request starts now."""
     text = ""
+    reasoning = False  # some was shown, and its last line is still open
     start = time.perf_counter()
     arrivals: list[tuple[float, int]] = []  # seconds since the start, and how many tokens came then
     try:
         for piece in pieces:
             if piece.tokens:
                 arrivals.append((time.perf_counter() - start, len(piece.tokens)))
+            if piece.reasoning:
+                print(
+                    "" if reasoning else "[reasoning]\n",
+                    piece.reasoning,
+                    sep="",
+                    end="",
+                    file=sys.stderr,
+                    flush=True,
+                )
+                reasoning = True
+            if reasoning and piece.text:
+                print("\n[answer]", file=sys.stderr)
+                reasoning = False
             text += piece.text
             print(piece.text, end="", flush=True)
     finally:
+        if reasoning:
+            print(file=sys.stderr)
         if text:
             print(flush=True)
     print(_summary(arrivals, piece), file=sys.stderr)

@@ -9,7 +9,7 @@ from edge.client.mqtt import MqttTransport
 from edge.client.wire import request_body
 from edge.daemon.topics import DEFAULT_PREFIX
 from edge.errors import SettingsError
-from edge.generation.reply import Piece, Reply
+from edge.generation.reply import Piece, Reply, reply_from
 
 _Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
 
@@ -53,8 +53,4 @@ class Client:
 
     def generate(self, prompt: _Prompt, **options: Any) -> Reply:
         """As `Model.generate`."""
-        pieces = list(self.stream(prompt, **options))
-        last = pieces[-1]
-        assert last.finish_reason is not None and last.usage is not None
-        tokens = [token for piece in pieces for token in piece.tokens]
-        return Reply("".join(piece.text for piece in pieces), tokens, last.finish_reason, last.usage)
+        return reply_from(list(self.stream(prompt, **options)))

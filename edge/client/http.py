@@ -17,6 +17,7 @@ from edge.generation.reply import Piece
 
 class _Delta(msgspec.Struct):
     content: str = ""
+    reasoning_content: str = ""
 
 
 class _Choice(msgspec.Struct):
@@ -28,6 +29,7 @@ class _Choice(msgspec.Struct):
 
 class _Chunk(msgspec.Struct):
     choices: list[_Choice] = []
+    engine: str | None = None
     usage: WireUsage | None = None
     error: WireError | None = None
 
@@ -80,10 +82,10 @@ def _pieces(chunks: Iterable[_Chunk]) -> Generator[Piece, None, None]:
             raise rebuild(chunk.error.code, chunk.error.message)
         for choice in chunk.choices:
             finish_reason = choice.finish_reason
-            text = choice.text if choice.delta is None else choice.delta.content
-            if text or choice.tokens:
-                yield Piece(text, choice.tokens)
+            delta = choice.delta or _Delta(choice.text)
+            if delta.content or delta.reasoning_content or choice.tokens:
+                yield Piece(delta.content, choice.tokens, reasoning=delta.reasoning_content)
         if chunk.usage is not None and finish_reason is not None:
-            yield Piece("", [], finish_reason, chunk.usage.usage())
+            yield Piece("", [], finish_reason, chunk.usage.usage(), engine=chunk.engine)
             return
     raise UnavailableError("the daemon went away before the reply was complete")

@@ -26,7 +26,9 @@ class _Reply(msgspec.Struct):
     seq: int
     text: str
     done: bool
+    reasoning: str = ""
     tokens: list[int] = []
+    engine: str | None = None
     finish_reason: str | None = None
     usage: WireUsage | None = None
     error: WireError | None = None
@@ -90,9 +92,8 @@ class _Exchange:
             self._unanswered = not reply.done
             if reply.error is not None:
                 raise rebuild(reply.error.code, reply.error.message)
-            yield Piece(
-                reply.text, reply.tokens, reply.finish_reason, reply.usage.usage() if reply.usage else None
-            )
+            usage = reply.usage.usage() if reply.usage else None
+            yield Piece(reply.text, reply.tokens, reply.finish_reason, usage, reply.reasoning, reply.engine)
 
     def close(self) -> None:
         if self._unanswered:

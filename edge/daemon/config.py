@@ -36,6 +36,7 @@ class PlainText(_Section, frozen=True):
     system: str | None = None
     max_tokens: _Positive | None = None
     max_bytes: Annotated[int, Meta(ge=16)] | None = None  # room for `error: ` and a word
+    reasoning: bool | None = None
 
 
 class Mqtt(_Section, frozen=True):
@@ -62,6 +63,7 @@ class Config(_Section, frozen=True):
     version: _Positive = VERSION
     model: _Text = DEFAULT_MODEL
     load: dict[str, Any] = {}
+    reasoning: bool | None = None  # for requests that don't say
     socket: _Text | None = None
     http: str | None = None
     limits: Limits = Limits()

@@ -1,11 +1,10 @@
 """Joins pieces, so that a weak link or an idle event loop is not woken for every token."""
 
-import dataclasses
 import math
 import time
 from collections.abc import Callable
 
-from edge.generation.reply import Piece
+from edge.generation.reply import Piece, joined
 
 WHOLE = math.inf  # the interval of a reply that is not streamed
 
@@ -17,16 +16,16 @@ class Gatherer:
         self._interval = interval
         self._clock = clock
         self._due = math.inf if interval == WHOLE else -math.inf
-        self._text = ""
-        self._tokens: list[int] = []
+        self._held: list[Piece] = []
+        self._has_text = False
 
     def add(self, piece: Piece) -> Piece | None:
         """All that is held, if it is time to send it."""
-        self._text += piece.text
-        self._tokens += piece.tokens
+        self._held.append(piece)
+        self._has_text |= bool(piece.text or piece.reasoning)
         now = self._clock()
-        if piece.finish_reason is None and (not self._text or now < self._due):
+        if piece.finish_reason is None and (not self._has_text or now < self._due):
             return None
-        gathered = dataclasses.replace(piece, text=self._text, tokens=self._tokens)
-        self._text, self._tokens, self._due = "", [], now + self._interval
+        gathered = joined(self._held)
+        self._held, self._has_text, self._due = [], False, now + self._interval
         return gathered

@@ -31,6 +31,7 @@ class HttpServer:
         app = web.Application(client_max_size=request_bytes, middlewares=[_errors_as_json])
         app.router.add_get("/health", self._health)
         app.router.add_get("/v1/models", self._models)
+        app.router.add_get("/v1/models/{name:.+}", self._model)  # a hub name has a slash
         app.router.add_post("/v1/chat/completions", self._chat)
         app.router.add_post("/v1/completions", self._completion)
         # A client that disconnects cancels its handler, and the handler then cancels its job.
@@ -61,10 +62,22 @@ class HttpServer:
     async def _health(self, _: web.Request) -> web.Response:
         if self.service is None:
             return _json({"state": "loading"}, 503)
-        return _json({"state": "ready", "model": self.service.model.name, "requests": self.service.pending})
+        about = {"model": self.service.model.name, "engine": self.service.engine}
+        return _json({"state": "ready", **about, "requests": self.service.pending})
 
     async def _models(self, _: web.Request) -> web.Response:
-        return _json(openai.models_body(self._ready_service().model.name, self._started))
+        return _json({"object": "list", "data": [self._model_body()]})
+
+    async def _model(self, http: web.Request) -> web.Response:
+        body, name = self._model_body(), http.match_info["name"]
+        if name == body["id"]:
+            return _json(body)
+        unknown = RequestError(f"there is no model {name!r}; this daemon serves {body['id']}")
+        return _json(openai.error_body(unknown), 404)
+
+    def _model_body(self) -> openai.Json:
+        service = self._ready_service()
+        return openai.model_body(service.model.name, service.engine, self._started)
 
     async def _chat(self, http: web.Request) -> web.StreamResponse:
         return await self._answer(http, parse_chat(await self._read(http)), chat=True)
@@ -84,7 +97,7 @@ class HttpServer:
 
     async def _answer(self, http: web.Request, request: Request, *, chat: bool) -> web.StreamResponse:
         service = self._ready_service()
-        completion = openai.Completion(request, service.model.name, chat=chat)
+        completion = openai.Completion(request, service.model.name, service.engine, chat=chat)
         events: asyncio.Queue[Event] = asyncio.Queue()  # never more than one context's worth of tokens
         job = Job(request, self._listener(events, 0.0 if request.stream else WHOLE))
         try:
@@ -138,7 +151,7 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
         return _json(openai.error_body(error), status)
     except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as refusal:
         routes = [route for route in request.app.router.routes() if route.method != "HEAD"]
-        known = ", ".join(f"{route.method} {route.url_for()}" for route in routes)
+        known = ", ".join(f"{route.method} {route.resource.canonical}" for route in routes if route.resource)
         unknown = RequestError(
             f"there is no route {request.method} {request.raw_path}; the routes are {known}"
         )

@@ -38,6 +38,7 @@ class _PlainExchange:
         self._send = send
         self._config = config.plain_text_for(client)
         self._text = b""
+        self._reasoned = False
 
     def identify(self, payload: bytes) -> None:
         """Plain text has no id."""
@@ -50,6 +51,8 @@ class _PlainExchange:
         if not text.strip():
             raise RequestError("the request is empty")
         options = {"temperature": 0.0, "max_tokens": self._config.max_tokens}
+        if self._config.reasoning is not None:
+            options["reasoning"] = self._config.reasoning
         return Request(conversation(text, self._config.system), options)
 
     def tell(self, event: Event) -> None:
@@ -59,8 +62,13 @@ class _PlainExchange:
             self._finish(b"error: cancelled")  # half an answer would look like a whole one
         else:
             self._text += event.text.encode()
+            self._reasoned |= bool(event.reasoning)
             limit = self._config.max_bytes
-            if event.finish_reason is not None or (limit is not None and len(self._text) >= limit):
+            if event.finish_reason and self._reasoned and not self._text:
+                # An empty message would look like an answer. The first 16 bytes make sense alone.
+                cause = "met the token limit" if event.finish_reason == "length" else "stopped"
+                self._finish(f"error: no answer: the model {cause} while reasoning".encode())
+            elif event.finish_reason is not None or (limit is not None and len(self._text) >= limit):
                 self._finish(self._text)
 
     def _finish(self, text: bytes) -> None:
@@ -71,11 +79,11 @@ class _PlainExchange:
 class _JsonExchange:
     """A JSON request in, and numbered JSON messages out."""
 
-    def __init__(self, send: Send, node: str) -> None:
+    def __init__(self, send: Send, node: str, engine: str) -> None:
         self.id: str | int | None = None
         self.done = False
         self._send = send
-        self._node = node
+        self._sender = {"node": node, "engine": engine}
         self._seq = 0
 
     def identify(self, payload: bytes) -> None:
@@ -90,13 +98,15 @@ class _JsonExchange:
     def tell(self, event: Event) -> None:
         if isinstance(event, EdgeError):
             self.done = True
-            self._publish("", {"node": self._node, "error": {"code": event.code, "message": str(event)}})
+            self._publish("", self._sender | {"error": {"code": event.code, "message": str(event)}})
         elif (piece := self._gatherer.add(event)) is not None:
             more: dict[str, Any] = {"tokens": piece.tokens} if self._return_tokens else {}
+            if piece.reasoning:
+                more["reasoning"] = piece.reasoning
             if piece.usage is not None:
                 self.done = True
                 usage = usage_body(piece.usage)
-                more |= {"node": self._node, "finish_reason": piece.finish_reason, "usage": usage}
+                more |= self._sender | {"finish_reason": piece.finish_reason, "usage": usage}
             self._publish(piece.text, more)
 
     def _publish(self, text: str, more: dict[str, Any]) -> None:
@@ -125,7 +135,9 @@ class MqttProtocol:
     def status(self, state: str) -> bytes:
         model = self._service.model
         about = {"model": model.name, "fingerprint": model.fingerprint, "context": model.context}
-        return msgspec.json.encode({"state": state, "node": self._config.node} | about)
+        return msgspec.json.encode(
+            {"state": state, "node": self._config.node, "engine": self._service.engine} | about
+        )
 
     def receive(self, topic: str, payload: bytes, *, retained: bool) -> None:
         client = topic.rpartition("/")[2]
@@ -151,7 +163,9 @@ class MqttProtocol:
 
         is_json = payload.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
         exchange = (
-            _JsonExchange(send, self._config.node) if is_json else _PlainExchange(send, self._config, client)
+            _JsonExchange(send, self._config.node, self._service.engine)
+            if is_json
+            else _PlainExchange(send, self._config, client)
         )
         try:
             exchange.identify(payload)

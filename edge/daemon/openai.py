@@ -28,11 +28,8 @@ def error_body(error: EdgeError) -> Json:
     return {"error": {"message": str(error), "type": kind, "code": error.code}}
 
 
-def models_body(name: str, created: int) -> Json:
-    return {
-        "object": "list",
-        "data": [{"id": name, "object": "model", "created": created, "owned_by": "edge"}],
-    }
+def model_body(name: str, engine: str, created: int) -> Json:
+    return {"id": name, "object": "model", "created": created, "owned_by": "edge", "engine": engine}
 
 
 def _event(body: Json) -> bytes:
@@ -42,7 +39,7 @@ def _event(body: Json) -> bytes:
 class Completion:
     """One reply: whole, or as server-sent events."""
 
-    def __init__(self, request: Request, model: str, *, chat: bool) -> None:
+    def __init__(self, request: Request, model: str, engine: str, *, chat: bool) -> None:
         self._request = request
         self._chat = chat
         self._role = {"role": "assistant"}  # only the first delta has it
@@ -52,6 +49,7 @@ class Completion:
             "object": chat_object if chat else "text_completion",
             "created": int(time.time()),
             "model": model,
+            "engine": engine,
         }
 
     def whole(self, piece: Piece) -> Json:
@@ -62,8 +60,8 @@ class Completion:
         if isinstance(event, EdgeError):
             yield _event(error_body(event))
             return
-        if event.text or event.tokens or self._role:
-            yield _event(self._body(Piece(event.text, event.tokens), "delta"))
+        if event.text or event.reasoning or event.tokens or self._role:
+            yield _event(self._body(Piece(event.text, event.tokens, reasoning=event.reasoning), "delta"))
             self._role = {}
         if event.usage is not None:
             # Some clients stop reading at the finish reason, so its chunk carries no text.
@@ -76,6 +74,8 @@ class Completion:
         choice: Json = (
             {chat_key: self._role | {"content": piece.text}} if self._chat else {"text": piece.text}
         )
+        if piece.reasoning:
+            choice[chat_key]["reasoning_content"] = piece.reasoning
         if self._request.return_tokens:
             choice["tokens"] = piece.tokens
         choice |= {"logprobs": None, "finish_reason": piece.finish_reason}

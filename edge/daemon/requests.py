@@ -1,7 +1,8 @@
 """Turns the JSON that clients send into requests. The model checks the ranges of the values."""
 
+import re
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -10,6 +11,11 @@ from edge.errors import RequestError
 
 Prompt = str | list[int] | list[dict[str, Any]]
 T = TypeVar("T")
+_Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+_SWITCHES = ("enable_thinking", "thinking")  # in `chat_template_kwargs`
+
+# A JSON escape. The group holds half of a surrogate pair that lacks its other half.
+_ESCAPE = re.compile(rb"\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})|\\.", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,7 @@ class Options(msgspec.Struct):
     seed: int | None = None
     stop: str | list[str] | None = None
     ignore_eos: bool | None = None
+    reasoning: bool | None = None
 
 
 class _Part(msgspec.Struct):
@@ -45,6 +52,7 @@ class _Part(msgspec.Struct):
 class _Message(msgspec.Struct):
     role: str
     content: str | list[_Part] | None = None
+    reasoning_content: str | None = None
     tool_calls: Any = None
     function_call: Any = None
 
@@ -57,7 +65,15 @@ class _Format(msgspec.Struct):
     type: str
 
 
+class _Reasoning(msgspec.Struct):
+    enabled: bool | None = None
+    effort: _Effort | None = None
+
+
 class _Body(Options):
+    reasoning: bool | _Reasoning | None = None  # type: ignore[assignment]  # `_reasoning` makes it a bool
+    reasoning_effort: _Effort | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
     messages: list[_Message] | None = None
     prompt: str | list[int | str | list[int]] | None = None
     raw: bool | None = None
@@ -88,6 +104,12 @@ def decode(data: bytes, kind: type[T]) -> T:
     except msgspec.ValidationError as error:
         raise RequestError(f"the request has a wrong field: {error}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        # msgspec may report this as truncated input.
+        if lone := next((escape for escape in _ESCAPE.finditer(data) if escape[1]), None):
+            raise RequestError(
+                f"the request has a lone surrogate, {lone[1].decode()}, at byte {lone.start()}: "
+                "half of a character, as when a string is cut inside an emoji"
+            ) from None
         raise RequestError(f"the request is not valid JSON: {error}") from None
     except RecursionError:
         raise RequestError("the request's JSON is nested too deeply") from None
@@ -129,6 +151,7 @@ def _request(body: _Body, prompt: Prompt) -> Request:
     _refuse_unsupported(body)
     if body.max_completion_tokens is not None:
         body.max_tokens = body.max_completion_tokens
+    body.reasoning = _reasoning(body)
     given = {name: value for name in Options.__struct_fields__ if (value := getattr(body, name)) is not None}
     return Request(
         prompt,
@@ -139,8 +162,23 @@ def _request(body: _Body, prompt: Prompt) -> Request:
     )
 
 
+def _reasoning(body: _Body) -> bool | None:
+    """Clients have several ways to say it. The first that is given counts."""
+    choices = [(body.chat_template_kwargs or {}).get(name) for name in _SWITCHES]
+    if not all(isinstance(choice, bool | None) for choice in choices):
+        raise RequestError(f"in `chat_template_kwargs`, {' and '.join(_SWITCHES)} must be true or false")
+    asked = body.reasoning if isinstance(body.reasoning, _Reasoning) else _Reasoning(body.reasoning)
+    choices += [
+        asked.enabled,
+        *(effort != "none" for effort in (asked.effort, body.reasoning_effort) if effort),
+    ]
+    return next((choice for choice in choices if choice is not None), None)
+
+
 def _refuse_unsupported(body: _Body) -> None:
+    variables = (body.chat_template_kwargs or {}).keys() - _SWITCHES
     asked = {
+        f"`chat_template_kwargs` other than {' and '.join(_SWITCHES)}": variables,
         "`tools`": body.tools,
         "`tool_choice`": body.tool_choice not in (None, "none", "auto"),
         "`functions`": body.functions,
@@ -173,7 +211,8 @@ def _message(message: _Message, where: str) -> dict[str, Any]:
     role = "system" if message.role == "developer" else message.role
     if role not in ("system", "user", "assistant"):
         raise RequestError(f"{where} has the role {role[:40]!r}; use system, user or assistant")
-    if message.content is None:
+    reasoning = {"reasoning_content": message.reasoning_content} if message.reasoning_content else {}
+    if message.content is None and not reasoning:
         raise RequestError(f"{where} has no `content`")
     if isinstance(message.content, list):
         for part in message.content:
@@ -181,7 +220,7 @@ def _message(message: _Message, where: str) -> dict[str, Any]:
                 raise UnsupportedError(f"this release reads only text, but {where} has {part.type[:40]!r}")
             if part.text is None:
                 raise RequestError(f"{where} has a text part without `text`")
-    return {"role": role, "content": msgspec.to_builtins(message.content)}
+    return {"role": role, "content": msgspec.to_builtins(message.content)} | reasoning
 
 
 def _raw_prompt(body: _Body) -> str | list[int]:

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from types import FrameType
 
-from edge.api import load
 from edge.daemon.config import Config
 from edge.daemon.http import HttpServer
 from edge.daemon.listeners import socket_path, tcp_listener, unix_listener
 from edge.daemon.mqtt import MqttLink
 from edge.daemon.service import Service
+from edge.loading import load
 from edge.settings import PHASES
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def serve(config: Config) -> None:
         http = stack.enter_context(closing(HttpServer(listeners, config.limits.request_bytes)))
 
         model = stack.enter_context(load(config.model, **config.load))
-        service = stack.enter_context(closing(Service(model, config.limits.queue)))
+        service = stack.enter_context(closing(Service(model, config.limits.queue, config.reasoning)))
         if config.mqtt.url is not None:
             link = stack.enter_context(
                 closing(MqttLink(service, config.mqtt, config.limits.request_bytes, path))
@@ -42,7 +42,8 @@ def serve(config: Config) -> None:
             stack.callback(service.close)  # while the link can still tell clients that their jobs have ended
             link.start()
         threads = ", ".join(f"{phase} {model.settings[phase]['threads']}" for phase in PHASES)
-        log.info("ready: %s, with a context of %d tokens; threads: %s", model.name, model.context, threads)
+        about = f"{model.name}, with a context of {model.context} tokens"
+        log.info("ready: %s; engine: %s; threads: %s", about, model.engine.name, threads)
         http.service = service
         while True:
             signal.pause()

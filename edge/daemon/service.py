@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from edge.daemon.errors import BusyError, InternalError, UnavailableError
 from edge.daemon.requests import Request
@@ -39,8 +39,10 @@ class Job:
 class Service:
     """Answers jobs in the order of their arrival. Any thread may call it."""
 
-    def __init__(self, model: "Model", queue_length: int) -> None:
+    def __init__(self, model: "Model", queue_length: int, reasoning: bool | None = None) -> None:
         self.model = model
+        self.engine = model.engine.name
+        self._defaults: dict[str, Any] = {"reasoning": reasoning}
         self._queue_length = queue_length
         self._jobs: dict[Job, Stream] = {}  # the first belongs to the engine, and the others wait
         self._changed = threading.Condition()
@@ -57,7 +59,9 @@ class Service:
         """Queue a job, or raise at once if it is wrong or there is no room. A refused job hears nothing."""
         try:
             # This checks the options and tokenizes the prompt. Computing starts with the first read.
-            pieces = self.model.stream(job.request.prompt, cancel=job.cancelled, **job.request.options)
+            pieces = self.model.stream(
+                job.request.prompt, cancel=job.cancelled, **(self._defaults | job.request.options)
+            )
         except Exception as error:
             raise _for_client(error) from None
         with self._changed:
@@ -75,9 +79,8 @@ class Service:
             if job not in self._jobs or job is next(iter(self._jobs)):
                 return
             del self._jobs[job]
-        self._end(
-            job, Piece("", [], "cancelled", Usage(prompt_tokens=0, cached_tokens=0, completion_tokens=0))
-        )
+        usage = Usage(prompt_tokens=0, cached_tokens=0, completion_tokens=0)
+        self._end(job, Piece("", [], "cancelled", usage, engine=self.engine))
 
     def close(self) -> None:
         """End every unfinished job with an error, and wait until the model is free."""

@@ -3,15 +3,17 @@
 from collections import deque
 
 from edge.generation.options import Options
-from edge.generation.reply import Piece, Reply, Usage
+from edge.generation.reply import Piece, Reply, Usage, reply_from
+from edge.text.prompt import Encoded
 from edge.text.reply_text import ReplyText
 from edge.text.tokenizer import Tokenizer
 
 
 class Job:
     def __init__(
-        self, prompt: list[int], options: Options, tokenizer: Tokenizer, context: int, chat: bool = False
+        self, encoded: Encoded, options: Options, tokenizer: Tokenizer, context: int, engine: str
     ) -> None:
+        prompt, chat = encoded
         self.options = options
         self.tokens = list(prompt)  # and then the reply's
         self.prompt_length = len(prompt)
@@ -28,7 +30,8 @@ class Job:
 
         self._limit = min(context, len(prompt) + (options.max_tokens or context))
         self._ends = frozenset(() if options.ignore_eos else tokenizer.spec.end_ids)
-        self._text = ReplyText(tokenizer, options.stops, new_text=chat)
+        self._text = ReplyText(tokenizer, options.stops, chat, endless=options.ignore_eos)
+        self._engine = engine
         if len(prompt) == context:
             self.finish("length")
 
@@ -43,14 +46,14 @@ class Job:
             return
         self.tokens.append(token)
         full = len(self.tokens) == self._limit
-        text = self._text.push(token, last=full)
+        reasoning, text = self._text.push(token, last=full)
         if full or self._text.stopped:
-            self._last_piece(text, [token], "length")
+            self._last_piece(reasoning, text, [token], "length")
         else:
-            self.pieces.append(Piece(text, [token]))
+            self.pieces.append(Piece(text, [token], reasoning=reasoning))
 
     def finish(self, reason: str) -> None:
-        self._last_piece(self._text.push(None, last=True), [], reason)
+        self._last_piece(*self._text.push(None, last=True), [], reason)
 
     def fail(self, error: BaseException) -> None:
         self.error = error
@@ -60,12 +63,10 @@ class Job:
         """The whole of a finished job whose pieces have not been read."""
         if self.error:
             raise self.error
-        last = self.pieces[-1]
-        assert last.finish_reason and last.usage
-        text = "".join(piece.text for piece in self.pieces)
-        return Reply(text, self.tokens[self.prompt_length :], last.finish_reason, last.usage)
+        return reply_from(self.pieces)
 
-    def _last_piece(self, text: str, tokens: list[int], reason: str) -> None:
+    def _last_piece(self, reasoning: str, text: str, tokens: list[int], reason: str) -> None:
         usage = Usage(self.prompt_length, 0, len(self.tokens) - self.prompt_length)
-        self.pieces.append(Piece(text, tokens, "stop" if self._text.stopped else reason, usage))
+        reason = "stop" if self._text.stopped else reason
+        self.pieces.append(Piece(text, tokens, reason, usage, reasoning, self._engine))
         self.finished = True

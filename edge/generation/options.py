@@ -39,6 +39,7 @@ class Keywords(TypedDict, total=False):
     seed: int | None
     stop: str | Sequence[str] | None
     ignore_eos: bool | None
+    reasoning: bool | None
     cancel: threading.Event | None
 
 
@@ -48,6 +49,7 @@ class Options:
     sampling: Sampling
     stops: tuple[str, ...]
     ignore_eos: bool
+    reasoning: bool | None  # None leaves it to the model's template
     cancel: threading.Event | None
 
 
@@ -67,18 +69,23 @@ def check_options(keywords: Mapping[str, Any]) -> Options:
     top_k = min(_integer("top_k", given.get("top_k", 0), least=0), 2**31 - 1)
 
     max_tokens = keywords.get("max_tokens", DEFAULT_MAX_TOKENS)
-    ignore_eos, cancel = given.get("ignore_eos", False), given.get("cancel")
-    if not isinstance(ignore_eos, bool):
-        raise _wrong("ignore_eos", "true or false", ignore_eos)
+    cancel = given.get("cancel")
     if cancel is not None and not isinstance(cancel, threading.Event):
         raise _wrong("cancel", "a threading.Event", cancel)
     return Options(
         max_tokens=None if max_tokens is None else _integer("max_tokens", max_tokens, least=1),
         sampling=Sampling(top_k=top_k, seed=seed, **numbers),
         stops=_stops(given.get("stop", ())),
-        ignore_eos=ignore_eos,
+        ignore_eos=bool(check_switch("ignore_eos", given.get("ignore_eos"))),
+        reasoning=check_switch("reasoning", given.get("reasoning")),
         cancel=cancel,
     )
+
+
+def check_switch(name: str, value: object) -> bool | None:
+    if not isinstance(value, bool | None):
+        raise _wrong(name, "true or false", value)
+    return value
 
 
 def _wrong(name: str, expected: str, value: object) -> RequestError:

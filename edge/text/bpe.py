@@ -1,6 +1,7 @@
 """Byte-level BPE and SentencePiece, both run by the `tokenizers` package."""
 
 import os
+from itertools import pairwise
 
 import tokenizers
 
@@ -16,6 +17,7 @@ _TO_LATIN1 = {0x100 + index: byte for index, byte in enumerate(_INVISIBLE)}
 class Bpe:
     def __init__(self, spec: TextSpec) -> None:
         self._byte_level = spec.alphabet == "bytes"
+        self._spaced_controls = spec.spaced_controls
         try:
             self._inner = tokenizers.Tokenizer.from_str(spec.tokenizer)
         except Exception as error:  # the package raises nothing narrower
@@ -34,6 +36,11 @@ class Bpe:
         self._word_ids = {self._inner.token_to_id(word) for word in self._words.values()}
 
     def encode(self, parts: Parts) -> list[int]:
+        if self._spaced_controls:
+            parts = parts[:1] + [
+                part.removeprefix(" ") if isinstance(part, str) and not isinstance(before, str) else part
+                for before, part in pairwise(parts)
+            ]
         text = "".join(p if isinstance(p, str) else self._words[p.lstrip, p.rstrip] for p in parts)
         controls = (part.id for part in parts if not isinstance(part, str))
         tokens = self._inner.encode(text, add_special_tokens=False).ids

@@ -1,15 +1,17 @@
 """The tokenizer and chat template of a Hugging Face folder."""
 
+import json
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from edge.errors import ModelError
-from edge.text.vocabulary import Vocabulary, added_token, components
+from edge.text.spec import TextSpec
+from edge.text.vocabulary import Vocabulary, added_token, complete, components
 
 
-def read(folder: Path, model_config: dict[str, Any]) -> Vocabulary:
+def read(folder: Path, model_config: dict[str, Any]) -> TextSpec:
     tokenizer = _json(folder / "tokenizer.json")
     if not tokenizer:
         raise ModelError("it has no tokenizer.json")
@@ -33,12 +35,16 @@ def read(folder: Path, model_config: dict[str, Any]) -> Vocabulary:
         end_ids += [value] if isinstance(value, int) else value or []
 
     add_bos = bool(config.get("add_bos_token")) or _starts_with(tokenizer, named.get("bos_token"))
-    return Vocabulary(tokenizer, _template(folder, config), named, add_bos, end_ids)
+    return complete(Vocabulary(tokenizer, _template(folder, config), named, add_bos, end_ids))
 
 
-def _text(path: Path) -> str | None:
+def read_utf8(path: Path) -> bytes | None:
+    """A text file without its BOM and with plain line ends, however it was saved. None if it is missing."""
     try:
-        return path.read_text(encoding="utf-8")
+        data = path.read_bytes()  # as a str, Gemma's 33 MB would take four times that
+        if (encoding := json.detect_encoding(data)) != "utf-8":
+            data = data.decode(encoding).encode()
+        return data.replace(b"\r\n", b"\n")
     except FileNotFoundError:
         return None
     except (OSError, UnicodeDecodeError) as error:
@@ -46,15 +52,19 @@ def _text(path: Path) -> str | None:
 
 
 def _json(path: Path) -> dict[str, Any]:
-    text = _text(path)
+    data = read_utf8(path)
     try:
-        return {} if text is None else msgspec.json.decode(text, type=dict[str, Any])
-    except msgspec.DecodeError as error:
+        return {} if data is None else msgspec.json.decode(data, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise ModelError(f"can't read {path.name}: {error}") from error
 
 
 def _template(folder: Path, config: dict[str, Any]) -> str | None:
-    template = _text(folder / "chat_template.jinja") or config.get("chat_template")
+    try:
+        template: Any = (read_utf8(folder / "chat_template.jinja") or b"").decode()
+    except UnicodeDecodeError as error:
+        raise ModelError(f"can't read chat_template.jinja: {error}") from error
+    template = template or (_json(folder / "chat_template.json") | config).get("chat_template")
     if isinstance(template, list):
         template = {entry["name"]: entry["template"] for entry in template}.get("default")
     return msgspec.convert(template, str) if template else None

@@ -1,68 +1,31 @@
 """Rebuilds a model's tokenizer from GGUF metadata."""
 
-from dataclasses import dataclass
+import re
 from typing import Any
 
 import msgspec
 
-from edge.errors import ModelError
-from edge.text.vocabulary import Vocabulary, added_token
+from edge.errors import ModelError, UnsupportedError
+from edge.text.rwkv import NEOX_SIZES, trie_spec
+from edge.text.rwkv_turns import TEMPLATE_NAME, with_turns
+from edge.text.spec import TextSpec
+from edge.text.splitting import Rule, rule_named
+from edge.text.vocabulary import Vocabulary, added_token, complete
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED = 1, 2, 3, 4, 5  # values of tokenizer.ggml.token_type
 
 
-@dataclass(frozen=True)
-class Rule:
-    """How a family cuts text into words before it merges their bytes."""
-
-    pattern: str | None = None  # None is GPT-2's, which the byte-level stage has built in
-    lone_digits: bool = False  # digits are cut apart first
-    nfc: bool = False
-    whole_words: bool = False  # a word that is in the vocabulary skips the merges
-    add_bos: bool = False  # where the file doesn't say
-
-
-def _words(digits: str) -> str:
-    return "|".join(
-        (
-            r"(?i:'s|'t|'re|'ve|'m|'ll|'d)",
-            r"[^\r\n\p{L}\p{N}]?\p{L}+",
-            digits,
-            r" ?[^\s\p{L}\p{N}]+[\r\n]*",
-            r"\s*[\r\n]+",
-            r"\s+(?!\S)",
-            r"\s+",
-        )
-    )
-
-
-_LLAMA3 = Rule(_words(r"\p{N}{1,3}"), whole_words=True, add_bos=True)
-_QWEN2 = Rule(_words(r"\p{N}"), nfc=True)
-
-# By tokenizer.ggml.pre.
-RULES = {
-    "deepseek-r1-qwen": _QWEN2,
-    "gpt-2": Rule(),
-    "llama-bpe": _LLAMA3,
-    "llama-v3": _LLAMA3,
-    "llama3": _LLAMA3,
-    "qwen2": _QWEN2,
-    "refact": Rule(lone_digits=True),
-    "smollm": Rule(lone_digits=True),
-    "starcoder": Rule(lone_digits=True),
-}
-
-
-def read(metadata: dict[str, Any]) -> Vocabulary:
+def read(architecture: str, metadata: dict[str, Any]) -> TextSpec:
     prefix = "tokenizer.ggml."
     keys = {key.removeprefix(prefix): value for key, value in metadata.items() if key.startswith(prefix)}
     if "model" not in keys or "tokens" not in keys:
         raise ModelError("it has no tokenizer")
     tokens: list[str] = list(keys["tokens"])
     types = [int(kind) for kind in keys.get("token_type", [NORMAL] * len(tokens))]
-    ids: dict[str, int] = {}
-    for token, spelling in enumerate(tokens):
-        ids.setdefault(spelling, token)
+    template = msgspec.convert(metadata.get("tokenizer.chat_template", ""), str) or None
+    end_ids = [keys[key] for key in ("eos_token_id", "eot_token_id", "eom_token_id") if key in keys]
+    if keys["model"] == "rwkv":
+        return with_turns(_trie(tokens, types, end_ids), architecture, template)
 
     names = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
     named = {
@@ -70,31 +33,61 @@ def read(metadata: dict[str, Any]) -> Vocabulary:
         for name, key in names.items()
         if 0 <= keys.get(f"{key}_token_id", -1) < len(tokens)
     }
-    if keys["model"] == "gpt2":
-        rule = _rule(keys.get("pre"))
-        tokenizer, add_bos = _byte_level(rule, ids, list(keys["merges"])), rule.add_bos
-    elif keys["model"] == "llama":
-        scores = [float(score) for score in keys["scores"]]
-        tokenizer, add_bos = _sentencepiece(ids, types, scores, keys.get("add_space_prefix", True)), True
-    else:
-        raise ModelError(f"unknown tokenizer {keys['model']!r}; Edge reads 'gpt2' and 'llama'")
+    tokenizer, add_bos = _bpe(keys, tokens, types)
+    # GGUF has no place for these two habits of a tokenizer, so they go by family.
+    if keys["model"] == "llama" and _is_phi3(architecture, metadata):
+        for token in tokenizer["added_tokens"]:
+            token["rstrip"] = token["content"] not in ("<unk>", "<s>", "<|endoftext|>")
+    mistral = "[INST]" in (template or "") or "[INST]" in tokenizer["model"]["vocab"]
 
+    spec = complete(Vocabulary(tokenizer, template, named, bool(keys.get("add_bos_token", add_bos)), end_ids))
+    if architecture in ("rwkv6", "rwkv7") and template in (None, TEMPLATE_NAME):
+        return with_turns(spec, architecture, raven=len(tokens) in NEOX_SIZES)
+    return msgspec.structs.replace(spec, spaced_controls=mistral and spec.space_prefix)
+
+
+def _is_phi3(architecture: str, metadata: dict[str, Any]) -> bool:
+    """Some of its files are converted to Llama's architecture."""
+    return architecture == "phi3" or bool(re.search("phi[- ]?3", metadata.get("general.name", ""), re.I))
+
+
+def _trie(tokens: list[str], types: list[int], end_ids: list[int]) -> TextSpec:
+    """A token is written as the inside of a Python bytes literal."""
+    controls = {token: tokens[token] for token, kind in enumerate(types) if kind == CONTROL}
+    values = [
+        b"" if kind == UNUSED else name.encode().decode("unicode_escape").encode("latin-1")
+        for name, kind in zip(tokens, types, strict=True)
+    ]
+    # The converter declares a blank line to be an end token, which would cut raw text short too.
+    ends = [token for token in end_ids if 0 <= token < len(values) and not values[token].isspace()]
+    return trie_spec(values, controls, ends)
+
+
+def _bpe(keys: dict[str, Any], tokens: list[str], types: list[int]) -> tuple[dict[str, Any], bool]:
+    """The tokenizer in the form of tokenizer.json, and whether such a one usually wants a BOS."""
+    kind = "gemma4" if (keys["model"], keys.get("pre")) == ("gpt2", "gemma4") else keys["model"]
+    ids: dict[str, int] = {}
+    for token, spelling in enumerate(tokens):
+        # The converter may have put real spaces in a token that the merges spell with "▁".
+        ids.setdefault(spelling.replace(" ", "▁") if kind == "gemma4" else spelling, token)
+
+    add_bos = True
+    if kind == "gpt2":
+        rule = rule_named(keys.get("pre"))
+        tokenizer, add_bos = _byte_level(rule, ids, list(keys["merges"])), rule.add_bos
+    elif kind == "llama":
+        merges = _merges_by_score(ids, types, [float(score) for score in keys["scores"]])
+        tokenizer = _sentencepiece(ids, types, merges, keys.get("add_space_prefix", True))
+    elif kind == "gemma4":
+        tokenizer = _sentencepiece(ids, types, list(keys["merges"]), keys.get("add_space_prefix", False))
+    else:
+        raise UnsupportedError(f"unknown tokenizer {kind!r}; Edge reads gemma4, gpt2, llama and rwkv")
     tokenizer["added_tokens"] = [
         added_token(token, spelling, special=types[token] != USER_DEFINED)
         for spelling, token in ids.items()
         if spelling and types[token] in (UNKNOWN, CONTROL, USER_DEFINED, UNUSED)
     ]
-    end_ids = [keys[key] for key in ("eos_token_id", "eot_token_id", "eom_token_id") if key in keys]
-    template = msgspec.convert(metadata.get("tokenizer.chat_template", ""), str) or None
-    return Vocabulary(tokenizer, template, named, bool(keys.get("add_bos_token", add_bos)), end_ids)
-
-
-def _rule(name: str | None) -> Rule:
-    if name is None:
-        raise ModelError("it names no splitting rule (tokenizer.ggml.pre); convert the model again")
-    if name not in RULES:
-        raise ModelError(f"unknown splitting rule {name!r} (tokenizer.ggml.pre); Edge has {', '.join(RULES)}")
-    return RULES[name]
+    return tokenizer, add_bos
 
 
 def _byte_level(rule: Rule, ids: dict[str, int], merges: list[str]) -> dict[str, Any]:
@@ -114,17 +107,18 @@ def _byte_level(rule: Rule, ids: dict[str, int], merges: list[str]) -> dict[str,
     }
 
 
-def _sentencepiece(
-    ids: dict[str, int], types: list[int], scores: list[float], prefix: bool
-) -> dict[str, Any]:
+def _merges_by_score(ids: dict[str, int], types: list[int], scores: list[float]) -> list[str]:
     """SentencePiece joins the neighbours whose union scores highest, which is BPE with merges by score."""
-    pieces = {spelling for spelling, token in ids.items() if types[token] == NORMAL}
-    merges = [
-        (piece[:cut], piece[cut:])
+    pieces = {spelling for spelling, token in ids.items() if types[token] == NORMAL and " " not in spelling}
+    return [
+        f"{piece[:cut]} {piece[cut:]}"
         for piece in sorted(pieces, key=lambda piece: (-scores[ids[piece]], ids[piece]))
         for cut in range(len(piece) - 1, 0, -1)
         if piece[:cut] in pieces and piece[cut:] in pieces
     ]
+
+
+def _sentencepiece(ids: dict[str, int], types: list[int], merges: list[str], prefix: bool) -> dict[str, Any]:
     unknown = next((spelling for spelling, token in ids.items() if types[token] == UNKNOWN), None)
     normalizers: list[dict[str, Any]] = [{"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]
     decoders: list[dict[str, Any]] = [

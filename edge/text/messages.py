@@ -20,6 +20,32 @@ def map_text(messages: list[dict[str, Any]], change: Callable[[str], str]) -> li
     return [_walk(message, change, "a message") | {"role": message["role"]} for message in messages]
 
 
+def without_system(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Each system message becomes the start of the user's message that follows it, or one of its own."""
+    result: list[dict[str, Any]] = []
+    for before, message in zip([None, *messages], messages, strict=False):
+        turn = message | {"role": "user"} if message["role"] == "system" else message
+        if before and before["role"] == "system" and turn["role"] == "user":
+            turn = _joined(result.pop(), turn)
+        result.append(turn)
+    return result
+
+
+def alternating(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Neighbours of one role become one message, unless that would lose a field."""
+    result: list[dict[str, Any]] = []
+    for message in messages:
+        if result and result[-1]["role"] == message["role"] and result[-1].keys() == {"role", "content"}:
+            result[-1] = _joined(result[-1], message)
+        else:
+            result.append(message)
+    return result
+
+
+def _joined(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    return second | {"content": "\n\n".join(filter(None, (first["content"], second["content"])))}
+
+
 def _message(message: object, where: str) -> dict[str, Any]:
     if not isinstance(message, Mapping):
         raise RequestError(f"{where} must have a role and content, but is of type {type(message).__name__}")
@@ -29,11 +55,12 @@ def _message(message: object, where: str) -> dict[str, Any]:
     content = message.get("content")
     if isinstance(content, list | tuple):
         content = "".join(_part(part, f"{where}.content[{index}]") for index, part in enumerate(content))
-    elif content is None and message.get("tool_calls"):
+    elif content is None and (message.get("tool_calls") or message.get("reasoning_content")):
         content = ""
     elif not isinstance(content, str):
         raise RequestError(f"{where}.content must be a string or a list of text parts")
     fields = {key: value for key, value in message.items() if value is not None}
+    check_text(fields.get("reasoning_content", ""), f"{where}.reasoning_content")
     fields |= {"role": ROLES[role], "content": content}
     checked: dict[str, Any] = _walk(fields, lambda text: check_text(text, where), where)
     return checked

@@ -1,15 +1,17 @@
 """Turns a prompt (text, token ids or chat messages) into tokens that fit the context."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from datetime import datetime
+from functools import cached_property, partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from edge.errors import ContextError, RequestError
 from edge.text.controls import Parts
-from edge.text.messages import check_messages, map_text
+from edge.text.messages import alternating, check_messages, map_text, without_system
+from edge.text.reasoning import Markers, ReplyStart, markers_of, reply_start
 from edge.text.tokenizer import Tokenizer, check_text
 
 if TYPE_CHECKING:
@@ -21,8 +23,9 @@ EXACT_CHARACTERS = 1 << 17  # a text up to this long is always counted exactly
 SLICE_CHARACTERS = 1 << 14
 
 
-def is_chat(prompt: object) -> bool:
-    return isinstance(prompt, list | tuple) and bool(prompt) and isinstance(prompt[0], Mapping)
+class Encoded(NamedTuple):
+    tokens: list[int]
+    chat: ReplyStart | None  # None where the prompt is to be continued as it is
 
 
 def check_tokens(tokens: object, vocabulary: int, context: int | None = None) -> list[int]:
@@ -50,18 +53,20 @@ class PromptEncoder:
         self._vocabulary = vocabulary
         self._context = context
 
-    def encode(self, prompt: object) -> list[int]:
+    def encode(self, prompt: object, reasoning: bool | None = None) -> Encoded:
+        chat = None
         if isinstance(prompt, str):
             prompt = self._continuation(prompt)
         elif not isinstance(prompt, list | tuple | range | np.ndarray):
             kind = type(prompt).__name__
             raise RequestError(f"a prompt is a string, a list of token ids or a list of messages, not {kind}")
-        elif isinstance(prompt, list | tuple) and is_chat(prompt):
-            prompt = self._tokenizer.encode_parts(self._chat(prompt))
+        elif isinstance(prompt, list | tuple) and prompt and isinstance(prompt[0], Mapping):
+            parts, chat = self._chat(prompt, reasoning)
+            prompt = self._tokenizer.encode_parts(parts)
         tokens = check_tokens(prompt, self._vocabulary, self._context)
         if not tokens:
             raise RequestError("the prompt is empty")
-        return tokens
+        return Encoded(tokens, chat)
 
     def _continuation(self, text: str) -> list[int]:
         self._refuse_huge(check_text(text, "the prompt"))
@@ -71,24 +76,36 @@ class PromptEncoder:
             tokens.insert(0, bos)
         return tokens
 
-    def _chat(self, prompt: Sequence[object]) -> Parts:
+    def _chat(self, prompt: Sequence[object], reasoning: bool | None) -> tuple[Parts, ReplyStart]:
         """The rendered conversation, whose only control tokens are those that the template wrote."""
         if len(prompt) > self._context:
             raise _too_long(f"{len(prompt)} messages", self._context)
         controls = self._tokenizer.controls
         messages = check_messages(prompt)
-        text = self._template.render(messages)
+        if not self._template.has_system_role:
+            messages = without_system(messages)
+        render = partial(self._template.render, reasoning=reasoning, now=datetime.now())
+        try:
+            text = render(messages)
+        except RequestError:  # many templates insist that roles alternate
+            messages = alternating(messages)
+            text = render(messages)
         self._refuse_huge(text)
+        start = reply_start(text, self._markers)
         parts = controls.split(text)
         hidden = map_text(messages, controls.hide)
         if hidden == messages:
-            return parts
+            return parts, start
 
         # A template can trim, cut and join messages, so searching them for spellings is not enough. Rendering
         # them in disguise is always safe, but blinds a template that looks for "</think>" or the like. So
         # the plain rendering is kept if the disguise makes no difference to the control tokens.
-        safe = controls.split(self._template.render(hidden))
-        return parts if parts[1::2] == safe[1::2] else safe
+        safe = controls.split(render(hidden))
+        return parts if parts[1::2] == safe[1::2] else safe, start
+
+    @cached_property
+    def _markers(self) -> Markers | None:
+        return markers_of(self._tokenizer)
 
     @cached_property
     def _template(self) -> "ChatTemplate":

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
-from edge.errors import ModelError
+from edge.errors import ModelError, SettingsError
 
 if TYPE_CHECKING:
     from edge.formats.checkpoint import Checkpoint
@@ -32,20 +32,27 @@ class TextSpec(msgspec.Struct, frozen=True):
     end_ids: tuple[int, ...]  # every token that ends a reply
     controls: tuple[Control, ...]
     chat_stops: tuple[str, ...] = ()  # text that ends a chat's reply, where no token marks the end of a turn
+    spaced_controls: bool = False  # a space after a control is the one that encoding puts there anyway
 
 
 def text_spec(checkpoint: "Checkpoint", tokenizer: str | None = None) -> TextSpec:
+    """`tokenizer` is for rwkv.cpp's files, which hold none: "world", "20b", "bytes" or a file's path."""
     # Imported here because a warm start needs only the structs above.
     from edge.text import folder, gguf, rwkv
-    from edge.text.vocabulary import complete
+    from edge.text.tokenizer import Tokenizer
 
     try:
         if checkpoint.format == "rwkv":
-            return rwkv.for_bin(checkpoint.metadata["vocabulary"], tokenizer)
-        if checkpoint.format == "gguf":
-            return complete(gguf.read(checkpoint.metadata))
-        return complete(folder.read(checkpoint.path, checkpoint.metadata))
-    except ModelError as error:
-        raise ModelError(f"{checkpoint.path}: {error}") from error
+            spec = rwkv.for_bin(checkpoint.architecture, checkpoint.metadata["vocabulary"], tokenizer)
+        elif tokenizer is not None:
+            raise SettingsError("it has its own tokenizer; `tokenizer` is only for rwkv.cpp's .bin files")
+        elif checkpoint.format == "gguf":
+            spec = gguf.read(checkpoint.architecture, checkpoint.metadata)
+        else:
+            spec = folder.read(checkpoint.path, checkpoint.metadata)
+        Tokenizer(spec)  # a tokenizer that can't be loaded must not reach the cache
+    except (ModelError, SettingsError) as error:
+        raise type(error)(f"{checkpoint.path}: {error}") from error
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise ModelError(f"{checkpoint.path}: its tokenizer is malformed ({error!r})") from error
+    return spec

@@ -10,13 +10,15 @@ class StopFilter:
         self._stops = stops
         self._held = ""
         self.stopped = False
+        self.rest = ""  # what came after the stop string
 
     def push(self, text: str, last: bool = False) -> str:
         text = self._held + text
-        matches = [at for stop in self._stops if (at := text.find(stop)) >= 0]
+        matches = [(at, len(stop)) for stop in self._stops if (at := text.find(stop)) >= 0]
         if matches:
-            self.stopped = True
-            return text[: min(matches)]
+            at, length = min(matches)
+            self.stopped, self.rest = True, text[at + length :]
+            return text[:at]
         safe = len(text) if last else min((_opening(text, stop) for stop in self._stops), default=len(text))
         self._held = text[safe:]
         return text[:safe]

@@ -1,8 +1,9 @@
 """Renders a model's chat template, in a sandbox, with the names and filters that transformers gives it."""
 
 import json
-import time
 from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
 from typing import Any, ClassVar, NoReturn
 
 from jinja2 import TemplateError, nodes
@@ -11,6 +12,8 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from edge.errors import RequestError
+
+SWITCHES = ("enable_thinking", "thinking")  # what templates call the choice to reason
 
 
 class _Generation(Extension):
@@ -38,17 +41,35 @@ class ChatTemplate:
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Generation]
         )
         environment.filters["tojson"] = _to_json
-        environment.globals.update(named_tokens, raise_exception=_refuse, strftime_now=time.strftime)
+        environment.globals.update(named_tokens, raise_exception=_refuse)
         try:
             self._template = environment.from_string(source)
         except (TemplateError, SyntaxError, RecursionError) as error:
             raise RequestError(f"this model's chat template is malformed: {error}") from error
 
-    def render(self, messages: Sequence[Mapping[str, Any]]) -> str:
-        """The conversation, up to where the assistant's answer starts."""
+    @cached_property
+    def has_system_role(self) -> bool:
+        """A template without one refuses a system message, or leaves it out without a word."""
+        rule = "Answer in rhyme"
+        try:
+            return rule in self.render(
+                [{"role": "system", "content": rule}, {"role": "user", "content": "Hi"}]
+            )
+        except RequestError:
+            return False
+
+    def render(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        reasoning: bool | None = None,
+        now: datetime | None = None,
+    ) -> str:
+        """The conversation, up to where the assistant's reply starts. `now` is the time that it may tell."""
+        switches = {} if reasoning is None else dict.fromkeys(SWITCHES, reasoning)
+        clock = {"strftime_now": (now or datetime.now()).strftime}
         try:
             return self._template.render(
-                messages=messages, add_generation_prompt=True, tools=None, documents=None
+                messages=messages, add_generation_prompt=True, tools=None, documents=None, **switches, **clock
             )
         except Exception as error:  # a template is a program, and can fail in any way
             raise RequestError(f"the model's chat template refused these messages: {error}") from error

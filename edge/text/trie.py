@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from edge.errors import RequestError
 from edge.text.controls import Parts
 from edge.text.spec import TextSpec
 
@@ -38,6 +39,8 @@ class Trie:
             name = text[at : at + self._longest.get(text[at : at + 2], 1)]
             while len(name) > 1 and name not in self._ids:
                 name = name[:-1]
-            tokens.append(self._ids[name])  # every single byte is a token
+            if name not in self._ids:
+                raise RequestError(f"this model's vocabulary has no token for the byte {ord(name):#04x}")
+            tokens.append(self._ids[name])
             at += len(name)
         return tokens

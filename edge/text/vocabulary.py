@@ -1,21 +1,21 @@
 """From what a model's files say about its text to a `TextSpec`, by rules that hold for every format."""
 
+import json
 import re
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-
-from edge.errors import ModelError, RequestError
+from edge.errors import ModelError, RequestError, UnsupportedError
+from edge.text.merges import needed_merges
 from edge.text.spec import Control, TextSpec
 from edge.text.template import ChatTemplate
-from edge.text.tokenizer import Tokenizer
 
 # Files often name one end token, though the model was trained to stop with another of these.
 END_SPELLINGS = (
     "</s>",
     "<eos>",
     "<end_of_turn>",
+    "<turn|>",
     "<|end|>",
     "<|end_of_text|>",
     "<|endoftext|>",
@@ -56,17 +56,18 @@ def complete(vocabulary: Vocabulary) -> TextSpec:
     tokenizer = vocabulary.tokenizer
     model = tokenizer["model"]
     if model.get("type", "BPE") != "BPE":
-        raise ModelError(f"its tokenizer is of type {model['type']}; Edge reads BPE")
+        raise UnsupportedError(f"its tokenizer is of type {model['type']}; Edge reads BPE")
     decoders = {part["type"]: part for part in components(tokenizer.get("decoder"))}
     if not decoders.keys() & {"ByteLevel", "ByteFallback", "Metaspace"}:
-        raise ModelError("its tokenizer is neither byte-level nor SentencePiece")
+        raise UnsupportedError("its tokenizer is neither byte-level nor SentencePiece")
 
     _fill_gaps(model["vocab"])
     added = {token["content"]: token for token in tokenizer.get("added_tokens", [])}
     ids = model["vocab"] | {spelling: token["id"] for spelling, token in added.items()}
     bos, eos = (vocabulary.named_tokens.get(name) for name in ("bos_token", "eos_token"))
     ends = {spelling for spelling, token in ids.items() if token in vocabulary.end_ids or spelling == eos}
-    ends |= {end for end in END_SPELLINGS if end in added or (end in ids and MARKER.fullmatch(end))}
+    usual = {end for end in END_SPELLINGS if end in added or (end in ids and MARKER.fullmatch(end))}
+    ends |= usual - {"</s>"} if "</b>" in added else usual  # for Gemma it is one of many HTML tags
 
     # An ordinary token, such as a newline, may serve as an end token. It must stay reachable from text.
     for spelling in ends | ({bos} if bos and bos in ids else set()):
@@ -77,11 +78,12 @@ def complete(vocabulary: Vocabulary) -> TextSpec:
     entries = sorted(added.values(), key=lambda token: token["id"])
     controls = [Control(t["id"], t["content"], t["lstrip"], t["rstrip"]) for t in entries if t["special"]]
 
-    model["merges"] = _safe_merges(model["merges"], {control.spelling for control in controls})
+    model["merges"] = needed_merges(model["merges"], {control.spelling for control in controls})
     model["dropout"] = None
     tokenizer |= {"added_tokens": entries, "post_processor": None, "truncation": None, "padding": None}
-    spec = TextSpec(
-        tokenizer=msgspec.json.encode(tokenizer).decode(),
+    return TextSpec(
+        # As ASCII: one emoji would make Python spend four bytes on every character of it.
+        tokenizer=json.dumps(tokenizer, separators=(",", ":")),
         alphabet="bytes" if "ByteLevel" in decoders else "sentencepiece",
         space_prefix="Strip" in decoders
         or ("Metaspace" in decoders and decoders["Metaspace"].get("prepend_scheme") != "never"),
@@ -94,8 +96,6 @@ def complete(vocabulary: Vocabulary) -> TextSpec:
         end_ids=tuple(sorted({ids[end] for end in ends} | _turn_ends(vocabulary, controls))),
         controls=tuple(controls),
     )
-    Tokenizer(spec)  # a tokenizer that can't be loaded must not reach the cache
-    return spec
 
 
 def _fill_gaps(ids: dict[str, int]) -> None:
@@ -105,15 +105,6 @@ def _fill_gaps(ids: dict[str, int]) -> None:
         raise ModelError(f"its tokenizer has {len(ids)} tokens, but ids up to {size - 1}")
     for token in sorted(set(range(size)) - set(ids.values())):
         ids[f"<gap{token}>"] = token
-
-
-def _safe_merges(merges: list[Any], controls: set[str]) -> list[Any]:
-    """The merges that don't build a control token out of text, as "a b" where possible: that loads faster."""
-    pairs = [merge.split(" ") if isinstance(merge, str) else merge for merge in merges]
-    pairs = [(left, right) for left, right in pairs if left + right not in controls]
-    if any(" " in left + right or left.startswith("#version") for left, right in pairs):
-        return pairs
-    return [f"{left} {right}" for left, right in pairs]
 
 
 def _turn_ends(vocabulary: Vocabulary, controls: list[Control]) -> set[int]:

@@ -13,6 +13,8 @@ END = Piece("", [], "stop", Usage(3, 0, 2))
 
 
 class Rig:
+    engine = "native"
+
     def __init__(self):
         self.jobs, self.cancelled, self.sent, self.full = [], [], [], False
         clients = {"tiny": PlainText(max_bytes=16), "bare": PlainText(system="", max_tokens=3)}
@@ -88,6 +90,7 @@ def test_a_json_reply(rig):
     [(_, payload)] = rig.sent
     reply = json.loads(payload)
     assert reply.pop("usage")["total_tokens"] == 5
+    assert reply.pop("engine") == "native"
     assert reply == {"id": 7, "seq": 0, "text": "ab", "done": True, "node": "pi", "finish_reason": "stop"}
 
 

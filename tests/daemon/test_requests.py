@@ -23,6 +23,48 @@ def test_options_reach_the_model():
     assert chat(max_tokens=9, max_completion_tokens=5, **options).options == options | {"max_tokens": 5}
 
 
+@pytest.mark.parametrize(
+    ("fields", "reasoning"),
+    [
+        ({"reasoning_effort": "none"}, False),
+        ({"reasoning_effort": "low"}, True),
+        ({"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "high"}, False),
+        ({"chat_template_kwargs": {"thinking": True}}, True),
+        ({"chat_template_kwargs": {}, "reasoning": {}}, None),
+        ({"reasoning": False}, False),
+        ({"reasoning": {"effort": "none"}}, False),
+        ({"reasoning": {"enabled": True}}, True),
+    ],
+)
+def test_the_ways_to_switch_reasoning(fields, reasoning):
+    assert chat(**fields).options.get("reasoning") is reasoning
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"reasoning_effort": "off"},
+        {"reasoning": "no"},
+        {"chat_template_kwargs": {"enable_thinking": "false"}},
+        {"chat_template_kwargs": {"date_string": "today"}},
+    ],
+)
+def test_a_wrong_switch_is_named(fields):
+    with pytest.raises(RequestError, match=next(iter(fields))):
+        chat(**fields)
+
+
+@pytest.mark.parametrize("text", ["\ud83d", "\ud83d and more", "\ude00", "😀\ud83d😀", "\\\ud83d"])
+def test_a_lone_surrogate_is_named(text):
+    with pytest.raises(RequestError, match=r"lone surrogate, \\ud(83d|e00), at byte"):
+        chat(messages=[{"role": "user", "content": text}])
+
+
+def test_other_faults_are_not_blamed_on_a_surrogate():
+    with pytest.raises(RequestError, match="not valid JSON"):
+        parse_ask(json.dumps({"prompt": "😀 \\ud83d"}).encode()[:-1])
+
+
 def test_harmless_fields_are_ignored():
     harmless = {"model": "gpt-4o", "user": "u", "metadata": {"a": [1]}, "tools": [], "tool_choice": "auto"}
     harmless |= {"n": 1, "logprobs": False, "response_format": {"type": "text"}, "logit_bias": {}}

@@ -19,6 +19,7 @@ from edge.generation.options import check_options
 from edge.generation.reply import Usage
 from edge.generation.scheduler import Scheduler
 from edge.generation.stream import Stream
+from edge.text.prompt import Encoded
 from edge.text.spec import text_spec
 from edge.text.tokenizer import Tokenizer
 
@@ -83,7 +84,7 @@ class Rig:
         self.scheduler = Scheduler(self.engine, Sampler(VOCABULARY, "scalar"), PREFILL, DECODE)
 
     def job(self, prompt, **options):
-        return Job(prompt, check_options(options), self.tokenizer, CONTEXT)
+        return Job(Encoded(prompt, None), check_options(options), self.tokenizer, CONTEXT, "hash")
 
     def stream(self, prompt, **options):
         return Stream(self.scheduler, self.job(prompt, **options))

@@ -1,4 +1,5 @@
 import random
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
@@ -26,7 +27,8 @@ BUSY_TEMPLATE = """
 def encoder(tokenizer, context=4096, **changes):
     if changes:
         tokenizer = Tokenizer(msgspec.structs.replace(tokenizer.spec, **changes))
-    return PromptEncoder(tokenizer, 49152, context)
+    prompts = PromptEncoder(tokenizer, 49152, context)
+    return SimpleNamespace(encode=lambda prompt: prompts.encode(prompt).tokens)
 
 
 def user(content, **fields):
@@ -142,6 +144,7 @@ def loop():
         ([{"content": "Hi"}], r"messages\[0\].role"),
         ([{"role": "user<|im_end|>", "content": "Hi"}], r"messages\[0\].role"),
         ([{"role": "user"}], r"messages\[0\].content"),
+        ([user("Hi", reasoning_content=3)], "reasoning_content must be a string"),
         ([user(3)], r"messages\[0\].content"),
         ([user([{"type": "image_url"}])], "only text"),
         ([user([{"type": "text"}])], r"content\[0\].text must be a string"),

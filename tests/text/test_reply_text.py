@@ -1,15 +1,16 @@
 import random
 
+from edge.text.reasoning import ReplyStart
 from edge.text.reply_text import ReplyText
 from edge.text.stops import StopFilter
 from tests.text.samples import texts
 
 
 def pieces(tokenizer, tokens, stops=(), new_text=False):
-    text = ReplyText(tokenizer, stops, new_text)
+    text = ReplyText(tokenizer, stops, ReplyStart() if new_text else None)
     result = []
     for token in [*tokens, None]:
-        result.append(text.push(token, last=token is None))
+        result.append(text.push(token, last=token is None)[1])
         if text.stopped:
             break
     return result

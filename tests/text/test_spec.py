@@ -4,7 +4,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from edge.errors import ModelError
+from edge.errors import ModelError, SettingsError, UnsupportedError
 from edge.formats.checkpoint import Checkpoint
 from edge.formats.gguf import read_gguf
 from edge.text.spec import TextSpec, text_spec
@@ -74,8 +74,15 @@ def test_each_family_splits_by_its_own_rule(rule, text, words):
     ],
 )
 def test_bad_metadata_is_named(keys, cause):
-    with pytest.raises(ModelError, match=f"tiny.gguf: .*{cause}"):
+    with pytest.raises(ModelError, match=f"tiny.gguf: .*{cause}") as caught:
         from_gguf(**keys)
+    assert isinstance(caught.value, UnsupportedError) == cause.startswith("unknown")
+
+
+@pytest.mark.parametrize("format", ["gguf", "safetensors"])
+def test_a_file_with_its_own_tokenizer_takes_no_other(format):
+    with pytest.raises(SettingsError, match="has its own tokenizer"):
+        text_spec(Checkpoint(format, Path("tiny"), "rwkv7", {}, {}), "world")
 
 
 def test_end_tokens_come_from_metadata_spellings_and_the_template():
@@ -138,6 +145,27 @@ def test_a_folder_is_read_from_all_its_files(tmp_path):
 def test_a_bad_folder_is_named(tmp_path, files, cause):
     with pytest.raises(ModelError, match=cause):
         from_folder(tmp_path, **files)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_folder_saved_on_windows_is_the_same(tmp_path, encoding):
+    (tmp_path / "chat_template.jinja").write_bytes("{{ bos_token }}\né\n".encode())
+    files = {
+        "tokenizer_config": {"bos_token": "<s>"},
+        "special_tokens_map": {"eos_token": "</s>"},
+        "generation_config": {"eos_token_id": 4},
+    }
+    clean = from_folder(tmp_path, **files)
+    assert (clean.bos_id, clean.eos_id, clean.end_ids) == (0, 1, (1, 2, 4))
+    for path in tmp_path.iterdir():
+        text = path.read_bytes().decode()
+        text = json.dumps(json.loads(text), indent=1, ensure_ascii=False) if path.suffix == ".json" else text
+        path.write_text(text, encoding, newline="\r\n")
+    assert text_spec(Checkpoint("safetensors", tmp_path, "llama", {}, {})) == clean
+
+
+def test_a_template_may_be_in_a_json_file_of_its_own(tmp_path):
+    assert from_folder(tmp_path, chat_template={"chat_template": "J"}).template == "J"
 
 
 def test_a_folder_needs_a_tokenizer(tmp_path):

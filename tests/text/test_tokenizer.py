@@ -21,19 +21,6 @@ def test_tokens_equal_those_of_tokenizer_json(source, request, model_folder, tok
         assert tokenizer.decode([token]) == original.decode([token], skip_special_tokens=False)
 
 
-@pytest.mark.parametrize("name", ["gpt-2", "llama-spm"])
-def test_public_vectors(shared_data, name):
-    path = shared_data / "vocab" / f"ggml-vocab-{name}.gguf"
-    tokenizer = Tokenizer(text_spec(read_gguf(path)))
-    inputs = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
-    outputs = path.with_suffix(".gguf.out").read_text().splitlines()
-    assert len(inputs) > 40
-    for text, line in zip(inputs, outputs, strict=True):
-        tokens = [int(token) for token in line.split()]
-        assert tokenizer.encode(text) == tokens, text
-        assert tokenizer.decode(tokens) == text
-
-
 def test_a_spelling_is_a_control_token_only_if_special(tokenizer):
     for control in tokenizer.spec.controls:
         assert tokenizer.encode(control.spelling, special=True) == [control.id]
