@@ -29,13 +29,19 @@ dev: install .venv/dev
 	$(BIN)/pip install --quiet --group dev
 	@touch $@
 
+# Quick to compile, and slower to run than the extra as users install it. So pip must not cache the wheel.
+.venv/llamacpp: tools/llamacpp.cmake | .venv/dev
+	CMAKE_ARGS="-DLLAVA_BUILD=OFF -DCMAKE_PROJECT_llama.cpp_INCLUDE='$(abspath $<)'" \
+		$(BIN)/pip install --quiet --no-cache-dir --group llamacpp
+	@touch $@
+
 .venv/cmake: | .venv/installed
 	$(BIN)/pip install --quiet cmake ninja
 	@touch $@
 
 test:
 	@tools/need-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
-	$(MAKE) lint checker cross
+	$(MAKE) lint checker cross .venv/llamacpp
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest --durations=10
 
 lint: dev
@@ -56,8 +62,7 @@ cross: .venv/cmake
 compare: dev .venv/cmake
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m tools.compare $(ARGS)
 
-quality: dev .venv/cmake
-	$(BIN)/pip install --quiet --group peer
+quality: dev .venv/cmake .venv/llamacpp
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m tools.quality $(ARGS)
 	$(BIN)/python -m tools.startup
 

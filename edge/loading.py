@@ -1,14 +1,26 @@
 """`edge.load`: chooses an engine for a model, and starts it."""
 
+import hashlib
 import os
+import shlex
+import sys
+from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Unpack
 
 from edge import settings as resolver
 from edge.api import Model
 from edge.engines.native import NativeEngine
+from edge.engines.protocol import Offload
+from edge.errors import EdgeError, ModelError, SettingsError, UnsupportedError
+from edge.fit import check_fit
+from edge.formats.source import Source, fetched, locate
 from edge.prepare import DEFAULT_MODEL, prepare
-from edge.settings import RunKeywords
+from edge.settings import RunKeywords, Wanted
 from edge.text.tokenizer import Tokenizer
+
+REQUIREMENT = "llama-cpp-python>=0.3.38"  # what the extra `llamacpp` holds
 
 
 class LoadKeywords(RunKeywords, total=False):
@@ -23,10 +35,92 @@ class LoadKeywords(RunKeywords, total=False):
 
 
 def load(source: str | os.PathLike[str] = DEFAULT_MODEL, **keywords: Unpack[LoadKeywords]) -> Model:
-    """Load a GGUF file, a safetensors folder or a hub name. The board's profile fills in what is left out."""
+    """Load a model's file, its folder or a hub name. The board's profile fills in what is left out."""
     wanted = resolver.check(keywords)
-    packed = prepare(source, wanted.quant)
+    engine = wanted.general.get("engine")
+    if engine == "llamacpp":
+        return _load_llamacpp(source, wanted, "")
+    try:
+        return _load_native(source, wanted)
+    except UnsupportedError as error:
+        if engine == "native":
+            raise
+        cause = str(error)
+    return _load_llamacpp(source, replace(wanted, general=wanted.general | {"engine": "llamacpp"}), cause)
+
+
+def _check_fit(source: str | os.PathLike[str], wanted: Wanted, default_kv: str | None = None) -> None:
+    asked = {key: wanted.general.get(key) for key in ("tokenizer", "context", "engine")}
+    check_fit(source, quant=wanted.quant, kv=wanted.general.get("kv", default_kv), **asked)
+
+
+def _load_native(source: str | os.PathLike[str], wanted: Wanted) -> Model:
+    _check_fit(source, wanted)
+    packed = prepare(source, wanted.quant, wanted.general.get("tokenizer"))
     settings = resolver.resolve(wanted, packed)
+    assert settings.isa is not None
     tokenizer = Tokenizer(packed.text)
     engine = NativeEngine(packed, context=settings.context, kv=settings.kv, isa=settings.isa)
     return Model(packed, tokenizer, engine, wanted, settings)
+
+
+def _load_llamacpp(source: str | os.PathLike[str], wanted: Wanted, cause: str) -> Model:
+    """`cause` is why the native engine can't run it, if it was tried."""
+    found = locate(source, wanted.quant)
+    is_gguf = found.format == "gguf" if isinstance(found, Source) else found.choice.file is not None
+    if not is_gguf:
+        raise _refusal(cause, f"the llamacpp engine reads only GGUF files, and {found.name} isn't one")
+    if find_spec("llama_cpp") is None:
+        raise _refusal(
+            cause,
+            "the llamacpp engine needs Edge's extra `llamacpp`, which is not installed."
+            f" This compiles it, in some minutes: {shlex.quote(sys.executable)} -m pip install '{REQUIREMENT}'",
+        )
+    for key in ("isa", "tokenizer"):
+        if key in wanted.general:
+            raise SettingsError(f"{key} doesn't apply to {found.name}, which runs on the llamacpp engine")
+    _check_fit(source, wanted, resolver.LLAMACPP_KV)
+    try:
+        import_module("llama_cpp")
+    except Exception as error:  # it turns the loader's errors into several kinds
+        raise _refusal(cause, f"the extra `llamacpp` is installed, but doesn't start: {error}") from error
+    try:
+        return _start_llamacpp(fetched(found), wanted)
+    except ModelError as error:
+        if not cause:
+            raise
+        raise ModelError(f"{cause}. And {error}") from error
+
+
+def _start_llamacpp(source: Source, wanted: Wanted) -> Model:
+    from edge.engines.llamacpp import library
+    from edge.engines.llamacpp.engine import LlamaCppEngine
+    from edge.engines.llamacpp.offload import choose_offload
+    from edge.engines.llamacpp.trial import tried
+    from edge.engines.llamacpp.weights import Weights
+    from edge.text.llamacpp import LlamaCppTokenizer
+
+    library.start()
+    info = tried(source, Offload())
+    if source.quant not in (None, info.quant):
+        raise SettingsError(
+            f"the llamacpp engine runs {source.name} as it is stored, in {info.quant}, not in {source.quant}"
+        )
+    offload = choose_offload(*resolver.gpu_request(wanted, info), info.config["layers"], library.gpus())
+    info = tried(source, offload) if offload.layers else info
+    wanted = resolver.placed(wanted, offload)
+    settings = resolver.resolve(wanted, info)
+    if settings.kv not in info.caches:
+        raise SettingsError(
+            f"llama.cpp can't give {source.name} a {settings.kv} cache; use kv {info.caches[0]}"
+        )
+
+    facts = f"{library.build()} {info.weights_hash} {settings.kv} {offload}"
+    fingerprint = hashlib.sha256(facts.encode()).hexdigest()[:32]
+    weights = Weights(source.path, offload)
+    engine = LlamaCppEngine(weights, context=settings.context, kv=settings.kv, fingerprint=fingerprint)
+    return Model(info, LlamaCppTokenizer(info.text, weights.vocabulary), engine, wanted, settings)
+
+
+def _refusal(cause: str, reason: str) -> EdgeError:
+    return UnsupportedError(f"{cause}. T{reason[1:]}") if cause else SettingsError(reason)

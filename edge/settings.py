@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypedDict
@@ -11,12 +11,13 @@ from typing import Any, TypedDict
 from edge.board import profile
 from edge.board.detect import Board, detect
 from edge.engines.isa import isas
-from edge.engines.protocol import MAX_BATCH, MAX_THREADS, ModelInfo, Phase
+from edge.engines.protocol import MAX_BATCH, MAX_THREADS, ModelInfo, Offload, Phase
 from edge.errors import SettingsError
 
 log = logging.getLogger(__name__)
 
 PHASES = ("prefill", "decode")
+LLAMACPP_KV = "f16"  # its own default, and the only one that all its models take
 
 Check = Callable[[str, Any], Any]  # takes a setting's name and value, and returns the value's usual form
 
@@ -30,7 +31,7 @@ class PhaseKeywords(TypedDict, total=False):
 
 
 class RunKeywords(PhaseKeywords, total=False):
-    """What may change between calls. None of it changes a result."""
+    """What may change between calls. None of it changes a result of the native engine."""
 
     prefill: PhaseKeywords | None
     decode: PhaseKeywords | None
@@ -43,6 +44,7 @@ class Wanted:
     quant: str | None
     general: dict[str, Any]
     phases: dict[str, dict[str, Any]]  # with the general threads, cpus and so on filled in
+    offload: Offload | None = None  # once llama.cpp has placed the layers
 
 
 @dataclass(frozen=True)
@@ -52,15 +54,16 @@ class Settings:
     context: int
     quant: str | None
     kv: str
-    isa: str
+    isa: str | None  # None with llama.cpp, whose instruction set is fixed when it is compiled
     prefill: Phase
     decode: Phase
+    engine: str = "native"
 
     def as_dict(self) -> dict[str, Any]:
         return {
-            "engine": "native",
+            "engine": self.engine,
             "isa": self.isa,
-            "gpu": "off",
+            "gpu": self.decode.gpu,
             "kv": self.kv,
             "context": self.context,
             "quant": self.quant,
@@ -74,8 +77,6 @@ class Settings:
 def check(keywords: Mapping[str, Any]) -> Wanted:
     """Check what can be checked without the model. A value of None counts as left out."""
     values = _checked(keywords, _CHECKS)
-    if values.get("engine") == "llamacpp":
-        raise SettingsError("this release has no llamacpp engine; use engine native")
     shared = {key: values.pop(key) for key in _PHASE_CHECKS if key in values}
     phases = {name: shared | values.pop(name, {}) for name in PHASES}
     return Wanted(values.pop("quant", None), values, phases)
@@ -84,8 +85,8 @@ def check(keywords: Mapping[str, Any]) -> Wanted:
 def resolve(wanted: Wanted, model: ModelInfo) -> Settings:
     """Take each setting from the keywords, the measured profile, the shipped one or detection."""
     board = detect()
-    measured = profile.measured_path(board, model.weights_hash)
-    profiles = [_load_profile(path) for path in ([measured] if measured.exists() else []) + [profile.GENERIC]]
+    engine = wanted.general.get("engine", "native")
+    profiles = _profiles(board, model)
 
     trained = model.config["context"]
     if wanted.general.get("context", 0) > trained:
@@ -93,26 +94,60 @@ def resolve(wanted: Wanted, model: ModelInfo) -> Settings:
             f"context is {wanted.general['context']}, but {model.name} was trained on {trained} tokens"
         )
     sources = [wanted, *profiles]
-    if any(phase.get("gpu", "off") != "off" or phase.get("gpu_layers") for phase in _phases_of(sources)):
-        log.warning("this release has no GPU back end, so the model runs on the CPU")
+    if engine == "llamacpp":
+        sources.insert(-1, check({"kv": LLAMACPP_KV}))  # before the shipped profile
+    elif any(phase.get("gpu", "off") != "off" or phase.get("gpu_layers") for phase in _phases_of(sources)):
+        log.warning("the native engine has no GPU back end, so the model runs on the CPU")
 
     general = _merged(source.general for source in sources)
     prefill, decode = (
-        _resolve_phase(wanted.phases[name], _merged(source.phases[name] for source in profiles), board)
+        _resolve_phase(wanted, name, _merged(source.phases[name] for source in profiles), board)
         for name in PHASES
     )
     return Settings(
         context=min(general["context"], trained),
         quant=model.quant,
         kv=general["kv"],
-        isa=general.get("isa", isas()[-1]),
+        isa=general.get("isa", isas()[-1]) if engine == "native" else None,
         prefill=prefill,
         decode=decode,
+        engine=engine,
     )
 
 
-def _resolve_phase(asked: dict[str, Any], profiled: dict[str, Any], board: Board) -> Phase:
+def gpu_request(wanted: Wanted, model: ModelInfo) -> tuple[str | None, int | None]:
+    """`gpu` and `gpu_layers` for llama.cpp, from the first source that has either."""
+    for source in (wanted, *_profiles(detect(), model)):
+        asked = {(phase.get("gpu"), phase.get("gpu_layers")) for phase in source.phases.values()}
+        if len(asked) > 1:
+            raise SettingsError(
+                "the llamacpp engine takes one gpu and gpu_layers for both prefill and decode"
+            )
+        if asked != {(None, None)}:
+            return asked.pop()
+    return None, None
+
+
+def placed(wanted: Wanted, offload: Offload) -> Wanted:
+    """With the GPU's keywords replaced by what came of them."""
+    actual = {"gpu": offload.gpu, "gpu_layers": offload.layers}
+    return replace(
+        wanted, phases={name: asked | actual for name, asked in wanted.phases.items()}, offload=offload
+    )
+
+
+def _profiles(board: Board, model: ModelInfo) -> list[Wanted]:
+    measured = profile.measured_path(board, model.weights_hash)
+    return [_load_profile(path) for path in ([measured] if measured.exists() else []) + [profile.GENERIC]]
+
+
+def _resolve_phase(wanted: Wanted, name: str, profiled: dict[str, Any], board: Board) -> Phase:
     """Keywords are obeyed or refused. A profile is only advice, and is fitted to the CPUs at hand."""
+    asked, offload = wanted.phases[name], wanted.offload or Offload()
+    if wanted.offload is not None and (asked["gpu"], asked["gpu_layers"]) != offload:
+        raise SettingsError(
+            "with the llamacpp engine, gpu and gpu_layers can be set only when a model is loaded"
+        )
     if "cpus" in asked:
         cpus = asked["cpus"]
         if not set(cpus) <= set(board.allowed):
@@ -123,7 +158,7 @@ def _resolve_phase(asked: dict[str, Any], profiled: dict[str, Any], board: Board
         needed = asked.get("threads", 1 if advised else profiled.get("threads", 1))
         cpus = next((group for group in (advised, board.fast) if len(group) >= needed), board.allowed)
     threads = asked.get("threads", min(profiled.get("threads", MAX_THREADS), board.threads_on(cpus)))
-    return Phase(threads, cpus, asked.get("batch", profiled["batch"]))
+    return Phase(threads, cpus, asked.get("batch", profiled["batch"]), offload.layers, offload.gpu)
 
 
 def _load_profile(path: Path) -> Wanted:
@@ -131,6 +166,8 @@ def _load_profile(path: Path) -> Wanted:
         wanted = check(profile.read(path))
         if wanted.quant is not None:
             raise SettingsError("quant can't be set here, since a profile belongs to one quantisation")
+        if "engine" in wanted.general:
+            raise SettingsError("engine can't be set here, since a profile belongs to one engine")
     except SettingsError as error:
         raise SettingsError(f"profile {path}: {error}. Correct the file or delete it.") from None
     return wanted
@@ -150,7 +187,7 @@ def phase_dict(phase: Phase) -> dict[str, Any]:
         "threads": phase.threads,
         "cpus": list(phase.cpus),
         "batch": phase.batch,
-        "gpu": "off",
+        "gpu": phase.gpu,
         "gpu_layers": phase.gpu_layers,
     }
 

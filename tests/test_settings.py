@@ -128,7 +128,8 @@ def test_what_is_not_built_is_reported_as_off(resolve, caplog):
         ({"gpu": True}, "gpu must be one of off, opencl, vulkan"),
         ({"cache": "no"}, "cache must be true or false"),
         ({"quant": 4}, "quant must be a name"),
-        ({"engine": "llamacpp"}, "no llamacpp engine"),
+        ({"engine": "onnx"}, "engine must be one of native, llamacpp"),
+        ({"tokenizer": 4}, "tokenizer must be a name or the path"),
     ],
 )
 def test_bad_keywords(resolve, keywords, message):
@@ -154,6 +155,7 @@ def test_a_profile_edited_by_hand(resolve, encoding):
         (MEASURED.replace("decode", "decoed"), "unknown setting 'decoed'"),
         (MEASURED.replace("threads: 2", "threads: two"), "decode.threads must be a whole number"),
         (MEASURED + "quant: Q8_0\n", "quant can't be set here"),
+        (MEASURED + "engine: llamacpp\n", "engine can't be set here"),
     ],
 )
 def test_a_damaged_profile_is_named_with_the_cause(resolve, content, cause):

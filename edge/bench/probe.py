@@ -11,12 +11,13 @@ DEPTH = 1024
 CONTENDER = 0.75  # flags this near to the best are tried again, in case noise held them back
 
 
-def best_flags(peer: Peer, work: Work, phase: Phase) -> Flags:
-    """Settle one choice at a time, keeping the earlier winners."""
+def best_flags(peer: Peer, work: Work, phase: Phase, attends: bool = True) -> Flags:
+    """Settle one choice at a time, keeping the earlier winners. `attends`: the model has attention."""
     small = Work(work.phase, min(work.tokens, TOKENS[work.phase]), min(work.depth, DEPTH))
     shallow = Work(small.phase, small.tokens)
+    attention = _attention(peer) if attends else []
     flags: Flags = ()
-    for choices, trial in [(_repacking(peer), shallow), (_attention(peer), small), (_batches(small), small)]:
+    for choices, trial in [(_repacking(peer), shallow), (attention, small), (_batches(small), small)]:
         if choices:
             flags = _fastest(peer, trial, [flags + choice for choice in choices], phase)
     return flags

@@ -12,8 +12,9 @@ from edge.bench.memory import peak_memory
 from edge.bench.peer import Peer
 from edge.bench.probe import best_flags
 from edge.bench.spread import Spread
-from edge.bench.timing import Sample, native_engine, phase_of, timer
+from edge.bench.timing import Sample, phase_of, timer
 from edge.bench.work import Work, filler
+from edge.engines.native import NativeEngine
 
 HASHED_TOKENS = 16
 
@@ -57,7 +58,7 @@ class Report:
     weight_bytes: int  # what `Traffic` counts for each token
     results: list[Result]
     peak_memory_bytes: int
-    logits_hash: str
+    logits_hash: str | None  # only the native engine's means anything
 
 
 def gguf_file(source: str) -> Path | None:
@@ -80,7 +81,9 @@ def measure(
         for work in works:
             peer.require(work)
     # A model that was quantised on import has no file of its own size.
-    weight_bytes = model.packed.source_bytes if from_gguf else native_engine(model).bytes_per_token
+    weight_bytes = model.packed.source_bytes
+    if not from_gguf and isinstance(model.engine, NativeEngine):
+        weight_bytes = model.engine.bytes_per_token
     results = [_measure_work(model, work, repeats, peers, weight_bytes, progress) for work in works]
     return Report(
         model.name,
@@ -89,7 +92,7 @@ def measure(
         weight_bytes,
         results,
         peak_memory(os.getpid()),
-        logits_hash(model),
+        logits_hash(model) if isinstance(model.engine, NativeEngine) else None,
     )
 
 
@@ -102,10 +105,13 @@ def _measure_work(
     model: Model, work: Work, repeats: int, peers: Sequence[Peer], weight_bytes: int, progress: Progress
 ) -> Result:
     phase = phase_of(model, work.phase)
+    engine = model.engine
+    position_bytes = engine.cache_bytes_per_position if isinstance(engine, NativeEngine) else 0
+    attends = position_bytes > 0 if isinstance(engine, NativeEngine) else not model.packed.config["recurrent"]
     flags = {}
     for peer in peers:
         progress(f"{work}: finding the best flags for {peer.binary}")
-        flags[peer] = best_flags(peer, work, phase)
+        flags[peer] = best_flags(peer, work, phase, attends)
 
     samples: list[Sample] = []
     pairs: dict[Peer, list[tuple[float, float]]] = {peer: [] for peer in peers}
@@ -121,7 +127,7 @@ def _measure_work(
                 pairs[peer].append((samples[-1].tokens_per_second, theirs))
 
     first_tokens = [sample.first_token_seconds for sample in samples if sample.first_token_seconds]
-    cache_bytes = native_engine(model).cache_bytes_per_position * (work.depth + work.tokens / 2)
+    cache_bytes = position_bytes * (work.depth + work.tokens / 2)
     return Result(
         work,
         Spread.of(sample.tokens_per_second for sample in samples),

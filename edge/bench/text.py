@@ -7,7 +7,7 @@ from edge.bench.table import table
 def render(report: Report) -> str:
     settings = report.settings
     parts = [
-        f"{report.model}: {settings['quant']}, {settings['isa']}, {settings['kv']} cache, "
+        f"{report.model}: {settings['quant']}, {settings['isa'] or settings['engine']}, {settings['kv']} cache, "
         f"threads: {settings['prefill']['threads']} prefill, {settings['decode']['threads']} decode\n"
         f"Median (lowest to highest) of {report.repeats} repeats",
         table(
@@ -28,7 +28,9 @@ def render(report: Report) -> str:
     ]
     if comparisons:
         parts.append(table(["work", "peer", "tokens/s", "Edge / peer", "flags"], comparisons))
-    parts.append(f"Peak memory: {report.peak_memory_bytes / 1e6:.0f} MB\nLogits hash: {report.logits_hash}")
+    parts.append(f"Peak memory: {report.peak_memory_bytes / 1e6:.0f} MB")
+    if report.logits_hash:
+        parts[-1] += f"\nLogits hash: {report.logits_hash}"
     return "\n\n".join(parts)
 
 

@@ -21,7 +21,7 @@ BANDWIDTH_PASSES = 5
 class Sample:
     tokens_per_second: float
     first_token_seconds: float | None = None
-    bandwidth: float | None = None  # bytes/s, measured straight after a decode run
+    bandwidth: float | None = None  # bytes/s, measured straight after a native decode run
 
 
 @contextmanager
@@ -47,10 +47,10 @@ def timer(model: Model, work: Work) -> Iterator[Callable[[], Sample]]:
             append(model.engine, sequence, tokens[: work.depth], phase)
 
             def time_append() -> Sample:
-                model.engine.truncate(sequence, work.depth)
-                start = perf_counter()
-                append(model.engine, sequence, tokens[work.depth :], phase)
-                return Sample(work.tokens / (perf_counter() - start))
+                with open_sequence(model.engine, sequence) as fork:  # a recurrent state can't be cut back
+                    start = perf_counter()
+                    append(model.engine, fork, tokens[work.depth :], phase)
+                    return Sample(work.tokens / (perf_counter() - start))
 
             yield warmed(time_append)
 
@@ -66,11 +66,14 @@ def time_decode(model: Model, work: Work, **sampling: Any) -> Sample:
         if piece.tokens
     ]
     first, last = arrivals[0][0], arrivals[-1][0]
-    phase = phase_of(model, "decode")
+    engine, phase = model.engine, phase_of(model, "decode")
+    passes = range(BANDWIDTH_PASSES)
     return Sample(
         tokens_per_second=sum(count for _, count in arrivals[1:]) / (last - first),
         first_token_seconds=first - start,
-        bandwidth=max(native_engine(model).read_bandwidth(phase) for _ in range(BANDWIDTH_PASSES)),
+        bandwidth=max(engine.read_bandwidth(phase) for _ in passes)
+        if isinstance(engine, NativeEngine)
+        else None,
     )
 
 
@@ -89,12 +92,18 @@ def native_engine(model: Model) -> NativeEngine:
 
 def phase_of(model: Model, name: str) -> Phase:
     settings = model.settings[name]
-    return Phase(settings["threads"], tuple(settings["cpus"]), settings["batch"], settings["gpu_layers"])
+    return Phase(
+        settings["threads"],
+        tuple(settings["cpus"]),
+        settings["batch"],
+        settings["gpu_layers"],
+        settings["gpu"],
+    )
 
 
 @contextmanager
-def open_sequence(engine: Engine) -> Iterator[int]:
-    sequence = engine.open()
+def open_sequence(engine: Engine, parent: int | None = None) -> Iterator[int]:
+    sequence = engine.open() if parent is None else engine.fork(parent)
     try:
         yield sequence
     finally:

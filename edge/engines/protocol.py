@@ -9,16 +9,25 @@ from numpy.typing import NDArray
 
 MAX_BATCH = 512  # rows in one step
 MAX_THREADS = 64
+MAX_SEQUENCES = 16
 
 
 @dataclass(frozen=True)
 class Phase:
-    """How steps run. Nothing here changes a result, so it may differ from one step to the next."""
+    """How steps run. It may differ from one step to the next, and never changes a native result."""
 
     threads: int
     cpus: tuple[int, ...]  # the threads stay on these
     batch: int  # the most rows that the scheduler puts in a step
     gpu_layers: int = 0
+    gpu: str = "off"
+
+
+class Offload(NamedTuple):
+    """What llama.cpp keeps on a GPU, from load to close."""
+
+    gpu: str = "off"
+    layers: int = 0
 
 
 class Run(NamedTuple):
@@ -43,7 +52,12 @@ class ModelInfo(Protocol):
         """Has at least "context", the length that it was trained on, and "vocabulary"."""
 
     @property
-    def weights_hash(self) -> str: ...
+    def weights_hash(self) -> str:
+        """Differs between engines, and so keeps their profiles apart."""
+
+    @property
+    def source_bytes(self) -> int:
+        """Of its tensors, as a GGUF file holds them."""
 
 
 class Engine(Protocol):
@@ -66,7 +80,7 @@ class Engine(Protocol):
         """Start a sequence that shares this one's state so far."""
 
     def truncate(self, sequence: int, length: int) -> None:
-        """Forget all but the first `length` tokens."""
+        """Forget all but the first `length` tokens. A recurrent model may refuse to keep only some."""
 
     def release(self, sequence: int) -> None: ...
 

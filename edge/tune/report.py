@@ -10,6 +10,8 @@ from edge.settings import phase_dict
 from edge.tune.tuner import Tuning
 
 HEADING = ["phase", "threads", "CPUs", "tokens/s: median (lowest to highest)", "runs", "result"]
+_SAME = "All of a phase's candidates gave the same logits."
+_UNCOMPARED = "The model ran on llama.cpp, whose logits were not compared."
 
 PAGE = """\
 <!doctype html>
@@ -30,7 +32,7 @@ PAGE = """\
 {rows}
 </table>
 <p>Each phase gets the fewest threads that keep up with the fastest candidate, to within noise.
-All of a phase's candidates gave the same logits.</p>
+{logits}</p>
 <p>Saved in <code>{profile}</code></p>
 </html>
 """
@@ -39,6 +41,7 @@ All of a phase's candidates gave the same logits.</p>
 def as_dict(tuning: Tuning) -> dict[str, Any]:
     return {
         "model": tuning.model,
+        "engine": tuning.engine,
         "profile": str(tuning.profile),
         **{name: phase_dict(race.winner()) for name, race in tuning.races.items()},
         "measurements": {
@@ -52,12 +55,13 @@ def as_dict(tuning: Tuning) -> dict[str, Any]:
 
 
 def as_text(tuning: Tuning) -> str:
-    return f"{tuning.model}\n\n{table(HEADING, _rows(tuning))}\n\nSaved in {tuning.profile}"
+    return f"{tuning.model}, on the {tuning.engine} engine\n\n{table(HEADING, _rows(tuning))}\n\nSaved in {tuning.profile}"
 
 
 def as_html(tuning: Tuning) -> str:
     return PAGE.format(
         model=escape(tuning.model),
+        logits=_SAME if tuning.engine == "native" else _UNCOMPARED,
         profile=escape(str(tuning.profile)),
         heading=_cells("th", HEADING),
         rows="\n".join(f'<tr class="{row[-1]}">{_cells("td", row)}</tr>' for row in _rows(tuning)),

@@ -12,7 +12,7 @@ MAX_ROUNDS = 21
 CLEAR_LOSS = 0.8  # a candidate whose best is under this share of the leader's median is dropped
 NOISE = (0.02, 0.05)  # the least and the most speed that is given up for a cheaper candidate
 
-# Runs a candidate once. Returns its tokens per second and the hash of its logits.
+# Runs a candidate once. Returns its tokens per second and the hash of its logits, or "" if they may differ.
 Trial = Callable[[Phase], tuple[float, str]]
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -23,6 +23,7 @@ PLANNED_ROUNDS = 5  # trials are sized so that this many fit in the budget
 @dataclass(frozen=True)
 class Tuning:
     model: str
+    engine: str
     races: dict[str, Race]  # by phase
     profile: Path
 
@@ -33,14 +34,14 @@ def tune(model: Model, budget: float, progress: Callable[[str], None]) -> Tuning
     races = {}
     for name in TRIAL_TOKENS:
         current = phase_of(model, name)
-        phases = candidates(board, current.batch)
+        phases = [replace(current, threads=c.threads, cpus=c.cpus) for c in candidates(board, current.batch)]
         count = _trial_tokens(model, name, phases, budget / (PLANNED_ROUNDS * len(TRIAL_TOKENS)))
         races[name] = Race(partial(_trial, model.engine, name, count), phases)
     search(races, deadline, perf_counter, progress)
 
     path = profile.measured_path(board, model.packed.weights_hash)
     _save(path, model.name, {name: race.winner() for name, race in races.items()})
-    return Tuning(model.name, races, path)
+    return Tuning(model.name, model.engine.name, races, path)
 
 
 def _trial_tokens(model: Model, name: str, phases: Sequence[Phase], round_seconds: float) -> int:
@@ -60,7 +61,10 @@ def _trial(engine: Engine, name: str, count: int, phase: Phase) -> tuple[float, 
         for step in steps:
             logits = append(engine, sequence, step, phase)
         seconds = perf_counter() - start
-        return count / seconds, hashlib.sha256(logits.tobytes()).hexdigest()[:16]
+        # Only the native engine promises the same bits on any threads.
+        return count / seconds, hashlib.sha256(logits.tobytes()).hexdigest()[
+            :16
+        ] if engine.name == "native" else ""
 
 
 def _save(path: Path, model_name: str, winners: dict[str, Phase]) -> None:

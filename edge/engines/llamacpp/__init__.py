@@ -1,0 +1,1 @@
+"""llama.cpp behind the engine protocol. Importing a module of this package needs the extra `llamacpp`."""
