@@ -11,8 +11,6 @@ from tools.mca.trace import Block, marked_traces, mix, modelled, overlap, segmen
 SDOT = tuple(0x4E9F97C0 + register for register in range(8))  # sdot v0 to v7, each of v30 and v31
 CALL, BRANCH, RETURN, NOP = 0x94000010, 0x14000010, 0xD65F03C0, 0xD503201F
 
-needs_llvm = pytest.mark.skipif(not llvm.program("llvm-mca"), reason="needs llvm-mca")
-
 
 def listed(address: int, *words: int) -> list[bytes]:
     lines = [b"0x%08x:  %08x  op       x0\n" % (address + 4 * i, word) for i, word in enumerate(words)]
@@ -65,14 +63,12 @@ def test_calls_become_branches() -> None:
     assert [modelled(word) for word in (*SDOT, RETURN, BRANCH)] == [*SDOT, RETURN, BRANCH]
 
 
-@needs_llvm
 def test_a_loop_of_sdot_runs_at_each_core_s_peak() -> None:
     trace = [SDOT] * 5000
     assert llvm.Model("neoverse-n1").cycles(trace) == pytest.approx(20_000, rel=0.02)
     assert llvm.Model("cortex-a55").cycles(trace) == pytest.approx(40_000, rel=0.02)
 
 
-@needs_llvm
 def test_unlike_code_gets_its_own_rate() -> None:
     model, chain = llvm.Model("neoverse-n1"), SDOT[:1] * 8
     assert model.cycles([chain] * 100) > 1.9 * model.cycles([SDOT] * 100)

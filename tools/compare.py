@@ -6,6 +6,7 @@ python -m tools.compare [--rows Q4_0 depth ...] [--vs LLAMA_BENCH ...]
 import argparse
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 from time import perf_counter
 
@@ -15,34 +16,25 @@ from edge.bench.peer import Peer
 from edge.bench.spread import Spread
 from edge.bench.suite import Result, measure
 from edge.bench.table import table
-from edge.bench.timing import append, native_engine, open_sequence, phase_of, time_decode
+from edge.bench.timing import append, native_engine, open_sequence, phase_of, time_decode, timer
 from edge.bench.work import DEEP, Work, filler, plan
 from edge.cli.main import guarded
 from edge.engines.protocol import Run
 from edge.prepare import DEFAULT_MODEL
-from tools import llamacpp, random_model
+from tools import llamacpp
+from tools.rwkv_cpp import RwkvCpp
+from tools.timed_models import QUANTS, RWKV_7, model_file
 
-RANDOM_MODELS = Path(__file__).parent.parent / "build" / "random-models"
-
-QUANTS = ("Q4_0", "Q4_K_M", "Q8_0")
-SPEED_ROWS = (*QUANTS, "depth", "1.5B")
+SPEED_ROWS = (*QUANTS, "depth", "1.5B", "Qwen3-0.6B", "Gemma-3-1B", *RWKV_7)
 COST_ROWS = ("bytes", "batch", "sampling")
+RWKV_4 = "RWKV-4-169M"
+ROWS = (*SPEED_ROWS, RWKV_4, *COST_ROWS)
+RWKV_4_PROMPT = 1500
 COST_PAIRS = 25
 
 
 def progress(line: str) -> None:
     print(line, file=sys.stderr)
-
-
-def model_file(hub_name: str, name: str) -> Path:
-    if name in QUANTS:
-        return llamacpp.gguf_file(hub_name, name)
-    shape = random_model.SHAPES[name]
-    path = RANDOM_MODELS / f"random-{name}-{shape.quant}.gguf"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        random_model.write(path, shape)
-    return path
 
 
 def load(file: Path, args: argparse.Namespace) -> Model:
@@ -80,6 +72,28 @@ def speed_cells(result: Result) -> list[str]:
     for peer in result.peers:
         cells += [f"{peer.tokens_per_second.median:.1f}" + " (derived)" * peer.derived, f"{peer.ratio:.2f}"]
     return cells
+
+
+def rwkv_cpp_table(args: argparse.Namespace) -> str:
+    file = model_file(args.model, RWKV_4)
+    work = Work("prefill", RWKV_4_PROMPT)
+    # Prompts are token ids, so any tokenizer will do.
+    with (
+        edge.load(file, threads=args.threads, cache=False, speculate=False, tokenizer="bytes") as model,
+        closing(RwkvCpp(file, args.threads)) as peer,
+        timer(model, work) as time_edge,
+    ):
+        prompt, pairs = filler(work.tokens, model.engine.vocabulary), []
+        peer.read(prompt[:32])
+        for _ in range(args.repeats):
+            start = perf_counter()
+            peer.read(prompt)
+            theirs = work.tokens / (perf_counter() - start)
+            pairs.append((time_edge().tokens_per_second, theirs))
+    speeds = [f"{Spread.of(column).median:.1f}" for column in zip(*pairs, strict=True)]
+    ratio = Spread.of(ours / theirs for ours, theirs in pairs)
+    header = ["work", "Edge, tokens/s", "rwkv-cpp, tokens/s", "× rwkv-cpp"]
+    return table(header, [[f"{RWKV_4}, {work}", *speeds, f"{ratio:.2f}"]])
 
 
 def cost_table(rows: Sequence[str], args: argparse.Namespace) -> str:
@@ -136,6 +150,8 @@ def run(args: argparse.Namespace) -> int:
     )
     if rows := [row for row in SPEED_ROWS if row in args.rows]:
         print("", *speed_tables(rows, args), sep="\n\n", flush=True)
+    if RWKV_4 in args.rows:
+        print("", rwkv_cpp_table(args), sep="\n", flush=True)
     if rows := [row for row in COST_ROWS if row in args.rows]:
         print("", cost_table(rows, args), sep="\n")
     return 0
@@ -144,7 +160,7 @@ def run(args: argparse.Namespace) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--rows", nargs="+", choices=SPEED_ROWS + COST_ROWS, default=SPEED_ROWS + COST_ROWS)
+    add("--rows", nargs="+", choices=ROWS, default=ROWS)
     add("--vs", action="extend", nargs="+", default=[], metavar="LLAMA_BENCH", help="peers besides llama.cpp")
     add("--model", default=DEFAULT_MODEL, help="a hub name")
     add("--threads", type=int, default=2)

@@ -2,10 +2,11 @@
 
 import fcntl
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -44,6 +45,11 @@ def binary(name: Literal["llama-bench", "llama-quantize", "llama-perplexity"]) -
     return _built(name, name)
 
 
+def use_tuned_library() -> None:
+    """Make llama-cpp-python, here and in child processes, load the build that is optimised for this CPU."""
+    os.environ["LLAMA_CPP_LIB_PATH"] = str(_built("llama", "libllama.so").parent)
+
+
 def ggml_base() -> Path:
     """The shared library that has ggml's quantisers and no back end, and so builds quickly."""
     return _built("ggml-base", "libggml-base.so")
@@ -55,18 +61,30 @@ def gguf_file(hub_name: str, quant: str) -> Path:
     path = FOLDER / "gguf" / f"{hub_name}-{quant}.gguf"
     if path.exists():
         return path
-    command: tuple[str | Path, ...]
     if quant == "BF16":
-        converter = sources() / "convert_hf_to_gguf.py"
-        command = (sys.executable, converter, hub_folder(hub_name), "--outtype", "bf16", "--outfile")
-        last: tuple[str, ...] = ()
-    else:
-        command, last = (binary("llama-quantize"), gguf_file(hub_name, "BF16")), (quant,)
+        return convert(hub_folder(hub_name), path, "bf16")
+    return quantize(gguf_file(hub_name, "BF16"), path, quant)
+
+
+def convert(folder: Path, path: Path, outtype: str) -> Path:
+    """Make a GGUF file from a checkpoint's folder."""
+    converter = sources() / "convert_hf_to_gguf.py"
+    return _made(
+        path, lambda out: _run(sys.executable, converter, folder, "--outtype", outtype, "--outfile", out)
+    )
+
+
+def quantize(source: Path, path: Path, quant: str) -> Path:
+    program = binary("llama-quantize")
+    return _made(path, lambda out: _run(program, source, out, quant))
+
+
+def _made(path: Path, write: Callable[[Path], None]) -> Path:
     with _scratch() as scratch:
         if not path.exists():
-            _run(*command, scratch / path.name, *last)
+            write(scratch / path.name)
             path.parent.mkdir(parents=True, exist_ok=True)
-            (scratch / path.name).rename(path)
+            shutil.move(scratch / path.name, path)
     return path
 
 

@@ -67,7 +67,7 @@ def edge_logits(file: Path, passages: list[list[int]], threads: int, kv: str) ->
 
 
 def llamacpp_logits(file: Path, passages: list[list[int]], threads: int) -> Iterator[Logits]:
-    from llama_cpp import Llama  # type: ignore[import-not-found, unused-ignore]
+    from llama_cpp import Llama
 
     model = Llama(
         str(file),
@@ -85,6 +85,7 @@ def llamacpp_logits(file: Path, passages: list[list[int]], threads: int) -> Iter
 
 
 def run(args: argparse.Namespace) -> int:
+    llamacpp.use_tuned_library()
     passages = read_passages(args)
     references = reference_logits(args.model, passages, args.threads)
     rows = []

@@ -3,8 +3,6 @@
 import json
 import re
 import struct
-import subprocess
-import sys
 import tempfile
 from importlib.metadata import distribution
 from pathlib import Path
@@ -148,9 +146,7 @@ def write_gguf(path: Path, shape: Shape, tensors: Tensors, outtype: str, halve_e
         write_vocabulary(folder / VOCABULARY_FILE, shape.vocabulary)
         named = {_hub_name(name, shape.version): tensor for name, tensor in tensors.items()}
         save_file(named, folder / "model.safetensors")
-        command = (sys.executable, llamacpp.sources() / "convert_hf_to_gguf.py", folder, "--outtype", outtype)
-        subprocess.run((*command, "--outfile", folder / path.name), check=True, capture_output=True)
-        (folder / path.name).rename(path)
+        llamacpp.convert(folder, path, outtype)
 
 
 def _hub_name(name: str, version: int) -> str:

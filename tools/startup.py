@@ -59,6 +59,7 @@ def launch(engine: str, file: Path, args: argparse.Namespace) -> tuple[float, fl
 
 
 def run(args: argparse.Namespace) -> int:
+    llamacpp.use_tuned_library()
     rows = []
     for quant in args.quants:
         file = llamacpp.gguf_file(args.model, quant)

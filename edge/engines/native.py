@@ -11,13 +11,11 @@ from edge._core import ffi, lib
 from edge.engines.memory import Allocator, HostMemory
 from edge.engines.pages import Pages
 from edge.engines.program import Program, Row
-from edge.engines.protocol import MAX_BATCH, Phase, Run
+from edge.engines.protocol import MAX_BATCH, MAX_SEQUENCES, Phase, Run
 from edge.errors import ContextError, EdgeError, RequestError
 from edge.formats.packed import Packed
 from edge.models import record
 from edge.models.ops import Buffer
-
-SEQUENCES = 16  # each reserves address space for a whole context, but takes memory only as it grows
 
 
 class NativeEngine:
@@ -27,7 +25,7 @@ class NativeEngine:
         self, packed: Packed, *, context: int, kv: str, isa: str, allocator: Allocator | None = None
     ) -> None:
         graph = record(packed.architecture, packed.config, packed.weights, kv, context)
-        program = Program(graph, packed.path, isa, context, SEQUENCES, allocator or HostMemory())
+        program = Program(graph, packed.path, isa, context, MAX_SEQUENCES, allocator or HostMemory())
 
         self.isa, self.kv, self.context = isa, kv, context
         self.vocabulary: int = packed.config["vocabulary"]
@@ -45,7 +43,7 @@ class NativeEngine:
             program.buffers[Buffer.LOGITS].view(np.float32).reshape(MAX_BATCH, -1)[:, : self.vocabulary]
         )
         self._pages = Pages(
-            program.buffers[Buffer.PAGE_TABLE].view(np.uint32).reshape(SEQUENCES, -1),
+            program.buffers[Buffer.PAGE_TABLE].view(np.uint32).reshape(MAX_SEQUENCES, -1),
             program.buffers[Buffer.CACHE].reshape(program.limits.pages, graph.page_bytes),
             lib.EDGE_PAGE,
         )
@@ -64,7 +62,7 @@ class NativeEngine:
 
     def fork(self, sequence: int) -> int:
         copy = self._pages.fork(sequence)
-        states = self.program.buffers[Buffer.STATE].reshape(SEQUENCES, self.state_bytes)
+        states = self.program.buffers[Buffer.STATE].reshape(MAX_SEQUENCES, self.state_bytes)
         states[copy] = states[sequence]
         return copy
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
+from edge.engines.protocol import MAX_BATCH
 from edge.errors import UnsupportedError
 from edge.formats.checkpoint import Checkpoint, Description
 from edge.formats.packed import PackedWeight
@@ -23,7 +24,6 @@ from edge.models import (
     smollm3,
 )
 from edge.models.graph import Graph
-from edge.models.ops import MAX_ROWS
 
 # By GGUF's general.architecture and by config.json's model_type.
 ARCHITECTURES: dict[str, ModuleType] = {
@@ -60,7 +60,7 @@ def describe(checkpoint: Checkpoint) -> Description:
 def record(
     architecture: str, config: dict[str, Any], weights: Mapping[str, PackedWeight], kv: str, context: int
 ) -> Graph:
-    graph = Graph(weights, kv, MAX_ROWS, context)
+    graph = Graph(weights, kv, MAX_BATCH, context)
     ARCHITECTURES[architecture].build(graph, config)
     graph.finish()
     return graph

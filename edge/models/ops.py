@@ -3,8 +3,6 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-MAX_ROWS = 512  # in one step
-
 
 class Buffer(IntEnum):
     WEIGHTS = 0

@@ -14,8 +14,8 @@ import safetensors.numpy
 
 import edge
 from edge.engines.memory import HostMemory
-from edge.engines.native import SEQUENCES, NativeEngine
-from edge.engines.protocol import Phase, Run
+from edge.engines.native import NativeEngine
+from edge.engines.protocol import MAX_SEQUENCES, Phase, Run
 from edge.models.ops import Buffer
 from tests.small_models import SMALL_VOCABULARY, assert_same_bits, small_tokens
 
@@ -98,7 +98,7 @@ def test_a_refused_step_changes_nothing(small, tokens, cause):
 
 
 def test_sequences_run_out_and_come_back(small):
-    opened = [small.engine.open() for _ in range(SEQUENCES)]
+    opened = [small.engine.open() for _ in range(MAX_SEQUENCES)]
     with pytest.raises(edge.EdgeError, match="in use"):
         small.engine.open()
     small.engine.release(opened[3])

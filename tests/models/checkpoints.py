@@ -70,7 +70,7 @@ def _make(root, config):
 
 
 def rewrite_gguf(source, target, keys, rename=None):
-    """A copy with other values of the architecture's keys; None takes one away. `rename` does the same to tensors."""
+    """A copy with other values of the architecture's keys; None drops one. `rename` does so for tensors."""
     reader = gguf.GGUFReader(source)
     architecture = reader.fields["general.architecture"].contents()
     keys = {f"{architecture}.{key}": value for key, value in keys.items()}

@@ -12,10 +12,6 @@ _ALIKE = 0.95
 _FEATURES = "-mattr=+v8.6a,+dotprod,+i8mm,+fullfp16,+fp16fml,+sve2,+mte"  # only so that everything parses
 
 
-def program(name: str) -> str | None:
-    return shutil.which(f"{name}-19") or shutil.which(name)
-
-
 class Model:
     """One core's scheduling model. It is slow, so one segment stands for all that are nearly the same."""
 
@@ -62,7 +58,7 @@ def disassemble(words: Iterable[int]) -> dict[int, str]:
 
 
 def _run(name: str, source: str, *options: str) -> str:
-    path = program(name)
+    path = shutil.which(f"{name}-19") or shutil.which(name)
     if path is None:
         raise RuntimeError(f"{name} isn't installed; Debian has it in llvm-19")
     result = subprocess.run(
