@@ -2,7 +2,7 @@
 # Relative paths start at the daemon's working directory.
 version: 1
 
-# A GGUF file, a safetensors folder or a hub name.
+# A GGUF or rwkv.cpp file, a safetensors folder or a hub name.
 model: HuggingFaceTB/SmolLM2-360M-Instruct
 
 # Keywords for edge.load. The board's profile fills in what is left out.

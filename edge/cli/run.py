@@ -6,17 +6,21 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 import edge
-from edge.cli.options import add_model_options, add_sampling_options, model_keywords, sampling_keywords
-from edge.cli.terminal import add_prompt_options, prompt_from, show
+from edge.cli.options import (
+    MODEL_HELP,
+    add_model_options,
+    add_sampling_options,
+    model_keywords,
+    sampling_keywords,
+)
+from edge.cli.terminal import add_prompt_options, prompt_from, show, system_from, typed
 
 if TYPE_CHECKING:
     from edge.api import Model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "model", nargs="?", metavar="MODEL", help="a GGUF file, a safetensors folder or a hub name (optional)"
-    )
+    parser.add_argument("model", nargs="?", metavar="MODEL", help=f"{MODEL_HELP} (optional)")
     parser.add_argument("--prompt", metavar="TEXT", help="answer this and exit")
     add_prompt_options(parser)
     add_sampling_options(parser)
@@ -29,11 +33,13 @@ def run(args: argparse.Namespace) -> int:
     if args.raw and args.prompt is None:
         raise edge.SettingsError("--raw needs --prompt, the text to continue")
     options = sampling_keywords(args) | {"reasoning": args.reasoning}
+    system = system_from(args)
+    prompt = None if args.prompt is None else prompt_from(args.prompt, args)
     with edge.load(DEFAULT_MODEL if args.model is None else args.model, **model_keywords(args)) as model:
-        if args.prompt is None:
-            _chat(model, args.system, options)
+        if prompt is None:
+            _chat(model, system, options)
         else:
-            _answer(model, prompt_from(args.prompt, args), options)
+            _answer(model, prompt, options)
     return 0
 
 
@@ -42,24 +48,26 @@ def _answer(model: "Model", prompt: str | list[dict[str, Any]], options: dict[st
         return show(pieces)
 
 
-def _chat(model: "Model", system: str | None, options: dict[str, Any]) -> None:
+def _chat(model: "Model", system: str, options: dict[str, Any]) -> None:
     """Each line of stdin is one turn."""
-    sys.stdin.reconfigure(errors="replace")  # type: ignore[union-attr]
+    sys.stdin.reconfigure(errors="surrogateescape", newline=None)  # type: ignore[union-attr]
     if sys.stdin.isatty():
         print(f"{model.name}: Ctrl-C drops a reply, and Ctrl-D leaves.", file=sys.stderr)
     opening = [{"role": "system", "content": system}] if system else []
     messages = opening
-    while line := _read_line():
-        if not line.strip():
-            continue
-        asked = [*messages, {"role": "user", "content": line.rstrip("\r\n")}]
+    for number, line in enumerate(iter(_read_line, ""), 1):
         try:
-            messages = [*asked, {"role": "assistant", "content": _answer(model, asked, options)}]
-        except (KeyboardInterrupt, edge.ContextError) as problem:
+            text = typed(line, f"line {number}").removesuffix("\n")
+            if text.strip():
+                asked = [*messages, {"role": "user", "content": text}]
+                messages = [*asked, {"role": "assistant", "content": _answer(model, asked, options)}]
+        except (KeyboardInterrupt, edge.RequestError) as problem:
             if not sys.stdin.isatty():  # nobody is there to try again
                 raise
+            if isinstance(problem, edge.RequestError):
+                print(f"error: {problem}", file=sys.stderr)
             if isinstance(problem, edge.ContextError):
-                print(f"error: {problem}\nStarting a new conversation.", file=sys.stderr)
+                print("Starting a new conversation.", file=sys.stderr)
                 messages = opening
 
 

@@ -4,13 +4,13 @@ import argparse
 import logging
 from pathlib import Path
 
-from edge.cli.options import add_model_options, model_keywords
+from edge.cli.options import MODEL_HELP, add_model_options, model_keywords
 from edge.cli.terminal import add_reasoning_option
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", type=Path, metavar="FILE", help="a YAML config, which flags override")
-    parser.add_argument("--model", metavar="MODEL", help="a GGUF file, a safetensors folder or a hub name")
+    parser.add_argument("--model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("--socket", metavar="PATH", help="the Unix socket (default: in Edge's state folder)")
     parser.add_argument("--http", metavar="HOST:PORT", help="also serve HTTP on this loopback address")
     parser.add_argument("--mqtt", metavar="URL", help="also answer through this broker: mqtt://HOST[:PORT]")

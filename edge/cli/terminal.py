@@ -1,11 +1,13 @@
 """What `run` and `ask` share: the prompt's flags, and showing a reply as it is made."""
 
 import argparse
+import re
 import sys
 import time
 from collections.abc import Iterable
 from typing import Any
 
+from edge.errors import RequestError
 from edge.generation.reply import Piece
 
 
@@ -24,10 +26,32 @@ def add_reasoning_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def typed(text: str, what: str) -> str:
+    """Text from a flag or stdin, which may have come from a file. Its stray bytes are surrogate escapes."""
+    try:
+        return text.encode(errors="surrogateescape").decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise RequestError(f"{what} is not UTF-8, from byte {error.start}; convert it with iconv") from None
+
+
+def message(text: str, what: str) -> str:
+    """With plain line ends. Of a Windows file's last one, the shell's `$(cat FILE)` leaves the CR."""
+    return re.sub(r"\r\n?", "\n", typed(text, what).removesuffix("\r"))
+
+
+def system_from(args: argparse.Namespace) -> str:
+    return message(args.system or "", "the system prompt")
+
+
 def prompt_from(text: str, args: argparse.Namespace) -> str | list[dict[str, Any]]:
     from edge.daemon.requests import conversation
 
-    return text if args.raw else conversation(text, args.system)
+    if args.raw:
+        return typed(text, "the prompt")
+    text = message(text, "the prompt")
+    if not text.strip():
+        raise RequestError("the prompt is empty")
+    return conversation(text, system_from(args))
 
 
 def show(pieces: Iterable[Piece]) -> str:
@@ -41,14 +65,8 @@ def show(pieces: Iterable[Piece]) -> str:
             if piece.tokens:
                 arrivals.append((time.perf_counter() - start, len(piece.tokens)))
             if piece.reasoning:
-                print(
-                    "" if reasoning else "[reasoning]\n",
-                    piece.reasoning,
-                    sep="",
-                    end="",
-                    file=sys.stderr,
-                    flush=True,
-                )
+                heading = "" if reasoning else "[reasoning]\n"
+                print(heading + piece.reasoning, end="", file=sys.stderr, flush=True)
                 reasoning = True
             if reasoning and piece.text:
                 print("\n[answer]", file=sys.stderr)
@@ -72,6 +90,7 @@ def _summary(arrivals: list[tuple[float, int]], last: Piece) -> str:
         # The first piece has waited for the prefill, so it only counts when there is no other.
         speed = sum(n for _, n in arrivals[1:]) / (end - first) if end > first else count / first
         parts += [f"first after {first:.2f} s", f"{speed:.1f} tokens/s"]
+    parts.append(f"{last.engine} engine")
     if last.finish_reason == "length":
         parts.append("cut off at the token limit")
     elif last.finish_reason == "cancelled":

@@ -64,10 +64,12 @@ class _PlainExchange:
             self._text += event.text.encode()
             self._reasoned |= bool(event.reasoning)
             limit = self._config.max_bytes
-            if event.finish_reason and self._reasoned and not self._text:
+            cut_off = event.finish_reason == "length"
+            if event.finish_reason and not self._text and (cut_off or self._reasoned):
                 # An empty message would look like an answer. The first 16 bytes make sense alone.
-                cause = "met the token limit" if event.finish_reason == "length" else "stopped"
-                self._finish(f"error: no answer: the model {cause} while reasoning".encode())
+                cause = "met the token limit" if cut_off else "stopped"
+                when = " while reasoning" if self._reasoned else ""
+                self._finish(f"error: no answer: the model {cause}{when}".encode())
             elif event.finish_reason is not None or (limit is not None and len(self._text) >= limit):
                 self._finish(self._text)
 

@@ -1,6 +1,6 @@
 """The tokenizer and chat template of a Hugging Face folder."""
 
-import json
+import codecs
 from pathlib import Path
 from typing import Any
 
@@ -38,33 +38,24 @@ def read(folder: Path, model_config: dict[str, Any]) -> TextSpec:
     return complete(Vocabulary(tokenizer, _template(folder, config), named, add_bos, end_ids))
 
 
-def read_utf8(path: Path) -> bytes | None:
-    """A text file without its BOM and with plain line ends, however it was saved. None if it is missing."""
+def _json(path: Path) -> dict[str, Any]:
     try:
         data = path.read_bytes()  # as a str, Gemma's 33 MB would take four times that
-        if (encoding := json.detect_encoding(data)) != "utf-8":
-            data = data.decode(encoding).encode()
-        return data.replace(b"\r\n", b"\n")
+        return msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=dict[str, Any])
     except FileNotFoundError:
-        return None
-    except (OSError, UnicodeDecodeError) as error:
-        raise ModelError(f"can't read {path.name}: {error}") from error
-
-
-def _json(path: Path) -> dict[str, Any]:
-    data = read_utf8(path)
-    try:
-        return {} if data is None else msgspec.json.decode(data, type=dict[str, Any])
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise ModelError(f"can't read {path.name}: {error}") from error
+        return {}
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ModelError(f"can't read {path.name} as JSON in UTF-8: {error}") from error
 
 
 def _template(folder: Path, config: dict[str, Any]) -> str | None:
+    path = folder / "chat_template.jinja"
     try:
-        template: Any = (read_utf8(folder / "chat_template.jinja") or b"").decode()
-    except UnicodeDecodeError as error:
-        raise ModelError(f"can't read chat_template.jinja: {error}") from error
-    template = template or (_json(folder / "chat_template.json") | config).get("chat_template")
+        template: Any = path.read_text("utf-8-sig") if path.exists() else None
+    except (OSError, UnicodeDecodeError) as error:
+        raise ModelError(f"can't read {path.name} as UTF-8: {error}") from error
+    key = "chat_template"
+    template = template or config.get(key) or _json(folder / "chat_template.json").get(key)
     if isinstance(template, list):
         template = {entry["name"]: entry["template"] for entry in template}.get("default")
     return msgspec.convert(template, str) if template else None

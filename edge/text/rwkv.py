@@ -11,7 +11,6 @@ import msgspec
 from edge.errors import ModelError, SettingsError
 from edge.formats.hub import hub_file
 from edge.text import trie
-from edge.text.folder import read_utf8
 from edge.text.rwkv_turns import with_turns
 from edge.text.spec import Control, TextSpec
 from edge.text.vocabulary import Vocabulary, complete
@@ -70,27 +69,30 @@ def _file(tokenizer: str) -> Path:
 
 def _read(path: Path) -> tuple[TextSpec, int]:
     """A tokenizer, and the size of the vocabulary that it needs."""
-    data = read_utf8(path) if path.is_file() else None
-    if data is None:
+    if not path.is_file():
         raise SettingsError(f"there is no file {path}; `tokenizer` is {_CHOICES}")
     try:
-        return _json(data) if data.lstrip().startswith(b"{") else _world(data)
+        text = path.read_text("utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise SettingsError(f"can't read the tokenizer {path} as UTF-8: {error}") from error
+    try:
+        return _json(text) if text.lstrip().startswith("{") else _world(text)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise SettingsError(f"`tokenizer` is {_CHOICES}, and {path} is neither: {error!r}") from error
 
 
-def _json(data: bytes) -> tuple[TextSpec, int]:
-    tokenizer: dict[str, Any] = msgspec.json.decode(data)
+def _json(text: str) -> tuple[TextSpec, int]:
+    tokenizer: dict[str, Any] = msgspec.json.decode(text)
     added = {token["id"]: token["content"] for token in tokenizer.get("added_tokens", [])}
     named = dict.fromkeys(("bos_token", "eos_token"), added[0]) if 0 in added else {}
     spec = complete(Vocabulary(tokenizer, None, named, False, [0]))
     return spec, max([*tokenizer["model"]["vocab"].values(), *added]) + 1
 
 
-def _world(data: bytes) -> tuple[TextSpec, int]:
+def _world(text: str) -> tuple[TextSpec, int]:
     """A line is a token's id, the token as a Python literal, and its length in bytes."""
     tokens = {}
-    for number, line in enumerate(data.decode().split("\n"), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         if not line.strip():
             continue
         try:

@@ -16,7 +16,7 @@ SPEED = r"\d+\.\d tokens/s"
 def test_run_answers_once_with_its_flags(model, model_name, capsys):
     flags = [
         "--system",
-        "Be brief.",
+        "\ufeffBe brief.\r\nBe kind.\r",  # as `$(cat FILE)` gives a file from Windows
         "--temperature",
         "1.5",
         "--seed",
@@ -26,15 +26,21 @@ def test_run_answers_once_with_its_flags(model, model_name, capsys):
         "--max-tokens",
         "9",
     ]
-    assert main(["run", model_name, "--prompt", QUESTION, *flags]) == 0
-    messages = [{"role": "system", "content": "Be brief."}, *CHAT]
+    assert main(["run", model_name, "--prompt", QUESTION + "\r", *flags]) == 0
+    messages = [{"role": "system", "content": "Be brief.\nBe kind."}, *CHAT]
     out, err = capsys.readouterr()
     assert out == model.generate(messages, temperature=1.5, seed=4, top_k=20, max_tokens=9).text + "\n"
-    assert re.search(SPEED, err)
+    assert f"[{len(model.encode(messages))} tokens in" in err
+    assert re.search(f"{SPEED}, native engine", err)
+
+
+def test_an_empty_question_is_refused(capsys):
+    assert main(["run", "unused.gguf", "--prompt", ""]) == 1
+    assert capsys.readouterr().err == "error: the prompt is empty\n"
 
 
 def test_run_continues_raw_text(model, model_name, capsys):
-    assert main(["run", model_name, "--raw", "--prompt", "1, 2, 3,", "--stop", "7", "--stop", "6"]) == 0
+    assert main(["run", model_name, "--raw", "--prompt", "\ufeff1, 2, 3,", "--stop", "7", "--stop", "6"]) == 0
     assert capsys.readouterr().out == " 4, 5, \n"
 
 
@@ -42,15 +48,25 @@ def typed(data):
     return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8")
 
 
-def test_a_chat_survives_bytes_that_are_not_text(model, model_name, capsys, monkeypatch):
-    monkeypatch.setattr(sys, "stdin", typed(b"caf\xe9\n"))
-    assert main(["run", model_name, "--max-tokens", "3"]) == 0
-    expected = model.generate([{"role": "user", "content": "caf\ufffd"}], max_tokens=3)
-    assert capsys.readouterr().out == expected.text + "\n"
+def test_bytes_that_are_not_text_end_a_piped_chat_but_not_a_typed_one(model, model_name, capsys, monkeypatch):
+    error = "error: line 2 is not UTF-8, from byte 3"
+    answer = model.generate(CHAT, max_tokens=3).text + "\n"
+    for terminal, status, expected in ((False, 1, ""), (True, 0, answer)):
+        monkeypatch.setattr(sys, "stdin", typed(b"\ncaf\xe9\n" + QUESTION.encode()))
+        monkeypatch.setattr(sys.stdin, "isatty", lambda terminal=terminal: terminal)
+        assert main(["run", model_name, "--max-tokens", "3"]) == status
+        out, err = capsys.readouterr()
+        assert out == expected and error in err
+
+
+@pytest.mark.parametrize("command", [["run", "unused.gguf", "--prompt"], ["ask"], ["ask", "Hi", "--system"]])
+def test_a_flag_that_is_not_text_is_named(command, capsys):
+    assert main([*command, os.fsdecode(b"caf\xe9")]) == 1
+    assert "prompt is not UTF-8, from byte 3" in capsys.readouterr().err
 
 
 def test_a_chat_remembers_its_turns(model, model_name, capsys, monkeypatch):
-    monkeypatch.setattr(sys, "stdin", typed(f"{QUESTION}\n\nAnd of Italy?\n".encode()))
+    monkeypatch.setattr(sys, "stdin", typed(f"{QUESTION}\r\n\nAnd of Italy?\n".encode("utf-8-sig")))
     assert main(["run", model_name, "--max-tokens", "10"]) == 0
     first = model.generate(CHAT, max_tokens=10, temperature=0)
     turns = [

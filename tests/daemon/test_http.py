@@ -107,7 +107,7 @@ def test_health_answers_during_a_prefill_and_a_disconnect_cancels_it(daemon, mod
             time.sleep(0.01)
             assert call(daemon.socket, "/health") == (
                 200,
-                {"state": "ready", "model": model.name, "requests": 1},
+                {"state": "ready", "model": model.name, "engine": "native", "requests": 1},
             )
         assert select.select([long.sock], [], [], 0)[0] == []  # not one token yet
     daemon.has_requests(0)

@@ -83,6 +83,20 @@ def test_plain_errors(rig, client, payload, reply):
     assert (rig.jobs, rig.sent) == ([], [(f"home/ai/reply/{client}", reply)])
 
 
+@pytest.mark.parametrize(
+    ("reasoning", "finish_reason", "reply"),
+    [
+        ("", "length", b"error: no answer: the model met the token limit"),
+        ("Hm", "stop", b"error: no answer: the model stopped while reasoning"),
+        ("", "stop", b""),
+    ],
+)
+def test_a_plain_reply_is_empty_only_if_the_model_chose_so(rig, reasoning, finish_reason, reply):
+    rig.receive("ask/any", b"hi")
+    rig.play(Piece("", [1], finish_reason, END.usage, reasoning))
+    assert rig.sent == [("home/ai/reply/any", reply)]
+
+
 def test_a_json_reply(rig):
     rig.receive("ask/tiny", b'\xef\xbb\xbf\r\n {"id": 7, "prompt": "hi"}')
     assert rig.jobs[0].request.prompt == [{"role": "user", "content": "hi"}]

@@ -3,7 +3,7 @@
 import json
 import sys
 
-import httpx
+import httpx2
 import openai
 import pytest
 
@@ -37,7 +37,7 @@ def thinker(broker, model_name):
 
 @pytest.fixture
 def sdk(thinker):
-    http = httpx.Client(transport=httpx.HTTPTransport(uds=str(thinker.socket)))
+    http = httpx2.Client(transport=httpx2.HTTPTransport(uds=str(thinker.socket)))
     with openai.OpenAI(base_url="http://localhost/v1", api_key="none", http_client=http) as client:
         yield client
 
@@ -128,3 +128,4 @@ def test_the_commands_show_reasoning_on_stderr(thinker, model_name, command):
     assert shown.stdout == direct.stdout == ANSWER + "\n"
     assert f"[reasoning]\n{THOUGHT}\n[answer]\n" in shown.stderr
     assert "[reasoning]" not in direct.stderr
+    assert direct.stderr.endswith(", scripted engine]\n")

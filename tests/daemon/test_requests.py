@@ -106,7 +106,7 @@ def test_what_cannot_be_done_is_refused(fields, cause):
         (b"", "not valid JSON"),
         (b'{"prompt": "a"', "not valid JSON"),
         (b'{"prompt": "\xff"}', "not valid JSON"),
-        (b'{"prompt": "\\ud800 a"}', "not valid JSON"),
+        (b'{"prompt": "\\ud800 a"}', "lone surrogate"),
         (b'{"prompt": "a", "temperature": NaN}', "not valid JSON"),
         pytest.param(b'{"x": ' + b"[" * 100_000, "nested too deeply", id="deep"),
         (b"[]", "Expected `object`"),

@@ -75,7 +75,7 @@ def test_a_wrong_request_is_refused_while_the_engine_is_busy(service, model):
 
 def test_faults_end_only_their_own_job(service, answer, model, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(InternalError, match="ZeroDivisionError"):
-        patch.setattr(model, "encode", lambda prompt: 1 / 0)
+        patch.setattr(model, "stream", lambda prompt, **options: 1 / 0)
         Caller(service)
     service.submit(Job(Request(CHAT, {"max_tokens": None, "ignore_eos": True}), lambda event: 1 / 0))
     after = Caller(service)

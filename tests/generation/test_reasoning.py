@@ -1,4 +1,4 @@
-"""Reasoning and the ends of turns, with the templates that models ship and an engine that follows a script."""
+"""Reasoning and the ends of turns, with the templates that models ship and a scripted engine."""
 
 import functools
 import random

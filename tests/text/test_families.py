@@ -5,7 +5,6 @@ import hashlib
 import io
 import json
 import re
-from dataclasses import replace
 
 import pytest
 import sentencepiece
@@ -13,6 +12,7 @@ import tokenizers
 
 from edge.formats.checkpoint import Checkpoint
 from edge.formats.gguf import read_gguf
+from edge.text import gguf
 from edge.text.gguf import CONTROL, NORMAL, UNKNOWN, USER_DEFINED
 from edge.text.merges import needed_merges
 from edge.text.spec import text_spec
@@ -32,11 +32,12 @@ def load(name, template=None, **keys):
     metadata = checkpoint.metadata | {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
     if template:
         metadata["tokenizer.chat_template"] = template
-    return Tokenizer(text_spec(replace(checkpoint, metadata=metadata)))
+    return Tokenizer(gguf.read(checkpoint.architecture, metadata))  # `text_spec` would load it twice
 
 
 def check_vectors(tokenizer, path):
-    inputs = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    separator = "\n__ggml_vocab_test__\n"
+    inputs = path.with_suffix(".gguf.inp").read_bytes().decode().removesuffix(separator).split(separator)
     outputs = path.with_suffix(".gguf.out").read_text().splitlines()
     assert len(inputs) > 40
     for text, line in zip(inputs, outputs, strict=True):

@@ -150,7 +150,6 @@ def test_a_wrong_choice_is_named(size, name, cause):
         (b"1 'a 1\n", "line 1"),
         (b"99999999999 'a' 1\n", "missing"),
         (b"", "missing"),
-        (b"\x80\x81abc", "decode"),
         (b"{", "truncated"),
         (b'{"bos_token": "<s>"}', "model"),
     ],
@@ -159,6 +158,12 @@ def test_a_wrong_file_is_named(tmp_path, content, cause):
     (tmp_path / "wrong").write_bytes(content)
     with pytest.raises(SettingsError, match=f"wrong is neither: .*{cause}"):
         from_bin(65536, str(tmp_path / "wrong"))
+
+
+def test_a_file_in_another_encoding_is_named(tmp_path):
+    (tmp_path / "wide").write_text("1 'a' 1\n", "utf-16")
+    with pytest.raises(SettingsError, match="wide as UTF-8"):
+        from_bin(65536, str(tmp_path / "wide"))
 
 
 def test_rwkv_7_may_reason_and_answer_in_paragraphs():

@@ -147,7 +147,14 @@ def test_a_bad_folder_is_named(tmp_path, files, cause):
         from_folder(tmp_path, **files)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", ["chat_template.jinja", "generation_config.json"])
+def test_a_file_in_another_encoding_is_named(tmp_path, name):
+    (tmp_path / name).write_text("{}", "utf-16")
+    with pytest.raises(ModelError, match=f"can't read {name} as .*UTF-8"):
+        from_folder(tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_folder_saved_on_windows_is_the_same(tmp_path, encoding):
     (tmp_path / "chat_template.jinja").write_bytes("{{ bos_token }}\né\n".encode())
     files = {
@@ -165,7 +172,8 @@ def test_a_folder_saved_on_windows_is_the_same(tmp_path, encoding):
 
 
 def test_a_template_may_be_in_a_json_file_of_its_own(tmp_path):
-    assert from_folder(tmp_path, chat_template={"chat_template": "J"}).template == "J"
+    files = {"chat_template": {"chat_template": "J"}, "tokenizer_config": {"chat_template": None}}
+    assert from_folder(tmp_path, **files).template == "J"
 
 
 def test_a_folder_needs_a_tokenizer(tmp_path):

@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import json
+import re
 from datetime import datetime, timedelta
 
 import msgspec
@@ -12,11 +14,26 @@ from edge.errors import RequestError
 from edge.formats.gguf import read_gguf
 from edge.text import prompt
 from edge.text.prompt import PromptEncoder
+from edge.text.rwkv_turns import with_turns
 from edge.text.tokenizer import Tokenizer
 from tests.scripted import shipped
 from tools import llamacpp
 
 GEMMA2, MISTRAL, PHI3 = "google-gemma-2-2b-it", "mistralai-Mistral-Nemo-Instruct-2407", "ggml-vocab-phi-3"
+MISTRAL_7B = "mistralai/Mistral-7B-Instruct-v0.2 (NOTE"
+# Older ones, which only llama.cpp's tests quote, by the start of their names there.
+QUOTED = [
+    "bofenghuang/vigogne-2-70b-chat",  # Llama 2's format
+    "Llama-3",
+    MISTRAL_7B,
+    "mistralai/Mistral-7B-Instruct-v0.2 (mistralai 'v1'",
+    "Mistral-Large-Instruct-2407",
+    "mistralai/Mistral-Large-Instruct-2411",
+    "Phi-3-small",
+    "phi-4",
+    "ibm-granite/granite-3.0-8b-instruct",
+]
+WITHOUT_SYSTEM = [GEMMA2, PHI3, MISTRAL_7B]
 SWITCHED = [
     "Qwen-Qwen3-0.6B",
     "Qwen3.5-4B",
@@ -29,6 +46,7 @@ SWITCHED = [
 ]
 TEMPLATES = [
     *SWITCHED,
+    *QUOTED,
     "meta-llama-Llama-3.1-8B-Instruct",
     "meta-llama-Llama-3.2-3B-Instruct",
     "meta-llama-Llama-3.3-70B-Instruct",
@@ -86,6 +104,9 @@ def clock(monkeypatch):
 
 @functools.cache
 def source(name):
+    if name in QUOTED:
+        cases = (llamacpp.sources() / "tests" / "test-chat-template.cpp").read_text(encoding="utf-8")
+        return json.loads(re.search(rf'"{re.escape(name)}.*\n.*template_str= \*/ (".*"),', cases)[1])
     if not name.startswith("ggml-vocab"):
         return shipped(name)
     return read_gguf(llamacpp.sources() / "models" / f"{name}.gguf").metadata["tokenizer.chat_template"]
@@ -117,14 +138,22 @@ def oracle(reference):
 def test_a_template_renders_as_in_transformers(renderer, oracle, name):
     render = renderer(source(name))
     switch = "thinking" if "granite" in name else "enable_thinking"
-    openings = [[]] if name in (GEMMA2, PHI3) else [[], [SYSTEM]]
+    openings = [[]] if name in WITHOUT_SYSTEM else [[], [SYSTEM]]
     for opening, chat, reasoning in itertools.product(openings, CHATS, (None, False, True)):
         variables = {} if reasoning is None else {switch: reasoning}
         assert render(opening + chat, reasoning) == oracle(name, opening + chat, **variables)
     assert (render([HI], False) != render([HI], True)) == (name in SWITCHED)
 
 
-@pytest.mark.parametrize("name", [GEMMA2, PHI3])
+def test_rwkvs_turns_equal_the_shipped_template_where_no_message_has_a_blank_line(spec, renderer, oracle):
+    name = "llama-cpp-rwkv-world"
+    render = renderer(with_turns(spec, "rwkv7", source(name)).template)
+    for opening, chat, reasoning in itertools.product([[], [SYSTEM]], CHATS[2:], (None, False, True)):
+        variables = {} if reasoning is None else {"enable_thinking": reasoning}
+        assert render(opening + chat, reasoning) == oracle(name, opening + chat, **variables)
+
+
+@pytest.mark.parametrize("name", WITHOUT_SYSTEM)
 def test_without_a_system_role_the_first_question_carries_it(renderer, oracle, name):
     render, later = renderer(source(name)), CHATS[2][1:]
     assert render([SYSTEM, HI, *later]) == oracle(name, [said("user", "Sois bref. 简短\n\nHi"), *later])
