@@ -1,6 +1,7 @@
 """`edge.load`: chooses an engine for a model, and starts it."""
 
 import hashlib
+import logging
 import os
 import shlex
 import sys
@@ -19,6 +20,8 @@ from edge.formats.source import Source, fetched, locate
 from edge.prepare import DEFAULT_MODEL, prepare
 from edge.settings import RunKeywords, Wanted
 from edge.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
 
 REQUIREMENT = "llama-cpp-python>=0.3.38"  # what the extra `llamacpp` holds
 
@@ -49,13 +52,15 @@ def load(source: str | os.PathLike[str] = DEFAULT_MODEL, **keywords: Unpack[Load
     return _load_llamacpp(source, replace(wanted, general=wanted.general | {"engine": "llamacpp"}), cause)
 
 
-def _check_fit(source: str | os.PathLike[str], wanted: Wanted, default_kv: str | None = None) -> None:
-    asked = {key: wanted.general.get(key) for key in ("tokenizer", "context", "engine")}
-    check_fit(source, quant=wanted.quant, kv=wanted.general.get("kv", default_kv), **asked)
+def _check_fit(source: str | os.PathLike[str], wanted: Wanted, engine: str) -> None:
+    """Each engine makes its own check, since their caches differ in size."""
+    kv = wanted.general.get("kv", resolver.LLAMACPP_KV if engine == "llamacpp" else None)
+    asked = {key: wanted.general.get(key) for key in ("tokenizer", "context")}
+    check_fit(source, quant=wanted.quant, kv=kv, engine=engine, **asked)
 
 
 def _load_native(source: str | os.PathLike[str], wanted: Wanted) -> Model:
-    _check_fit(source, wanted)
+    _check_fit(source, wanted, "native")
     packed = prepare(source, wanted.quant, wanted.general.get("tokenizer"))
     settings = resolver.resolve(wanted, packed)
     assert settings.isa is not None
@@ -71,17 +76,18 @@ def _load_llamacpp(source: str | os.PathLike[str], wanted: Wanted, cause: str) -
     if not is_gguf:
         raise _refusal(cause, f"the llamacpp engine reads only GGUF files, and {found.name} isn't one")
     if find_spec("llama_cpp") is None:
+        install = f"{shlex.quote(sys.executable)} -m pip install '{REQUIREMENT}'"
         raise _refusal(
             cause,
             "the llamacpp engine needs Edge's extra `llamacpp`, which is not installed."
-            f" This compiles it, in some minutes: {shlex.quote(sys.executable)} -m pip install '{REQUIREMENT}'",
+            f" This compiles it, in some minutes: {install}",
         )
     for key in ("isa", "tokenizer"):
         if key in wanted.general:
             raise SettingsError(f"{key} doesn't apply to {found.name}, which runs on the llamacpp engine")
-    _check_fit(source, wanted, resolver.LLAMACPP_KV)
+    _check_fit(source, wanted, "llamacpp")
     try:
-        import_module("llama_cpp")
+        import_module("edge.engines.llamacpp.library")  # loads llama.cpp, and looks up its functions
     except Exception as error:  # it turns the loader's errors into several kinds
         raise _refusal(cause, f"the extra `llamacpp` is installed, but doesn't start: {error}") from error
     try:
@@ -107,7 +113,12 @@ def _start_llamacpp(source: Source, wanted: Wanted) -> Model:
             f"the llamacpp engine runs {source.name} as it is stored, in {info.quant}, not in {source.quant}"
         )
     offload = choose_offload(*resolver.gpu_request(wanted, info), info.config["layers"], library.gpus())
-    info = tried(source, offload) if offload.layers else info
+    if offload.layers:
+        try:
+            info = tried(source, offload)
+        except ModelError as error:
+            log.warning("the %s back end fails, so the model runs on the CPU. %s", offload.gpu, error)
+            offload = Offload()
     wanted = resolver.placed(wanted, offload)
     settings = resolver.resolve(wanted, info)
     if settings.kv not in info.caches:

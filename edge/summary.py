@@ -29,7 +29,10 @@ def summarise(model: str, **keywords: Any) -> dict[str, Any]:
             except UnsupportedError:
                 if engine == "native":
                     raise
-                needs = measure(checkpoint, source.quant, kv, "llamacpp")
+                engine = "llamacpp"
+        if checkpoint.format == "gguf" and "llamacpp" in (engine, needs.engine):
+            kv = asked("kv", settings.LLAMACPP_KV)
+            needs = measure(checkpoint, source.quant, kv, "llamacpp")
     if engine not in (None, needs.engine):
         raise SettingsError(f"llama.cpp runs only GGUF files, and {source.name} isn't one")
     if asked("context", 0) > needs.trained:

@@ -122,7 +122,7 @@ def test_a_model_for_llamacpp_is_estimated_and_pulled(tmp_path, allow, capsys):
     assert re.search("an estimated .*for the llamacpp engine", capsys.readouterr().out, re.DOTALL)
     with pytest.raises(UnsupportedError):
         check_fit(path, engine="native")
-    allow(total(path, context=512))
+    allow(total(path, context=512, kv="q8"))
     assert "It would fit with context 512." in refusal(path)
 
 

@@ -6,8 +6,9 @@ from edge.bench.table import table
 
 def render(report: Report) -> str:
     settings = report.settings
+    kernels = settings["isa"] or settings["engine"]
     parts = [
-        f"{report.model}: {settings['quant']}, {settings['isa'] or settings['engine']}, {settings['kv']} cache, "
+        f"{report.model}: {settings['quant']}, {kernels}, {settings['kv']} cache, "
         f"threads: {settings['prefill']['threads']} prefill, {settings['decode']['threads']} decode\n"
         f"Median (lowest to highest) of {report.repeats} repeats",
         table(

@@ -12,6 +12,7 @@ from edge.errors import ModelError
 from edge.text.controls import Controls, Parts
 from edge.text.spec import Control, TextSpec
 from edge.text.tokenizer import Tokenizer
+from edge.text.vocabulary import MARKER
 
 Lender = Callable[[], AbstractContextManager[int]]  # of a llama_vocab pointer
 
@@ -74,8 +75,6 @@ class LlamaCppTokenizer(Tokenizer):
 
 def read_spec(lend: Lender, template: bytes | None) -> TextSpec:
     """It visits every token, so keep the result."""
-    from edge.text.vocabulary import MARKER
-
     with lend() as vocabulary:
         if llama.llama_vocab_type(vocabulary) == llama.LLAMA_VOCAB_TYPE_NONE:
             raise ModelError("it has no tokenizer")

@@ -55,7 +55,8 @@ def as_dict(tuning: Tuning) -> dict[str, Any]:
 
 
 def as_text(tuning: Tuning) -> str:
-    return f"{tuning.model}, on the {tuning.engine} engine\n\n{table(HEADING, _rows(tuning))}\n\nSaved in {tuning.profile}"
+    title = f"{tuning.model}, on the {tuning.engine} engine"
+    return f"{title}\n\n{table(HEADING, _rows(tuning))}\n\nSaved in {tuning.profile}"
 
 
 def as_html(tuning: Tuning) -> str:

@@ -61,10 +61,9 @@ def _trial(engine: Engine, name: str, count: int, phase: Phase) -> tuple[float, 
         for step in steps:
             logits = append(engine, sequence, step, phase)
         seconds = perf_counter() - start
-        # Only the native engine promises the same bits on any threads.
-        return count / seconds, hashlib.sha256(logits.tobytes()).hexdigest()[
-            :16
-        ] if engine.name == "native" else ""
+        logits_hash = hashlib.sha256(logits.tobytes()).hexdigest()[:16]
+    # Only the native engine promises the same bits on any threads.
+    return count / seconds, logits_hash if engine.name == "native" else ""
 
 
 def _save(path: Path, model_name: str, winners: dict[str, Phase]) -> None:

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from edge.engines.llamacpp import library
 from edge.engines.llamacpp.weights import Weights
 from edge.engines.protocol import MAX_BATCH, Phase
-from edge.errors import EdgeError
+from edge.errors import EdgeError, RequestError
 
 Row = tuple[int, int, int, bool]  # sequence, position, token, and whether it wants logits
+Pools = dict[tuple[int, tuple[int, ...]], int]  # thread pools, by their threads and CPUs
 
 _CACHE_TYPES = {"f16": llama.GGML_TYPE_F16, "q8": llama.GGML_TYPE_Q8_0}
 _CACHE_FULL = 1  # from llama_decode, which has then changed nothing
@@ -37,12 +38,14 @@ class Context:
             )
         self.memory = llama.llama_get_memory(self._pointer)
         self._batch = llama.llama_batch_init(MAX_BATCH, 0, 1)
-        self._pools: dict[tuple[int, tuple[int, ...]], int] = {}
+        self._pools: Pools = {}
         self.close = weakref.finalize(self, _free, self._pointer, self._batch, self._pools, weights)
         self.close.atexit = False
 
     def decode(self, rows: Sequence[Row], phase: Phase) -> bool:
         """False if the cache has no room for the rows."""
+        if len(rows) > MAX_BATCH:  # ctypes would write past the batch's end
+            raise RequestError(f"a step holds at most {MAX_BATCH} tokens, not {len(rows)}")
         batch = self._batch
         batch.n_tokens = len(rows)
         for i, row in enumerate(rows):
@@ -76,7 +79,7 @@ class Context:
         return bool(size and llama.llama_state_set_data(self._pointer, state, size))
 
 
-def _free(context: int, batch: object, pools: dict[object, int], weights: Weights) -> None:
+def _free(context: int, batch: object, pools: Pools, weights: Weights) -> None:
     """`weights` is here to outlive the context."""
     llama.llama_free(context)
     llama.llama_batch_free(batch)
