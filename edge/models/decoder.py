@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+from edge.models import rope
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -25,6 +28,8 @@ class Decoder:
         if angles is not None:
             graph.rope(q, angles, config["heads"])
             graph.rope(k, angles, config["kv_heads"])
+        if f"{layer}.k" in self._biased and not config["head_norms"]:
+            k = self._centred(k, layer, turned=angles is not None)
         cache = graph.remember(k, v, config["kv_heads"])
         self.finish_mixing(layer, x, q)
         mixed = graph.attend(q, cache, window=config["windows"][layer], scale=config["attention_scale"])
@@ -49,6 +54,20 @@ class Decoder:
         """Later positions have all that they need of this layer. If it is the last, most rows can go."""
         if layer == self.config["layers"] - 1:
             self.graph.keep_wanted_rows(*kept)
+
+    def _centred(self, keys: Value, layer: int, turned: bool) -> Value:
+        """Takes out the part of the bias that all positions share, which softmax ignores anyway.
+
+        Qwen2's reaches the hundreds, and would use up the precision of the cache.
+        """
+        graph, size = self.graph, self.config["head_size"]
+        gains = self._steady_gains if turned else [1.0] * size
+        factors = graph.numbers([-gain for gain in gains] * self.config["kv_heads"])
+        return graph.multiply_add(graph.vector(f"{layer}.k_bias"), factors, keys)
+
+    @cached_property
+    def _steady_gains(self) -> list[float]:
+        return rope.steady_gains(self.graph, self.config["rope"], self.config["head_size"])
 
     def logits(self, normalised: Value) -> None:
         self.graph.logits(normalised, "embedding" if self.config["tied"] else "head")

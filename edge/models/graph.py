@@ -79,6 +79,9 @@ class Graph:
     def constant(self, number: float, width: int) -> Value:
         return Value(self._table(struct.pack("<f", number) * width), width)
 
+    def numbers(self, row: Sequence[float]) -> Value:
+        return Value(self._table(struct.pack(f"<{len(row)}f", *row)), len(row))
+
     def embed(self, name: str) -> Value:
         weight = self._weights[name]
         out, matrix = self._value(weight.columns), Ref(offset=weight.offset)

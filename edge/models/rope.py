@@ -18,16 +18,26 @@ if TYPE_CHECKING:
 
 _EXACT = Context(prec=30)
 _TURN = Decimal(math.tau)
+_SLOW = Decimal.from_float(1 / 4096)  # radians a position
 
 
 def angles(graph: Graph, rope: dict[str, Any]) -> Value:
     """LongRope's choice follows the context, not the prompt, so that a token's logits never change."""
+    return graph.angles(_radians(graph, rope), rope["magnitude"])
+
+
+def steady_gains(graph: Graph, rope: dict[str, Any], head_size: int) -> list[float]:
+    """The rope's factor on each value of a head that it hardly turns, and 0 for the others."""
+    pairs = [rope["magnitude"] * (each < _SLOW) for each in _radians(graph, rope)]
+    return 2 * pairs + [1.0] * (head_size - 2 * len(pairs))
+
+
+def _radians(graph: Graph, rope: dict[str, Any]) -> list[Decimal]:
     long = graph.context > rope.get("long_beyond", math.inf)
     divisors = rope["long_divisors" if long else "divisors"]
     with localcontext(_EXACT):
         plain = _frequencies(Decimal(rope["base"]), len(divisors))
-        radians = [each / Decimal(divisor) for each, divisor in zip(plain, divisors, strict=True)]
-    return graph.angles(radians, rope["magnitude"])
+        return [each / Decimal(divisor) for each, divisor in zip(plain, divisors, strict=True)]
 
 
 def describe(source: Source, size: int, local: bool = False) -> dict[str, Any]:

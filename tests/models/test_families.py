@@ -124,6 +124,20 @@ def test_the_limit_catches_any_dropped_bias_or_norm(made, changed, name, layer):
         assert distance(folder, made[name].logits) > 2 * LIMIT, key
 
 
+def test_a_large_key_bias_costs_the_q8_cache_little(changed):
+    def q8_error(size):
+        def biased(tensors):
+            for key in [key for key in tensors if key.endswith("k_proj.bias")]:
+                tensors[key].reshape(-1, 8)[:, 7] = size  # the slowest pair
+            return tensors
+
+        folder = changed("qwen2", {"rope_theta": 1e6}, biased)
+        with edge.load(folder, quant="F32", kv="q8", threads=1) as model:
+            return distance(folder, model.logits(TOKENS))
+
+    assert q8_error(150) < 1.5 * q8_error(0)
+
+
 @pytest.mark.parametrize("kv", ["q8", "f16"])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_batches_threads_and_instruction_sets(made, name, kv):
@@ -207,7 +221,7 @@ def test_an_early_phi3_gguf_gets_its_window(made, tmp_path, context, window):
 
 def assert_refused(path, kind, cause):
     with pytest.raises(ModelError, match=cause) as caught:
-        edge.load(path)
+        edge.load(path, engine="native")
     assert caught.type is kind
 
 

@@ -72,6 +72,7 @@ VARIANTS = {
         layer_types=["full_attention", "sliding_attention"],
     ),
     "qwen2": _config("qwen2", "Qwen2", **_QWEN, tie_word_embeddings=True),
+    "qwen2-slow-pairs": _config("qwen2", "Qwen2", rope_theta=1e6, rope_scaling=_YARN),
     "qwen2-window": _config("qwen2", "Qwen2", **_QWEN | {"use_sliding_window": True}),
     "qwen3": _config("qwen3", "Qwen3", **_QWEN, head_dim=32, tie_word_embeddings=True),
     "qwen3-yarn": _config("qwen3", "Qwen3", rope_scaling=_YARN | {"attn_factor": 0.878}),
