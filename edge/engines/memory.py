@@ -38,7 +38,8 @@ class HostMemory:
             memory = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
         except (OSError, OverflowError) as error:
             raise SettingsError(f"can't reserve {size >> 20} MiB of memory; try a smaller context") from error
-        return _array(memory, huge=dense)[:size]
+        # With larger base pages, a huge one is 32 MiB or more, and a first touch would take it all.
+        return _array(memory, huge=dense and mmap.PAGESIZE == 4096)[:size]
 
 
 def _array(memory: mmap.mmap, huge: bool) -> NDArray[np.uint8]:

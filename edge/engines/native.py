@@ -39,6 +39,7 @@ class NativeEngine:
         ).hexdigest()[:32]
 
         self._program: Program | None = program
+        self._spoilt: set[int] = set()  # sequences whose recurrent state may be ahead of their length
         self._logits = (
             program.buffers[Buffer.LOGITS].view(np.float32).reshape(MAX_BATCH, -1)[:, : self.vocabulary]
         )
@@ -55,13 +56,17 @@ class NativeEngine:
         return self._program
 
     def open(self) -> int:
-        return self._pages.open()
+        sequence = self._pages.open()
+        self._spoilt.discard(sequence)
+        return sequence
 
     def room(self) -> int:
         return self._pages.room()
 
     def fork(self, sequence: int) -> int:
+        self._require_whole(sequence)
         copy = self._pages.fork(sequence)
+        self._spoilt.discard(copy)
         states = self.program.buffers[Buffer.STATE].reshape(MAX_SEQUENCES, self.state_bytes)
         states[copy] = states[sequence]
         return copy
@@ -70,6 +75,8 @@ class NativeEngine:
         if self.state_bytes and 0 < length < self._pages.lengths[sequence]:
             raise RequestError("a recurrent model can't go back to an earlier token; fork the sequence there")
         self._pages.truncate(sequence, length)
+        if not length:
+            self._spoilt.discard(sequence)
 
     def release(self, sequence: int) -> None:
         if self._program is not None:
@@ -82,6 +89,7 @@ class NativeEngine:
         wanted = 0
         try:
             for (sequence, tokens, logits), start in zip(runs, starts, strict=True):
+                self._require_whole(sequence)
                 end = start + len(tokens)
                 if end > self.context:
                     raise ContextError(f"{end} tokens don't fit in a context of {self.context}")
@@ -89,11 +97,21 @@ class NativeEngine:
                 rows += [(sequence, at, token, at >= end - logits) for at, token in enumerate(tokens, start)]
                 wanted += logits
             program.step(rows, phase)
-        except BaseException:
+        except BaseException as error:
             for run, start in zip(runs, starts, strict=True):
                 pages.truncate(run.sequence, start)
+                if (
+                    self.state_bytes and start and not isinstance(error, EdgeError)
+                ):  # those come before any work
+                    self._spoilt.add(run.sequence)
             raise
         return self._logits[:wanted]
+
+    def _require_whole(self, sequence: int) -> None:
+        if sequence in self._spoilt:
+            raise RequestError(
+                "a step was interrupted, and took this sequence's recurrent state; start it again"
+            )
 
     def read_bandwidth(self, phase: Phase) -> float:
         """Bytes a second, when the threads only read the weights."""

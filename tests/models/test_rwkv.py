@@ -185,6 +185,30 @@ def test_a_recurrent_sequence_is_not_cut_back(bin_file):
             model.engine.truncate(sequence, 3)
 
 
+def test_a_state_that_an_interrupt_left_ahead_is_never_used(bin_file, monkeypatch):
+    with edge.load(bin_file(7)) as model:
+        engine, phase = model.engine, Phase(1, (), 512)
+        sequence, step = engine.open(), engine.program.step
+        engine.step([Run(sequence, TOKENS[:5], 0)], phase)
+
+        def interrupted(*arguments):
+            step(*arguments)
+            raise KeyboardInterrupt
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(engine.program, "step", interrupted)
+            engine.step([Run(sequence, TOKENS[5:9], 1)], phase)
+        for use in (
+            lambda: engine.step([Run(sequence, TOKENS[5:9], 1)], phase),
+            lambda: engine.fork(sequence),
+        ):
+            with pytest.raises(edge.EdgeError, match="interrupted"):
+                use()
+        engine.truncate(sequence, 0)
+        again = engine.step([Run(sequence, TOKENS[:9], 1)], phase).copy()
+        assert_same_bits(again, model.logits(TOKENS[:9])[-1:])
+
+
 def patched(data, offset, number):
     return data[:offset] + struct.pack("<I", number) + data[offset + 4 :]
 
