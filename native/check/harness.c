@@ -33,7 +33,8 @@ void *guarded(size_t bytes)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), usable = divide_up(bytes, page) * page;
     uint8_t *start = mmap(NULL, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapping_count == MAX_MAPPINGS || start == MAP_FAILED || mprotect(start + page, usable, PROT_READ | PROT_WRITE)) {
+    if (mapping_count == MAX_MAPPINGS || start == MAP_FAILED ||
+        mprotect(start + page, usable, PROT_READ | PROT_WRITE)) {
         perror("guarded memory");
         exit(2);
     }

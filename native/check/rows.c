@@ -26,7 +26,8 @@ static void scale(const trial *t)
 static void rms_norm(const trial *t)
 {
     size_t n = width(t);
-    float *y = guarded(4 * n), *x = random_floats(t, n), *weight = cut_floats(t, n), epsilon = below(2) ? 1e-5f : TINY * TINY;
+    float *y = guarded(4 * n), *x = random_floats(t, n), *weight = cut_floats(t, n);
+    float epsilon = below(2) ? 1e-5f : TINY * TINY;
     while (again(t, (double)n))
         t->kernels->rms_norm(y, x, weight, n, epsilon);
     output(y, 4 * n);
@@ -55,7 +56,8 @@ static void rope(const trial *t)
     size_t n = t->timing || below(2) ? head_size(t) : 2 * awkward(EDGE_MAX_HEAD / 2);
     float *x = random_floats(t, n), *angles = guarded(4 * n);
     const uint32_t *turns = (uint32_t *)random_bytes(2 * n);
-    edge_angles(angles, turns, (uint32_t)awkward(200000) - 1, n, uniform(0.5f, 2));
+    uint32_t position = (uint32_t)awkward(200000) - 1; /* apart, as machines evaluate arguments in different orders */
+    edge_angles(angles, turns, position, n, uniform(0.5f, 2));
     while (again(t, (double)n))
         t->kernels->rope(x, angles, n);
     output(x, 4 * n);

@@ -21,7 +21,8 @@ static size_t next_stage(void *state)
 static void run_tasks(void *state, size_t first, size_t end)
 {
     const reading *r = state;
-    r->kernels->read(r->memory + first * TASK_LINES * EDGE_LINE, min_size(end * TASK_LINES, r->lines) - first * TASK_LINES);
+    size_t line = first * TASK_LINES;
+    r->kernels->read(r->memory + line * EDGE_LINE, min_size(end * TASK_LINES, r->lines) - line);
 }
 
 edge_status edge_read_memory(edge_program *p, const void *memory, size_t bytes, const edge_placement *placement)

@@ -125,7 +125,10 @@ static size_t locate(const uint32_t *weights, bound b, const uint32_t *chunks, u
         }
 }
 
-static uint64_t share(uint64_t whole, uint64_t fraction) { return (uint64_t)((unsigned __int128)whole * fraction >> 64); }
+static uint64_t share(uint64_t whole, uint64_t fraction)
+{
+    return (uint64_t)((unsigned __int128)whole * fraction >> 64);
+}
 
 /* Top-p by rejection: a drawn token is in the nucleus if the mass above it is less than p. If it isn't, the
    whole nucleus ranks above it, so the next draw is among those tokens alone. */

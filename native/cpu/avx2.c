@@ -33,7 +33,8 @@ INLINE vf swap_lanes(vf v, int distance)
 
 INLINE vb lookup(const int8_t *table, vb codes)
 {
-    return (vb)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table)), (__m256i)codes);
+    __m256i both = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table));
+    return (vb)_mm256_shuffle_epi8(both, (__m256i)codes);
 }
 
 /* maddubs multiplies unsigned by signed bytes into 16-bit pairs, which add up for as long as they can't overflow. */
@@ -45,7 +46,8 @@ INLINE vi dot(vi sum, const vi *codes, const vx *x, int n, dot_range range)
         __m256i w = (__m256i)codes[i], a = (__m256i)x[i];
         pairs = _mm256_add_epi16(pairs, range.positive_x     ? _mm256_maddubs_epi16(a, w)
                                         : range.largest < 64 ? _mm256_maddubs_epi16(w, a)
-                                                             : _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8(a, w)));
+                                                             : _mm256_maddubs_epi16(_mm256_abs_epi8(w),
+                                                                                    _mm256_sign_epi8(a, w)));
         __asm__("" : "+x"(pairs)); /* or GCC makes all the products first, and spills them */
         if ((i + 1) % run == 0 || i + 1 == n) {
             sum += (vi)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));

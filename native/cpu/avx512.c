@@ -49,7 +49,9 @@ INLINE int32_t across_int(vi v)
 INLINE vi dot(vi sum, const vi *codes, const vx *x, int n, dot_range range)
 {
     (void)n;
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(range.positive_x ? *x : *codes), "v"(range.positive_x ? *codes : *x));
+    __asm__("vpdpbusd %2, %1, %0"
+            : "+v"(sum)
+            : "v"(range.positive_x ? *x : *codes), "v"(range.positive_x ? *codes : *x));
     return sum;
 }
 

@@ -165,7 +165,8 @@ INLINE void mix_page(uint32_t format, int count, const edge_attention *a, const 
             float factor = int8_factor(w.scale[t]);
             w.scale[t] = int8_scale(w.scale[t]);
             UNROLL for (int i = 0; i < EDGE_PAGE; i += 2 * LANES)
-                store_int8(w.q[t] + i, vnearest(load(weights + i) * factor), vnearest(load(weights + i + LANES) * factor));
+                store_int8(w.q[t] + i, vnearest(load(weights + i) * factor),
+                           vnearest(load(weights + i + LANES) * factor));
         }
     }
     size_t channel = 0;
@@ -183,7 +184,8 @@ INLINE void attend_queries(uint32_t format, int count, const edge_attention *a)
 
     for (size_t page = a->first_page; page < a->end_page; page++) {
         const uint8_t *next = page + 1 < a->end_page ? a->pages[page + 1] : a->pages[a->first_page] + keys_bytes;
-        score_page(format, count, a, a->pages[page], (intptr_t)next - (intptr_t)a->pages[page], scores + page * EDGE_PAGE);
+        score_page(format, count, a, a->pages[page], (intptr_t)next - (intptr_t)a->pages[page],
+                   scores + page * EDGE_PAGE);
     }
     for (int t = 0; t < count; t++) {
         a->results[t]->max = mask_scores(scores + t * EDGE_SPAN, &a->queries[t], (int32_t)a->first_page * EDGE_PAGE,

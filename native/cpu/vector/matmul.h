@@ -117,7 +117,8 @@ INLINE size_t panel_strips(layout l, const edge_product *p)
         for (size_t block = 0; block < blocks; block += PANEL_BLOCKS) {
             size_t count = min_size(PANEL_BLOCKS, blocks - block);
             for (int i = 0; i < STRIP_TILES; i++)
-                unpack_tile(l, p->weights + (tile + (size_t)i) * bytes + tile_bytes(l, block), count, panels, i * PARTS);
+                unpack_tile(l, p->weights + (tile + (size_t)i) * bytes + tile_bytes(l, block), count, panels,
+                            i * PARTS);
             for (size_t quad = 0; quad < quads; quad++) {
                 for (size_t i = 0; i < lines; i++, ahead += EDGE_LINE)
                     __builtin_prefetch((const void *)ahead, 0, 2);

@@ -140,7 +140,8 @@ static void merge(edge_partial *into, const edge_partial *part, size_t n)
     float into_factor, part_factor;
     merge_totals(into, part, &into_factor, &part_factor);
     for (size_t i = 0; i < n; i += LANES)
-        store(into->out + i, vfused(load_cut(part->out + i), splat(part_factor), load_cut(into->out + i) * into_factor));
+        store(into->out + i,
+              vfused(load_cut(part->out + i), splat(part_factor), load_cut(into->out + i) * into_factor));
 }
 
 static float max(const float *x, size_t n)
