@@ -1,7 +1,6 @@
 """What a model is, and the memory that it needs, worked out from its headers without packing it."""
 
 import math
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,8 @@ from edge import __version__
 from edge._core import lib
 from edge.errors import ModelError, UnsupportedError
 from edge.formats.checkpoint import Checkpoint
-from edge.formats.gguf import FILE_TYPES
 from edge.formats.packed import FORMAT_VERSION, PackedWeight, packed_shape
-from edge.formats.plan import plan
+from edge.formats.plan import plan, stored_type
 from edge.formats.source import Source
 from edge.models import describe, record
 from edge.paths import cache_dir, replacing
@@ -132,9 +130,6 @@ def _estimate(checkpoint: Checkpoint, kv: str) -> Needs:
                 length = number(f"attention.{part}_length_swa", length) if slides else length
                 values += number("attention.head_count_kv", heads, layer) * length
 
-    types: Counter[str] = Counter()
-    for tensor in tensors.values():
-        types[tensor.type] += math.prod(tensor.shape)
     looked_up = {"per_layer_token_embd.weight"} | (
         {"token_embd.weight"} if "output.weight" in tensors else set()
     )
@@ -142,9 +137,8 @@ def _estimate(checkpoint: Checkpoint, kv: str) -> Needs:
     return Needs(
         architecture=checkpoint.architecture,
         engine="llamacpp",
-        parameters=types.total(),
-        quant=FILE_TYPES.get(metadata.get("general.file_type", 0))
-        or max(types, key=types.__getitem__, default=""),
+        parameters=sum(math.prod(tensor.shape) for tensor in tensors.values()),
+        quant=stored_type(checkpoint, tensors.values()),
         trained=number("context_length") or 1,
         size=sum(tensor.data.size for tensor in tensors.values()),
         weights=sum(tensor.data.size for name, tensor in tensors.items() if name not in looked_up),

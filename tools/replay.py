@@ -11,6 +11,7 @@ from edge._core import ffi
 from edge.api import Model
 from edge.engines.native import NativeEngine
 from edge.engines.program import Row
+from edge.formats.packed import Packed
 from edge.models.ops import Buffer
 
 
@@ -38,7 +39,7 @@ def replay(
     command: Sequence[str], model: Model, isa: str, threads: int, steps: Sequence[Sequence[Row]]
 ) -> NDArray[np.float32]:
     """`command` starts edge-replay. Returns the logits of the rows that want them."""
-    assert isinstance(model.engine, NativeEngine)
+    assert isinstance(model.engine, NativeEngine) and isinstance(model.packed, Packed)
     result = subprocess.run(
         [*command, isa, str(threads), model.packed.path],
         input=recording(model.engine, steps),

@@ -60,9 +60,12 @@ RULES = {
 }
 
 
+UNNAMED = "it names no splitting rule (tokenizer.ggml.pre); convert the model again"
+
+
 def rule_named(name: str | None) -> Rule:
     if name is None:  # not merely unsupported: llama.cpp would run this file with a guess
-        raise ModelError("it names no splitting rule (tokenizer.ggml.pre); convert the model again")
+        raise ModelError(UNNAMED)
     if name not in RULES:
         known = ", ".join(RULES)
         raise UnsupportedError(f"unknown splitting rule {name!r} (tokenizer.ggml.pre); Edge has {known}")

@@ -40,7 +40,7 @@ def test_the_daemon_uses_the_winners(file, capsys, monkeypatch):
     with Path(tune(capsys, file)["profile"]).open("a") as profile:
         profile.write("context: 77\n")  # tells the profile from the defaults on one CPU too
     with short_folder() as folder, Daemon(folder, file, threads=None) as daemon:
-        assert "a context of 77 tokens; threads: prefill 1, decode 1" in daemon.log.read_text()
+        assert "context of 77 tokens; engine: native; threads: prefill 1, decode 1" in daemon.log.read_text()
 
 
 def test_it_runs_as_a_module():

@@ -13,7 +13,7 @@ import edge
 from edge.bench.timing import phase_of
 from edge.engines.protocol import MAX_BATCH, MAX_SEQUENCES, Run
 from tests.daemon.parts import output_of
-from tests.models.checkpoints import _make
+from tests.models.checkpoints import make_one
 from tests.models.variants import VARIANTS
 from tests.small_models import logits_of, small_tokens
 
@@ -76,7 +76,7 @@ class Tiny:
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     root = tmp_path_factory.mktemp("llamacpp")
-    made = {name: _make(root / name, config) for name, config in CONFIGS.items()}
+    made = {name: make_one(root / name, config) for name, config in CONFIGS.items()}
     output_of(sys.executable, "-m", "tests.models.convert", *(files.published for files in made.values()))
     return made
 

@@ -39,7 +39,8 @@ def write_gpt2(path, architecture="gpt2", without=None, layers=1):
     tokens, merges = tokens_and_merges(VOCABULARY)
     kinds = [gguf.TokenType.CONTROL, *[gguf.TokenType.USER_DEFINED] * 2]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("gpt-2")
+    if without != "tokenizer.ggml.pre":
+        writer.add_tokenizer_pre("gpt-2")
     writer.add_token_list(tokens)
     writer.add_token_types(kinds + [gguf.TokenType.NORMAL] * (VOCABULARY - len(kinds)))
     writer.add_token_merges([" ".join(pair) for pair in merges])
@@ -106,6 +107,11 @@ def test_only_the_template_writes_role_markers(file):
         tokens = model.encode([{"role": "user", "content": text}])
         assert (tokens[0], tokens[-1]) == (1, 2) and min(tokens[1:-1]) > 2
         assert model.detokenize(tokens[1:-1]) == text
+
+
+def test_a_missing_splitting_rule_is_not_guessed(tmp_path):
+    with pytest.raises(ModelError, match="names no splitting rule"):
+        edge.load(write_gpt2(tmp_path / "old.gguf", without="tokenizer.ggml.pre"))
 
 
 def test_the_native_engine_refuses(file):

@@ -31,7 +31,7 @@ class Made:
 
 
 def make_all(root):
-    made = {name: _make(root / name, config) for name, config in VARIANTS.items()}
+    made = {name: make_one(root / name, config) for name, config in VARIANTS.items()}
     folders = [files.published for name, files in made.items() if name not in NOT_IN_GGUF]
     subprocess.run(
         [sys.executable, "-m", "tests.models.convert", *folders], check=True, cwd=Path(__file__).parents[2]
@@ -42,7 +42,7 @@ def make_all(root):
     return made
 
 
-def _make(root, config):
+def make_one(root, config):
     saved, published = root / "saved", root / "published"
     published.mkdir(parents=True)
     (published / "config.json").write_text(json.dumps(config))

@@ -17,6 +17,7 @@ from edge.formats.plan import stored_type
 from edge.formats.source import Source
 from edge.paths import cache_dir, replacing
 from edge.text.spec import TextSpec
+from edge.text.splitting import UNNAMED
 
 VERSION = 1  # of what a trial does and finds
 
@@ -46,6 +47,9 @@ def tried(source: Source, offload: Offload) -> TriedModel:
     except (OSError, ValueError):
         pass
     checkpoint = source.read()  # our reader names damage better than llama.cpp's
+    metadata = checkpoint.metadata
+    if metadata.get("tokenizer.ggml.model") == "gpt2" and not metadata.get("tokenizer.ggml.pre"):
+        raise ModelError(f"{source.path}: {UNNAMED}")  # llama.cpp would guess
     model = TriedModel(
         **msgspec.structs.asdict(_run_child(source, offload)),
         name=os.fsencode(source.name).decode(errors="replace"),
