@@ -3,15 +3,27 @@
 #include "../cpu/layouts.h"
 #include "program.h"
 
-static void stage(const edge_program *p, const edge_op *op, size_t row, size_t column, size_t count)
+/* In a form that the compiler turns into vector transposes. */
+static void interleave(float *restrict quad, const float *restrict x, size_t stride, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        UNROLL for (size_t t = 0; t < EDGE_QUAD; t++)
+            quad[i * EDGE_QUAD + t] = cut(x[t * stride + i]);
+}
+
+/* Up to a quad of rows, from the quad's first. */
+static void stage(const edge_program *p, const edge_op *op, size_t row, size_t rows, size_t column, size_t count)
 {
     const float *x = floats(p, op->a, row) + column;
-    uint8_t *quad = address(p, op->out, row / EDGE_QUAD) + edge_staged_bytes(op->format, column);
-    if (is_float(op->format))
-        for (size_t i = 0; i < count; i++)
-            ((float *)quad)[i * EDGE_QUAD + row % EDGE_QUAD] = cut(x[i]);
+    size_t stride = op->a.stride / sizeof(float);
+    void *quad = address(p, op->out, row / EDGE_QUAD) + edge_staged_bytes(op->format, column);
+    if (!is_float(op->format))
+        for (size_t t = 0; t < rows; t++)
+            p->kernels->quantise(quad, t, x + t * stride, count);
+    else if (rows == 1) /* then it fills the quad, and one load serves */
+        interleave(quad, x, 0, count);
     else
-        p->kernels->quantise((edge_block *)quad, row % EDGE_QUAD, x, count);
+        interleave(quad, x, stride, count);
 }
 
 void edge_run_columns(const edge_program *p, const edge_op *op, size_t first, size_t end, size_t column, size_t count)
@@ -29,12 +41,14 @@ void edge_run_columns(const edge_program *p, const edge_op *op, size_t first, si
         });
         return;
     }
+    if (op->code == EDGE_OP_STAGE) {
+        for (size_t row = first; row < end; row += EDGE_QUAD)
+            stage(p, op, row, min_size(EDGE_QUAD, end - row), column, count);
+        return;
+    }
     for (size_t row = first; row < end; row++)
-        if (op->code == EDGE_OP_STAGE)
-            stage(p, op, row, column, count);
-        else
-            k->map[op->format](floats(p, op->out, row) + column, floats(p, op->a, row) + column,
-                               floats(p, op->b, row) + column, floats(p, op->c, row) + column, count);
+        k->map[op->format](floats(p, op->out, row) + column, floats(p, op->a, row) + column,
+                           floats(p, op->b, row) + column, floats(p, op->c, row) + column, count);
 }
 
 static void run_heads(const edge_program *p, const edge_op *op, size_t row)
@@ -53,6 +67,10 @@ static void run_heads(const edge_program *p, const edge_op *op, size_t row)
 
 void edge_run_rows(const edge_program *p, const edge_op *op, size_t first, size_t end)
 {
+    if (op->code == EDGE_OP_MAP || op->code == EDGE_OP_STAGE) {
+        edge_run_columns(p, op, first, end, 0, op->width);
+        return;
+    }
     for (size_t row = first; row < end; row++)
         switch (op->code) {
         case EDGE_OP_EMBED:
@@ -64,8 +82,6 @@ void edge_run_rows(const edge_program *p, const edge_op *op, size_t first, size_
             break;
         case EDGE_OP_REMEMBER: edge_remember(p, op, row); break;
         case EDGE_OP_ATTEND: edge_join_spans(p, op, row); break;
-        case EDGE_OP_MAP:
-        case EDGE_OP_STAGE: edge_run_columns(p, op, row, row + 1, 0, op->width); break;
         default: run_heads(p, op, row);
         }
 }

@@ -61,7 +61,8 @@ INLINE const edge_kernels *head_kernels(const edge_program *p, const edge_op *op
     return op->width % EDGE_TILE ? edge_isa_kernels(0) : p->kernels;
 }
 
-/* ops.c: one operation on rows [first, end). Element-wise ones and products take a range of columns too. */
+/* ops.c: one operation on rows [first, end), where `first` starts a quad. Element-wise ones and products take a
+   range of columns too. */
 void edge_run_rows(const edge_program *p, const edge_op *op, size_t first, size_t end);
 void edge_run_columns(const edge_program *p, const edge_op *op, size_t first, size_t end, size_t column, size_t count);
 
