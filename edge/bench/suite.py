@@ -15,6 +15,8 @@ from edge.bench.spread import Spread
 from edge.bench.timing import Sample, phase_of, timer
 from edge.bench.work import Work, filler
 from edge.engines.native import NativeEngine
+from edge.formats.plan import stored_type
+from edge.formats.source import Source
 
 HASHED_TOKENS = 16
 
@@ -61,12 +63,12 @@ class Report:
     logits_hash: str | None  # only the native engine's means anything
 
 
-def gguf_file(source: str) -> Path | None:
-    path = Path(source).expanduser()
-    if not path.is_file():
+def stored_gguf(model: Model, source: Source) -> Path | None:
+    """The GGUF file whose weights the model runs unchanged, if there is one."""
+    if source.format != "gguf":
         return None
-    with path.open("rb") as file:
-        return path if file.read(4) == b"GGUF" else None
+    checkpoint = source.read()
+    return source.path if model.packed.quant == stored_type(checkpoint, checkpoint.tensors.values()) else None
 
 
 def measure(

@@ -5,7 +5,7 @@ import json
 import sys
 from dataclasses import asdict
 
-from edge.cli.options import add_model_options, model_keywords
+from edge.cli.options import MODEL_HELP, add_model_options, model_keywords
 from edge.errors import SettingsError
 
 
@@ -21,7 +21,7 @@ def counts(text: str) -> list[int]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a GGUF file, a safetensors folder or a hub name")
+    add("model", metavar="MODEL", help=MODEL_HELP)
     add("--json", action="store_true", help="print the figures as JSON")
     add(
         "--vs", action="extend", nargs="+", default=[], metavar="LLAMA_BENCH", help="binaries to compare with"
@@ -36,20 +36,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import edge
     from edge.bench.peer import Peer
-    from edge.bench.suite import gguf_file, measure
+    from edge.bench.suite import measure, stored_gguf
     from edge.bench.text import render
     from edge.bench.work import plan
+    from edge.formats.source import resolve
 
     if args.repeats < 1:
         raise SettingsError("--repeats must be at least 1")
-    file = gguf_file(args.model)
-    if args.vs and not file:
-        raise SettingsError(
-            f"--vs needs a GGUF file, which both engines can read, and {args.model} isn't one"
-        )
-    peers = [Peer(binary, file) for binary in args.vs] if file else []
 
     with edge.load(args.model, cache=False, speculate=False, **model_keywords(args)) as model:
+        file = stored_gguf(model, resolve(args.model, args.quant))
+        if args.vs and not file:
+            raise SettingsError(
+                f"--vs needs a GGUF file that both engines run as it is stored, and {model.name}"
+                f" at {model.packed.quant} isn't one"
+            )
+        peers = [Peer(binary, file) for binary in args.vs] if file else []
         works = plan(model.context, args.prefill, args.decode, args.depth)
         report = measure(
             model, works, args.repeats, peers, bool(file), lambda line: print(line, file=sys.stderr)

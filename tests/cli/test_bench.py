@@ -59,6 +59,12 @@ def test_errors(file, capsys, arguments, message):
     assert not output.out
 
 
-def test_a_peer_needs_a_gguf_file(tmp_path, capsys):
-    assert main(["bench", str(tmp_path), "--vs", simulated_llama_bench(tmp_path, "fork")]) == 1
+def test_a_peer_needs_a_gguf_file(small_folder, tmp_path, capsys):
+    assert main(["bench", str(small_folder), "--vs", simulated_llama_bench(tmp_path, "fork")]) == 1
     assert "needs a GGUF file" in capsys.readouterr().err
+
+
+def test_a_peer_is_not_given_other_weights(gguf_bf16, tmp_path, capsys):
+    peer = simulated_llama_bench(tmp_path, "fork")
+    assert main(["bench", str(gguf_bf16), "--quant", "Q4_0", "--vs", peer]) == 1
+    assert "as it is stored" in capsys.readouterr().err
