@@ -9,15 +9,20 @@ BUILD_PACKAGES := gcc libc6-dev python3-dev python3-venv
 CROSS_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 TEST_PACKAGES := g++ git curl mosquitto mosquitto-clients qemu-user llvm-19
 
+# Whether they are there by other means.
+HAS_BUILD := command -v cc && $(PYTHON) -c 'import ensurepip' && $(PYTHON)-config --includes
+TEST_PROGRAMS := aarch64-linux-gnu-gcc g++ git curl mosquitto mosquitto_rr qemu-aarch64 llvm-mca-19
+HAS_TEST := $(foreach program,$(TEST_PROGRAMS),command -v $(program) &&) true
+
 .PHONY: run install dev test lint checker cross compare quality mca clean
 
 run: install
-	$(BIN)/python -m tools.demo
+	$(BIN)/python -m tools.demo $(MODEL)
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml $(NATIVE)
-	@tools/need-packages --unless "command -v cc && $(PYTHON) -c 'import ensurepip' && $(PYTHON)-config --includes" $(BUILD_PACKAGES)
+	@tools/need-packages --unless "$(HAS_BUILD)" $(BUILD_PACKAGES)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
 	@touch $@
@@ -40,7 +45,7 @@ dev: install .venv/dev
 	@touch $@
 
 test:
-	@tools/need-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
+	@tools/need-packages --unless "$(HAS_BUILD) && $(HAS_TEST)" $(BUILD_PACKAGES) $(CROSS_PACKAGES) $(TEST_PACKAGES)
 	$(MAKE) lint checker cross .venv/llamacpp
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest --durations=10
 

@@ -125,6 +125,8 @@ def _start_llamacpp(source: Source, wanted: Wanted) -> Model:
         raise SettingsError(
             f"llama.cpp can't give {source.name} a {settings.kv} cache; use kv {info.caches[0]}"
         )
+    # A measured profile goes by the file's hash, so the first check couldn't see it.
+    check_fit(source.path, context=settings.context, kv=settings.kv, engine="llamacpp")
 
     facts = f"{library.build()} {info.weights_hash} {settings.kv} {offload}"
     fingerprint = hashlib.sha256(facts.encode()).hexdigest()[:32]

@@ -15,6 +15,7 @@ from socket import AF_UNIX, socket
 
 from edge.cli.main import guarded
 from edge.errors import EdgeError
+from edge.fit import check_fit
 from edge.prepare import DEFAULT_MODEL, prepare
 
 EDGE = [sys.executable, "-m", "edge"]
@@ -70,6 +71,7 @@ def daemon(model: str) -> Iterator[Path]:
 
 def demonstrate(model: str) -> int:
     print(f"Preparing {model} (only the first time takes long)", file=sys.stderr)
+    check_fit(model)
     prepare(model, None)
     with daemon(model) as path:
         print(f"\n> {QUESTION}\n", flush=True)

@@ -1,6 +1,8 @@
 """`edge pull`: download and pack a model, so that it later loads at once and without a network."""
 
 import argparse
+import sys
+from importlib.util import find_spec
 
 from edge.cli.options import MODEL_HELP, add_model_options, model_keywords
 
@@ -43,4 +45,6 @@ def run(args: argparse.Namespace) -> int:
     print(
         f"{source.name} ({needs.quant}, {show_size(needs.size)}) is in {source.path}, for the llamacpp engine"
     )
+    if find_spec("llama_cpp") is None:
+        print("That engine needs Edge's extra `llamacpp`, which is not installed.", file=sys.stderr)
     return 0

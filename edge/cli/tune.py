@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edge.cli.main import guarded
+from edge.cli.options import MODEL_HELP, add_model_options, model_keywords
 
 
 def seconds(text: str) -> float:
@@ -18,13 +19,11 @@ def seconds(text: str) -> float:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", nargs="?", metavar="MODEL", help="a GGUF file, a safetensors folder or a hub name")
-    add("--quant", metavar="TYPE", help="how to quantise a safetensors model; each type has its own profile")
-    add("--engine", metavar="NAME", help="native or llamacpp; each has its own profile")
-    add("--tokenizer", metavar="NAME", help="for an rwkv.cpp file: a name such as world, or a path")
+    add("model", nargs="?", metavar="MODEL", help=MODEL_HELP)
     add("--budget", type=seconds, default=60.0, metavar="SECONDS", help="time to measure for (default: 60)")
     add("--json", action="store_true", help="print the result as JSON")
     add("--report", type=Path, metavar="FILE", help="also write the measurements as an HTML page")
+    add_model_options(parser, "context", "quant", "kv", "tokenizer", "engine")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -33,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     from edge.tune import report
     from edge.tune.tuner import tune
 
-    keywords = {"quant": args.quant, "engine": args.engine, "tokenizer": args.tokenizer}
+    keywords = model_keywords(args)
     with edge.load(args.model or DEFAULT_MODEL, **keywords) as model:
         tuning = tune(model, args.budget, lambda line: print(line, file=sys.stderr))
     print(json.dumps(report.as_dict(tuning), indent=2) if args.json else report.as_text(tuning))

@@ -12,12 +12,15 @@ import numpy as np
 import pytest
 
 import edge
+from edge.board import profile
+from edge.board.detect import detect
 from edge.cli import tune
 from edge.cli.main import main
 from edge.engines.llamacpp import library, trial
 from edge.engines.llamacpp.offload import choose_offload
 from edge.errors import ModelError, SettingsError, UnsupportedError
 from edge.loading import REQUIREMENT
+from edge.summary import summarise
 from edge.tune.search import Race
 from tests.conftest import ROOT
 from tools.random_model import tokens_and_merges
@@ -26,11 +29,11 @@ WIDTH, VOCABULARY = 64, 300
 TEMPLATE = "{% for m in messages %}<|im_start|>{{ m.content }}<|im_end|>{% endfor %}"
 
 
-def write_gpt2(path, architecture="gpt2", without=None, layers=1):
+def write_gpt2(path, architecture="gpt2", without=None, layers=1, trained=4096):
     """One random layer. Its role markers are flagged as user-defined, as some converters leave them."""
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_block_count(layers)
-    writer.add_context_length(4096)
+    writer.add_context_length(trained)
     writer.add_embedding_length(WIDTH)
     writer.add_feed_forward_length(WIDTH)
     writer.add_head_count(4)
@@ -47,7 +50,7 @@ def write_gpt2(path, architecture="gpt2", without=None, layers=1):
     writer.add_eos_token_id(0)
     writer.add_chat_template(TEMPLATE)
 
-    shapes = {"token_embd.weight": (VOCABULARY, WIDTH), "position_embd.weight": (4096, WIDTH)}
+    shapes = {"token_embd.weight": (VOCABULARY, WIDTH), "position_embd.weight": (trained, WIDTH)}
     for name in ("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"):
         shapes |= {f"{name}.weight": (WIDTH,), f"{name}.bias": (WIDTH,)}
     for name, rows in {
@@ -109,6 +112,15 @@ def test_only_the_template_writes_role_markers(file):
         assert model.detokenize(tokens[1:-1]) == text
 
 
+def test_the_memory_check_covers_a_profiles_context(tmp_path, monkeypatch):
+    path = write_gpt2(tmp_path / "long.gguf", trained=1 << 14)
+    with edge.load(path) as model:
+        profile.write(profile.measured_path(detect(), model.packed.weights_hash), {"context": 1 << 14}, "")
+    monkeypatch.setenv("EDGE_MEMORY", f"{summarise(str(path))['memory']['total'] / 2**20 + 1:.1f}M")
+    with pytest.raises(SettingsError, match="at a context of 16384"):
+        edge.load(path)
+
+
 def test_a_missing_splitting_rule_is_not_guessed(tmp_path):
     with pytest.raises(ModelError, match="names no splitting rule"):
         edge.load(write_gpt2(tmp_path / "old.gguf", without="tokenizer.ggml.pre"))
@@ -127,6 +139,8 @@ def test_without_the_extra_the_error_names_it(file, monkeypatch, capsys):
         edge.load(file, engine="llamacpp")
     assert main(["show", file]) == 0
     assert "needs the extra llamacpp" in capsys.readouterr().out
+    assert main(["pull", file]) == 0
+    assert "extra `llamacpp`" in capsys.readouterr().err
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert project["optional-dependencies"]["llamacpp"] == [REQUIREMENT]
 
