@@ -42,7 +42,7 @@ mqtt:
   plain_text:
     system: You are a helpful assistant. Answer briefly.
     max_tokens: 256
-    reasoning: false # it counts against max_tokens, and a plain reply leaves it out
+    # reasoning: false # it counts against max_tokens, and a plain reply leaves it out
 
   # The same keys for single clients, by the name in edge/ask/<client>.
   clients:

@@ -3,7 +3,7 @@
 from edge.errors import ContextError, EdgeError, ModelError, RequestError, SettingsError
 
 
-class UnsupportedError(RequestError):
+class UnsupportedRequestError(RequestError):
     """A request asks for something that this release can't do."""
 
     code = "unsupported"
@@ -44,7 +44,7 @@ _CLASSES = {
         SettingsError,
         RequestError,
         ContextError,
-        UnsupportedError,
+        UnsupportedRequestError,
         TooLargeError,
         BusyError,
         UnavailableError,

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from edge.daemon.errors import UnsupportedError
+from edge.daemon.errors import UnsupportedRequestError
 from edge.errors import RequestError
 
 Prompt = str | list[int] | list[dict[str, Any]]
@@ -196,7 +196,7 @@ def _refuse_unsupported(body: _Body) -> None:
         "`modalities` other than text": set(body.modalities or ()) - {"text"},
     }
     if unsupported := [name for name, wanted in asked.items() if wanted]:
-        raise UnsupportedError(f"this release does not support {', '.join(unsupported)}")
+        raise UnsupportedRequestError(f"this release does not support {', '.join(unsupported)}")
 
 
 def _messages(body: _Body) -> list[dict[str, Any]]:
@@ -207,7 +207,9 @@ def _messages(body: _Body) -> list[dict[str, Any]]:
 
 def _message(message: _Message, where: str) -> dict[str, Any]:
     if message.tool_calls or message.function_call or message.role in ("tool", "function"):
-        raise UnsupportedError(f"this release does not support tool calls or their results, as in {where}")
+        raise UnsupportedRequestError(
+            f"this release does not support tool calls or their results, as in {where}"
+        )
     role = "system" if message.role == "developer" else message.role
     if role not in ("system", "user", "assistant"):
         raise RequestError(f"{where} has the role {role[:40]!r}; use system, user or assistant")
@@ -217,7 +219,9 @@ def _message(message: _Message, where: str) -> dict[str, Any]:
     if isinstance(message.content, list):
         for part in message.content:
             if part.type != "text":
-                raise UnsupportedError(f"this release reads only text, but {where} has {part.type[:40]!r}")
+                raise UnsupportedRequestError(
+                    f"this release reads only text, but {where} has {part.type[:40]!r}"
+                )
             if part.text is None:
                 raise RequestError(f"{where} has a text part without `text`")
     return {"role": role, "content": msgspec.to_builtins(message.content)} | reasoning
@@ -234,5 +238,7 @@ def _raw_prompt(body: _Body) -> str | list[int]:
     # OpenAI's batch form, in which some clients send even a single prompt.
     first, *others = body.prompt
     if others or isinstance(first, int):
-        raise UnsupportedError("this release takes one `prompt` in a request: a string or a list of tokens")
+        raise UnsupportedRequestError(
+            "this release takes one `prompt` in a request: a string or a list of tokens"
+        )
     return first
