@@ -114,13 +114,19 @@ def test_gguf_files_agree_with_the_rwkv_package(gguf_file, oracle, version):
         np.testing.assert_allclose(model.logits(TOKENS), oracle(shape_of(version, 512)), rtol=0, atol=2e-4)
 
 
+@pytest.mark.parametrize(("quant", "bound"), [("Q8_0", 0.1), ("Q4_0", 0.8)])
 @pytest.mark.parametrize("version", [6, 7])
-def test_a_quantised_gguf_is_as_close_as_in_llama_cpp(gguf_file, oracle, version):
+def test_a_quantised_gguf_is_as_close_as_in_llama_cpp(gguf_file, oracle, tmp_path, version, quant, bound):
+    import llama_cpp
+
+    file, options = tmp_path / "quantised.gguf", llama_cpp.llama_model_quantize_default_params()
+    options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{quant}")
+    assert not llama_cpp.llama_model_quantize(bytes(gguf_file(version, "f32")), bytes(file), options)
     distances = {}
     for engine in ("native", "llamacpp"):
-        with edge.load(gguf_file(version, "q8_0"), engine=engine) as model:
+        with edge.load(file, engine=engine) as model:
             distances[engine] = distance(model.logits(TOKENS), oracle(shape_of(version, 512)))
-    assert distances["native"] < 1.05 * distances["llamacpp"] < 0.1
+    assert distances["native"] < 1.05 * distances["llamacpp"] < bound
 
 
 def test_version_4_agrees_with_the_rwkv_cpp_package(bin_file):
