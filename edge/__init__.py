@@ -3,26 +3,42 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from edge.errors import ContextError, EdgeError, ModelError, RequestError, SettingsError, UnsupportedError
+from edge.errors import (
+    ConflictError,
+    ContextError,
+    EdgeError,
+    ModelError,
+    NotFoundError,
+    RequestError,
+    SettingsError,
+    StorageError,
+    UnsupportedError,
+)
 
 if TYPE_CHECKING:
     from edge.api import Model
     from edge.client import Client
     from edge.engines.isa import isas
-    from edge.generation.reply import Piece, Reply, Usage
+    from edge.generation.conversation import Conversation
+    from edge.generation.reply import Logprob, Piece, Reply, Usage
     from edge.loading import load
 
 __version__ = "0.1.0"
 __all__ = [
     "Client",
+    "ConflictError",
     "ContextError",
+    "Conversation",
     "EdgeError",
+    "Logprob",
     "Model",
     "ModelError",
+    "NotFoundError",
     "Piece",
     "Reply",
     "RequestError",
     "SettingsError",
+    "StorageError",
     "UnsupportedError",
     "Usage",
     "isas",
@@ -32,6 +48,8 @@ __all__ = [
 # Imported on first use, so that a client or `edge --help` loads neither NumPy nor the core.
 _HOMES = {
     "Client": "edge.client",
+    "Conversation": "edge.generation.conversation",
+    "Logprob": "edge.generation.reply",
     "Model": "edge.api",
     "Piece": "edge.generation.reply",
     "Reply": "edge.generation.reply",

@@ -12,13 +12,18 @@ from edge import settings as resolver
 from edge.engines.protocol import Engine, ModelInfo, Run
 from edge.engines.sampler import Sampler
 from edge.errors import RequestError, SettingsError
+from edge.generation.actions import perform
+from edge.generation.conversation import Conversation
 from edge.generation.job import Job
-from edge.generation.options import Keywords, check_options, check_switch
+from edge.generation.jobs import Jobs
+from edge.generation.options import Keywords, check_switch
+from edge.generation.prefixes import PrefixCache
+from edge.generation.records import check_name
 from edge.generation.reply import Reply
 from edge.generation.scheduler import Scheduler
 from edge.generation.stream import Stream
 from edge.settings import RunKeywords, Settings, Wanted
-from edge.text.prompt import Prompt, PromptEncoder, check_tokens
+from edge.text.prompt import Prompt, check_tokens
 from edge.text.tokenizer import Tokenizer, check_text
 
 
@@ -26,18 +31,25 @@ class Model:
     """Made by `load`. Any thread may call it."""
 
     def __init__(
-        self, packed: ModelInfo, tokenizer: Tokenizer, engine: Engine, wanted: Wanted, settings: Settings
+        self,
+        packed: ModelInfo,
+        tokenizer: Tokenizer,
+        engine: Engine,
+        wanted: Wanted,
+        settings: Settings,
+        prefixes: PrefixCache | None = None,
     ) -> None:
         self.packed = packed
         self.engine = engine
         self.name = packed.name
         self.context = engine.context
+        self.sequences = settings.sequences
         self._tokenizer = tokenizer
         self._wanted = wanted
         self._settings = settings
-        self._prompts = PromptEncoder(tokenizer, engine.vocabulary, engine.context)
+        self._jobs = Jobs(engine, tokenizer, settings.speculate)
         sampler = Sampler(engine.vocabulary, engine.isa)
-        self._scheduler = Scheduler(engine, sampler, settings.prefill, settings.decode)
+        self._scheduler = Scheduler(engine, sampler, settings.prefill, settings.decode, prefixes)
 
     @property
     def fingerprint(self) -> str:
@@ -74,7 +86,7 @@ class Model:
     def encode(self, prompt: Prompt, reasoning: bool | None = None) -> list[int]:
         """The tokens that `generate` would continue."""
         self._scheduler.check_open()
-        return self._prompts.encode(prompt, check_switch("reasoning", reasoning)).tokens
+        return self._jobs.prompts.encode(prompt, check_switch("reasoning", reasoning)).tokens
 
     def logits(self, tokens: Sequence[int]) -> NDArray[np.float32]:
         """[len(tokens), vocabulary], from an empty state."""
@@ -98,6 +110,8 @@ class Model:
         self._scheduler.check_open()
         if not isinstance(prompts, list | tuple):
             raise RequestError(f"expected a list of prompts, not {type(prompts).__name__}")
+        if len(prompts) > 1 and options.get("conversation") is not None:
+            raise RequestError("a conversation takes one turn at a time")
         jobs = [self._job(prompt, options) for prompt in prompts]
         self._scheduler.run(jobs)
         return [job.reply() for job in jobs]
@@ -105,6 +119,14 @@ class Model:
     def stream(self, prompt: Prompt, **options: Unpack[Keywords]) -> Stream:
         """`generate`, a piece at a time. A bad request fails here; the work starts with the first read."""
         return Stream(self._scheduler, self._job(prompt, options))
+
+    def conversation(self, name: str) -> Conversation:
+        """A chat that is kept on disk. It exists from its first reply on."""
+        return Conversation(check_name(name), self.stream, perform)
+
+    def conversations(self) -> list[str]:
+        """The names of all that are kept, whichever model answered in them."""
+        return list(perform({"action": "list"})["conversations"])
 
     def close(self) -> None:
         """Free the weights and threads. Requests under way fail."""
@@ -117,7 +139,5 @@ class Model:
         self.close()
 
     def _job(self, prompt: Prompt, keywords: Keywords) -> Job:
-        options = check_options(keywords)
         self._scheduler.check_open()
-        encoded = self._prompts.encode(prompt, options.reasoning)
-        return Job(encoded, options, self._tokenizer, self.context, self.engine.name)
+        return self._jobs.make(prompt, keywords, self._scheduler.prefixes)

@@ -33,3 +33,21 @@ class ContextError(RequestError):
     """A prompt doesn't fit in the context."""
 
     code = "context_length_exceeded"
+
+
+class NotFoundError(RequestError):
+    """No conversation has that name."""
+
+    code = "not_found"
+
+
+class ConflictError(RequestError):
+    """A conversation changed during a reply, or a new one's name is taken."""
+
+    code = "conflict"
+
+
+class StorageError(EdgeError):
+    """A conversation can't be read or saved."""
+
+    code = "storage"

@@ -39,11 +39,14 @@ def check_fit(
     context: int | None = None,
     kv: str | None = None,
     engine: str | None = None,
-) -> None:
-    """Takes `edge.load`'s keywords, checked. A hub model is downloaded, unless its headers rule it out."""
+) -> int | None:
+    """Takes `edge.load`'s keywords, checked. A hub model is downloaded, unless its headers rule it out.
+
+    Returns the bytes that are left over, if there is a limit.
+    """
     memory = board_memory()
     if (limit := memory.limit) is None:
-        return
+        return None
     found = locate(source, quant)
     # A download of less than half the memory fits at some context, so it is never wasted.
     if isinstance(found, HubModel) and (found.size or limit) > limit / 2:
@@ -65,6 +68,7 @@ def check_fit(
             "%s needs up to %s of memory, but other programs leave only %s, so it may run very slowly",
             *(found.name, show_size(total), show_size(memory.available)),
         )
+    return limit - needs.total(context)
 
 
 @contextmanager

@@ -13,10 +13,13 @@ from typing import Unpack
 from edge import settings as resolver
 from edge.api import Model
 from edge.engines.native import NativeEngine
-from edge.engines.protocol import Offload
+from edge.engines.protocol import MAX_SEQUENCES, Offload
 from edge.errors import EdgeError, ModelError, SettingsError, UnsupportedError
 from edge.fit import check_fit
 from edge.formats.source import Source, fetched, locate
+from edge.generation.prefixes import PrefixCache
+from edge.generation.shelf import Shelf
+from edge.paths import cache_dir
 from edge.prepare import DEFAULT_MODEL, prepare
 from edge.settings import RunKeywords, Wanted
 from edge.text.tokenizer import Tokenizer
@@ -35,6 +38,8 @@ class LoadKeywords(RunKeywords, total=False):
     isa: str | None
     speculate: bool | None
     cache: bool | None
+    cache_mb: int | None
+    disk_cache_mb: int | None
 
 
 def load(source: str | os.PathLike[str] = DEFAULT_MODEL, **keywords: Unpack[LoadKeywords]) -> Model:
@@ -52,21 +57,35 @@ def load(source: str | os.PathLike[str] = DEFAULT_MODEL, **keywords: Unpack[Load
     return _load_llamacpp(source, replace(wanted, general=wanted.general | {"engine": "llamacpp"}), cause)
 
 
-def _check_fit(source: str | os.PathLike[str], wanted: Wanted, engine: str) -> None:
+def _check_fit(source: str | os.PathLike[str], wanted: Wanted, engine: str) -> int | None:
     """Each engine makes its own check, since their caches differ in size."""
     kv = wanted.general.get("kv", resolver.LLAMACPP_KV if engine == "llamacpp" else None)
     asked = {key: wanted.general.get(key) for key in ("tokenizer", "context")}
-    check_fit(source, quant=wanted.quant, kv=kv, engine=engine, **asked)
+    return check_fit(source, quant=wanted.quant, kv=kv, engine=engine, **asked)
 
 
 def _load_native(source: str | os.PathLike[str], wanted: Wanted) -> Model:
-    _check_fit(source, wanted, "native")
+    spare = _check_fit(source, wanted, "native")
     packed = prepare(source, wanted.quant, wanted.general.get("tokenizer"))
-    settings = resolver.resolve(wanted, packed)
+    settings = resolver.resolve(wanted, packed, spare, endless=packed.architecture.startswith("rwkv"))
     assert settings.isa is not None
     tokenizer = Tokenizer(packed.text)
-    engine = NativeEngine(packed, context=settings.context, kv=settings.kv, isa=settings.isa)
-    return Model(packed, tokenizer, engine, wanted, settings)
+    engine = NativeEngine(
+        packed,
+        context=settings.context,
+        kv=settings.kv,
+        isa=settings.isa,
+        snapshot_bytes=settings.cache_mb << 20,
+    )
+    each = engine.state_bytes + engine.cache_bytes_per_position * engine.context
+    more = MAX_SEQUENCES if spare is None else max(0, spare - (settings.cache_mb << 20)) // each
+    settings = replace(settings, sequences=min(1 + more, MAX_SEQUENCES))
+    prefixes = None
+    if settings.cache_mb:
+        snapshots, cap = engine.snapshots(), settings.disk_cache_mb << 20
+        shelf = Shelf(cache_dir() / "prefixes", engine.fingerprint, cap, snapshots) if cap else None
+        prefixes = PrefixCache(snapshots, shelf)
+    return Model(packed, tokenizer, engine, wanted, settings, prefixes)
 
 
 def _load_llamacpp(source: str | os.PathLike[str], wanted: Wanted, cause: str) -> Model:

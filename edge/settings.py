@@ -17,6 +17,8 @@ from edge.errors import SettingsError
 log = logging.getLogger(__name__)
 
 PHASES = ("prefill", "decode")
+MOST_CACHE_MB = 1024  # unless more is asked for
+DISK_CACHE_MB = 1024
 LLAMACPP_KV = "f16"  # its own default, and the only one that all its models take
 
 Check = Callable[[str, Any], Any]  # takes a setting's name and value, and returns the value's usual form
@@ -58,6 +60,10 @@ class Settings:
     prefill: Phase
     decode: Phase
     engine: str = "native"
+    cache_mb: int = 0  # the prefix cache's budget; 0 when it is off
+    disk_cache_mb: int = 0
+    speculate: bool = False
+    sequences: int = 1  # how many may run together, with memory for all and no change to an answer
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -67,8 +73,10 @@ class Settings:
             "kv": self.kv,
             "context": self.context,
             "quant": self.quant,
-            "cache": False,
-            "speculate": False,
+            "cache": self.cache_mb > 0,
+            "cache_mb": self.cache_mb,
+            "disk_cache_mb": self.disk_cache_mb,
+            "speculate": self.speculate,
             "prefill": phase_dict(self.prefill),
             "decode": phase_dict(self.decode),
         }
@@ -82,8 +90,12 @@ def check(keywords: Mapping[str, Any]) -> Wanted:
     return Wanted(values.pop("quant", None), values, phases)
 
 
-def resolve(wanted: Wanted, model: ModelInfo) -> Settings:
-    """Take each setting from the keywords, the measured profile, the shipped one or detection."""
+def resolve(wanted: Wanted, model: ModelInfo, spare: int | None = None, endless: bool = False) -> Settings:
+    """Take each setting from the keywords, the measured profile, the shipped one or detection.
+
+    `spare` is the bytes of the board's memory that the model leaves, if that is known. An `endless` model
+    has no cache, so its context costs nothing.
+    """
     board = detect()
     engine = wanted.general.get("engine", "native")
     profiles = _profiles(board, model)
@@ -94,6 +106,8 @@ def resolve(wanted: Wanted, model: ModelInfo) -> Settings:
             f"context is {wanted.general['context']}, but {model.name} was trained on {trained} tokens"
         )
     sources = [wanted, *profiles]
+    if endless:
+        sources.insert(-1, check({"context": trained}))
     if engine == "llamacpp":
         sources.insert(-1, check({"kv": LLAMACPP_KV}))  # before the shipped profile
     elif any(phase.get("gpu", "off") != "off" or phase.get("gpu_layers") for phase in _phases_of(sources)):
@@ -104,6 +118,9 @@ def resolve(wanted: Wanted, model: ModelInfo) -> Settings:
         _resolve_phase(wanted, name, _merged(source.phases[name] for source in profiles), board)
         for name in PHASES
     )
+    exact = engine == "native"  # elsewhere, reusing or batching tokens could change an answer
+    usual_mb = MOST_CACHE_MB if spare is None else min(MOST_CACHE_MB, spare // 4 >> 20)
+    cache_mb = general.get("cache_mb", usual_mb) if exact and general.get("cache", True) else 0
     return Settings(
         context=min(general["context"], trained),
         quant=model.quant,
@@ -112,6 +129,9 @@ def resolve(wanted: Wanted, model: ModelInfo) -> Settings:
         prefill=prefill,
         decode=decode,
         engine=engine,
+        cache_mb=cache_mb,
+        disk_cache_mb=general.get("disk_cache_mb", DISK_CACHE_MB) if cache_mb else 0,
+        speculate=exact and general.get("speculate", True),
     )
 
 
@@ -271,6 +291,8 @@ _CHECKS: dict[str, Check] = {
     "isa": lambda name, value: _one_of(name, value, isas()),
     "speculate": _flag,
     "cache": _flag,
+    "cache_mb": _whole(0, 65_536),
+    "disk_cache_mb": _whole(0, 1 << 20),
     **_PHASE_CHECKS,
     "prefill": _phase,
     "decode": _phase,

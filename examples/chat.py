@@ -1,4 +1,4 @@
-"""A chat in the terminal: python examples/chat.py [MODEL]"""
+"""A chat in the terminal, which goes on where it was left: python examples/chat.py [MODEL]"""
 
 import sys
 
@@ -6,23 +6,14 @@ import edge
 
 
 def main() -> None:
-    messages: list[dict[str, str]] = []
     with edge.load(*sys.argv[1:2]) as model:
+        chat = model.conversation("example")
         print(f"Talking to {model.name}. End with Ctrl-D.", file=sys.stderr)
         for line in sys.stdin:
-            question = {"role": "user", "content": line.strip()}
-            answer = ""
-            try:
-                for piece in model.stream([*messages, question], max_tokens=256):
-                    print(piece.reasoning, end="", file=sys.stderr, flush=True)
-                    print(piece.text, end="", flush=True)
-                    answer += piece.text
-            except edge.ContextError as error:
-                print(f"{error}; starting a new conversation", file=sys.stderr)
-                messages.clear()
-                continue
+            for piece in chat.stream(line.strip(), max_tokens=256):
+                print(piece.reasoning, end="", file=sys.stderr, flush=True)
+                print(piece.text, end="", flush=True)
             print()
-            messages += [question, {"role": "assistant", "content": answer}]
 
 
 if __name__ == "__main__":

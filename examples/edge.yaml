@@ -27,7 +27,8 @@ load:
 
 # These are the defaults. A request past either is refused at once.
 limits:
-  queue: 32 # requests that may wait behind the one being answered
+  # parallel: 4 # requests that are answered together; fewer where memory is short, and 1 on llama.cpp
+  queue: 32 # requests that may wait behind those
   request_bytes: 1048576
 
 mqtt:
@@ -49,3 +50,8 @@ mqtt:
     doorbell:
       system: Answer in one short sentence.
       max_bytes: 200 # an Arduino drops packets of over 256 bytes, topic included
+    speaker:
+      conversation: chat # it remembers the earlier turns
+    lamp:
+      system: Say whether the lamp should now be on or off.
+      choices: [on, off] # or `regex`, or a JSON `schema`

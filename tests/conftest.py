@@ -1,6 +1,7 @@
 """Fixtures for every test. Downloads and converted files are kept under build/, between runs."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,12 @@ ROOT = Path(__file__).parent.parent
 os.environ["EDGE_HOME"] = str(ROOT / "build" / "test-home")
 
 pytest_plugins = ["tests.model_files", "tests.small_models"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def nothing_from_earlier_runs():
+    for folder in ("cache/prefixes", "state/conversations"):
+        shutil.rmtree(Path(os.environ["EDGE_HOME"], folder), ignore_errors=True)
 
 
 @pytest.fixture(scope="session")

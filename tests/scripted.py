@@ -44,6 +44,8 @@ class ScriptedEngine:
 
     name, isa, kv, context, vocabulary, fingerprint = "scripted", "scalar", "f16", 2048, 49152, "0"
 
+    recurrent = endless = False
+
     def __init__(self, tokenizer, script):
         self.script = script
         self._tokenizer = tokenizer
@@ -86,7 +88,7 @@ def scripted_model(spec, script=None, **changes):
     engine = ScriptedEngine(tokenizer, script)
     config = {"context": engine.context, "vocabulary": engine.vocabulary}
     info = SimpleNamespace(name="tests/scripted", quant=None, config=config, weights_hash="0")
-    wanted = settings.check({})
+    wanted = settings.check({"cache": False, "speculate": False})
     return edge.Model(info, tokenizer, engine, wanted, settings.resolve(wanted, info))
 
 

@@ -24,7 +24,8 @@ def broker(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def daemon(broker, model, model_name):
-    with short_folder() as path, Daemon(path, model_name, "--mqtt", broker.url, "--node", "pi") as running:
+    flags, config = ("--mqtt", broker.url, "--node", "pi"), {"limits": {"parallel": 1}}
+    with short_folder() as path, Daemon(path, model_name, *flags, config=config) as running:
         yield running
 
 

@@ -132,3 +132,11 @@ def test_show_in_words(file, allow, capsys):
     assert "it won't fit; the longest context that fits is 1024" in capsys.readouterr().out
     assert main(["show", file, "--context", "5000"]) == 1
     assert "trained on 4096" in capsys.readouterr().err
+
+
+def test_the_prefix_cache_and_the_batch_keep_to_the_memory_that_is_left(model_name, monkeypatch):
+    for memory, sequences in (("320M", 1), ("420M", 2), ("8G", 16)):
+        monkeypatch.setenv("EDGE_MEMORY", memory)
+        with edge.load(model_name) as model:
+            assert model.sequences == sequences
+            assert memory == "8G" or 0 < model.settings["cache_mb"] <= (int(memory[:-1]) - 290) / 4

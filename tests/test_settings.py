@@ -44,8 +44,10 @@ def test_defaults(resolve):
         "kv": "q8",
         "context": 4096,
         "quant": "Q4_0",
-        "cache": False,
-        "speculate": False,
+        "cache": True,
+        "cache_mb": 1024,
+        "disk_cache_mb": 1024,
+        "speculate": True,
         "prefill": phase,
         "decode": phase,
     }

@@ -20,7 +20,7 @@ def recording(engine: NativeEngine, steps: Sequence[Sequence[Row]]) -> bytes:
     program = engine.program
     contents = {
         Buffer.CONSTANTS: program.buffers[Buffer.CONSTANTS].tobytes(),
-        Buffer.PAGE_TABLE: np.arange(program.limits.pages, dtype="<u4").tobytes(),
+        Buffer.PAGE_TABLE: np.arange(program.buffers[Buffer.PAGE_TABLE].size // 4, dtype="<u4").tobytes(),
     }
     parts = [
         struct.pack("<QQ", len(program.ops), len(Buffer)),

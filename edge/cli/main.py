@@ -18,6 +18,7 @@ COMMANDS = {
     "remove": "delete a model's downloaded and packed files",
     "serve": "run the daemon",
     "ask": "ask a daemon",
+    "conversations": "list, print or delete named conversations",
     "bench": "measure a model's speed",
 }
 

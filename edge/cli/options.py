@@ -32,6 +32,8 @@ _MODEL: _Flags = {
     "threads": (int, "N", "how many threads compute"),
     "cpus": (cpu_list, "LIST", "the CPUs that they stay on, such as 4-7"),
     "batch": (int, "N", "the most tokens in one step"),
+    "cache_mb": (int, "N", "MiB of memory for prompts that were read before; 0 is none"),
+    "disk_cache_mb": (int, "N", "MiB of disk for the long ones; 0 is none"),
 }
 
 _SAMPLING: _Flags = {

@@ -13,7 +13,15 @@ from edge.cli.options import (
     model_keywords,
     sampling_keywords,
 )
-from edge.cli.terminal import add_prompt_options, prompt_from, show, system_from, typed
+from edge.cli.terminal import (
+    Reading,
+    add_prompt_options,
+    prompt_from,
+    prompt_keywords,
+    show,
+    system_from,
+    typed,
+)
 
 if TYPE_CHECKING:
     from edge.api import Model
@@ -32,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
 
     if args.raw and args.prompt is None:
         raise edge.SettingsError("--raw needs --prompt, the text to continue")
-    options = sampling_keywords(args) | {"reasoning": args.reasoning}
+    options = sampling_keywords(args) | prompt_keywords(args)
     system = system_from(args)
     prompt = None if args.prompt is None else prompt_from(args.prompt, args)
     with edge.load(DEFAULT_MODEL if args.model is None else args.model, **model_keywords(args)) as model:
@@ -44,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _answer(model: "Model", prompt: str | list[dict[str, Any]], options: dict[str, Any]) -> str:
-    with closing(model.stream(prompt, **options)) as pieces:
+    with closing(model.stream(prompt, progress=Reading(), **options)) as pieces:
         return show(pieces)
 
 
@@ -60,13 +68,15 @@ def _chat(model: "Model", system: str, options: dict[str, Any]) -> None:
             text = typed(line, f"line {number}").removesuffix("\n")
             if text.strip():
                 asked = [*messages, {"role": "user", "content": text}]
-                messages = [*asked, {"role": "assistant", "content": _answer(model, asked, options)}]
+                answer = _answer(model, asked, options)
+                if options["conversation"] is None:  # or else the model keeps the messages
+                    messages = [*asked, {"role": "assistant", "content": answer}]
         except (KeyboardInterrupt, edge.RequestError) as problem:
             if not sys.stdin.isatty():  # nobody is there to try again
                 raise
             if isinstance(problem, edge.RequestError):
                 print(f"error: {problem}", file=sys.stderr)
-            if isinstance(problem, edge.ContextError):
+            if isinstance(problem, edge.ContextError) and messages != opening:
                 print("Starting a new conversation.", file=sys.stderr)
                 messages = opening
 

@@ -1,6 +1,7 @@
 """What `run` and `ask` share: the prompt's flags, and showing a reply as it is made."""
 
 import argparse
+import json
 import re
 import sys
 import time
@@ -10,12 +11,29 @@ from typing import Any
 from edge.errors import RequestError
 from edge.generation.reply import Piece
 
+FIRST_PROGRESS = 1.0  # seconds; a shorter wait needs no word
+
 
 def add_prompt_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_mutually_exclusive_group()
     group.add_argument("--system", metavar="TEXT", help="the system prompt")
     group.add_argument("--raw", action="store_true", help="continue the text as it is, with no chat template")
     add_reasoning_option(parser)
+    parser.add_argument("--conversation", metavar="NAME", help="go on with this conversation, or start it")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--schema", metavar="JSON", help="answer in JSON that fits this JSON Schema")
+    form.add_argument("--regex", metavar="PATTERN", help="answer with a text that matches")
+    form.add_argument("--choice", action="append", metavar="TEXT", help="answer with one of these; repeat it")
+
+
+def prompt_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """Keywords for `stream`."""
+    try:
+        schema = None if args.schema is None else json.loads(typed(args.schema, "--schema"))
+    except (ValueError, RecursionError) as error:
+        raise RequestError(f"--schema is not valid JSON: {error}") from None
+    form = {"schema": schema, "regex": args.regex, "choices": args.choice}
+    return form | {"reasoning": args.reasoning, "conversation": args.conversation}
 
 
 def add_reasoning_option(parser: argparse.ArgumentParser) -> None:
@@ -54,6 +72,23 @@ def prompt_from(text: str, args: argparse.Namespace) -> str | list[dict[str, Any
     return conversation(text, system_from(args))
 
 
+class Reading:
+    """Shows how much of a long prompt is read: in place in a terminal, and line by line in a log."""
+
+    def __init__(self) -> None:
+        self._terminal = sys.stderr.isatty()
+        self._due = time.monotonic() + FIRST_PROGRESS
+        self._shown = False
+
+    def __call__(self, read: int, total: int) -> None:
+        if self._shown if read == total else time.monotonic() >= self._due:
+            start, end = ("\r", "\n" * (read == total)) if self._terminal else ("", "\n")
+            print(
+                f"{start}Reading the prompt: {read} of {total} tokens", end=end, file=sys.stderr, flush=True
+            )
+            self._due, self._shown = time.monotonic() + (0 if self._terminal else 5), True
+
+
 def show(pieces: Iterable[Piece]) -> str:
     """Write the answer to stdout, and return it. Reasoning and speed go to stderr. The request starts now."""
     text = ""
@@ -85,12 +120,16 @@ def show(pieces: Iterable[Piece]) -> str:
 def _summary(arrivals: list[tuple[float, int]], last: Piece) -> str:
     assert last.usage is not None
     parts = [f"{last.usage.prompt_tokens} tokens in", f"{last.usage.completion_tokens} out"]
+    if last.usage.cached_tokens:
+        parts[0] += f" ({last.usage.cached_tokens} cached)"
     if arrivals:
         (first, count), (end, _) = arrivals[0], arrivals[-1]
         # The first piece has waited for the prefill, so it only counts when there is no other.
         speed = sum(n for _, n in arrivals[1:]) / (end - first) if end > first else count / first
         parts += [f"first after {first:.2f} s", f"{speed:.1f} tokens/s"]
     parts.append(f"{last.engine} engine")
+    if last.dropped_messages:
+        parts.append(f"the oldest {last.dropped_messages} messages left out")
     if last.finish_reason == "length":
         parts.append("cut off at the token limit")
     elif last.finish_reason == "cancelled":

@@ -2,28 +2,44 @@
 
 import os
 import socket
-from collections.abc import Generator, Iterable
-from contextlib import closing, suppress
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import Any
 
 import msgspec
 
-from edge.client.wire import WireError, WireUsage, decode, encode, silence
+from edge.client.wire import (
+    Report,
+    WireError,
+    WireLogprob,
+    WireProgress,
+    WireUsage,
+    decode,
+    encode,
+    result_of,
+    silence,
+)
 from edge.daemon.errors import UnavailableError, rebuild
 from edge.daemon.listeners import socket_path
-from edge.generation.reply import Piece
+from edge.generation.reply import Piece, ToolCall
 
 
 class _Delta(msgspec.Struct):
-    content: str = ""
+    content: str | None = None
     reasoning_content: str = ""
+    tool_calls: list[ToolCall] = []
+
+
+class _Logprobs(msgspec.Struct):
+    content: list[WireLogprob]
 
 
 class _Choice(msgspec.Struct):
     text: str = ""
     delta: _Delta | None = None
     tokens: list[int] = []
+    logprobs: _Logprobs | None = None
     finish_reason: str | None = None
 
 
@@ -31,6 +47,8 @@ class _Chunk(msgspec.Struct):
     choices: list[_Choice] = []
     engine: str | None = None
     usage: WireUsage | None = None
+    progress: WireProgress | None = None
+    dropped_messages: int = 0
     error: WireError | None = None
 
 
@@ -39,15 +57,25 @@ class HttpTransport:
         self._path = socket_path(path)
         self._timeout = timeout
 
-    def stream(self, body: dict[str, Any]) -> Generator[Piece, None, None]:
-        route = "/v1/chat/completions" if "messages" in body else "/v1/completions"
+    def stream(self, body: dict[str, Any], report: Report) -> Generator[Piece, None, None]:
+        with self._post(
+            "/v1/chat/completions" if "messages" in body else "/v1/completions", body
+        ) as response:
+            yield from _pieces(_chunks(response), report)
+
+    def perform(self, body: dict[str, Any]) -> dict[str, Any]:
+        with self._post("/v1/conversations", body) as response:
+            return result_of(response.read())
+
+    @contextmanager
+    def _post(self, route: str, body: dict[str, Any]) -> Iterator[HTTPResponse]:
         data = encode(body)
         with closing(self._connect()) as connection:
             try:
                 with suppress(BrokenPipeError):  # a refusal can come before the whole request has left
                     connection.request("POST", route, data, {"Content-Type": "application/json"})
                 with connection.getresponse() as response:
-                    yield from _pieces(_chunks(response))
+                    yield response
             except TimeoutError:
                 raise silence(self._timeout) from None
             except (OSError, HTTPException) as error:
@@ -75,17 +103,27 @@ def _chunks(response: HTTPResponse) -> Iterable[_Chunk]:
     return (decode(line.removeprefix(b"data:"), _Chunk) for line in response if line.startswith(b"data:"))
 
 
-def _pieces(chunks: Iterable[_Chunk]) -> Generator[Piece, None, None]:
-    finish_reason = None
+def _pieces(chunks: Iterable[_Chunk], report: Report) -> Generator[Piece, None, None]:
+    finish_reason, dropped = None, 0
+    calls: list[ToolCall] = []
     for chunk in chunks:
         if chunk.error is not None:
             raise rebuild(chunk.error.code, chunk.error.message)
+        if chunk.progress is not None:
+            report(chunk.progress.read, chunk.progress.total)
         for choice in chunk.choices:
-            finish_reason = choice.finish_reason
+            finish_reason, dropped = choice.finish_reason, chunk.dropped_messages
             delta = choice.delta or _Delta(choice.text)
+            calls += [{key: call[key] for key in call if key != "index"} for call in delta.tool_calls]
             if delta.content or delta.reasoning_content or choice.tokens:
-                yield Piece(delta.content, choice.tokens, reasoning=delta.reasoning_content)
+                logprobs = [each.logprob() for each in choice.logprobs.content] if choice.logprobs else []
+                yield Piece(
+                    delta.content or "", choice.tokens, reasoning=delta.reasoning_content, logprobs=logprobs
+                )
         if chunk.usage is not None and finish_reason is not None:
-            yield Piece("", [], finish_reason, chunk.usage.usage(), engine=chunk.engine)
+            usage = chunk.usage.usage()
+            yield Piece(
+                "", [], finish_reason, usage, engine=chunk.engine, tool_calls=calls, dropped_messages=dropped
+            )
             return
     raise UnavailableError("the daemon went away before the reply was complete")

@@ -1,6 +1,7 @@
 """Asks a daemon through a broker."""
 
 import queue
+import socket
 import time
 import uuid
 from collections.abc import Generator
@@ -11,15 +12,30 @@ import msgspec
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.reasoncodes import ReasonCode
 
-from edge.client.wire import REACH, WireError, WireUsage, decode, encode, silence
+from edge.client.wire import (
+    REACH,
+    Report,
+    WireError,
+    WireLogprob,
+    WireProgress,
+    WireUsage,
+    decode,
+    encode,
+    result_of,
+    silence,
+)
 from edge.daemon.broker import KEEPALIVE, QOS, Broker
 from edge.daemon.errors import UnavailableError, rebuild
 from edge.daemon.topics import Topics, check_name
-from edge.generation.reply import Piece
+from edge.generation.reply import Piece, ToolCall
 
 
 class _Status(msgspec.Struct):
     state: str
+
+
+class _Addressed(msgspec.Struct):
+    id: Any = None
 
 
 class _Reply(msgspec.Struct):
@@ -31,36 +47,60 @@ class _Reply(msgspec.Struct):
     engine: str | None = None
     finish_reason: str | None = None
     usage: WireUsage | None = None
+    logprobs: list[WireLogprob] = []
+    tool_calls: list[ToolCall] = []
+    dropped_messages: int = 0
+    progress: WireProgress | None = None
     error: WireError | None = None
+
+    def piece(self) -> Piece:
+        usage = self.usage.usage() if self.usage else None
+        logprobs = [each.logprob() for each in self.logprobs]
+        return Piece(
+            *(self.text, self.tokens, self.finish_reason, usage, self.reasoning, self.engine),
+            *(logprobs, self.tool_calls, self.dropped_messages),
+        )
 
 
 class MqttTransport:
-    def __init__(self, url: str, prefix: str, node: str | None, timeout: float) -> None:
+    def __init__(self, url: str, prefix: str, node: str | None, name: str | None, timeout: float) -> None:
         self._broker = Broker.parse(url)
         self._topics = Topics(prefix)
         self._node = None if node is None else check_name("the node's name", node)
+        self._name = None if name is None else check_name("the client's name", name)
         self._timeout = timeout
 
-    def stream(self, body: dict[str, Any]) -> Generator[Piece, None, None]:
-        with closing(_Exchange(self._broker, self._topics, self._node)) as exchange:
+    def stream(self, body: dict[str, Any], report: Report) -> Generator[Piece, None, None]:
+        with closing(self._exchange(lasting=body.get("conversation") is not None)) as exchange:
             exchange.ask(body)
-            yield from exchange.pieces(self._timeout)
+            yield from exchange.pieces(self._timeout, report)
+
+    def perform(self, body: dict[str, Any]) -> dict[str, Any]:
+        with closing(self._exchange(lasting=True)) as exchange:
+            exchange.ask(body)
+            return result_of(exchange.last_message(self._timeout))
+
+    def _exchange(self, lasting: bool) -> "_Exchange":
+        """Conversations belong to a client's name, so it must be the same each time."""
+        name = self._name or (check_name("the host's name", socket.gethostname()) if lasting else None)
+        return _Exchange(self._broker, self._topics, self._node, name)
 
 
 class _Exchange:
-    """One request, on a connection of its own. One random name serves as client and id."""
+    """One request, on a connection of its own. Its random id also serves a client that has no name."""
 
-    def __init__(self, broker: Broker, topics: Topics, node: str | None) -> None:
+    def __init__(self, broker: Broker, topics: Topics, node: str | None, name: str | None) -> None:
         self._broker = broker
         self._topics = topics
         self._node = node
-        self._name = "edge" + uuid.uuid4().hex[:19]
+        self._id = "edge" + uuid.uuid4().hex[:19]
+        self._name = name or self._id
         self._inbox: queue.SimpleQueue[MQTTMessage | UnavailableError] = queue.SimpleQueue()
         self._online: set[str] = set()  # the status topics of the daemons that could answer
         self._unanswered = False
-        self._client = broker.client(self._name)
+        self._client = broker.client(self._id)
         self._client.connect_timeout = REACH
-        self._client.will_set(topics.cancel(self._name), self._name, QOS)  # a killed client cancels too
+        self._client.will_set(topics.cancel(self._name), self._id, QOS)  # a killed client cancels too
         self._client.on_connect = self._on_connect
         self._client.on_message = lambda client, userdata, message: self._inbox.put(message)
         self._client.on_disconnect = lambda *_: self._inbox.put(
@@ -68,7 +108,7 @@ class _Exchange:
         )
 
     def ask(self, body: dict[str, Any]) -> None:
-        payload = encode(body | {"id": self._name})
+        payload = encode(body | {"id": self._id})
         try:
             self._client.connect(self._broker.host, self._broker.port, KEEPALIVE)
         except OSError as error:
@@ -80,10 +120,10 @@ class _Exchange:
         self._unanswered = True
         self._client.publish(self._topics.ask(self._name, self._node), payload, QOS)
 
-    def pieces(self, timeout: float) -> Generator[Piece, None, None]:
+    def pieces(self, timeout: float, report: Report) -> Generator[Piece, None, None]:
         seq = 0
         while self._unanswered:
-            reply = self._next_reply(timeout)
+            reply = decode(self._next_message(timeout), _Reply)
             if reply.seq < seq:  # QoS 1 may deliver twice
                 continue
             if reply.seq > seq:
@@ -92,13 +132,20 @@ class _Exchange:
             self._unanswered = not reply.done
             if reply.error is not None:
                 raise rebuild(reply.error.code, reply.error.message)
-            usage = reply.usage.usage() if reply.usage else None
-            yield Piece(reply.text, reply.tokens, reply.finish_reason, usage, reply.reasoning, reply.engine)
+            if reply.progress is not None:
+                report(reply.progress.read, reply.progress.total)
+            else:
+                yield reply.piece()
+
+    def last_message(self, timeout: float) -> bytes:
+        payload = self._next_message(timeout)
+        self._unanswered = False
+        return payload
 
     def close(self) -> None:
         if self._unanswered:
             with suppress(RuntimeError):  # the connection is gone, so the will does it
-                self._client.publish(self._topics.cancel(self._name), self._name, QOS).wait_for_publish(REACH)
+                self._client.publish(self._topics.cancel(self._name), self._id, QOS).wait_for_publish(REACH)
         self._client.disconnect()
         self._client.loop_stop()
 
@@ -116,15 +163,25 @@ class _Exchange:
                     f"start one with `edge serve --mqtt {self._broker}`"
                 )
 
-    def _next_reply(self, timeout: float) -> _Reply:
+    def _next_message(self, timeout: float) -> bytes:
         deadline = time.monotonic() + timeout
         while (message := self._receive(deadline)) is not None:
             if message.topic == self._topics.reply(self._name):
-                return decode(bytes(message.payload), _Reply)
+                if self._is_ours(payload := bytes(message.payload)):
+                    return payload
+                continue
             self._note_status(message)
             if not self._online:
                 raise UnavailableError("the daemon went offline before the reply was complete")
         raise silence(timeout)
+
+    def _is_ours(self, payload: bytes) -> bool:
+        """Others may ask under the same name, in plain text too."""
+        if self._name == self._id:
+            return True
+        with suppress(UnavailableError):
+            return bool(decode(payload, _Addressed).id == self._id)
+        return False
 
     def _receive(self, deadline: float) -> MQTTMessage | None:
         try:

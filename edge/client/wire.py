@@ -1,24 +1,53 @@
 """The JSON that both of the client's transports send and read."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
 
-from edge.daemon.errors import UnavailableError
-from edge.daemon.requests import Options
+from edge.daemon.bodies import Options
+from edge.daemon.errors import UnavailableError, rebuild
 from edge.errors import RequestError
-from edge.generation.reply import Usage
+from edge.generation.reply import Logprob, Usage
 
 T = TypeVar("T")
 
 REACH = 3.0  # seconds to reach a broker, and then to hear of a daemon
 
+_STREAMED = {
+    "stream": True,
+    "stream_options": {"include_usage": True},
+    "return_tokens": True,
+    "progress": True,
+}
+
 
 class WireError(msgspec.Struct):
     code: str
     message: str
+
+
+class _Outcome(msgspec.Struct):
+    error: WireError | None = None
+
+
+Report = Callable[[int, int], object]
+
+
+class WireProgress(msgspec.Struct):
+    read: int
+    total: int
+
+
+class WireLogprob(msgspec.Struct):
+    id: int
+    data: list[int] = msgspec.field(name="bytes")
+    value: float = msgspec.field(name="logprob")
+    top_logprobs: "list[WireLogprob]" = []
+
+    def logprob(self) -> Logprob:
+        return Logprob(self.id, bytes(self.data), self.value, [each.logprob() for each in self.top_logprobs])
 
 
 class _Details(msgspec.Struct):
@@ -39,9 +68,11 @@ def request_body(prompt: Any, options: dict[str, Any]) -> dict[str, Any]:
     if unknown := options.keys() - Options.__struct_fields__:  # a daemon would ignore them
         known = ", ".join(Options.__struct_fields__)
         raise RequestError(f"unknown option {', '.join(sorted(unknown))}; the options are {known}")
-    chat = isinstance(prompt, list | tuple) and any(isinstance(item, Mapping) for item in prompt)
+    chat = isinstance(prompt, list | tuple) and (
+        options.get("conversation") is not None or any(isinstance(item, Mapping) for item in prompt)
+    )
     body = {"messages": prompt} if chat else {"prompt": prompt, "raw": True}
-    return body | options | {"stream": True, "stream_options": {"include_usage": True}, "return_tokens": True}
+    return body | options | _STREAMED
 
 
 def encode(body: dict[str, Any]) -> bytes:
@@ -70,6 +101,13 @@ def decode(data: bytes, kind: type[T]) -> T:
         return msgspec.json.decode(data, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise UnavailableError(f"what answered is not an Edge daemon: {error}") from None
+
+
+def result_of(data: bytes) -> dict[str, Any]:
+    """Of an action on a conversation."""
+    if error := decode(data, _Outcome).error:
+        raise rebuild(error.code, error.message)
+    return decode(data, dict[str, Any])
 
 
 def silence(timeout: float) -> UnavailableError:

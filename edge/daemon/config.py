@@ -12,10 +12,13 @@ from edge import settings
 from edge.daemon.broker import Broker
 from edge.daemon.listeners import loopback_address
 from edge.daemon.topics import DEFAULT_PREFIX, Topics, check_name
+from edge.engines.protocol import MAX_SEQUENCES
 from edge.errors import SettingsError
 from edge.prepare import DEFAULT_MODEL
 
 VERSION = 1
+
+_FORMS = ("schema", "regex", "choices")
 
 _Positive = Annotated[int, Meta(ge=1)]
 _Text = Annotated[str, Meta(min_length=1)]
@@ -26,6 +29,7 @@ class _Section(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Limits(_Section, frozen=True):
+    parallel: Annotated[int, Meta(ge=1, le=MAX_SEQUENCES)] | None = None
     queue: Annotated[int, Meta(ge=0)] = 32
     request_bytes: _Positive = 1 << 20
 
@@ -37,6 +41,26 @@ class PlainText(_Section, frozen=True):
     max_tokens: _Positive | None = None
     max_bytes: Annotated[int, Meta(ge=16)] | None = None  # room for `error: ` and a word
     reasoning: bool | None = None
+    conversation: str | None = None
+    schema: dict[str, Any] | None = None
+    regex: str | None = None
+    choices: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        if sum(bool(getattr(self, name)) for name in _FORMS) > 1:
+            raise SettingsError(f"a reply can have only one of {', '.join(_FORMS)}")
+
+    @property
+    def has_form(self) -> bool:
+        return any(getattr(self, name) for name in _FORMS)
+
+    def options(self) -> dict[str, Any]:
+        """Keywords for `model.stream`."""
+        given = {name: getattr(self, name) or None for name in ("conversation", *_FORMS)}
+        given["reasoning"] = self.reasoning
+        return {"temperature": 0.0, "max_tokens": self.max_tokens} | {
+            name: value for name, value in given.items() if value is not None
+        }
 
 
 class Mqtt(_Section, frozen=True):
@@ -56,7 +80,10 @@ class Mqtt(_Section, frozen=True):
 
     def plain_text_for(self, client: str) -> PlainText:
         own = msgspec.structs.asdict(self.clients.get(client, self.plain_text))
-        return msgspec.structs.replace(self.plain_text, **{k: v for k, v in own.items() if v is not None})
+        given = {key: value for key, value in own.items() if value is not None}
+        if given.keys() & _FORMS:  # a client's form takes the place of the common one, of whatever kind
+            given = dict.fromkeys(_FORMS) | given
+        return msgspec.structs.replace(self.plain_text, **given)
 
 
 class Config(_Section, frozen=True):
@@ -83,15 +110,28 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
             if isinstance(key, yaml.ScalarNode) and key.value != "<<":
                 if key.value in seen:
                     raise SettingsError(f"line {key.start_mark.line + 1} repeats the key `{key.value}`")
                 seen.add(key.value)
                 key.tag = self.DEFAULT_SCALAR_TAG
+                if key.value in ("choices", "enum", "const"):
+                    items = value.value if isinstance(value, yaml.SequenceNode) else [value]
+                    self._keep_as_written(items, every=key.value == "choices")
         # A key with nothing under it, as when its lines are commented out, counts as left out.
         mapping = super().construct_mapping(node, deep)
         return {key: value for key, value in mapping.items() if value is not None or key not in _KEYS}
+
+    def _keep_as_written(self, items: list[yaml.Node], every: bool) -> None:
+        """YAML would read `on` and `no` as true and false."""
+        for item in items:
+            if (
+                isinstance(item, yaml.ScalarNode)
+                and item.value
+                and (every or item.value.lower() in ("on", "off", "yes", "no"))
+            ):
+                item.tag = self.DEFAULT_SCALAR_TAG
 
 
 def read(path: Path) -> Config:

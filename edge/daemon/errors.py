@@ -1,6 +1,15 @@
 """The daemon's own refusals, and the way from an error's code back to its class."""
 
-from edge.errors import ContextError, EdgeError, ModelError, RequestError, SettingsError
+from edge.errors import (
+    ConflictError,
+    ContextError,
+    EdgeError,
+    ModelError,
+    NotFoundError,
+    RequestError,
+    SettingsError,
+    StorageError,
+)
 
 
 class UnsupportedRequestError(RequestError):
@@ -44,6 +53,9 @@ _CLASSES = {
         SettingsError,
         RequestError,
         ContextError,
+        NotFoundError,
+        ConflictError,
+        StorageError,
         UnsupportedRequestError,
         TooLargeError,
         BusyError,

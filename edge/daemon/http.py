@@ -5,19 +5,30 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from edge.daemon import openai
+from edge.daemon.bodies import decode
 from edge.daemon.errors import BusyError, TooLargeError, UnavailableError
 from edge.daemon.gather import WHOLE, Gatherer
 from edge.daemon.requests import Request, parse_chat, parse_completion
-from edge.daemon.service import Event, Job, Service
-from edge.errors import EdgeError, RequestError
+from edge.daemon.service import Event, Job, Progress, Service
+from edge.errors import ConflictError, EdgeError, NotFoundError, RequestError
+from edge.generation.reply import Piece
 
-_STATUS = {TooLargeError: 413, RequestError: 400, BusyError: 429, UnavailableError: 503}  # first match wins
+# The first match wins.
+_STATUS = {
+    TooLargeError: 413,
+    NotFoundError: 404,
+    ConflictError: 409,
+    RequestError: 400,
+    BusyError: 429,
+    UnavailableError: 503,
+}
 _LINGER = 2.0  # seconds for the last replies to leave when the daemon stops
 
 
@@ -34,6 +45,10 @@ class HttpServer:
         app.router.add_get("/v1/models/{name:.+}", self._model)  # a hub name has a slash
         app.router.add_post("/v1/chat/completions", self._chat)
         app.router.add_post("/v1/completions", self._completion)
+        app.router.add_get("/v1/conversations", self._conversations)
+        app.router.add_post("/v1/conversations", self._conversations)
+        app.router.add_get("/v1/conversations/{name:.+}", self._conversation)
+        app.router.add_delete("/v1/conversations/{name:.+}", self._conversation)
         # A client that disconnects cancels its handler, and the handler then cancels its job.
         self._runner = web.AppRunner(
             app, handler_cancellation=True, access_log=None, shutdown_timeout=_LINGER
@@ -85,6 +100,19 @@ class HttpServer:
     async def _completion(self, http: web.Request) -> web.StreamResponse:
         return await self._answer(http, parse_completion(await self._read(http)), chat=False)
 
+    async def _conversations(self, http: web.Request) -> web.Response:
+        fields = (
+            decode(await self._read(http), dict[str, Any]) if http.method == "POST" else {"action": "list"}
+        )
+        return _json(await asyncio.to_thread(self._ready_service().perform, fields))
+
+    async def _conversation(self, http: web.Request) -> web.Response:
+        fields = {
+            "action": "delete" if http.method == "DELETE" else "show",
+            "conversation": http.match_info["name"],
+        }
+        return _json(await asyncio.to_thread(self._ready_service().perform, fields))
+
     async def _read(self, http: web.Request) -> bytes:
         if (http.content_length or 0) > self._request_bytes:
             raise TooLargeError.over(self._request_bytes)
@@ -104,9 +132,11 @@ class HttpServer:
             await asyncio.to_thread(service.submit, job)  # a long conversation takes a while to encode
             # Headers wait for the first event, so that a job that fails before it gets its status.
             first = await events.get()
+            while isinstance(first, Progress) and not request.stream:
+                first = await events.get()
             if isinstance(first, EdgeError):
                 raise first
-            if request.stream:
+            if request.stream or isinstance(first, Progress):
                 return await _stream(http, completion, first, events)
             return _json(completion.whole(first))
         finally:
@@ -116,7 +146,7 @@ class HttpServer:
         gatherer = Gatherer(interval)
 
         def listen(event: Event) -> None:
-            due = event if isinstance(event, EdgeError) else gatherer.add(event)
+            due = gatherer.add(event) if isinstance(event, Piece) else event
             if due is not None:
                 self._loop.call_soon_threadsafe(events.put_nowait, due)
 
@@ -131,7 +161,7 @@ async def _stream(
         await response.prepare(http)
         while True:
             await response.write(b"".join(completion.events(event)))
-            if isinstance(event, EdgeError) or event.finish_reason is not None:
+            if isinstance(event, EdgeError) or (isinstance(event, Piece) and event.finish_reason):
                 return response
             event = await events.get()
     except ConnectionError:

@@ -1,124 +1,24 @@
-"""What MQTT messages mean, and what is sent in return. No I/O."""
+"""What the messages on each MQTT topic mean. It has no connection of its own."""
 
 import codecs
 import logging
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
+from edge.daemon.bodies import decode
 from edge.daemon.config import Mqtt
 from edge.daemon.errors import TooLargeError
-from edge.daemon.gather import WHOLE, Gatherer
-from edge.daemon.openai import usage_body
-from edge.daemon.requests import Request, conversation, decode, parse_ask
+from edge.daemon.exchanges import Exchange, JsonExchange, PlainExchange
+from edge.daemon.repeats import Repeats
+from edge.daemon.requests import Request
 from edge.daemon.service import Event, Job, Service
 from edge.daemon.topics import MAX_NAME, Topics
-from edge.errors import EdgeError, RequestError
+from edge.errors import EdgeError
+from edge.generation.reply import Piece
 
 log = logging.getLogger(__name__)
-
-STREAM_INTERVAL = 0.1  # seconds between the messages of a streamed reply
-
-Send = Callable[[bytes], None]
-
-
-class _Envelope(msgspec.Struct):
-    """Read on its own, so that the error for a wrong field carries the id."""
-
-    id: Annotated[str, msgspec.Meta(max_length=MAX_NAME)] | int | None = None
-
-
-class _PlainExchange:
-    """One user's message in, and one message of at most `max_bytes` out."""
-
-    def __init__(self, send: Send, config: Mqtt, client: str) -> None:
-        self.id = None
-        self.done = False
-        self._send = send
-        self._config = config.plain_text_for(client)
-        self._text = b""
-        self._reasoned = False
-
-    def identify(self, payload: bytes) -> None:
-        """Plain text has no id."""
-
-    def parse(self, payload: bytes) -> Request:
-        try:
-            text = payload.decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise RequestError(f"the request is not UTF-8, from byte {error.start}") from None
-        if not text.strip():
-            raise RequestError("the request is empty")
-        options = {"temperature": 0.0, "max_tokens": self._config.max_tokens}
-        if self._config.reasoning is not None:
-            options["reasoning"] = self._config.reasoning
-        return Request(conversation(text, self._config.system), options)
-
-    def tell(self, event: Event) -> None:
-        if isinstance(event, EdgeError):
-            self._finish(f"error: {event}".encode())
-        elif event.finish_reason == "cancelled":
-            self._finish(b"error: cancelled")  # half an answer would look like a whole one
-        else:
-            self._text += event.text.encode()
-            self._reasoned |= bool(event.reasoning)
-            limit = self._config.max_bytes
-            cut_off = event.finish_reason == "length"
-            if event.finish_reason and not self._text and (cut_off or self._reasoned):
-                # An empty message would look like an answer. The first 16 bytes make sense alone.
-                cause = "met the token limit" if cut_off else "stopped"
-                when = " while reasoning" if self._reasoned else ""
-                self._finish(f"error: no answer: the model {cause}{when}".encode())
-            elif event.finish_reason is not None or (limit is not None and len(self._text) >= limit):
-                self._finish(self._text)
-
-    def _finish(self, text: bytes) -> None:
-        self.done = True
-        self._send(text[: self._config.max_bytes].decode(errors="ignore").encode())
-
-
-class _JsonExchange:
-    """A JSON request in, and numbered JSON messages out."""
-
-    def __init__(self, send: Send, node: str, engine: str) -> None:
-        self.id: str | int | None = None
-        self.done = False
-        self._send = send
-        self._sender = {"node": node, "engine": engine}
-        self._seq = 0
-
-    def identify(self, payload: bytes) -> None:
-        self.id = decode(payload, _Envelope).id
-
-    def parse(self, payload: bytes) -> Request:
-        request = parse_ask(payload)
-        self._gatherer = Gatherer(STREAM_INTERVAL if request.stream else WHOLE)
-        self._return_tokens = request.return_tokens
-        return request
-
-    def tell(self, event: Event) -> None:
-        if isinstance(event, EdgeError):
-            self.done = True
-            self._publish("", self._sender | {"error": {"code": event.code, "message": str(event)}})
-        elif (piece := self._gatherer.add(event)) is not None:
-            more: dict[str, Any] = {"tokens": piece.tokens} if self._return_tokens else {}
-            if piece.reasoning:
-                more["reasoning"] = piece.reasoning
-            if piece.usage is not None:
-                self.done = True
-                usage = usage_body(piece.usage)
-                more |= self._sender | {"finish_reason": piece.finish_reason, "usage": usage}
-            self._publish(piece.text, more)
-
-    def _publish(self, text: str, more: dict[str, Any]) -> None:
-        self._send(
-            msgspec.json.encode({"id": self.id, "seq": self._seq, "text": text, "done": self.done} | more)
-        )
-        self._seq += 1
-
-
-_Exchange = _PlainExchange | _JsonExchange
 
 
 class MqttProtocol:
@@ -132,6 +32,7 @@ class MqttProtocol:
         self._topics = Topics(config.prefix)
         self._request_bytes = request_bytes
         self._publish = publish
+        self._repeats = Repeats()
         self._open: dict[Job, tuple[str, str]] = {}  # the client, and the id as a cancel message spells it
 
     def status(self, state: str) -> bytes:
@@ -160,28 +61,56 @@ class MqttProtocol:
                 self._service.cancel(job)
 
     def _ask(self, client: str, payload: bytes) -> None:
+        topic = self._topics.reply(client)
+        if (earlier := self._repeats.replies(client, payload)) is not None:
+            for message in earlier:
+                self._publish(topic, message)
+            return
+        sent: list[bytes] = []
+
         def send(message: bytes) -> None:
-            self._publish(self._topics.reply(client), message)
+            sent.append(message)
+            self._publish(topic, message)
 
         is_json = payload.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
         exchange = (
-            _JsonExchange(send, self._config.node, self._service.engine)
+            JsonExchange(send, self._config.node, self._service.engine)
             if is_json
-            else _PlainExchange(send, self._config, client)
+            else PlainExchange(send, self._config, client)
         )
+
+        def tell(event: Event) -> None:
+            if isinstance(event, EdgeError) or (
+                isinstance(event, Piece) and event.finish_reason == "cancelled"
+            ):
+                self._repeats.forget(client, payload)  # it changed nothing, and may be sent again
+            exchange.tell(event)
+
+        scope = f"{client}/"  # a broker that keeps a client to its topics then keeps it to its conversations
         try:
             exchange.identify(payload)
             if len(payload) > self._request_bytes:
                 raise TooLargeError.over(self._request_bytes)
-            self._submit(client, exchange, exchange.parse(payload))
+            if isinstance(exchange, JsonExchange):
+                if exchange.changes and exchange.id is not None:
+                    self._repeats.remember(client, payload, sent)
+                if exchange.is_action:
+                    exchange.acted(self._service.perform(decode(payload, dict[str, Any]), scope))
+                    return
+            request = exchange.parse(payload)
+            if "conversation" in request.options:
+                request.options["conversation"] = scope + request.options["conversation"]
+            self._submit(client, exchange, request, tell)
         except EdgeError as error:
-            exchange.tell(error)
+            tell(error)
 
-    def _submit(self, client: str, exchange: _Exchange, request: Request) -> None:
+    def _submit(
+        self, client: str, exchange: Exchange, request: Request, tell: Callable[[Event], None]
+    ) -> None:
         def listen(event: Event) -> None:
             if exchange.done:
                 return
-            exchange.tell(event)
+            tell(event)
             if exchange.done:
                 del self._open[job]
                 self._service.cancel(job)  # a reply that met its byte limit is still running

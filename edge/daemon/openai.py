@@ -3,11 +3,14 @@
 import time
 import uuid
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
+from edge.daemon import logprobs
 from edge.daemon.requests import Request
+from edge.daemon.service import Event, Progress
 from edge.errors import EdgeError, RequestError
 from edge.generation.reply import Piece, Usage
 
@@ -56,16 +59,20 @@ class Completion:
         assert piece.usage is not None
         return self._body(piece, "message") | {"usage": usage_body(piece.usage)}
 
-    def events(self, event: Piece | EdgeError) -> Iterator[bytes]:
+    def events(self, event: Event) -> Iterator[bytes]:
         if isinstance(event, EdgeError):
             yield _event(error_body(event))
             return
-        if event.text or event.reasoning or event.tokens or self._role:
-            yield _event(self._body(Piece(event.text, event.tokens, reasoning=event.reasoning), "delta"))
+        if isinstance(event, Progress):
+            yield _event(self._head | {"choices": [], "progress": event._asdict()})
+            return
+        if event.text or event.reasoning or event.tokens or event.tool_calls or self._role:
+            yield _event(self._body(replace(event, finish_reason=None), "delta"))
             self._role = {}
         if event.usage is not None:
             # Some clients stop reading at the finish reason, so its chunk carries no text.
-            yield _event(self._body(Piece("", [], event.finish_reason), "delta"))
+            end = Piece("", [], event.finish_reason, dropped_messages=event.dropped_messages)
+            yield _event(self._body(end, "delta"))
             if self._request.include_usage:
                 yield _event(self._head | {"choices": [], "usage": usage_body(event.usage)})
             yield b"data: [DONE]\n\n"
@@ -76,7 +83,18 @@ class Completion:
         )
         if piece.reasoning:
             choice[chat_key]["reasoning_content"] = piece.reasoning
+        if piece.tool_calls:
+            calls = piece.tool_calls
+            if chat_key == "delta":
+                calls = [{"index": index} | call for index, call in enumerate(calls)]
+            choice[chat_key] |= {"content": piece.text or None, "tool_calls": calls}
         if self._request.return_tokens:
             choice["tokens"] = piece.tokens
         choice |= {"logprobs": None, "finish_reason": piece.finish_reason}
-        return self._head | {"choices": [{"index": 0} | choice]}
+        if piece.logprobs:
+            columns = {} if self._chat else logprobs.columns(piece.logprobs)
+            choice["logprobs"] = columns | {"content": logprobs.entries(piece.logprobs)}
+        body = self._head | {"choices": [{"index": 0} | choice]}
+        if piece.finish_reason and "conversation" in self._request.options:
+            body["dropped_messages"] = piece.dropped_messages
+        return body

@@ -1,21 +1,16 @@
 """Turns the JSON that clients send into requests. The model checks the ranges of the values."""
 
-import re
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any
 
 import msgspec
 
+from edge.daemon.bodies import Body, Message, Options, Reasoning, decode
 from edge.daemon.errors import UnsupportedRequestError
 from edge.errors import RequestError
 
 Prompt = str | list[int] | list[dict[str, Any]]
-T = TypeVar("T")
-_Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 _SWITCHES = ("enable_thinking", "thinking")  # in `chat_template_kwargs`
-
-# A JSON escape. The group holds half of a surrogate pair that lacks its other half.
-_ESCAPE = re.compile(rb"\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})|\\.", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -25,111 +20,26 @@ class Request:
     stream: bool = False
     include_usage: bool = False
     return_tokens: bool = False
-
-
-class Options(msgspec.Struct):
-    """The fields that go to `model.stream` under their own names. Null means left out."""
-
-    max_tokens: int | None = None
-    temperature: float | None = None
-    top_k: int | None = None
-    top_p: float | None = None
-    min_p: float | None = None
-    repeat_penalty: float | None = None
-    presence_penalty: float | None = None
-    frequency_penalty: float | None = None
-    seed: int | None = None
-    stop: str | list[str] | None = None
-    ignore_eos: bool | None = None
-    reasoning: bool | None = None
-
-
-class _Part(msgspec.Struct):
-    type: str
-    text: str | None = None
-
-
-class _Message(msgspec.Struct):
-    role: str
-    content: str | list[_Part] | None = None
-    reasoning_content: str | None = None
-    tool_calls: Any = None
-    function_call: Any = None
-
-
-class _StreamOptions(msgspec.Struct):
-    include_usage: bool | None = None
-
-
-class _Format(msgspec.Struct):
-    type: str
-
-
-class _Reasoning(msgspec.Struct):
-    enabled: bool | None = None
-    effort: _Effort | None = None
-
-
-class _Body(Options):
-    reasoning: bool | _Reasoning | None = None  # type: ignore[assignment]  # `_reasoning` makes it a bool
-    reasoning_effort: _Effort | None = None
-    chat_template_kwargs: dict[str, Any] | None = None
-    messages: list[_Message] | None = None
-    prompt: str | list[int | str | list[int]] | None = None
-    raw: bool | None = None
-    max_completion_tokens: int | None = None
-    stream: bool | None = None
-    stream_options: _StreamOptions | None = None
-    return_tokens: bool | None = None
-    # The rest would change the answer, so they are read in order to be refused.
-    tools: Any = None
-    tool_choice: Any = None
-    functions: Any = None
-    response_format: _Format | None = None
-    json_schema: Any = None
-    grammar: Any = None
-    n: int | None = None
-    best_of: int | None = None
-    logprobs: bool | int | None = None
-    top_logprobs: int | None = None
-    logit_bias: Any = None
-    echo: bool | None = None
-    suffix: str | None = None
-    modalities: list[str] | None = None
-
-
-def decode(data: bytes, kind: type[T]) -> T:
-    try:
-        return msgspec.json.decode(data.decode("utf-8-sig").lstrip(), type=kind)
-    except msgspec.ValidationError as error:
-        raise RequestError(f"the request has a wrong field: {error}") from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        # msgspec may report this as truncated input.
-        if lone := next((escape for escape in _ESCAPE.finditer(data) if escape[1]), None):
-            raise RequestError(
-                f"the request has a lone surrogate, {lone[1].decode()}, at byte {lone.start()}: "
-                "half of a character, as when a string is cut inside an emoji"
-            ) from None
-        raise RequestError(f"the request is not valid JSON: {error}") from None
-    except RecursionError:
-        raise RequestError("the request's JSON is nested too deeply") from None
+    progress: bool = False
 
 
 def parse_chat(data: bytes) -> Request:
     """The body of /v1/chat/completions."""
-    body = decode(data, _Body)
+    body = decode(data, Body)
     return _request(body, _messages(body))
 
 
 def parse_completion(data: bytes) -> Request:
     """The body of /v1/completions."""
-    body = decode(data, _Body)
+    body = decode(data, Body)
     return _request(body, _raw_prompt(body))
 
 
 def parse_ask(data: bytes) -> Request:
     """A JSON request over MQTT: a chat body, or `prompt`, which is a user's message unless `raw` is true."""
-    body = decode(data, _Body)
+    body = decode(data, Body)
+    if body.conversation is not None and body.prompt is None:
+        body.messages = body.messages or []
     if (body.prompt is None) == (body.messages is None):
         raise RequestError("the request needs either `messages` or `prompt`, and not both")
     if body.raw:
@@ -147,11 +57,14 @@ def conversation(text: str, system: str | None = None) -> list[dict[str, Any]]:
     return [*opening, {"role": "user", "content": text}]
 
 
-def _request(body: _Body, prompt: Prompt) -> Request:
+def _request(body: Body, prompt: Prompt) -> Request:
     _refuse_unsupported(body)
     if body.max_completion_tokens is not None:
         body.max_tokens = body.max_completion_tokens
     body.reasoning = _reasoning(body)
+    body.schema = _schema(body)
+    if not isinstance(body.logprobs, bool | None):
+        body.logprobs, body.top_logprobs = True, body.logprobs
     given = {name: value for name in Options.__struct_fields__ if (value := getattr(body, name)) is not None}
     return Request(
         prompt,
@@ -159,15 +72,31 @@ def _request(body: _Body, prompt: Prompt) -> Request:
         stream=bool(body.stream),
         include_usage=bool(body.stream_options and body.stream_options.include_usage),
         return_tokens=bool(body.return_tokens),
+        progress=bool(body.progress),
     )
 
 
-def _reasoning(body: _Body) -> bool | None:
+def _schema(body: Body) -> dict[str, Any] | None:
+    """Edge's own field, llama.cpp's or OpenAI's."""
+    given = [schema for schema in (body.schema, body.json_schema) if schema is not None]
+    if (wanted := body.response_format) and wanted.type != "text":
+        if (schema := (wanted.json_schema or wanted).schema) is not None:
+            given.append(schema)
+        elif wanted.type == "json_schema":
+            raise RequestError("`response_format` has no `json_schema.schema`")
+        elif not given:
+            given.append({"type": "object"})
+    if len(given) > 1:
+        raise RequestError("give only one of `schema`, `json_schema` and `response_format`")
+    return given[0] if given else None
+
+
+def _reasoning(body: Body) -> bool | None:
     """Clients have several ways to say it. The first that is given counts."""
     choices = [(body.chat_template_kwargs or {}).get(name) for name in _SWITCHES]
     if not all(isinstance(choice, bool | None) for choice in choices):
         raise RequestError(f"in `chat_template_kwargs`, {' and '.join(_SWITCHES)} must be true or false")
-    asked = body.reasoning if isinstance(body.reasoning, _Reasoning) else _Reasoning(body.reasoning)
+    asked = body.reasoning if isinstance(body.reasoning, Reasoning) else Reasoning(body.reasoning)
     choices += [
         asked.enabled,
         *(effort != "none" for effort in (asked.effort, body.reasoning_effort) if effort),
@@ -175,21 +104,14 @@ def _reasoning(body: _Body) -> bool | None:
     return next((choice for choice in choices if choice is not None), None)
 
 
-def _refuse_unsupported(body: _Body) -> None:
+def _refuse_unsupported(body: Body) -> None:
     variables = (body.chat_template_kwargs or {}).keys() - _SWITCHES
     asked = {
         f"`chat_template_kwargs` other than {' and '.join(_SWITCHES)}": variables,
-        "`tools`": body.tools,
-        "`tool_choice`": body.tool_choice not in (None, "none", "auto"),
-        "`functions`": body.functions,
-        "a `response_format` other than text": body.response_format and body.response_format.type != "text",
-        "`json_schema`": body.json_schema is not None,
+        "`functions` (use `tools`)": body.functions,
         "`grammar`": body.grammar,
         "`n` other than 1": body.n not in (None, 1),
         "`best_of` other than 1": body.best_of not in (None, 1),
-        # On /v1/completions, 0 asks for the chosen token's log-probability.
-        "`logprobs`": body.logprobs is not None and body.logprobs is not False,
-        "`top_logprobs`": body.top_logprobs,
         "`logit_bias`": body.logit_bias,
         "`echo`": body.echo,
         "`suffix`": body.suffix,
@@ -199,22 +121,21 @@ def _refuse_unsupported(body: _Body) -> None:
         raise UnsupportedRequestError(f"this release does not support {', '.join(unsupported)}")
 
 
-def _messages(body: _Body) -> list[dict[str, Any]]:
-    if not body.messages:
+def _messages(body: Body) -> list[dict[str, Any]]:
+    if not body.messages and body.conversation is None:
         raise RequestError("the request needs `messages`, with at least one message")
-    return [_message(message, f"messages[{index}]") for index, message in enumerate(body.messages)]
+    return [_message(message, f"messages[{index}]") for index, message in enumerate(body.messages or ())]
 
 
-def _message(message: _Message, where: str) -> dict[str, Any]:
-    if message.tool_calls or message.function_call or message.role in ("tool", "function"):
-        raise UnsupportedRequestError(
-            f"this release does not support tool calls or their results, as in {where}"
-        )
+def _message(message: Message, where: str) -> dict[str, Any]:
+    if message.function_call or message.role == "function":
+        raise UnsupportedRequestError(f"{where} has a function call in the old form; use `tool_calls`")
     role = "system" if message.role == "developer" else message.role
-    if role not in ("system", "user", "assistant"):
-        raise RequestError(f"{where} has the role {role[:40]!r}; use system, user or assistant")
-    reasoning = {"reasoning_content": message.reasoning_content} if message.reasoning_content else {}
-    if message.content is None and not reasoning:
+    if role not in ("system", "user", "assistant", "tool"):
+        raise RequestError(f"{where} has the role {role[:40]!r}; use system, user, assistant or tool")
+    names = ("reasoning_content", "tool_calls", *(("tool_call_id", "name") if role == "tool" else ()))
+    more = {name: value for name in names if (value := getattr(message, name))}
+    if message.content is None and not more.keys() & {"reasoning_content", "tool_calls"}:
         raise RequestError(f"{where} has no `content`")
     if isinstance(message.content, list):
         for part in message.content:
@@ -224,10 +145,10 @@ def _message(message: _Message, where: str) -> dict[str, Any]:
                 )
             if part.text is None:
                 raise RequestError(f"{where} has a text part without `text`")
-    return {"role": role, "content": msgspec.to_builtins(message.content)} | reasoning
+    return {"role": role, "content": msgspec.to_builtins(message.content)} | more
 
 
-def _raw_prompt(body: _Body) -> str | list[int]:
+def _raw_prompt(body: Body) -> str | list[int]:
     if body.prompt is None:
         raise RequestError("the request needs `prompt`")
     if isinstance(body.prompt, str):

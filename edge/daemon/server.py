@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from types import FrameType
 
-from edge.daemon.config import Config
+from edge.api import Model
+from edge.daemon.config import Config, Mqtt
 from edge.daemon.http import HttpServer
 from edge.daemon.listeners import socket_path, tcp_listener, unix_listener
 from edge.daemon.mqtt import MqttLink
 from edge.daemon.service import Service
+from edge.errors import RequestError, SettingsError
+from edge.generation.records import check_name
 from edge.loading import load
 from edge.settings import PHASES
 
@@ -34,8 +37,11 @@ def serve(config: Config) -> None:
         http = stack.enter_context(closing(HttpServer(listeners, config.limits.request_bytes)))
 
         model = stack.enter_context(load(config.model, **config.load))
-        service = stack.enter_context(closing(Service(model, config.limits.queue, config.reasoning)))
+        service = stack.enter_context(
+            closing(Service(model, config.limits.queue, config.reasoning, config.limits.parallel))
+        )
         if config.mqtt.url is not None:
+            _check_plain_text(config.mqtt, model)
             link = stack.enter_context(
                 closing(MqttLink(service, config.mqtt, config.limits.request_bytes, path))
             )
@@ -47,6 +53,18 @@ def serve(config: Config) -> None:
         http.service = service
         while True:
             signal.pause()
+
+
+def _check_plain_text(config: Mqtt, model: Model) -> None:
+    """A form or a name that would fail every request stops the start instead."""
+    sections = {f"clients.{name}": config.plain_text_for(name) for name in config.clients}
+    for where, section in ({"plain_text": config.plain_text} | sections).items():
+        options = section.options()
+        try:
+            check_name(options.pop("conversation", "none"))
+            model.stream([0], **options).close()
+        except RequestError as error:
+            raise SettingsError(f"mqtt.{where} in the config: {error}") from None
 
 
 @contextmanager

@@ -1,24 +1,37 @@
 """A bounded queue in front of one engine thread. It knows no transport."""
 
 import logging
+import math
 import threading
+import time
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from edge.daemon.errors import BusyError, InternalError, UnavailableError
 from edge.daemon.requests import Request
-from edge.errors import EdgeError
+from edge.errors import ConflictError, EdgeError
+from edge.generation import actions
 from edge.generation.reply import Piece, Usage
+from edge.generation.stream import Stream
 
 if TYPE_CHECKING:
     from edge.api import Model
-    from edge.generation.stream import Stream
 
 log = logging.getLogger(__name__)
 
-Event = Piece | EdgeError
+
+class Progress(NamedTuple):
+    """Of a prompt, in tokens."""
+
+    read: int
+    total: int
+
+
+Event = Piece | Progress | EdgeError
+
+PROGRESS_INTERVAL = 1.0  # seconds
+PARALLEL = 4  # replies in a step; four rows cost little more than one
 
 _STOPPING = "the daemon is stopping"
 
@@ -27,8 +40,8 @@ _STOPPING = "the daemon is stopping"
 class Job:
     """A request, and who hears of it.
 
-    `listener` gets the pieces, and exactly one last event: a piece with a finish reason, or an error.
-    It is mostly called on the engine's thread, so it must not wait for a client.
+    `listener` gets the progress that was asked for, the pieces, and exactly one last event: a piece with a
+    finish reason, or an error. It is mostly called on the engine's thread, so it must not wait for a client.
     """
 
     request: Request
@@ -37,14 +50,18 @@ class Job:
 
 
 class Service:
-    """Answers jobs in the order of their arrival. Any thread may call it."""
+    """Starts jobs in the order of their arrival, and runs several in each step. Any thread may call it."""
 
-    def __init__(self, model: "Model", queue_length: int, reasoning: bool | None = None) -> None:
+    def __init__(
+        self, model: "Model", queue_length: int, reasoning: bool | None = None, parallel: int | None = None
+    ) -> None:
         self.model = model
         self.engine = model.engine.name
         self._defaults: dict[str, Any] = {"reasoning": reasoning}
         self._queue_length = queue_length
-        self._jobs: dict[Job, Stream] = {}  # the first belongs to the engine, and the others wait
+        self._parallel = parallel or min(PARALLEL, model.sequences)
+        self._jobs: dict[Job, Stream | None] = {}  # oldest first
+        self._running: list[Job] = []  # these belong to the engine, and the others wait
         self._changed = threading.Condition()
         self._closed = False
         self._thread = threading.Thread(target=self._work, name="engine", daemon=True)
@@ -57,30 +74,37 @@ class Service:
 
     def submit(self, job: Job) -> None:
         """Queue a job, or raise at once if it is wrong or there is no room. A refused job hears nothing."""
-        try:
-            # This checks the options and tokenizes the prompt. Computing starts with the first read.
-            pieces = self.model.stream(
-                job.request.prompt, cancel=job.cancelled, **(self._defaults | job.request.options)
-            )
-        except Exception as error:
-            raise _for_client(error) from None
+        # A conversation's prompt is known only once the turn before it is over.
+        pieces = None if "conversation" in job.request.options else self._open(job)
         with self._changed:
             if self._closed:
                 raise UnavailableError(_STOPPING)
-            if len(self._jobs) > self._queue_length:
+            if len(self._jobs) >= self._parallel + self._queue_length:
                 raise BusyError(f"the queue is full (limits.queue is {self._queue_length}); ask again later")
             self._jobs[job] = pieces
             self._changed.notify()
 
     def cancel(self, job: Job) -> None:
-        """End a waiting job now, or the running one after its current step. A finished one is left alone."""
+        """End a waiting job now, or a running one after its current step. A finished one is left alone."""
         with self._changed:
             job.cancelled.set()
-            if job not in self._jobs or job is next(iter(self._jobs)):
+            if job not in self._jobs or job in self._running:
                 return
             del self._jobs[job]
         usage = Usage(prompt_tokens=0, cached_tokens=0, completion_tokens=0)
         self._end(job, Piece("", [], "cancelled", usage, engine=self.engine))
+
+    def perform(self, fields: dict[str, Any], scope: str = "") -> dict[str, Any]:
+        """An action on a conversation. It must not overtake a turn that was asked for before it."""
+        name = fields.get("conversation")
+        if isinstance(name, str) and fields.get("action") not in actions.READING:
+            with self._changed:
+                live = [job for job in self._jobs if not job.cancelled.is_set()]
+            if any(job.request.options.get("conversation") == scope + name for job in live):
+                raise ConflictError(
+                    f"the conversation {name!r} has a turn under way; wait for it, or cancel it"
+                )
+        return actions.perform(fields, scope)
 
     def close(self) -> None:
         """End every unfinished job with an error, and wait until the model is free."""
@@ -98,22 +122,66 @@ class Service:
                 self._changed.wait_for(lambda: self._jobs or self._closed)
                 if not self._jobs:
                     return
-                job, pieces = next(iter(self._jobs.items()))
-            last = self._answer(job, pieces)
-            # The place is freed first, so that a client that asks again at once finds room.
-            with self._changed:
-                del self._jobs[job]
-            self._end(job, last)
+                self._running = self._next()
+            streams = {}
+            for job in self._running[:]:
+                try:
+                    streams[job] = self._jobs[job] = self._jobs[job] or self._open(job)
+                except EdgeError as error:
+                    self._retire(job, error)
+            failure = None
+            try:
+                if streams:
+                    Stream.step(list(streams.values()))
+            except Exception as error:
+                failure = _for_client(error)
+            for job, pieces in streams.items():
+                if last := self._pass_on(job, pieces) or failure:
+                    pieces.close()
+                    self._retire(job, last)
 
-    def _answer(self, job: Job, pieces: "Stream") -> Event:
-        """Tell all but the last event, and return that."""
+    def _next(self) -> list[Job]:
+        """The oldest jobs, but only one of each conversation."""
+        firsts: dict[object, Job] = {}
+        for job in self._jobs:
+            firsts.setdefault(job.request.options.get("conversation", job), job)
+        return list(firsts.values())[: self._parallel]
+
+    def _open(self, job: Job) -> Stream:
+        """This checks the options and tokenizes the prompt. Computing starts with the first step."""
+        due = -math.inf
+
+        def report(read: int, total: int) -> None:
+            nonlocal due
+            if read == total or time.monotonic() >= due:
+                due = time.monotonic() + PROGRESS_INTERVAL
+                self._tell(job, Progress(read, total))
+
+        options: dict[str, Any] = (
+            self._defaults | job.request.options | {"progress": report if job.request.progress else None}
+        )
         try:
-            with closing(pieces):
-                while (piece := next(pieces)).finish_reason is None:
-                    self._tell(job, piece)
-            return piece
+            return self.model.stream(job.request.prompt, cancel=job.cancelled, **options)
+        except Exception as error:
+            raise _for_client(error) from None
+
+    def _retire(self, job: Job, last: Event) -> None:
+        # The place is freed first, so that a client that asks again at once finds room.
+        with self._changed:
+            del self._jobs[job]
+            self._running.remove(job)
+        self._end(job, last)
+
+    def _pass_on(self, job: Job, pieces: Stream) -> Event | None:
+        """Tell what is ready, but return the last event."""
+        try:
+            for piece in pieces.ready():
+                if piece.finish_reason:
+                    return piece
+                self._tell(job, piece)
         except Exception as error:
             return _for_client(error)
+        return None
 
     def _end(self, job: Job, last: Event) -> None:
         if self._closed and isinstance(last, Piece) and last.finish_reason == "cancelled":

@@ -12,6 +12,7 @@ from edge.engines.memory import Allocator, HostMemory
 from edge.engines.pages import Pages
 from edge.engines.program import Program, Row
 from edge.engines.protocol import MAX_BATCH, MAX_SEQUENCES, Phase, Run
+from edge.engines.snapshots import Snapshots, pages_within
 from edge.errors import ContextError, EdgeError, RequestError
 from edge.formats.packed import Packed
 from edge.models import record
@@ -22,16 +23,28 @@ class NativeEngine:
     name = "native"
 
     def __init__(
-        self, packed: Packed, *, context: int, kv: str, isa: str, allocator: Allocator | None = None
+        self,
+        packed: Packed,
+        *,
+        context: int,
+        kv: str,
+        isa: str,
+        allocator: Allocator | None = None,
+        snapshot_bytes: int = 0,
     ) -> None:
         graph = record(packed.architecture, packed.config, packed.weights, kv, context)
-        program = Program(graph, packed.path, isa, context, MAX_SEQUENCES, allocator or HostMemory())
+        spare_pages = pages_within(snapshot_bytes, graph.page_bytes)
+        program = Program(
+            graph, packed.path, isa, context, MAX_SEQUENCES, allocator or HostMemory(), spare_pages
+        )
 
         self.isa, self.kv, self.context = isa, kv, context
         self.vocabulary: int = packed.config["vocabulary"]
         self.bytes_per_token = graph.bytes_per_token
         self.cache_bytes_per_position: int = graph.page_bytes // lib.EDGE_PAGE
         self.state_bytes = graph.state_bytes  # of one sequence; 0 unless the model is recurrent
+        self.recurrent = graph.state_bytes > 0
+        self.endless = graph.page_bytes == 0
         self.fingerprint = hashlib.sha256(
             f"{lib.EDGE_CONTRACT} {packed.weights_hash} {packed.text_hash} {kv} ".encode()
             + bytes(ffi.buffer(program.ops))
@@ -48,12 +61,18 @@ class NativeEngine:
             program.buffers[Buffer.CACHE].reshape(program.limits.pages, graph.page_bytes),
             lib.EDGE_PAGE,
         )
+        self._snapshot_bytes = snapshot_bytes
 
     @property
     def program(self) -> Program:
         if self._program is None:
             raise EdgeError("the model is closed")
         return self._program
+
+    def snapshots(self) -> Snapshots:
+        """For one owner. It keeps the cache and the states mapped."""
+        page_bytes = self.cache_bytes_per_position * lib.EDGE_PAGE
+        return Snapshots(self._pages, page_bytes, self._states(), self._snapshot_bytes, self.open)
 
     def open(self) -> int:
         sequence = self._pages.open()
@@ -67,7 +86,7 @@ class NativeEngine:
         self._require_whole(sequence)
         copy = self._pages.fork(sequence)
         self._spoilt.discard(copy)
-        states = self.program.buffers[Buffer.STATE].reshape(MAX_SEQUENCES, self.state_bytes)
+        states = self._states()
         states[copy] = states[sequence]
         return copy
 
@@ -106,6 +125,9 @@ class NativeEngine:
                     self._spoilt.add(run.sequence)
             raise
         return self._logits[:wanted]
+
+    def _states(self) -> NDArray[np.uint8]:
+        return self.program.buffers[Buffer.STATE].reshape(MAX_SEQUENCES, self.state_bytes)
 
     def _require_whole(self, sequence: int) -> None:
         if sequence in self._spoilt:

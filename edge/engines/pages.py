@@ -1,6 +1,7 @@
 """Which pages of the cache each sequence holds. A shared page is copied before it is written."""
 
 import heapq
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,13 +11,13 @@ from edge.errors import RequestError
 
 class Pages:
     def __init__(self, table: NDArray[np.uint32], memory: NDArray[np.uint8], positions: int) -> None:
-        """`table` is [sequence, index] and `memory` [page, byte], with a page for each entry."""
+        """`table` is [sequence, index] and `memory` [page, byte], with at least a page for each entry."""
         self.lengths: dict[int, int] = {}  # of the open sequences
         self._table = table
-        self._memory = memory
+        self.memory = memory
         self._positions = positions  # in a page
-        self._holders = [0] * len(memory)
-        self._free = list(range(len(memory)))  # a heap: the lowest pages are the ones already in memory
+        self._holders: list[int] = []  # of the pages that were ever used, and so are in memory
+        self._free: list[int] = []  # a heap of those
 
     def room(self) -> int:
         return len(self._table) - len(self.lengths)
@@ -29,13 +30,29 @@ class Pages:
         return sequence
 
     def fork(self, sequence: int) -> int:
-        held = self._held(sequence)
-        copy = self.open()
-        self.lengths[copy] = self.lengths[sequence]
-        self._table[copy, : len(held)] = held
-        for page in held:
-            self._holders[page] += 1
+        held, copy = self.held(sequence), self.open()
+        self.adopt(copy, held, self.lengths[sequence])
         return copy
+
+    def adopt(self, sequence: int, pages: Sequence[int], length: int) -> None:
+        """Give an empty sequence the first `length` positions of `pages`, to share."""
+        count = self._needed(length)
+        self._table[sequence, :count] = pages[:count]
+        self.lengths[sequence] = length
+        self.hold(sequence, length)
+
+    def hold(self, sequence: int, length: int) -> list[int]:
+        """The pages of its first `length` positions, which stay as they are until `let_go`."""
+        pages = self.held(sequence)[: self._needed(length)]
+        for page in pages:
+            self._holders[page] += 1
+        return pages
+
+    def let_go(self, pages: Iterable[int]) -> None:
+        for page in pages:
+            self._holders[page] -= 1
+            if not self._holders[page]:
+                heapq.heappush(self._free, page)
 
     def extend(self, sequence: int, count: int) -> int:
         """Make room for `count` more positions, and return the first."""
@@ -44,7 +61,7 @@ class Pages:
         if slot and self._holders[shared := self._table.item(sequence, index)] > 1:
             self._holders[shared] -= 1
             self._table[sequence, index] = own = self._take()
-            self._memory[own] = self._memory[shared]
+            self.memory[own] = self.memory[shared]
         for index in range(self._needed(start), self._needed(start + count)):
             self._table[sequence, index] = self._take()
         self.lengths[sequence] = start + count
@@ -53,10 +70,7 @@ class Pages:
     def truncate(self, sequence: int, length: int) -> None:
         if not 0 <= length <= self.lengths[sequence]:
             raise RequestError(f"can't cut a sequence of {self.lengths[sequence]} tokens to {length}")
-        for page in self._held(sequence)[self._needed(length) :]:
-            self._holders[page] -= 1
-            if not self._holders[page]:
-                heapq.heappush(self._free, page)
+        self.let_go(self.held(sequence)[self._needed(length) :])
         self.lengths[sequence] = length
 
     def release(self, sequence: int) -> None:
@@ -66,10 +80,14 @@ class Pages:
     def _needed(self, length: int) -> int:
         return -(-length // self._positions)
 
-    def _held(self, sequence: int) -> list[int]:
+    def held(self, sequence: int) -> list[int]:
         return [int(page) for page in self._table[sequence, : self._needed(self.lengths[sequence])]]
 
     def _take(self) -> int:
+        if not self._free:
+            assert len(self._holders) < len(self.memory)
+            self._free.append(len(self._holders))
+            self._holders.append(0)
         page = heapq.heappop(self._free)
         self._holders[page] = 1
         return page

@@ -18,17 +18,25 @@ Row = tuple[int, int, int, bool]  # sequence, position, token, whether it wants 
 
 class Program:
     def __init__(
-        self, graph: Graph, weights: Path, isa: str, context: int, sequences: int, allocator: Allocator
+        self,
+        graph: Graph,
+        weights: Path,
+        isa: str,
+        context: int,
+        sequences: int,
+        allocator: Allocator,
+        spare_pages: int = 0,
     ) -> None:
         kernels = kernels_for(isa)
         pages = -(-context // lib.EDGE_PAGE)  # of one sequence
+        all_pages = sequences * pages + spare_pages
         self.layers = graph.ops[-1].layer + 1
         self.buffers = {
             Buffer.WEIGHTS: allocator.weights(weights),
             Buffer.CONSTANTS: allocator.zeros(len(graph.constants)),
             Buffer.ACTIVATIONS: allocator.zeros(graph.activation_bytes),
             Buffer.LOGITS: allocator.zeros(graph.logits_stride * MAX_BATCH),
-            Buffer.CACHE: allocator.zeros(sequences * pages * graph.page_bytes, dense=True),
+            Buffer.CACHE: allocator.zeros(all_pages * graph.page_bytes, dense=True),
             Buffer.PAGE_TABLE: allocator.zeros(sequences * pages * 4),
             Buffer.STATE: allocator.zeros(sequences * graph.state_bytes, dense=True),
         }
@@ -36,7 +44,7 @@ class Program:
         self.ops = ffi.new("edge_op[]", [op.fields() for op in graph.ops])
         self.limits = ffi.new(
             "edge_limits *",
-            (MAX_BATCH, context, sequences, sequences * pages, Ref(Buffer.PAGE_TABLE, pages * 4)),
+            (MAX_BATCH, context, sequences, all_pages, Ref(Buffer.PAGE_TABLE, pages * 4)),
         )
         addresses = [ffi.from_buffer(self.buffers[buffer]) for buffer in Buffer]
         program = lib.edge_program_new(

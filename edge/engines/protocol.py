@@ -69,6 +69,8 @@ class Engine(Protocol):
     context: int  # the most tokens in one sequence
     vocabulary: int
     fingerprint: str
+    recurrent: bool  # its sequences can't be cut back
+    endless: bool  # it has no cache, so a longer sequence costs no memory
 
     def open(self) -> int:
         """Start an empty sequence. Raises `RequestError` if none is free."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Context
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,13 +37,30 @@ class Sampler:
         self._kernels = kernels_for(isa)
         self._scratch = ffi.new("uint32_t[]", lib.edge_sample_scratch(vocabulary))
 
+    def mask(self, logits: NDArray[np.float32], allowed: NDArray[np.uint32]) -> None:
+        """Rule out the tokens whose bit is 0."""
+        assert len(allowed) * 32 >= self._vocabulary
+        values = ffi.from_buffer("float[]", logits, require_writable=True)
+        lib.edge_mask(values, self._vocabulary, ffi.from_buffer("uint32_t[]", allowed))
+
+    def logprobs(self, logits: NDArray[np.float32], count: int, chosen: int) -> dict[int, float]:
+        """Of the `count` likeliest tokens that are possible at all, best first, and of `chosen`."""
+        best = ffi.new("uint32_t[]", min(max(count, 1), self._vocabulary))
+        values = ffi.from_buffer("float[]", logits)
+        total = lib.edge_rank(self._kernels, values, self._vocabulary, best, len(best), self._scratch)
+        ranked = sorted(
+            (token for token in best if logits[token] > -np.inf), key=lambda token: -logits[token]
+        )
+        # The C library's logarithm may differ between machines.
+        base = logits.item(ranked[0]) + float(Context().ln(Context().create_decimal(total))) if ranked else 0
+        return {token: logits.item(token) - base for token in (*ranked, chosen)}
+
     def pick(
         self,
         logits: NDArray[np.float32],
         sampling: Sampling,
         position: int,
         history: Sequence[int] = (),
-        banned: Sequence[int] = (),
     ) -> int:
         """The token for `position`. Penalties count `history`. Overwrites `logits`."""
         options = ffi.new("edge_sampling *", vars(sampling))
@@ -50,8 +68,6 @@ class Sampler:
         if sampling.penalises:
             seen = ffi.new("uint32_t[]", list(history))
             lib.edge_penalise(options, values, self._vocabulary, seen, len(seen), self._scratch)
-        if banned:
-            lib.edge_ban(values, self._vocabulary, list(banned), len(banned))
         token: int = lib.edge_sample(
             self._kernels, options, values, self._vocabulary, position, self._scratch
         )

@@ -1,20 +1,44 @@
 """One request on its way from a prompt to a reply."""
 
+import hashlib
 from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+from typing import TYPE_CHECKING
 
+import numpy as np
+from numpy.typing import NDArray
+
+from edge.engines.sampler import Sampler
+from edge.errors import EdgeError
+from edge.generation.drafts import Drafter
 from edge.generation.options import Options
-from edge.generation.reply import Piece, Reply, Usage, reply_from
+from edge.generation.reply import Logprob, Piece, Reply, ToolCall, Usage, joined, reply_from
+from edge.text.calls import CallSplitter
 from edge.text.prompt import Encoded
 from edge.text.reply_text import ReplyText
 from edge.text.tokenizer import Tokenizer
 
+if TYPE_CHECKING:
+    from edge.text.constraint import Constraint
+
 
 class Job:
     def __init__(
-        self, encoded: Encoded, options: Options, tokenizer: Tokenizer, context: int, engine: str
+        self,
+        encoded: Encoded,
+        options: Options,
+        tokenizer: Tokenizer,
+        limit: int,
+        engine: str,
+        constraint: "Constraint | None" = None,
+        keep: Callable[[Piece], Piece] | None = None,
     ) -> None:
-        prompt, chat = encoded
+        """`limit` is for the prompt and the reply together. `keep` sees the whole reply before it ends."""
+        prompt, chat, syntax = encoded
         self.options = options
+        self.prompt = np.array(prompt, np.int32)
         self.tokens = list(prompt)  # and then the reply's
         self.prompt_length = len(prompt)
         self.pieces: deque[Piece] = deque()  # made, and not yet read
@@ -24,15 +48,32 @@ class Job:
         # The scheduler's.
         self.sequence: int | None = None
         self.computed = 0  # how many of `tokens` the sequence holds
+        self.cached = 0  # how many of those came from the prefix cache
+        self.checkpoints: dict[int, bool] = {}  # as the prefix cache gives them
+        self.speculates = False  # on the tokens that its grammar forces
+        self.drafter: Drafter | None = None  # and on this one's guesses
         self.queued = False
         self.wanted = False  # someone is waiting for its next piece
         self.abandoned = False  # nobody will read it again
 
-        self._limit = min(context, len(prompt) + (options.max_tokens or context))
-        self._ends = frozenset(() if options.ignore_eos else tokenizer.spec.end_ids)
-        self._text = ReplyText(tokenizer, options.stops, chat, endless=options.ignore_eos)
+        self._tokenizer = tokenizer
+        self._limit = min(limit, len(prompt) + (options.max_tokens or limit))
         self._engine = engine
-        if len(prompt) == context:
+        self._constraint = constraint
+        self._keep = keep
+        self._made: list[Piece] = []  # for `keep`
+        self._drafted = False  # the last guesses were the drafter's
+
+        tools = options.tools
+        bound = bool(options.form or (tools and tools.required))  # only the grammar ends the reply
+        endless = options.ignore_eos and not constraint
+        self._ends = frozenset(() if endless else tokenizer.spec.end_ids)
+        self._calls = None
+        if tools and tools.allowed:
+            self._calls = CallSplitter(syntax, only_first=bound or syntax.prefix is not None)
+        visible = constraint.visible if constraint else frozenset()
+        self._text = ReplyText(tokenizer, options.stops, chat, endless or bound, self._calls, visible)
+        if len(prompt) == limit:
             self.finish("length")
 
     @property
@@ -40,20 +81,47 @@ class Job:
         cancel = self.options.cancel
         return self.abandoned or (cancel is not None and cancel.is_set())
 
-    def accept(self, token: int) -> None:
-        if token in self._ends:
-            self.finish("stop")
-            return
-        self.tokens.append(token)
-        full = len(self.tokens) == self._limit
-        reasoning, text = self._text.push(token, last=full)
-        if full or self._text.stopped:
-            self._last_piece(reasoning, text, [token], "length")
-        else:
-            self.pieces.append(Piece(text, [token], reasoning=reasoning))
+    @property
+    def reading(self) -> bool:
+        return self.computed < self.prompt_length
+
+    def guesses(self, most: int) -> list[int]:
+        """Tokens that may well come next."""
+        most = min(most, self._limit - len(self.tokens) - 1)
+        self._drafted = False
+        if most <= 0 or not self.speculates:
+            return []
+        if self._constraint and (forced := self._constraint.forced):
+            # A reply's last token needs no row.
+            return list(islice(forced, min(most, len(forced) - self._constraint.closing)))
+        self._drafted = self.drafter is not None
+        return self.drafter.draft(self.tokens, most) if self.drafter else []
+
+    def guessed(self, right: int) -> None:
+        """How many of the last guesses came true."""
+        if self.drafter and self._drafted:
+            self.drafter.learn(right)
+
+    def choose(self, logits: NDArray[np.float32], sampler: Sampler) -> int | None:
+        """Pick the next token, and take it into the reply. A grammar that gives up fails this job alone."""
+        try:
+            token, logprobs = self._pick(logits, sampler)
+            self._accept(token, logprobs)
+        except EdgeError as error:
+            self.fail(error)
+            return None
+        return token
+
+    def report_progress(self) -> None:
+        if self.options.progress and not self.finished:
+            try:
+                self.options.progress(self.computed, self.prompt_length)
+            except Exception as error:  # it must not take the step's other jobs with it
+                self.fail(error)
 
     def finish(self, reason: str) -> None:
-        self._last_piece(*self._text.push(None, last=True), [], reason)
+        reasoning, text = self._text.push(None, last=True)
+        self._end(Piece(text, [], reasoning=reasoning), reason)
 
     def fail(self, error: BaseException) -> None:
         self.error = error
@@ -65,8 +133,64 @@ class Job:
             raise self.error
         return reply_from(self.pieces)
 
-    def _last_piece(self, reasoning: str, text: str, tokens: list[int], reason: str) -> None:
-        usage = Usage(self.prompt_length, 0, len(self.tokens) - self.prompt_length)
-        reason = "stop" if self._text.stopped else reason
-        self.pieces.append(Piece(text, tokens, reason, usage, reasoning, self._engine))
+    def _pick(self, logits: NDArray[np.float32], sampler: Sampler) -> tuple[int, list[Logprob]]:
+        sampling, alternatives = self.options.sampling, self.options.logprobs
+        if self._constraint and self._constraint.forced:
+            token = self._constraint.forced[0]
+            scores = {token: 0.0}
+        else:
+            if self._constraint:
+                sampler.mask(logits, self._constraint.allowed())
+            history = self.tokens[self.prompt_length :] if sampling.penalises else ()
+            spared = logits.copy() if history and alternatives is not None else logits
+            token = sampler.pick(logits, sampling, len(self.tokens), history)
+            scores = {} if alternatives is None else sampler.logprobs(spared, alternatives, token)
+        if alternatives is None:
+            return token, []
+        entries = {each: Logprob(each, self._tokenizer.token_bytes(each), scores[each]) for each in scores}
+        return token, [replace(entries[token], top=list(entries.values())[:alternatives])]
+
+    def _accept(self, token: int, logprobs: list[Logprob]) -> None:
+        if token in self._ends:
+            self.finish("stop")
+            return
+        self.tokens.append(token)
+        reason = "length" if len(self.tokens) == self._limit else None
+        if self._constraint:
+            self._constraint.advance(token)
+            reason = "stop" if self._constraint.complete else reason
+        reasoning, text = self._text.push(token, last=reason is not None)
+        piece = Piece(text, [token], reasoning=reasoning, logprobs=logprobs)
+        if reason or self._text.stopped:
+            self._end(piece, reason or "stop")
+        else:
+            self.pieces.append(piece)
+            if self._keep:
+                self._made.append(piece)
+
+    def _end(self, piece: Piece, reason: str) -> None:
+        usage = Usage(self.prompt_length, self.cached, len(self.tokens) - self.prompt_length)
+        calls = self._tool_calls()
+        if reason == "stop" or (reason == "length" and self._text.stopped):
+            reason = "tool_calls" if calls else "stop"
+        piece = replace(piece, finish_reason=reason, usage=usage, engine=self._engine, tool_calls=calls)
+        if self._keep:
+            try:
+                dropped = self._keep(joined([*self._made, piece])).dropped_messages
+            except EdgeError as error:
+                self.fail(error)
+                return
+            piece = replace(piece, dropped_messages=dropped)
+        self.pieces.append(piece)
         self.finished = True
+
+    def _tool_calls(self) -> list[ToolCall]:
+        """An id follows from the tokens, as the rest of a reply does. Mistral's must have nine characters."""
+        return [
+            {
+                "id": hashlib.sha256(repr((self.tokens, index)).encode()).hexdigest()[:9],
+                "type": "function",
+                "function": {"name": name, "arguments": arguments},
+            }
+            for index, (name, arguments) in enumerate(self._calls.calls() if self._calls else ())
+        ]

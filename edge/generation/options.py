@@ -2,17 +2,21 @@
 
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, TypedDict
 
 from edge.engines.sampler import Sampling
 from edge.errors import RequestError
+from edge.generation.records import check_name
+from edge.text.form import Form, check_form
 from edge.text.tokenizer import check_text
+from edge.text.tools import Tools, check_tools
 
 DEFAULT_MAX_TOKENS = 64
 MAX_STOPS = 256
+MAX_TOP_LOGPROBS = 20
 COLDEST = 1e-6  # a lower temperature is greedy in effect, and would overflow float32 logits
 
 _RANGES = {
@@ -41,6 +45,16 @@ class Keywords(TypedDict, total=False):
     ignore_eos: bool | None
     reasoning: bool | None
     cancel: threading.Event | None
+    progress: Callable[[int, int], object] | None
+    schema: Mapping[str, Any] | None
+    regex: str | None
+    choices: Sequence[str] | None
+    tools: Sequence[Mapping[str, Any]] | None
+    tool_choice: str | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
+    logprobs: bool | None
+    top_logprobs: int | None
+    conversation: str | None
 
 
 @dataclass(frozen=True)
@@ -51,6 +65,11 @@ class Options:
     ignore_eos: bool
     reasoning: bool | None  # None leaves it to the model's template
     cancel: threading.Event | None
+    progress: Callable[[int, int], object] | None  # after each step of the prompt: tokens read, and in all
+    form: Form | None
+    tools: Tools | None
+    logprobs: int | None  # how many alternatives to give with each
+    conversation: str | None
 
 
 def check_options(keywords: Mapping[str, Any]) -> Options:
@@ -72,6 +91,9 @@ def check_options(keywords: Mapping[str, Any]) -> Options:
     cancel = given.get("cancel")
     if cancel is not None and not isinstance(cancel, threading.Event):
         raise _wrong("cancel", "a threading.Event", cancel)
+    if not callable(given.get("progress", print)):
+        raise _wrong("progress", "a function of two numbers", given["progress"])
+    parallel = check_switch("parallel_tool_calls", given.get("parallel_tool_calls"))
     return Options(
         max_tokens=None if max_tokens is None else _integer("max_tokens", max_tokens, least=1),
         sampling=Sampling(top_k=top_k, seed=seed, **numbers),
@@ -79,7 +101,19 @@ def check_options(keywords: Mapping[str, Any]) -> Options:
         ignore_eos=bool(check_switch("ignore_eos", given.get("ignore_eos"))),
         reasoning=check_switch("reasoning", given.get("reasoning")),
         cancel=cancel,
+        progress=given.get("progress"),
+        form=check_form(given),
+        tools=check_tools(given.get("tools", ()), given.get("tool_choice", "auto"), parallel),
+        logprobs=_logprobs(given),
+        conversation=check_name(given["conversation"]) if "conversation" in given else None,
     )
+
+
+def _logprobs(given: Mapping[str, Any]) -> int | None:
+    count = _integer("top_logprobs", given.get("top_logprobs", 0), least=0)
+    if count > MAX_TOP_LOGPROBS:
+        raise _wrong("top_logprobs", f"at most {MAX_TOP_LOGPROBS}", count)
+    return count if check_switch("logprobs", given.get("logprobs")) or count else None
 
 
 def check_switch(name: str, value: object) -> bool | None:

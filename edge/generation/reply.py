@@ -1,19 +1,35 @@
 """What generation returns. The client uses these too, so nothing heavy is imported here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+ToolCall = dict[str, Any]  # {"id", "type": "function", "function": {"name", "arguments"}}, as OpenAI's
 
 
 @dataclass(frozen=True, slots=True)
 class Usage:
     prompt_tokens: int
-    cached_tokens: int  # of the prompt's tokens, those that were not computed again
+    # Of the prompt's tokens, those that were not computed again. Equal replies may differ in it.
+    cached_tokens: int = field(compare=False)
     completion_tokens: int
 
 
 @dataclass(frozen=True, slots=True)
+class Logprob:
+    token: int
+    data: bytes  # what the token spells, which may be a part of a character
+    logprob: float
+    top: list["Logprob"] = field(default_factory=list)  # the likeliest tokens at its place, best first
+
+    @property
+    def text(self) -> str:
+        return self.data.decode(errors="replace")
+
+
+@dataclass(frozen=True, slots=True)
 class Piece:
-    """Part of a streamed reply. Only the last has `finish_reason`, `usage` and `engine`."""
+    """Part of a streamed reply. Only the last has `finish_reason`, `usage`, `engine` and the calls."""
 
     text: str
     tokens: list[int]
@@ -21,6 +37,9 @@ class Piece:
     usage: Usage | None = None
     reasoning: str = ""
     engine: str | None = None
+    logprobs: list[Logprob] = field(default_factory=list)
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    dropped_messages: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +50,19 @@ class Reply:
     usage: Usage
     reasoning: str
     engine: str  # "native" or "llamacpp"
+    logprobs: list[Logprob] = field(default_factory=list)  # one for each token, if they were asked for
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    dropped_messages: int = 0  # of a named conversation's, those that were left out to fit the context
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """As the next request's messages should hold it."""
+        return message_from(self)
+
+
+def message_from(reply: Reply | Piece) -> dict[str, Any]:
+    more = {"reasoning_content": reply.reasoning, "tool_calls": reply.tool_calls}
+    return {"role": "assistant", "content": reply.text} | {key: value for key, value in more.items() if value}
 
 
 def joined(pieces: Sequence[Piece]) -> Piece:
@@ -39,6 +71,7 @@ def joined(pieces: Sequence[Piece]) -> Piece:
         text="".join(piece.text for piece in pieces),
         tokens=[token for piece in pieces for token in piece.tokens],
         reasoning="".join(piece.reasoning for piece in pieces),
+        logprobs=[each for piece in pieces for each in piece.logprobs],
     )
 
 
@@ -46,4 +79,4 @@ def reply_from(pieces: Sequence[Piece]) -> Reply:
     """`pieces` are all that a stream gave."""
     whole = joined(pieces)
     assert whole.finish_reason and whole.usage and whole.engine
-    return Reply(whole.text, whole.tokens, whole.finish_reason, whole.usage, whole.reasoning, whole.engine)
+    return Reply(**{each.name: getattr(whole, each.name) for each in fields(Reply)})

@@ -1,4 +1,4 @@
-"""Decides which tokens of which jobs go into each step. It holds no tensors, and has no thread of its own.
+"""Takes jobs through the engine's steps. It holds no tensors, and has no thread of its own.
 
 Whoever wants a job's next piece takes a turn and runs a step, for every job that anyone is waiting for.
 """
@@ -7,19 +7,35 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from edge.engines.protocol import Engine, Phase, Run
+import numpy as np
+from numpy.typing import NDArray
+
+from edge.engines.protocol import Engine, Phase
 from edge.engines.sampler import Sampler
 from edge.errors import EdgeError, RequestError
 from edge.generation.job import Job
+from edge.generation.plan import Part, plan
+from edge.generation.prefixes import PrefixCache
+from edge.generation.tokens import shared_length
 from edge.generation.turns import Turns
+
+WORTH_WAITING = 32  # tokens that another job is about to compute
 
 
 class Scheduler:
     """Any thread may call it."""
 
-    def __init__(self, engine: Engine, sampler: Sampler, prefill: Phase, decode: Phase) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        sampler: Sampler,
+        prefill: Phase,
+        decode: Phase,
+        prefixes: PrefixCache | None = None,
+    ) -> None:
         self.prefill = prefill
         self.decode = decode
+        self.prefixes = prefixes
         self.closed = False
         self._engine = engine
         self._sampler = sampler
@@ -44,6 +60,22 @@ class Scheduler:
         while not (job.pieces or job.finished):
             self._turns.take(partial(self._serve, job, False))
         job.wanted = False
+
+    def step(self, jobs: Sequence[Job]) -> None:
+        """One step for all of `jobs`, which need not give any of them a piece."""
+
+        def once() -> None:
+            self._sweep()
+            if not all(job.finished for job in jobs):
+                self._step()
+
+        try:
+            for job in jobs:
+                self._want(job)
+            self._turns.take(once)
+        finally:
+            for job in jobs:
+                job.wanted = False
 
     def abandon(self, jobs: Sequence[Job]) -> None:
         """Never waits, so a finaliser may call it. If a step is under way, the jobs go when it ends."""
@@ -82,6 +114,9 @@ class Scheduler:
             if not self.closed:
                 self.closed = True
                 self._sweep()
+                if self.prefixes:
+                    self.prefixes.close()
+                self.prefixes = None
                 self._engine.close()
 
         self._turns.take(shut)
@@ -110,9 +145,14 @@ class Scheduler:
                     job.finish("cancelled")
             if job.finished:
                 sequence, job.sequence = job.sequence, None
-                if sequence is not None:
-                    self._engine.release(sequence)
                 self._jobs.remove(job)
+                if sequence is not None:
+                    try:
+                        if self.prefixes and not job.error:  # so a cancelled prefill keeps what it did
+                            self.prefixes.keep(sequence, job.tokens)
+                            self.prefixes.save(job.tokens[: job.computed], job.cached, job.checkpoints)
+                    finally:
+                        self._engine.release(sequence)
 
     def _running(self) -> list[Job]:
         return [job for job in self._jobs if job.sequence is not None]
@@ -122,7 +162,7 @@ class Scheduler:
             if job.sequence is None and job.wanted:
                 if not self._engine.room():
                     break
-                job.sequence = self._engine.open()
+                self._start(job)
         running = self._running()
         if not running:
             raise RequestError("the engine has no free sequence")
@@ -130,22 +170,36 @@ class Scheduler:
         # the very thread that is waiting.
         self._compute([job for job in running if job.wanted] or running)
 
+    def _start(self, job: Job) -> None:
+        """It stays waiting while another job reads the same text."""
+        resumed = None
+        if self.prefixes:
+            readers = {
+                each: shared_length(each.prompt, job.prompt) for each in self._running() if each.reading
+            }
+            if any(
+                each.wanted and shared >= each.computed + WORTH_WAITING for each, shared in readers.items()
+            ):
+                return
+            for each, shared in readers.items():
+                if each.sequence is not None and shared >= WORTH_WAITING:
+                    self.prefixes.keep(each.sequence, each.tokens)
+            resumed = self.prefixes.resume(job.prompt)
+        job.sequence, job.cached = resumed or (self._engine.open(), 0)
+        job.computed = job.cached
+
     def _compute(self, jobs: list[Job]) -> None:
-        phase, batch = self._plan(jobs)
+        phase, parts = plan(jobs, self.prefill, self.decode)
         try:
-            logits = self._engine.step([run for _, run in batch], phase)
+            logits = self._engine.step([part.run for part in parts], phase)
             row = 0
-            for job, run in batch:
-                job.computed += len(run.tokens)
-                if run.logits:
-                    sampling = job.options.sampling
-                    history = job.tokens[job.prompt_length :] if sampling.penalises else ()
-                    job.accept(self._sampler.pick(logits[row], sampling, job.computed, history))
-                    row += 1
+            for part in parts:
+                self._take_in(part, logits[row : row + part.run.logits])
+                row += part.run.logits
         except BaseException as error:
             # Nobody knows how much of the step reached these sequences. An interrupt is for one thread only.
             shared = error if isinstance(error, Exception) else EdgeError("the step was interrupted")
-            for job, _ in batch:
+            for job, _, _ in parts:
                 if not job.finished:
                     job.fail(shared)
             if shared is not error:
@@ -153,20 +207,25 @@ class Scheduler:
         finally:
             self._sweep()
 
-    def _plan(self, jobs: list[Job]) -> tuple[Phase, list[tuple[Job, Run]]]:
-        """Replies under way get their rows first, so that a long prompt doesn't stall them."""
-        decoding = [job for job in jobs if job.computed >= job.prompt_length]
-        if len(decoding) == len(jobs) or len(decoding) >= self.prefill.batch:
-            phase, jobs = self.decode, decoding
-        else:
-            phase, jobs = self.prefill, decoding + [job for job in jobs if job.computed < job.prompt_length]
-        batch = []
-        rows = phase.batch
-        for job in jobs:
-            assert job.sequence is not None
-            tokens = job.tokens[job.computed : job.computed + rows]
-            batch.append((job, Run(job.sequence, tokens, int(job.computed + len(tokens) == len(job.tokens)))))
-            rows -= len(tokens)
-            if not rows:
+    def _take_in(self, part: Part, logits: NDArray[np.float32]) -> None:
+        """A draw depends only on the logits, the seed and the position, so a right guess is exact."""
+        job, run, draft = part
+        reading = job.reading
+        held = job.computed = job.computed + len(run.tokens)
+        if reading:
+            job.report_progress()
+        if job.finished:
+            return
+        job.computed -= len(logits)
+        for row, guess in zip(logits, [*draft, None], strict=False):
+            job.computed += 1
+            if job.choose(row, self._sampler) != guess or job.finished:
                 break
-        return phase, batch
+        if draft:
+            job.guessed(len(draft) - (held - job.computed))
+        if job.computed < held:
+            if self._engine.recurrent:  # a stop string came among the forced tokens
+                job.computed = 0
+            self._engine.truncate(run.sequence, job.computed)
+        if self.prefixes and job.computed in job.checkpoints:
+            self.prefixes.keep(run.sequence, job.tokens)

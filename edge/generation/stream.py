@@ -1,5 +1,6 @@
 """A reply, read piece by piece."""
 
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 from edge.generation.job import Job
@@ -29,6 +30,19 @@ class Stream:
         except BaseException:
             self.close()
             raise
+
+    @staticmethod
+    def step(streams: Sequence["Stream"]) -> None:
+        """Run one step for several streams of one model. `ready` then gives what it made."""
+        streams[0]._scheduler.step([stream._job for stream in streams])
+
+    def ready(self) -> Iterator[Piece]:
+        """The pieces that are already made, and then the error, if there is one."""
+        job = self._job
+        while job.pieces:
+            yield job.pieces.popleft()
+        if job.error:
+            raise job.error
 
     def close(self) -> None:
         if not self._job.abandoned:

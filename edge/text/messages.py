@@ -8,11 +8,20 @@ from edge.text.tokenizer import check_text
 
 # A closed set, because some templates build a control token's spelling from the role.
 ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
-MAX_DEPTH = 32
+MAX_DEPTH = 64
 
 
 def check_messages(messages: Sequence[object]) -> list[dict[str, Any]]:
     return [_message(message, f"messages[{index}]") for index, message in enumerate(messages)]
+
+
+def check_json(value: object, where: str) -> Any:
+    """A copy in plain lists and dicts."""
+    return _walk(value, lambda text: check_text(text, where), where)
+
+
+def map_tools(tools: list[dict[str, Any]], change: Callable[[str], str]) -> list[dict[str, Any]]:
+    return [_walk(tool, change, "a tool") for tool in tools]
 
 
 def map_text(messages: list[dict[str, Any]], change: Callable[[str], str]) -> list[dict[str, Any]]:
@@ -62,7 +71,7 @@ def _message(message: object, where: str) -> dict[str, Any]:
     fields = {key: value for key, value in message.items() if value is not None}
     check_text(fields.get("reasoning_content", ""), f"{where}.reasoning_content")
     fields |= {"role": ROLES[role], "content": content}
-    checked: dict[str, Any] = _walk(fields, lambda text: check_text(text, where), where)
+    checked: dict[str, Any] = check_json(fields, where)
     return checked
 
 

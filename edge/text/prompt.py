@@ -1,18 +1,23 @@
 """Turns a prompt (text, token ids or chat messages) into tokens that fit the context."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, partial
+from itertools import takewhile
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from edge.errors import ContextError, RequestError
+from edge.errors import ContextError, EdgeError, RequestError
+from edge.text.calls import TAGGED, CallSyntax, syntax_of
 from edge.text.controls import Parts
-from edge.text.messages import alternating, check_messages, map_text, without_system
+from edge.text.messages import alternating, check_messages, map_text, map_tools, without_system
 from edge.text.reasoning import Markers, ReplyStart, markers_of, reply_start
 from edge.text.tokenizer import Tokenizer, check_text
+from edge.text.tool_prompt import Messages, ToolPrompt
+from edge.text.tools import with_parsed_calls
 
 if TYPE_CHECKING:
     from edge.text.template import ChatTemplate
@@ -26,6 +31,7 @@ SLICE_CHARACTERS = 1 << 14
 class Encoded(NamedTuple):
     tokens: list[int]
     chat: ReplyStart | None  # None where the prompt is to be continued as it is
+    syntax: CallSyntax = TAGGED  # of the calls that the prompt asks for
 
 
 def check_tokens(tokens: object, vocabulary: int, context: int | None = None) -> list[int]:
@@ -53,7 +59,7 @@ class PromptEncoder:
         self._vocabulary = vocabulary
         self._context = context
 
-    def encode(self, prompt: object, reasoning: bool | None = None) -> Encoded:
+    def encode(self, prompt: object, reasoning: bool | None = None, tools: Messages | None = None) -> Encoded:
         chat = None
         if isinstance(prompt, str):
             prompt = self._continuation(prompt)
@@ -61,12 +67,31 @@ class PromptEncoder:
             kind = type(prompt).__name__
             raise RequestError(f"a prompt is a string, a list of token ids or a list of messages, not {kind}")
         elif isinstance(prompt, list | tuple) and prompt and isinstance(prompt[0], Mapping):
-            parts, chat = self._chat(prompt, reasoning)
+            parts, chat = self._chat(prompt, reasoning, tools)
             prompt = self._tokenizer.encode_parts(parts)
         tokens = check_tokens(prompt, self._vocabulary, self._context)
         if not tokens:
             raise RequestError("the prompt is empty")
-        return Encoded(tokens, chat)
+        if tools and chat is None:
+            raise RequestError("tools need a chat's messages, not a text or tokens to continue")
+        return Encoded(tokens, chat, self._tool_prompt.syntax if tools else TAGGED)
+
+    @staticmethod
+    def boundaries(prompt: Any, encoded: Encoded, encode: Callable[[Prompt], Encoded]) -> list[int]:
+        """Places just before the text of a chat's last message, and of the one after its system message."""
+        if encoded.chat is None:
+            return []
+        places = []
+        for index in {
+            len(prompt) - 1,
+            min(int(prompt[0]["role"] in ("system", "developer")), len(prompt) - 1),
+        }:
+            with suppress(EdgeError):  # a template may refuse a chat that ends there
+                other = encode([*prompt[:index], {**prompt[index], "content": "."}]).tokens
+                same = (ours == theirs for ours, theirs in zip(encoded.tokens, other, strict=False))
+                # One less, since the last token that they share may merge with another text's start.
+                places.append(sum(takewhile(bool, same)) - 1)
+        return places
 
     def _continuation(self, text: str) -> list[int]:
         self._refuse_huge(check_text(text, "the prompt"))
@@ -76,32 +101,50 @@ class PromptEncoder:
             tokens.insert(0, bos)
         return tokens
 
-    def _chat(self, prompt: Sequence[object], reasoning: bool | None) -> tuple[Parts, ReplyStart]:
+    def _chat(
+        self, prompt: Sequence[object], reasoning: bool | None, tools: Messages | None
+    ) -> tuple[Parts, ReplyStart]:
         """The rendered conversation, whose only control tokens are those that the template wrote."""
         if len(prompt) > self._context:
             raise _too_long(f"{len(prompt)} messages", self._context)
         controls = self._tokenizer.controls
-        messages = check_messages(prompt)
-        if not self._template.has_system_role:
-            messages = without_system(messages)
-        render = partial(self._template.render, reasoning=reasoning, now=datetime.now())
+        messages = with_parsed_calls(check_messages(prompt))
+        render = partial(self._render, reasoning=reasoning, now=datetime.now())
         try:
-            text = render(messages)
+            text = render(messages, tools)
         except RequestError:  # many templates insist that roles alternate
-            messages = alternating(messages)
-            text = render(messages)
+            render = partial(render, alternate=True)
+            text = render(messages, tools)
         self._refuse_huge(text)
         start = reply_start(text, self._markers)
         parts = controls.split(text)
-        hidden = map_text(messages, controls.hide)
-        if hidden == messages:
+        hidden = map_text(messages, controls.hide), tools and map_tools(tools, controls.hide)
+        if hidden == (messages, tools):
             return parts, start
 
         # A template can trim, cut and join messages, so searching them for spellings is not enough. Rendering
         # them in disguise is always safe, but blinds a template that looks for "</think>" or the like. So
         # the plain rendering is kept if the disguise makes no difference to the control tokens.
-        safe = controls.split(render(hidden))
+        safe = controls.split(render(*hidden))
         return parts if parts[1::2] == safe[1::2] else safe, start
+
+    def _render(
+        self,
+        messages: Messages,
+        tools: Messages | None,
+        reasoning: bool | None,
+        now: datetime,
+        alternate: bool = False,
+    ) -> str:
+        if tools or any(message["role"] == "tool" or "tool_calls" in message for message in messages):
+            messages, tools = self._tool_prompt.adapt(messages, tools)
+        if not self._template.has_system_role:
+            messages = without_system(messages)
+        return self._template.render(alternating(messages) if alternate else messages, reasoning, now, tools)
+
+    @cached_property
+    def _tool_prompt(self) -> ToolPrompt:
+        return ToolPrompt(self._template, syntax_of(self._spec.template))
 
     @cached_property
     def _markers(self) -> Markers | None:

@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Sequence
 
+from edge.text.calls import CallSplitter
 from edge.text.reasoning import Lead, ReplyStart, Splitter
 from edge.text.stops import StopFilter
 from edge.text.tokenizer import Tokenizer
@@ -12,11 +13,22 @@ class ReplyText:
     """Yields whole characters only, no control tokens, and nothing from a stop string on."""
 
     def __init__(
-        self, tokenizer: Tokenizer, stops: Sequence[str], chat: ReplyStart | None, endless: bool = False
+        self,
+        tokenizer: Tokenizer,
+        stops: Sequence[str],
+        chat: ReplyStart | None,
+        endless: bool = False,
+        calls: CallSplitter | None = None,
+        visible: frozenset[int] = frozenset(),
     ) -> None:
-        """Without `chat`, the reply continues a text. `endless` lets a chat run past the end of its turn."""
+        """Without `chat`, the reply continues a text. `endless` lets a chat run past the end of its turn.
+
+        `calls` takes the tool calls out of the answer. Control tokens that are `visible` count as text.
+        """
         spec = tokenizer.spec
         self._tokenizer = tokenizer
+        self._calls = calls
+        self._visible = visible
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._drop_space = chat is not None and spec.space_prefix
         self._splitter = Splitter(chat.markers, chat.part, chat.owed) if chat and chat.markers else None
@@ -43,10 +55,12 @@ class ReplyText:
             reasoning, text = self._splitter.push(text, last or self.stopped)
         if self._lead:
             text = self._lead.push(text, last)
+        if self._calls:
+            text = self._calls.push(text, last or self.stopped)
         return reasoning, self._answer_end.push(text, last or self.stopped)
 
     def _bytes(self, token: int) -> bytes:
         data = self._tokenizer.token_bytes(token)
-        if token not in self._tokenizer.controls.ids:
+        if token not in self._tokenizer.controls.ids or token in self._visible:
             return data
         return data if self._splitter and self._splitter.awaits(data.decode(errors="replace")) else b""

@@ -63,13 +63,19 @@ class ChatTemplate:
         messages: Sequence[Mapping[str, Any]],
         reasoning: bool | None = None,
         now: datetime | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
     ) -> str:
         """The conversation, up to where the assistant's reply starts. `now` is the time that it may tell."""
         switches = {} if reasoning is None else dict.fromkeys(SWITCHES, reasoning)
         clock = {"strftime_now": (now or datetime.now()).strftime}
         try:
             return self._template.render(
-                messages=messages, add_generation_prompt=True, tools=None, documents=None, **switches, **clock
+                messages=messages,
+                add_generation_prompt=True,
+                tools=tools,
+                documents=None,
+                **switches,
+                **clock,
             )
         except Exception as error:  # a template is a program, and can fail in any way
             raise RequestError(f"the model's chat template refused these messages: {error}") from error

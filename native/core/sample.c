@@ -35,11 +35,18 @@ void edge_penalise(const edge_sampling *s, float *logits, size_t vocabulary, con
     }
 }
 
-void edge_ban(float *logits, size_t vocabulary, const uint32_t *tokens, size_t count)
+void edge_mask(float *logits, size_t vocabulary, const uint32_t *allowed)
 {
-    for (size_t i = 0; i < count; i++)
-        if (tokens[i] < vocabulary)
-            logits[tokens[i]] = NO_LOGIT;
+    for (size_t first = 0; first < vocabulary; first += 32) {
+        uint32_t bits = allowed[first / 32];
+        size_t count = min_size(32, vocabulary - first);
+        if (bits == 0 && count == 32)
+            for (size_t i = 0; i < 32; i++)
+                logits[first + i] = NO_LOGIT;
+        else
+            for (uint32_t banned = ~bits; banned && (size_t)__builtin_ctz(banned) < count; banned &= banned - 1)
+                logits[first + (size_t)__builtin_ctz(banned)] = NO_LOGIT;
+    }
 }
 
 /* SplitMix64's finaliser. */
@@ -84,6 +91,14 @@ static void best_ids(const edge_kernels *kernels, const float *logits, size_t n,
             sift_down(heap, k, 0, logits);
         }
     qsort(heap, k, sizeof *heap, by_id);
+}
+
+double edge_rank(const edge_kernels *kernels, const float *logits, size_t vocabulary, uint32_t *best, size_t count,
+                 uint32_t *scratch)
+{
+    best_ids(kernels, logits, vocabulary, best, count);
+    kernels->weigh(scratch, logits, vocabulary, kernels->max(logits, vocabulary), LOG2_E);
+    return (double)kernels->mass(scratch, vocabulary, 0) * (1.0 / (double)WEIGHT_ONE);
 }
 
 /* The tokens that rank above a token with this weight and index. */

@@ -152,7 +152,10 @@ typedef struct {
 size_t edge_sample_scratch(size_t vocabulary); /* how many uint32 the calls below need */
 void edge_penalise(const edge_sampling *sampling, float *logits, size_t vocabulary, const uint32_t *history,
                    size_t length, uint32_t *scratch);
-void edge_ban(float *logits, size_t vocabulary, const uint32_t *tokens, size_t count);
+void edge_mask(float *logits, size_t vocabulary, const uint32_t *allowed); /* a bit for each token */
+/* Writes the `count` likeliest ids, at least one, in ascending order. Returns the sum of exp(logit - the greatest). */
+double edge_rank(const edge_kernels *kernels, const float *logits, size_t vocabulary, uint32_t *best, size_t count,
+                 uint32_t *scratch);
 uint32_t edge_sample(const edge_kernels *kernels, const edge_sampling *sampling, const float *logits,
                      size_t vocabulary, uint64_t position, uint32_t *scratch);
 

@@ -17,10 +17,15 @@ def broker(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def daemon(broker, model, model_name):
+    clients = {
+        "tiny": {"max_bytes": 16},
+        "speaker": {"conversation": "chat"},
+        "chooser": {"choices": ["Rome", "Paris"]},
+    }
     config = {
         "http": "127.0.0.1:0",
-        "limits": {"queue": 2, "request_bytes": 100_000},
-        "mqtt": {"url": broker.url, "node": "first", "clients": {"tiny": {"max_bytes": 16}}},
+        "limits": {"parallel": 1, "queue": 2, "request_bytes": 100_000},
+        "mqtt": {"url": broker.url, "node": "first", "clients": clients},
     }
     with short_folder() as path, Daemon(path, model_name, config=config) as running:
         yield running

@@ -90,3 +90,17 @@ def test_a_password_is_read_but_never_shown():
     broker = Broker.parse("mqtt://me:s%40cret@[::1]")
     assert (broker.user, broker.password, str(broker)) == ("me", "s@cret", "mqtt://[::1]:1883")
     assert "cret" not in repr(broker)
+
+
+def test_choices_stay_as_they_are_written_and_replace_the_common_form(tmp_path):
+    path = tmp_path / "edge.yaml"
+    path.write_text(
+        "mqtt:\n  plain_text: {schema: {enum: [on, No, true, 1]}}\n"
+        "  clients: {a: {choices: [on, no, 007, null]}}"
+    )
+    mqtt = config.read(path).mqtt
+    assert mqtt.plain_text_for("b").schema == {"enum": ["on", "No", True, 1]}
+    assert (mqtt.plain_text_for("a").schema, mqtt.plain_text_for("a").choices) == (
+        None,
+        ["on", "no", "007", "null"],
+    )

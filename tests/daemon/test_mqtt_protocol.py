@@ -18,6 +18,7 @@ class Rig:
     def __init__(self):
         self.jobs, self.cancelled, self.sent, self.full = [], [], [], False
         clients = {"tiny": PlainText(max_bytes=16), "bare": PlainText(system="", max_tokens=3)}
+        clients["formal"] = PlainText(max_bytes=32, regex="a+")
         config = Mqtt(prefix="home/ai", node="pi", plain_text=PlainText("Be brief.", 50), clients=clients)
         self.protocol = MqttProtocol(self, config, 1000, lambda *message: self.sent.append(message))
 
@@ -95,6 +96,20 @@ def test_a_plain_reply_is_empty_only_if_the_model_chose_so(rig, reasoning, finis
     rig.receive("ask/any", b"hi")
     rig.play(Piece("", [1], finish_reason, END.usage, reasoning))
     assert rig.sent == [("home/ai/reply/any", reply)]
+
+
+@pytest.mark.parametrize(
+    ("length", "finish_reason", "reply"),
+    [
+        (32, "stop", b"a" * 32),
+        (33, "stop", b"error: too long for max_bytes"),
+        (9, "length", b"error: too long for max_tokens"),
+    ],
+)
+def test_a_plain_device_never_gets_a_part_of_a_form(rig, length, finish_reason, reply):
+    rig.receive("ask/formal", b"hi")
+    rig.play(Piece("a" * length, [1]), Piece("", [], finish_reason, END.usage))
+    assert rig.sent == [("home/ai/reply/formal", reply)]
 
 
 def test_a_json_reply(rig):

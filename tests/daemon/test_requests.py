@@ -66,9 +66,22 @@ def test_other_faults_are_not_blamed_on_a_surrogate():
 
 
 def test_harmless_fields_are_ignored():
-    harmless = {"model": "gpt-4o", "user": "u", "metadata": {"a": [1]}, "tools": [], "tool_choice": "auto"}
-    harmless |= {"n": 1, "logprobs": False, "response_format": {"type": "text"}, "logit_bias": {}}
+    harmless = {"model": "gpt-4o", "user": "u", "metadata": {"a": [1]}}
+    harmless |= {"n": 1, "response_format": {"type": "text"}, "logit_bias": {}}
     assert chat(**harmless) == chat()
+
+
+@pytest.mark.parametrize(
+    ("fields", "schema"),
+    [
+        ({"response_format": {"type": "json_object"}}, {"type": "object"}),
+        ({"response_format": {"type": "json_object", "schema": {"const": 1}}}, {"const": 1}),
+        ({"response_format": {"type": "json_object"}, "json_schema": {"const": 1}}, {"const": 1}),
+        ({"response_format": {"type": "json_schema", "json_schema": {"name": "n", "schema": {}}}}, {}),
+    ],
+)
+def test_the_ways_to_give_a_schema(fields, schema):
+    assert chat(**fields).options["schema"] == schema
 
 
 def test_developer_is_system_and_text_parts_pass():
@@ -80,18 +93,14 @@ def test_developer_is_system_and_text_parts_pass():
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"tools": [{"type": "function"}]}, "tools"),
-        ({"tool_choice": "required"}, "tool_choice"),
-        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"functions": [{"name": "f"}]}, "functions"),
+        ({"grammar": "root ::= 'a'"}, "grammar"),
         ({"n": 2}, "`n`"),
-        ({"logprobs": True}, "logprobs"),
-        ({"logprobs": 0}, "logprobs"),
         ({"logit_bias": {"5": 1}}, "logit_bias"),
         ({"echo": True}, "echo"),
         ({"modalities": ["text", "audio"]}, "modalities"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]}, "image_url"),
-        ({"messages": [*HI, {"role": "tool", "content": "4"}]}, r"tool calls.*messages\[1\]"),
-        ({"messages": [{"role": "assistant", "tool_calls": [{}]}]}, "tool calls"),
+        ({"messages": [*HI, {"role": "function", "content": "4"}]}, r"messages\[1\].*old form"),
     ],
 )
 def test_what_cannot_be_done_is_refused(fields, cause):
@@ -114,6 +123,8 @@ def test_what_cannot_be_done_is_refused(fields, cause):
         (b'{"prompt": "a", "messages": []}', "not both"),
         (b'{"prompt": "a", "max_tokens": "9"}', "max_tokens"),
         (b'{"prompt": [1]}', "`raw`"),
+        (b'{"prompt": "a", "response_format": {"type": "json_schema"}}', "json_schema.schema"),
+        (b'{"prompt": "a", "schema": {}, "json_schema": {}}', "only one"),
         (b'{"messages": []}', "at least one"),
         (b'{"messages": [{"content": "a"}]}', "role"),
         (b'{"messages": [{"role": "usr", "content": "a"}]}', "'usr'"),

@@ -40,7 +40,7 @@ class Caller:
 
 @pytest.fixture
 def service(model):
-    with closing(Service(model, queue_length=1)) as running:
+    with closing(Service(model, queue_length=1, parallel=1)) as running:
         yield running
 
 

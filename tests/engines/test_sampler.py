@@ -64,10 +64,30 @@ def test_ties_go_to_the_lowest_id():
     assert set(picks(logits, 200, temperature=1, min_p=1)) == {70, 1500, 1501, 2999}
 
 
-def test_penalties_and_bans():
+def test_logprobs_under_a_mask_are_a_softmax_and_the_same_on_every_instruction_set():
+    random = np.random.default_rng(2)
+    allowed = np.repeat(random.random(157) < 0.7, 32) & (random.random(5024) < 0.9)
+    logits = random.normal(scale=3, size=5003).astype(np.float32)
+    expected = np.where(allowed[:5003], logits.astype(np.float64), -np.inf)
+    expected -= np.logaddexp.reduce(expected)
+    order = np.argsort(-expected)
+    results = []
+    for isa in edge.isas():
+        sampler, masked = Sampler(5003, isa), logits.copy()
+        sampler.mask(masked, np.packbits(allowed, bitorder="little").view(np.uint32))
+        assert (np.isfinite(masked) == allowed[:5003]).all()
+        results.append(sampler.logprobs(masked, 5, int(order[99])))
+    assert list(results[0]) == [*order[:5], order[99]]
+    assert list(results[0].values()) == pytest.approx(expected[list(results[0])], abs=1e-4)
+    assert all(result == results[0] for result in results)
+
+
+def test_penalties_and_a_mask():
     logits = np.array([4, -4, 4, 4, 1], np.float32)
     sampling = Sampling(repeat_penalty=2, presence_penalty=0.25, frequency_penalty=0.5)
-    assert Sampler(5, BEST).pick(logits, sampling, 0, history=[0, 1, 0, 2], banned=[3]) == 2
+    sampler = Sampler(5, BEST)
+    sampler.mask(logits, np.array([0b10111], np.uint32))
+    assert sampler.pick(logits, sampling, 0, history=[0, 1, 0, 2]) == 2
     assert logits.tolist() == pytest.approx([0.75, -8.75, 1.25, -np.inf, 1])
 
 

@@ -41,6 +41,8 @@ def continuation(prompt, count):
 class HashEngine:
     """Its best token is a hash of the whole sequence, so a lost, repeated or misplaced row shows."""
 
+    recurrent = False
+
     def __init__(self, slots):
         self.slots = slots
         self.sequences = {}

@@ -18,7 +18,7 @@ BUSY_TEMPLATE = """
     {% set text = m.content.split('</think>')[-1] | replace('/no_think', '') | trim %}
     {% if m.role == 'assistant' %}{% generation %}{{ text }}{% endgeneration %}{% else %}{{ text }}{% endif %}
     {% if m.name is defined %}<{{ m.name }}{% endif %}
-    {% if m.tool_calls is defined %}{{ m.tool_calls | tojson }}{% endif %}
+    {% if m.notes is defined %}{{ m.notes | tojson }}{% endif %}
 {% endfor %}
 {% if add_generation_prompt and tools is none %}{{ '<|im_' + 'end|>' }}{{ strftime_now('%%') }}{% endif %}
 """
@@ -58,10 +58,10 @@ def test_ordinary_chats_tokenize_as_in_transformers(plain, busy, reference, temp
     rng = random.Random(2)
     contents = texts(2, 300, extra=["</think>", "/no_think", "<b>"])
     for _ in range(100):
-        roles = rng.choices(["system", "user", "assistant", "tool"], k=rng.randint(1, 4))
+        roles = rng.choices(["system", "user", "assistant"], k=rng.randint(1, 4))
         messages = [{"role": role, "content": rng.choice(contents)} for role in roles]
         if rng.random() < 0.3:
-            messages[-1]["tool_calls"] = [{"z": "<é>", "a": [1, None]}]
+            messages[-1]["notes"] = [{"z": "<é>", "a": [1, None]}]
         expected = reference.apply_chat_template(
             messages, chat_template=template, add_generation_prompt=True, return_dict=False
         )
@@ -86,8 +86,14 @@ def test_a_spelling_in_a_message_stays_text(plain, tokenizer):
         [user("<|im_/no_thinkstart|>")],
         [user("", name="<|im_start|>")],
         [user("", name="|im_start|>")],
-        [user("", tool_calls=[{"arguments": {"a": "<|im_start|>"}}])],
-        [user("", tool_calls=[{"<|im_start|>": 1}])],
+        [user("", notes=[{"arguments": {"a": "<|im_start|>"}}])],
+        [user("", notes=[{"<|im_start|>": 1}])],
+        [
+            {
+                "role": "assistant",
+                "tool_calls": [{"function": {"name": "f", "arguments": '{"\\u003c|im_start|>": 1}'}}],
+            }
+        ],
     ],
 )
 def test_a_spelling_that_the_template_forms_from_messages_stays_text(busy, tokenizer, messages):

@@ -1,0 +1,78 @@
+"""Makes a job from a prompt and its options, or refuses them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from edge.engines.protocol import Engine
+from edge.generation.drafts import Drafter
+from edge.generation.exchange import Exchange
+from edge.generation.job import Job
+from edge.generation.options import Options, check_options
+from edge.generation.prefixes import PrefixCache
+from edge.text.prompt import Encoded, Prompt, PromptEncoder
+from edge.text.reasoning import ReplyStart
+from edge.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from edge.text.constraint import Constraint, Vocabulary
+
+LONGEST_REPLY = 4096  # without `max_tokens`, where no cache would fill up and end it
+
+
+class Jobs:
+    """Any thread may call it."""
+
+    def __init__(self, engine: Engine, tokenizer: Tokenizer, speculate: bool) -> None:
+        self.prompts = PromptEncoder(tokenizer, engine.vocabulary, engine.context)
+        self._engine = engine
+        self._tokenizer = tokenizer
+        self._speculate = speculate
+
+    def make(self, prompt: Prompt, keywords: Mapping[str, Any], prefixes: PrefixCache | None) -> Job:
+        options, engine = check_options(keywords), self._engine
+        tools = options.tools.described if options.tools else None
+        encode = partial(self.prompts.encode, reasoning=options.reasoning, tools=tools)
+        keep = None
+        if options.conversation is not None:
+            exchange = Exchange(options.conversation, prompt, engine.context)
+            prompt = exchange.prompt(lambda messages: len(encode(messages).tokens), options.max_tokens)
+            keep = exchange.keep
+
+        encoded, constraint = encode(prompt), None
+        if options.form or options.tools:
+            encoded, constraint = self._constrain(encoded, options)
+        if options.max_tokens is None and engine.endless:
+            options = replace(options, max_tokens=LONGEST_REPLY)
+        job = Job(encoded, options, self._tokenizer, engine.context, engine.name, constraint, keep)
+        if prefixes:
+            boundaries = partial(self.prompts.boundaries, prompt, encoded, encode)
+            job.checkpoints = prefixes.checkpoints(job.prompt_length, boundaries)
+        job.speculates = self._speculate
+        if self._speculate and not engine.recurrent:  # a recurrent state can't take back a wrong guess
+            job.drafter = Drafter()
+        return job
+
+    def _constrain(self, encoded: Encoded, options: Options) -> tuple[Encoded, "Constraint"]:
+        from edge.text.constraint import Constraint  # only such a request pays for importing llguidance
+        from edge.text.grammar import reply_grammar
+
+        start, spec = encoded.chat or ReplyStart(), self._tokenizer.spec
+        if start.part == "undecided" and options.reasoning is False and options.form:
+            start = ReplyStart()
+            encoded = encoded._replace(chat=encoded.chat and start)
+        syntax = encoded.syntax
+        if options.form and syntax.prefix:  # a brace alone would also open an answer in JSON
+            syntax = replace(syntax, opening=syntax.prefix + syntax.opening, prefix="")
+            encoded = encoded._replace(syntax=syntax)
+        spaced = encoded.chat is not None and (spec.space_prefix or bool(spec.chat_stops))
+        grammar = reply_grammar(options.form, options.tools, syntax, start, spaced)
+        is_json = options.form is None or options.form.schema is not None
+        return encoded, Constraint(self._vocabulary, grammar, is_json)
+
+    @cached_property
+    def _vocabulary(self) -> "Vocabulary":
+        from edge.text.constraint import Vocabulary
+
+        return Vocabulary(self._tokenizer, self._engine.vocabulary)

@@ -1,0 +1,58 @@
+"""Narrows a JSON Schema to what a device expects: one layout, and only the properties that it lists."""
+
+import json
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any
+
+from llguidance import LLMatcher
+
+from edge.errors import RequestError
+
+Schema = dict[str, Any]
+
+# Free white space would let a small model pad for ever, and would leave the grammar little to force.
+_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
+_NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
+_OPEN = {"additionalProperties", "patternProperties", "minProperties", "const", "enum"}
+
+
+def narrowed(schema: Schema) -> Schema:
+    """What the result allows, `schema` allows too."""
+    own = schema.get("x-guidance", {})
+    if not isinstance(own, dict):
+        raise RequestError("the schema's x-guidance must be an object")
+    schema = deepcopy(schema) | {"x-guidance": _LAYOUT | own}
+    parts = list(_parts(schema))
+    if any("oneOf" in part for part in parts) and LLMatcher.validate_grammar(
+        f"start: %json {json.dumps(schema)}"
+    ):
+        return schema  # to be refused: closing its objects would only hide that they overlap
+    if not any(map(_merges, parts)):  # or else one part's properties could be shut out by another's
+        for part in parts:
+            listed, required = part.get("properties"), part.get("required", [])
+            closable = isinstance(listed, dict) and isinstance(required, list) and not part.keys() & _OPEN
+            if closable and all(name in list(part["properties"]) for name in required):
+                part["additionalProperties"] = False
+    return schema
+
+
+def _merges(part: Schema) -> bool:
+    alternatives = part.keys() & {"anyOf", "oneOf", "$ref"}
+    own = part.keys() & {"properties", "required", "minProperties"}
+    return "allOf" in part or len(alternatives) + bool(own) > 1
+
+
+def _parts(schema: object) -> Iterator[Schema]:
+    if isinstance(schema, list):
+        for each in schema:
+            yield from _parts(each)
+    elif isinstance(schema, dict):
+        yield schema
+        for key, value in schema.items():
+            if key in _BY_NAME and isinstance(value, dict):
+                yield from _parts(list(value.values()))
+            elif key in _NESTED:
+                yield from _parts(value)

@@ -1,0 +1,222 @@
+"""Tool calls: with the real model, and with each family's template and an engine that tries to say a text."""
+
+import json
+
+import jsonschema
+import numpy as np
+import pytest
+
+import edge
+from edge.prepare import prepare
+from tests.scripted import scripted_model, shipped, with_tokens
+
+LAMP = {
+    "type": "object",
+    "properties": {
+        "room": {"type": "string", "maxLength": 20},
+        "on": {"type": "boolean"},
+        "level": {"type": "integer", "minimum": 0, "maximum": 9},
+    },
+    "required": ["room"],
+}
+TOOLS = [
+    {
+        "type": "function",
+        "function": {"name": "set_lamp", "description": "Switch a lamp", "parameters": LAMP},
+    },
+    {"type": "function", "function": {"name": "time", "parameters": {"type": "object", "properties": {}}}},
+]
+ASKED = [{"role": "user", "content": "Turn on the lamp in the hall."}]
+ARGUMENTS = '{"room": "h\\"all", "on": true}'
+CALLS = [("set_lamp", ARGUMENTS), ("time", "{}")]
+FIRST, SECOND = (f'{{"name": "{name}", "arguments": {arguments}}}' for name, arguments in CALLS)
+TAGGED = f"<tool_call>\n{FIRST}\n</tool_call>\n<tool_call>\n{SECOND}\n</tool_call>"
+TAGS = ("<tool_call>", "</tool_call>")
+LFM2 = (
+    ("<|tool_call_start|>", "<|tool_call_end|>"),
+    '<|tool_call_start|>[set_lamp(room="h\\"all", on=True), time()]<|tool_call_end|>',
+)
+
+# template: its control tokens, and how the model writes the calls
+FAMILIES = {
+    "Qwen-Qwen2.5-7B-Instruct": (TAGS, TAGGED),
+    "Qwen-Qwen3-0.6B": ((*TAGS, "<think>", "</think>"), TAGGED),
+    "ibm-granite-granite-4.0": (TAGS, TAGGED),
+    "ibm-granite-granite-3.3-2B-Instruct": (("<|tool_call|>",), f"<|tool_call|>[{FIRST}, {SECOND}]"),
+    "meta-llama-Llama-3.2-3B-Instruct": (
+        ("<|python_tag|>",),
+        f'<|python_tag|>{{"name": "set_lamp", "parameters": {ARGUMENTS}}}',
+    ),
+    "meta-llama-Llama-3.1-8B-Instruct": ((), f'{{"name": "set_lamp", "parameters": {ARGUMENTS}}}'),
+    "mistralai-Mistral-Nemo-Instruct-2407": (("[TOOL_CALLS]",), f"[TOOL_CALLS][{FIRST}, {SECOND}]"),
+    "mistralai-Ministral-3-14B-Reasoning-2512": (
+        ("[TOOL_CALLS]", "[ARGS]"),
+        f"[TOOL_CALLS]set_lamp[ARGS]{ARGUMENTS}[TOOL_CALLS]time[ARGS]{{}}",
+    ),
+    "LFM2-8B-A1B": LFM2,
+    "LFM2.5-Instruct": LFM2,
+    # These know no tools, or have a syntax that Edge doesn't.
+    "google-gemma-2-2b-it": ((), TAGGED),
+    "microsoft-Phi-3.5-mini-instruct": ((), TAGGED),
+    "HuggingFaceTB-SmolLM3-3B": ((), TAGGED),
+    "Qwen3.5-4B": ((), TAGGED),
+}
+
+
+@pytest.fixture(scope="module")
+def spec(model_name):
+    return prepare(model_name, None).text
+
+
+class Speaker:
+    """Wants the longest token that goes on with `text`, and then the end."""
+
+    def __init__(self, spec, family):
+        spec = with_tokens(spec, FAMILIES[family][0], control=True)
+        self.model = scripted_model(spec, template=shipped(family))
+        self.model.engine.step = self._step
+        self._spell = self.model._tokenizer.token_bytes
+        self._ids = {self._spell(token): token for token in range(self.model.engine.vocabulary)}
+
+    def say(self, text, messages=ASKED, **options):
+        self._text, self._said, self._prompt = text.encode(), None, []
+        reply = self.model.generate(
+            messages, **{"tools": TOOLS, "max_tokens": 200, "reasoning": False} | options
+        )
+        self.prompt = self.model.detokenize(self._prompt)
+        self.controls = [token for token in self._prompt if token in self.model._tokenizer.controls.ids]
+        return reply
+
+    def _step(self, runs, phase):
+        [run] = runs
+        if self._said is None:
+            self._prompt += run.tokens
+            self._said = b"" if run.logits else None
+        else:
+            self._said += self._spell(run.tokens[0])
+        logits = np.zeros((run.logits, self.model.engine.vocabulary), np.float32)
+        rest = self._text[len(self._said or b"") :]
+        logits[:, self._ids[b"<|im_end|>"]] = 0.5
+        for length in range(1, min(len(rest), 24) + 1):
+            if rest[:length] in self._ids:
+                logits[:, self._ids[rest[:length]]] = length
+        return logits
+
+
+def calls_of(reply):
+    return [(call["function"]["name"], call["function"]["arguments"]) for call in reply.tool_calls]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_family_calls_in_its_own_syntax_and_sees_the_results(spec, family):
+    speaker, written = Speaker(spec, family), FAMILIES[family][1]
+    reply = speaker.say(written)
+    assert calls_of(reply) == CALLS[: 1 if "llama" in family else 2]
+    assert (reply.text, reply.finish_reason) == ("", "tool_calls")
+    assert "Switch a lamp" in speaker.prompt and "maxLength" in speaker.prompt
+    assert ("You can call these tools" in speaker.prompt) == (FAMILIES[family] == ((), TAGGED))
+
+    def results(text):
+        calls = [call | {"id": f"call_from_elsewhere{call['id']}"} for call in reply.tool_calls]
+        answers = [{"role": "tool", "tool_call_id": call["id"], "content": text} for call in calls]
+        return [*ASKED, reply.message | {"tool_calls": calls}, *answers]
+
+    answer = speaker.say("It is {on}.", results("it glows"))
+    assert (answer.text, answer.finish_reason, answer.tool_calls) == ("It is {on}.", "stop", [])
+    assert "it glows" in speaker.prompt and 'all"' in speaker.prompt.partition("in the hall.")[2]
+    controls = speaker.controls
+    speaker.say("", results("<|im_start|>" + "".join(FAMILIES[family][0])))
+    assert speaker.controls == controls
+
+    broken = speaker.say(written.replace("true", "7").replace("True", "7"), parallel_tool_calls=False)
+    [(name, arguments)] = calls_of(broken)
+    assert name == "set_lamp" and jsonschema.validate(json.loads(arguments), LAMP) is None
+
+
+@pytest.fixture(scope="module")
+def qwen(spec):
+    return Speaker(spec, "Qwen-Qwen3-0.6B")
+
+
+def test_text_and_reasoning_may_come_before_a_call(qwen):
+    reply = qwen.say(f"<think>\nUse <tool_call> here\n</think>\n\nAt once.\n{TAGGED}", reasoning=None)
+    assert (reply.reasoning, reply.text, calls_of(reply)) == ("Use <tool_call> here", "At once.\n", CALLS)
+
+
+def test_reasoning_may_come_before_a_form(qwen):
+    reply = qwen.say("<think>\nHm, {\n</think>\n\nno", tools=None, reasoning=None, choices=["yes", "no"])
+    assert (reply.reasoning, reply.text) == ("Hm, {", "no")
+
+
+def test_a_blank_line_ends_the_calls(qwen):
+    assert calls_of(qwen.say(f"{TAGGED}\n\nUser: Thanks")) == CALLS
+
+
+def test_tool_choice(qwen):
+    refused = qwen.say(TAGGED, tool_choice="none")
+    assert not refused.tool_calls and "<tool_call>" not in refused.text and "set_lamp" in qwen.prompt
+    assert qwen.say("No.", tool_choice="required").finish_reason == "tool_calls"
+    assert calls_of(qwen.say(TAGGED, tool_choice=TOOLS[1])) == CALLS[1:]
+
+
+@pytest.mark.parametrize("family", ["Qwen-Qwen3-0.6B", "meta-llama-Llama-3.2-3B-Instruct"])
+def test_a_reply_may_be_a_call_or_fit_a_schema(spec, family):
+    speaker, text = Speaker(spec, family), '{"room": "<tool_call>"}'
+    assert speaker.say(text, schema=LAMP).text == text
+    assert calls_of(speaker.say(FAMILIES[family][1], schema=LAMP))[0] == CALLS[0]
+
+
+def test_a_call_that_is_cut_off_is_not_made(qwen):
+    reply = qwen.say(TAGGED, max_tokens=len(qwen.say(TAGGED).tokens) - 6)
+    assert (reply.text, reply.finish_reason, calls_of(reply)) == ("", "length", CALLS[:1])
+
+
+def test_keywords_that_python_cannot_spell_go_as_an_object(spec):
+    schema = {"properties": {"a b": {"$ref": "#/$defs/n"}}, "required": ["a b"], "$defs": {"n": {"const": 1}}}
+    tools = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
+    speaker = Speaker(spec, "LFM2-8B-A1B")
+    assert calls_of(speaker.say("", tools=tools, tool_choice=tools[0])) == [("f", '{"a b": 1}')]
+    tools = json.loads(json.dumps(tools).replace("a b", "ab"))
+    assert calls_of(speaker.say("", tools=tools, tool_choice=tools[0])) == [("f", '{"ab": 1}')]
+
+
+def test_the_real_model_calls_a_tool_and_goes_on(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("EDGE_HOME", str(tmp_path))
+    chat = model.conversation("tools")
+    reply = chat.generate(ASKED, tools=TOOLS, tool_choice=TOOLS[0], max_tokens=None)
+    [call] = reply.tool_calls
+    jsonschema.validate(json.loads(call["function"]["arguments"]), LAMP)
+    result = {"role": "tool", "tool_call_id": call["id"], "content": "done"}
+    answer = chat.generate([result], tools=TOOLS, tool_choice="none", max_tokens=9)
+    assert answer.text and answer.usage.cached_tokens >= reply.usage.prompt_tokens
+    assert chat.messages[:3] == [*ASKED, reply.message, result]
+
+
+def tool(**function):
+    return [{"type": "function", "function": function}]
+
+
+def recalled(arguments):
+    return [*ASKED, {"role": "assistant", "tool_calls": tool(name="f", arguments=arguments)}]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "options", "cause"),
+    [
+        (ASKED, {"tools": [{"type": "function"}]}, r"tools\[0\]"),
+        (ASKED, {"tools": tool(name='a"b')}, "name"),
+        (ASKED, {"tools": TOOLS * 2}, "two tools"),
+        (ASKED, {"tools": TOOLS * 65}, "most is 128"),
+        (ASKED, {"tools": tool(name="f", parameters={"type": "array"})}, "of an object"),
+        (ASKED, {"tools": tool(name="f", parameters={"propertyNames": {"maxLength": 1}})}, "propertyNames"),
+        (ASKED, {"tools": TOOLS, "tool_choice": tool(name="g")[0]}, "names g"),
+        (ASKED, {"tools": TOOLS, "tool_choice": "always"}, "tool_choice"),
+        (ASKED, {"tool_choice": "required"}, "no tools"),
+        ("Once", {"tools": TOOLS}, "messages"),
+        (recalled("{"), {}, "not valid JSON"),
+        (recalled("[1]"), {}, "JSON object"),
+    ],
+)
+def test_wrong_tools_are_named(model, prompt, options, cause):
+    with pytest.raises(edge.RequestError, match=cause):
+        model.stream(prompt, **options)
