@@ -14,7 +14,7 @@ HAS_BUILD := command -v cc && $(PYTHON) -c 'import ensurepip' && $(PYTHON)-confi
 TEST_PROGRAMS := aarch64-linux-gnu-gcc g++ git curl mosquitto mosquitto_rr qemu-aarch64 llvm-mca-19
 HAS_TEST := $(foreach program,$(TEST_PROGRAMS),command -v $(program) &&) true
 
-.PHONY: run install dev test lint checker cross compare quality mca clean
+.PHONY: run install dev test lint checker cross compare quality serving mca clean
 
 run: install
 	$(BIN)/python -m tools.demo $(MODEL)
@@ -70,6 +70,9 @@ compare: dev .venv/cmake
 quality: dev .venv/cmake .venv/llamacpp
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m tools.quality $(ARGS)
 	$(BIN)/python -m tools.startup
+
+serving: dev .venv/cmake
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m tools.serving $(ARGS)
 
 mca: dev cross
 	@tools/need-packages qemu-user llvm-19
