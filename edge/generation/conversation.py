@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from edge.errors import NotFoundError
+from edge.errors import NotFoundError, RequestError
 from edge.generation.reply import Piece, Reply, reply_from
 
 if TYPE_CHECKING:
@@ -35,6 +35,8 @@ class Conversation:
 
     def stream(self, said: Said = (), **options: Any) -> "Stream | Generator[Piece, None, None]":
         """Answer a user's text, or some new messages, or else the conversation as it stands."""
+        if "conversation" in options:
+            raise RequestError(f"the conversation is already given, as {self.name!r}")
         messages = [{"role": "user", "content": said}] if isinstance(said, str) else said
         return self._stream(messages, conversation=self.name, **options)
 

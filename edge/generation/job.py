@@ -64,15 +64,15 @@ class Job:
         self._made: list[Piece] = []  # for `keep`
         self._drafted = False  # the last guesses were the drafter's
 
-        tools = options.tools
-        bound = bool(options.form or (tools and tools.required))  # only the grammar ends the reply
+        tools, bound = options.tools, options.bound
         endless = options.ignore_eos and not constraint
         self._ends = frozenset(() if endless else tokenizer.spec.end_ids)
         self._calls = None
         if tools and tools.allowed:
             self._calls = CallSplitter(syntax, only_first=bound or syntax.prefix is not None)
         visible = constraint.visible if constraint else frozenset()
-        self._text = ReplyText(tokenizer, options.stops, chat, endless or bound, self._calls, visible)
+        exact = options.form is not None and tools is None
+        self._text = ReplyText(tokenizer, options.stops, chat, endless or bound, self._calls, visible, exact)
         if len(prompt) == limit:
             self.finish("length")
 
@@ -151,7 +151,7 @@ class Job:
         return token, [replace(entries[token], top=list(entries.values())[:alternatives])]
 
     def _accept(self, token: int, logprobs: list[Logprob]) -> None:
-        if token in self._ends:
+        if token in self._ends or (self._constraint and self._constraint.ends_turn(token)):
             self.finish("stop")
             return
         self.tokens.append(token)

@@ -59,7 +59,8 @@ class Jobs:
         from edge.text.grammar import reply_grammar
 
         start, spec = encoded.chat or ReplyStart(), self._tokenizer.spec
-        if start.part == "undecided" and options.reasoning is False and options.form:
+        # Where turns are plain text, nothing says that the model can reason, and a mask may push it to.
+        if start.part == "undecided" and options.bound and (options.reasoning is False or spec.chat_stops):
             start = ReplyStart()
             encoded = encoded._replace(chat=encoded.chat and start)
         syntax = encoded.syntax
@@ -69,7 +70,8 @@ class Jobs:
         spaced = encoded.chat is not None and (spec.space_prefix or bool(spec.chat_stops))
         grammar = reply_grammar(options.form, options.tools, syntax, start, spaced)
         is_json = options.form is None or options.form.schema is not None
-        return encoded, Constraint(self._vocabulary, grammar, is_json)
+        blank_ends = options.bound and encoded.chat is not None and bool(spec.chat_stops)
+        return encoded, Constraint(self._vocabulary, grammar, is_json, blank_ends)
 
     @cached_property
     def _vocabulary(self) -> "Vocabulary":

@@ -71,6 +71,11 @@ class Options:
     logprobs: int | None  # how many alternatives to give with each
     conversation: str | None
 
+    @property
+    def bound(self) -> bool:
+        """The answer is never free text."""
+        return bool(self.form or (self.tools and self.tools.required))
+
 
 def check_options(keywords: Mapping[str, Any]) -> Options:
     """Draws a seed if none is given."""

@@ -68,6 +68,7 @@ class Vocabulary:
         self.inner = LLTokenizer(TokenizerWrapper(speller), eos_token=speller.ends or None)
         self.visible = speller.visible
         self.tokens = speller.tokens
+        self.blank_line = self._bits(token for token, data in enumerate(self.tokens) if data == b"\n\n")
         self.not_digits = ~self._bits(token for token, data in enumerate(self.tokens) if data[:1].isdigit())
         self.letter = self._bits(speller.by_byte[byte] for byte in b"xX" if byte in speller.by_byte)
 
@@ -80,7 +81,9 @@ class Vocabulary:
 class Constraint:
     """One reply's way through its grammar."""
 
-    def __init__(self, vocabulary: Vocabulary, grammar: str, is_json: bool) -> None:
+    def __init__(self, vocabulary: Vocabulary, grammar: str, is_json: bool, blank_ends: bool) -> None:
+        """With `blank_ends`, a blank line after a whole answer ends the turn, as an end token does."""
+        self._blank_ends = blank_ends
         self.visible = vocabulary.visible
         self.forced: deque[int] = deque()  # the next tokens, where the grammar leaves no choice
         self._vocabulary = vocabulary
@@ -103,10 +106,16 @@ class Constraint:
         vocabulary = self._vocabulary
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint32)[: len(vocabulary.letter)]
         self._check()
+        if self._blank_ends and self._matcher.is_accepting():
+            bits = bits | vocabulary.blank_line
         in_number = self._is_json and self._digits >= MAX_DIGITS and not (bits & vocabulary.letter).any()
         if in_number and (others := bits & vocabulary.not_digits).any():
             return others
         return bits
+
+    def ends_turn(self, token: int) -> bool:
+        is_blank = self._blank_ends and self._vocabulary.tokens[token] == b"\n\n"
+        return is_blank and not self.forced and self._matcher.is_accepting()
 
     def advance(self, token: int) -> None:
         data = self._vocabulary.tokens[token]

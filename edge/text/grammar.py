@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from llguidance import regex_to_lark
 
-from edge.text.calls import TAGGED, CallSyntax
+from edge.text.calls import CallSyntax
 from edge.text.form import Form
 from edge.text.reasoning import ReplyStart
 from edge.text.schemas import Schema, narrowed
@@ -24,7 +24,9 @@ def reply_grammar(
 ) -> str:
     """`spaced` says that a space before the answer is dropped, so that the model may write one."""
     rules = ["ANY: /(?s:.*)/", r"GAP: /[ \n]{1,2}/"]
-    lead = '" "?' if spaced else ""
+    lead = ""
+    if spaced:  # a form may start with a space of its own, so before one it is not optional
+        lead = '" "' if form and not tools else '" "?'
     shunned = []  # what free text must not start with
     if markers := start.markers:
         closing = _literal(markers.closing)
@@ -44,7 +46,9 @@ def reply_grammar(
         answers.append(f"({_either(syntax.openings)}) calls")
     if not (tools and tools.required):
         if form:
-            answers.append(_form(form))
+            name = "FORM" if form.choices else "form"  # thousands of choices must be one terminal
+            answers.append(name)
+            rules.append(f"{name}: {_form(form)}")
         else:
             text = ["ANY"]
             if syntax.prefix is not None:
@@ -70,12 +74,16 @@ def _form(form: Form) -> str:
 
 
 def _calls(tools: Tools, syntax: CallSyntax) -> Iterator[str]:
-    more = (
-        f"({_literal(syntax.between)} call){{0,{MAX_CALLS - 1}}}" if tools.parallel and syntax.between else ""
-    )
-    # Or else a model that ends its turns with a blank line, as RWKV does, would be led into another call.
-    blank = r'"\n\n"?' if more and syntax is TAGGED else ""
-    yield f"calls: {_literal(syntax.before)} call {more} {_literal(syntax.closing)} {blank}"
+    first, closing = f"{_literal(syntax.before)} call", _literal(syntax.closing)
+    if not (tools.parallel and syntax.between):
+        yield f"calls: {first} {closing}"
+    elif syntax.closing and syntax.between.startswith(syntax.closing):
+        # The lexer never goes back, so the closing stands apart. Without the last line ends, a model that
+        # ends its turns with them, as RWKV does, would be led into another call.
+        again = f"{_literal(syntax.between.removeprefix(syntax.closing))} call {closing}"
+        yield rf"calls: {first} {closing} ({again}){{0,{MAX_CALLS - 1}}} /\n\n?/?"
+    else:
+        yield f"calls: {first} ({_literal(syntax.between)} call){{0,{MAX_CALLS - 1}}} {closing}"
     options = []
     for number, (name, schema) in enumerate(tools.allowed.items()):
         rule = f"tool{number}"

@@ -20,22 +20,24 @@ class ReplyText:
         endless: bool = False,
         calls: CallSplitter | None = None,
         visible: frozenset[int] = frozenset(),
+        exact: bool = False,
     ) -> None:
         """Without `chat`, the reply continues a text. `endless` lets a chat run past the end of its turn.
 
         `calls` takes the tool calls out of the answer. Control tokens that are `visible` count as text.
+        An `exact` answer follows at most one space, and keeps its own white space.
         """
         spec = tokenizer.spec
         self._tokenizer = tokenizer
         self._calls = calls
         self._visible = visible
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._drop_space = chat is not None and spec.space_prefix
+        self._drop_space = chat is not None and (spec.space_prefix or (exact and bool(spec.chat_stops)))
         self._splitter = Splitter(chat.markers, chat.part, chat.owed) if chat and chat.markers else None
 
         # Where turns are plain text, as RWKV's are, the space after "Assistant:" is not the answer's. The
         # next speaker's name ends the reply anywhere, but a blank line ends only an answer that has begun.
-        self._lead = Lead() if chat and spec.chat_stops else None
+        self._lead = Lead() if chat and spec.chat_stops and not exact else None
         turn_ends = spec.chat_stops if chat and not endless else ()
         self._reply_end = StopFilter([end for end in turn_ends if end.strip()])
         self._answer_end = StopFilter([*stops, *(end for end in turn_ends if not end.strip())])

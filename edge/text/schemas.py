@@ -14,6 +14,8 @@ Schema = dict[str, Any]
 # Free white space would let a small model pad for ever, and would leave the grammar little to force.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
+_EXACT = 2**53  # llguidance holds numbers as doubles
+_BOUNDS = {"minimum": -1, "exclusiveMinimum": -1, "maximum": 1, "exclusiveMaximum": 1}
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 _NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
 _OPEN = {"additionalProperties", "patternProperties", "minProperties", "const", "enum"}
@@ -26,6 +28,8 @@ def narrowed(schema: Schema) -> Schema:
         raise RequestError("the schema's x-guidance must be an object")
     schema = deepcopy(schema) | {"x-guidance": _LAYOUT | own}
     parts = list(_parts(schema))
+    for part in parts:
+        _keep_exact(part)
     if any("oneOf" in part for part in parts) and LLMatcher.validate_grammar(
         f"start: %json {json.dumps(schema)}"
     ):
@@ -37,6 +41,23 @@ def narrowed(schema: Schema) -> Schema:
             if closable and all(name in list(part["properties"]) for name in required):
                 part["additionalProperties"] = False
     return schema
+
+
+def _keep_exact(part: Schema) -> None:
+    for key, sign in _BOUNDS.items():
+        if isinstance(part.get(key), int | float) and sign * part[key] > _EXACT:
+            part[key] = sign * _EXACT
+    for key in ("const", "enum", *_BOUNDS):
+        if _is_huge(part.get(key)):
+            raise RequestError(
+                f"the schema's {key} has a whole number beyond 2^53, which can't be kept exact"
+            )
+
+
+def _is_huge(value: object) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_is_huge, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, int) and abs(value) > _EXACT
 
 
 def _merges(part: Schema) -> bool:

@@ -44,7 +44,7 @@ def check_tools(tools: object, choice: object, parallel: bool | None) -> Tools |
         if name not in schemas:
             raise RequestError(f"tool_choice names {name}, which is not among the tools")
         return Tools(described, {name: schemas[name]}, required=True, parallel=False)
-    if choice not in _CHOICES:
+    if not isinstance(choice, str) or choice not in _CHOICES:
         raise RequestError(f"tool_choice must be {', '.join(_CHOICES)}, or a function with its name")
     if not described:
         if choice == "required":

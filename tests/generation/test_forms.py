@@ -42,9 +42,9 @@ def test_properties_that_another_part_adds_are_not_shut_out(model):
 
 
 def test_a_tagged_union(model):
-    assert model.generate(CHAT, schema={"oneOf": [marked("a", 1), marked("a", 2)]}).text in (
-        '{"a": 1}',
-        '{"a": 2}',
+    assert model.generate(CHAT, schema={"oneOf": [marked("a", "x"), marked("a", "y")]}).text in (
+        '{"a": "x"}',
+        '{"a": "y"}',
     )
 
 
@@ -107,6 +107,7 @@ def test_logprobs_are_the_models_whatever_the_sampling(model):
         ({"schema": {"type": "integer", "minimum": 2, "maximum": 1}}, "minimum"),
         ({"schema": {"type": "text"}}, "text"),
         ({"schema": {"properties": {}, "required": [[]]}}, "required|string"),
+        ({"schema": {"enum": [1, [2**53 + 1]]}}, "enum.*2\\^53"),
         ({"schema": "{}"}, "as an object"),
         ({"regex": "(?=a)b"}, "look-around"),
         ({"regex": "(a"}, "unclosed"),
@@ -123,3 +124,11 @@ def test_what_cannot_be_held_is_named(model, options, cause):
 
 def test_a_reply_that_is_cut_off_says_so(model):
     assert model.generate(CHAT, regex="[a-z ]{200}", max_tokens=3).finish_reason == "length"
+
+
+def test_the_most_choices_and_the_widest_bounds(model):
+    choices = [f"light.room_{number}" for number in range(4096)]
+    assert model.generate(CHAT, choices=choices).text in choices
+    for kind, bound in (("integer", 2**63), ("number", 1.797e308)):
+        text = model.generate("2 + 2 =\n", schema={"type": kind, "minimum": -bound, "maximum": bound}).text
+        assert abs(json.loads(text)) <= bound

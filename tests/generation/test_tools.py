@@ -5,9 +5,13 @@ import json
 import jsonschema
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import edge
+from edge.formats.gguf import read_gguf
 from edge.prepare import prepare
+from edge.text.rwkv_turns import with_turns
+from edge.text.spec import text_spec
 from tests.scripted import scripted_model, shipped, with_tokens
 
 LAMP = {
@@ -71,9 +75,10 @@ def spec(model_name):
 class Speaker:
     """Wants the longest token that goes on with `text`, and then the end."""
 
-    def __init__(self, spec, family):
-        spec = with_tokens(spec, FAMILIES[family][0], control=True)
-        self.model = scripted_model(spec, template=shipped(family))
+    def __init__(self, spec, family=None):
+        if family:
+            spec = replace(with_tokens(spec, FAMILIES[family][0], control=True), template=shipped(family))
+        self.model = scripted_model(spec)
         self.model.engine.step = self._step
         self._spell = self.model._tokenizer.token_bytes
         self._ids = {self._spell(token): token for token in range(self.model.engine.vocabulary)}
@@ -96,7 +101,7 @@ class Speaker:
             self._said += self._spell(run.tokens[0])
         logits = np.zeros((run.logits, self.model.engine.vocabulary), np.float32)
         rest = self._text[len(self._said or b"") :]
-        logits[:, self._ids[b"<|im_end|>"]] = 0.5
+        logits[:, self.model._tokenizer.spec.eos_id] = 0.5
         for length in range(1, min(len(rest), 24) + 1):
             if rest[:length] in self._ids:
                 logits[:, self._ids[rest[:length]]] = length
@@ -148,8 +153,25 @@ def test_reasoning_may_come_before_a_form(qwen):
     assert (reply.reasoning, reply.text) == ("Hm, {", "no")
 
 
-def test_a_blank_line_ends_the_calls(qwen):
-    assert calls_of(qwen.say(f"{TAGGED}\n\nUser: Thanks")) == CALLS
+def test_line_ends_after_the_calls_lead_to_no_other(qwen):
+    for tail in ("\n", "\n\nUser: Thanks"):
+        assert calls_of(qwen.say(TAGGED + tail)) == CALLS
+
+
+def test_forms_where_turns_are_plain_text(spec):
+    rwkv = Speaker(with_turns(spec, "rwkv7"))
+    assert rwkv.say(" Paris\n\nUser: x", tools=None, regex="[^0-9]{1,40}").text == "Paris"
+    assert rwkv.say("  no", tools=None, reasoning=None, choices=[" yes", " no"]).text == " no"
+    assert rwkv.say(" <think>no", tools=None, reasoning=None, choices=["no"]).text == "no"
+    assert calls_of(rwkv.say(f" {TAGGED}\n\nUser: x")) == CALLS
+
+
+def test_forms_where_the_tokenizer_adds_a_space(shared_data):
+    spec = text_spec(read_gguf(shared_data / "vocab" / "ggml-vocab-llama-spm.gguf"))
+    phi = Speaker(replace(spec, template=shipped("microsoft-Phi-3.5-mini-instruct")))
+    for answer in ("no", " no"):
+        assert phi.say(f" {answer}", tools=None, choices=["no", " no"]).text == answer
+    assert calls_of(phi.say(f" {TAGGED}")) == CALLS
 
 
 def test_tool_choice(qwen):
