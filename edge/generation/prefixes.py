@@ -82,9 +82,10 @@ class PrefixCache:
         if not self._shelf or len(held) < WORTH_SAVING:
             return
         tokens = np.array(held, np.int32)
+        # These come first, so that a write that ends meanwhile is found on the shelf.
+        pending = [shared_length(each, tokens) for _, each, write in self._writes if not write.done()]
         found = self._shelf.find(tokens)
         self._shelf.touch(found)
-        pending = (shared_length(each, tokens) for _, each, write in self._writes if not write.done())
         saved = max((found.length, *pending))
         places = {reused}
         if 2 * saved <= len(tokens):
