@@ -7,7 +7,7 @@ import pytest
 import edge
 from tests.daemon.parts import CHAT, Daemon, Mosquitto, short_folder
 
-FOREVER = {"max_tokens": None, "ignore_eos": True}
+FOREVER = {"max_tokens": None, "ignore_eos": True, "temperature": 2}
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ def timer(model: Model, work: Work) -> Iterator[Callable[[], Sample]]:
     elif not work.depth:
         yield warmed(lambda: _time_first_token(model, filler(work.tokens, vocabulary)))
     else:
-        # A request always starts from an empty sequence, so this one figure is taken from the engine.
+        # Without the prefix cache a request starts empty, so this one figure is taken from the engine.
         tokens, phase = filler(work.depth + work.tokens, vocabulary), phase_of(model, "prefill")
         with open_sequence(model.engine) as sequence:
             append(model.engine, sequence, tokens[: work.depth], phase)

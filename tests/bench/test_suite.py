@@ -15,7 +15,9 @@ from tests.bench.fixtures import simulated_llama_bench, tiny_model
 def model(tmp_path, monkeypatch):
     """Each token takes 1 ms, and the memory gives 10 GB/s."""
     monkeypatch.setenv("EDGE_HOME", str(tmp_path))
-    with edge.load(tiny_model(tmp_path), context=64, batch=8, threads=1) as model:
+    with edge.load(
+        tiny_model(tmp_path), context=64, batch=8, threads=1, cache=False, speculate=False
+    ) as model:
         engine, step, tokens = type(model.engine), type(model.engine).step, []
 
         def counted_step(self, runs, phase):

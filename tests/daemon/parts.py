@@ -23,7 +23,7 @@ EDGE = [sys.executable, "-m", "edge"]
 QUESTION = "What is the capital of France?"
 CHAT = [{"role": "user", "content": QUESTION}]
 # Takes far longer than any test waits: it only ever ends by being cancelled.
-ENDLESS = {"prompt": "Once upon a time", "raw": True, "ignore_eos": True}
+ENDLESS = {"prompt": "Once upon a time", "raw": True, "ignore_eos": True, "temperature": 2}
 
 
 def until(condition):

@@ -21,7 +21,7 @@ def test_the_example_states_the_defaults_and_clients_inherit():
     example = config.read(EXAMPLE)
     assert (example.model, example.limits) == (config.Config().model, config.Limits())
     assert example.mqtt.plain_text_for("doorbell") == config.PlainText(
-        "Answer in one short sentence.", 256, 200, reasoning=False
+        "Answer in one short sentence.", 256, 200
     )
     assert example.mqtt.plain_text_for("stranger") == example.mqtt.plain_text
 

@@ -32,7 +32,7 @@ def test_a_bad_option_is_named(name, value):
 def test_defaults():
     assert check_options({"seed": 0}) == Options(64, Sampling(), (), False, *[None] * 7)
     nones = dict.fromkeys(Keywords.__annotations__) | {"seed": 0}
-    assert check_options(nones) == Options(None, Sampling(), (), False, None, None)
+    assert check_options(nones) == Options(None, Sampling(), (), False, *[None] * 7)
     assert check_options({}).sampling.seed != check_options({}).sampling.seed
 
 
