@@ -67,6 +67,8 @@ def stored_gguf(model: Model, source: Source) -> Path | None:
     """The GGUF file whose weights the model runs unchanged, if there is one."""
     if source.format != "gguf":
         return None
+    if not isinstance(model.engine, NativeEngine):  # llama.cpp converts nothing, and knows more types
+        return source.path
     checkpoint = source.read()
     return source.path if model.packed.quant == stored_type(checkpoint, checkpoint.tensors.values()) else None
 

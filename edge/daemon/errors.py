@@ -1,15 +1,8 @@
 """The daemon's own refusals, and the way from an error's code back to its class."""
 
-from edge.errors import (
-    ConflictError,
-    ContextError,
-    EdgeError,
-    ModelError,
-    NotFoundError,
-    RequestError,
-    SettingsError,
-    StorageError,
-)
+from collections.abc import Iterator
+
+from edge.errors import EdgeError, RequestError
 
 
 class UnsupportedRequestError(RequestError):
@@ -46,27 +39,15 @@ class InternalError(EdgeError):
     code = "internal"
 
 
-_CLASSES = {
-    kind.code: kind
-    for kind in (
-        ModelError,
-        SettingsError,
-        RequestError,
-        ContextError,
-        NotFoundError,
-        ConflictError,
-        StorageError,
-        UnsupportedRequestError,
-        TooLargeError,
-        BusyError,
-        UnavailableError,
-        InternalError,
-    )
-}
+def _kinds(base: type[EdgeError]) -> Iterator[type[EdgeError]]:
+    """A class comes before those that inherit its code."""
+    yield base
+    for kind in base.__subclasses__():
+        yield from _kinds(kind)
 
 
 def rebuild(code: str, message: str) -> EdgeError:
     """The error that a daemon reported. A code from a later release is kept as it is."""
-    error = _CLASSES.get(code, EdgeError)(message)
+    error = next((kind for kind in _kinds(EdgeError) if kind.code == code), EdgeError)(message)
     error.code = code
     return error

@@ -11,6 +11,7 @@ from edge.errors import ConflictError, ContextError, RequestError
 from edge.generation.records import Record, Records
 from edge.generation.reply import Piece, message_from
 from edge.text.messages import check_messages
+from edge.text.prompt import Encoded
 
 Messages = list[dict[str, Any]]
 
@@ -35,13 +36,15 @@ class Exchange:
         still_fits = self._before and self._before.context == context and self._before.dropped < len(old)
         self._dropped = self._before.dropped if self._before and still_fits else 0
 
-    def prompt(self, count: Callable[[Messages], int], max_tokens: int | None) -> Messages:
-        """`count` gives a prompt's tokens. Old turns leave when the reply would be short of room."""
+    def prompt(
+        self, encode: Callable[[Messages], Encoded], max_tokens: int | None
+    ) -> tuple[Messages, Encoded]:
+        """Old turns leave when the reply would be short of room."""
+        encoded = cache(lambda dropped: encode(self._shown(dropped)))
 
-        @cache
         def size(dropped: int) -> float:
             try:
-                return count(self._shown(dropped))
+                return len(encoded(dropped).tokens)
             except ContextError:
                 return inf
 
@@ -53,7 +56,7 @@ class Exchange:
             least = size(cuts[-1])
             target = least + (limit - least) * KEPT_SHARE
             self._dropped = cuts[bisect_left(cuts, True, hi=len(cuts) - 1, key=lambda at: size(at) <= target)]
-        return self._shown(self._dropped)
+        return self._shown(self._dropped), encoded(self._dropped)
 
     def _shown(self, dropped: int) -> Messages:
         """Some templates refuse a reply that has no answer, as when its reasoning was cut off."""

@@ -34,13 +34,14 @@ class Jobs:
         options, engine = check_options(keywords), self._engine
         tools = options.tools.described if options.tools else None
         encode = partial(self.prompts.encode, reasoning=options.reasoning, tools=tools)
-        keep = None
-        if options.conversation is not None:
+        keep = constraint = None
+        if options.conversation is None:
+            encoded = encode(prompt)
+        else:
             exchange = Exchange(options.conversation, prompt, engine.context)
-            prompt = exchange.prompt(lambda messages: len(encode(messages).tokens), options.max_tokens)
+            prompt, encoded = exchange.prompt(encode, options.max_tokens)
             keep = exchange.keep
 
-        encoded, constraint = encode(prompt), None
         if options.form or options.tools:
             encoded, constraint = self._constrain(encoded, options)
         if options.max_tokens is None and engine.endless:

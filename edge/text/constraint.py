@@ -16,9 +16,8 @@ from edge.text.tokenizer import Tokenizer
 
 MAX_DIGITS = 17  # in a row, in a JSON number. A double holds no more, and a small model may never stop
 
-_LISTING = re.compile(
-    r"^at \d+\(\d+\): |^ *(\d+ )?\|.*|^ *\^+$", re.MULTILINE
-)  # of a grammar that no user wrote
+# Where an error quotes the grammar, which no user wrote.
+_LISTING = re.compile(r"^at \d+\(\d+\): |^ *(\d+ )?\|.*|^ *\^+$", re.MULTILINE)
 _LIMITS = LLParserLimits(verbose_errors=False)
 
 
