@@ -11,6 +11,7 @@ from edge.daemon.config import Config, Mqtt
 from edge.daemon.http import HttpServer
 from edge.daemon.listeners import socket_path, tcp_listener, unix_listener
 from edge.daemon.mqtt import MqttLink
+from edge.daemon.requests import conversation
 from edge.daemon.service import Service
 from edge.errors import RequestError, SettingsError
 from edge.generation.records import check_name
@@ -37,6 +38,7 @@ def serve(config: Config) -> None:
         http = stack.enter_context(closing(HttpServer(listeners, config.limits.request_bytes)))
 
         model = stack.enter_context(load(config.model, **config.load))
+        _warm(model)
         service = stack.enter_context(
             closing(Service(model, config.limits.queue, config.reasoning, config.limits.parallel))
         )
@@ -53,6 +55,13 @@ def serve(config: Config) -> None:
         http.service = service
         while True:
             signal.pause()
+
+
+def _warm(model: Model) -> None:
+    """Map the weights in and compile the template, so that the first request doesn't wait for either."""
+    model.logits([0])
+    with suppress(RequestError):  # it may have no template
+        model.encode(conversation("Hello"))
 
 
 def _check_plain_text(config: Mqtt, model: Model) -> None:
