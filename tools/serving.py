@@ -79,7 +79,9 @@ def reuse(args: argparse.Namespace) -> Iterator[Row]:
 
 def window(args: argparse.Namespace) -> Iterator[Row]:
     choose, read, said, answered, turns = random.Random(0), 0, 0, 0, 0
-    with edge.load(model_file(args.model, args.quant), threads=args.threads, context=2048) as model:
+    file = model_file(args.model, args.quant)
+    # The turns are the same in each run, so the disk would have them from the last.
+    with edge.load(file, threads=args.threads, context=2048, disk_cache_mb=0) as model:
         chat = model.conversation(uuid.uuid4().hex)
         system = [{"role": "system", "content": TEXT[:1000]}]
         while turns < 50:
