@@ -8,13 +8,16 @@ CONFIGURE := $(CMAKE) -S native -G Ninja -DCMAKE_BUILD_TYPE=Release -DEDGE_WERRO
 BUILD_PACKAGES := gcc libc6-dev python3-dev python3-venv
 CROSS_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 TEST_PACKAGES := g++ git curl mosquitto mosquitto-clients qemu-user llvm-19
+VULKAN_PACKAGES := glslc libvulkan-dev
+GPU_PACKAGES := $(VULKAN_PACKAGES) libvulkan1 mesa-vulkan-drivers vulkan-validationlayers \
+	ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd oclgrind
 
 # Whether they are there by other means.
 HAS_BUILD := command -v cc && $(PYTHON) -c 'import ensurepip' && $(PYTHON)-config --includes
 TEST_PROGRAMS := aarch64-linux-gnu-gcc g++ git curl mosquitto mosquitto_rr qemu-aarch64 llvm-mca-19
 HAS_TEST := $(foreach program,$(TEST_PROGRAMS),command -v $(program) &&) true
 
-.PHONY: run install dev test lint checker cross compare quality serving mca clean
+.PHONY: run install dev test lint checker cross compare quality serving gpu mca clean
 
 run: install
 	$(BIN)/python -m tools.demo $(MODEL)
@@ -23,6 +26,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml $(NATIVE)
 	@tools/need-packages --unless "$(HAS_BUILD)" $(BUILD_PACKAGES)
+	@tools/need-packages --unless "command -v glslc" $(VULKAN_PACKAGES) || echo "Until then, Vulkan is left out." >&2
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
 	@touch $@
@@ -46,6 +50,7 @@ dev: install .venv/dev
 
 test:
 	@tools/need-packages --unless "$(HAS_BUILD) && $(HAS_TEST)" $(BUILD_PACKAGES) $(CROSS_PACKAGES) $(TEST_PACKAGES)
+	@tools/need-packages $(GPU_PACKAGES)
 	$(MAKE) lint checker cross .venv/llamacpp
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest --durations=10
 
@@ -73,6 +78,11 @@ quality: dev .venv/cmake .venv/llamacpp
 
 serving: dev .venv/cmake
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m tools.serving $(ARGS)
+
+gpu:
+	@tools/need-packages $(GPU_PACKAGES)
+	$(MAKE) dev
+	$(BIN)/python -m tools.gpu $(ARGS)
 
 mca: dev cross
 	@tools/need-packages qemu-user llvm-19

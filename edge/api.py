@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from edge import settings as resolver
 from edge.engines.protocol import Engine, ModelInfo, Run
 from edge.engines.sampler import Sampler
-from edge.errors import RequestError, SettingsError
+from edge.errors import DeviceError, RequestError, SettingsError
 from edge.generation.actions import perform
 from edge.generation.conversation import Conversation
 from edge.generation.job import Job
@@ -22,6 +22,7 @@ from edge.generation.records import check_name
 from edge.generation.reply import Reply
 from edge.generation.scheduler import Scheduler
 from edge.generation.stream import Stream
+from edge.offloading import Offloading
 from edge.settings import RunKeywords, Settings, Wanted
 from edge.text.prompt import Prompt, check_tokens
 from edge.text.tokenizer import Tokenizer, check_text
@@ -38,6 +39,7 @@ class Model:
         wanted: Wanted,
         settings: Settings,
         prefixes: PrefixCache | None = None,
+        offloading: Offloading | None = None,
     ) -> None:
         self.packed = packed
         self.engine = engine
@@ -47,6 +49,8 @@ class Model:
         self._tokenizer = tokenizer
         self._wanted = wanted
         self._settings = settings
+        self._offloading = offloading
+        settings = self._in_use()
         self._jobs = Jobs(engine, tokenizer, settings.speculate)
         sampler = Sampler(engine.vocabulary, engine.isa)
         self._scheduler = Scheduler(engine, sampler, settings.prefill, settings.decode, prefixes)
@@ -59,7 +63,7 @@ class Model:
     @property
     def settings(self) -> dict[str, Any]:
         """What is really in use, after any fallback."""
-        return self._settings.as_dict()
+        return self._in_use().as_dict()
 
     def configure(self, **keywords: Unpack[RunKeywords]) -> None:
         """Change how steps run, from the next one on. What is left out stays as it was asked for."""
@@ -70,9 +74,20 @@ class Model:
         phases = {name: asked | changes.phases[name] for name, asked in self._wanted.phases.items()}
         wanted = replace(self._wanted, phases=phases)
         resolved = resolver.resolve(wanted, self.packed)
-        self._wanted = wanted
-        self._settings = replace(self._settings, prefill=resolved.prefill, decode=resolved.decode)
-        self._scheduler.prefill, self._scheduler.decode = resolved.prefill, resolved.decode
+        offloading = self._offloading
+
+        def change() -> None:
+            if offloading:
+                offloading.ask(resolved)
+            self._wanted = wanted
+            self._settings = replace(self._settings, prefill=resolved.prefill, decode=resolved.decode)
+            in_use = self._in_use()
+            self._scheduler.prefill, self._scheduler.decode = in_use.prefill, in_use.decode
+
+        if offloading and offloading.differs(resolved):  # layers move
+            self._scheduler.between_steps(change)
+        else:
+            change()
 
     def tokenize(self, text: str, special: bool = False) -> list[int]:
         """Adds no BOS. A control token's spelling becomes that token only if `special`."""
@@ -92,13 +107,17 @@ class Model:
         """[len(tokens), vocabulary], from an empty state."""
         tokens = check_tokens(tokens, self.engine.vocabulary, self.context)
         result = np.empty((len(tokens), self.engine.vocabulary), np.float32)
-        phase = self._settings.prefill
+        phase = self._scheduler.prefill
 
         def fill(start: int, sequence: int) -> None:
             chunk = tokens[start : start + phase.batch]
             result[start : start + len(chunk)] = self.engine.step([Run(sequence, chunk, len(chunk))], phase)
 
-        self._scheduler.with_sequence(partial(fill, start) for start in range(0, len(tokens), phase.batch))
+        steps = [partial(fill, start) for start in range(0, len(tokens), phase.batch)]
+        try:
+            self._scheduler.with_sequence(steps)
+        except DeviceError:  # the CPU has taken over
+            self._scheduler.with_sequence(steps)
         return result
 
     def generate(self, prompt: Prompt, **options: Unpack[Keywords]) -> Reply:
@@ -137,6 +156,9 @@ class Model:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _in_use(self) -> Settings:
+        return self._offloading.applied(self._settings) if self._offloading else self._settings
 
     def _job(self, prompt: Prompt, keywords: Keywords) -> Job:
         self._scheduler.check_open()

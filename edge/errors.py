@@ -23,6 +23,12 @@ class SettingsError(EdgeError):
     code = "bad_settings"
 
 
+class DeviceError(EdgeError):
+    """A GPU can't be used, or can no longer be. Replies don't fail for it: they go on on the CPU."""
+
+    code = "device"
+
+
 class RequestError(EdgeError):
     """A prompt or its options are wrong."""
 

@@ -19,6 +19,7 @@ from edge.fit import check_fit
 from edge.formats.source import Source, fetched, locate
 from edge.generation.prefixes import PrefixCache
 from edge.generation.shelf import Shelf
+from edge.offloading import Offloading
 from edge.paths import cache_dir
 from edge.prepare import DEFAULT_MODEL, prepare
 from edge.settings import RunKeywords, Wanted
@@ -36,6 +37,7 @@ class LoadKeywords(RunKeywords, total=False):
     engine: str | None
     tokenizer: str | os.PathLike[str] | None
     isa: str | None
+    gpu_close: bool | None
     speculate: bool | None
     cache: bool | None
     cache_mb: int | None
@@ -80,12 +82,16 @@ def _load_native(source: str | os.PathLike[str], wanted: Wanted) -> Model:
     each = engine.state_bytes + engine.cache_bytes_per_position * engine.context
     more = MAX_SEQUENCES if spare is None else max(0, spare - (settings.cache_mb << 20)) // each
     settings = replace(settings, sequences=min(1 + more, MAX_SEQUENCES))
+    offloading = Offloading(engine)
+    offloading.ask(settings, wanted.general.get("gpu_close", False))
+    if offloading.close:  # its states must never be taken for the CPU's
+        settings = replace(settings, disk_cache_mb=0)
     prefixes = None
     if settings.cache_mb:
         snapshots, cap = engine.snapshots(), settings.disk_cache_mb << 20
         shelf = Shelf(cache_dir() / "prefixes", engine.fingerprint, cap, snapshots) if cap else None
         prefixes = PrefixCache(snapshots, shelf)
-    return Model(packed, tokenizer, engine, wanted, settings, prefixes)
+    return Model(packed, tokenizer, engine, wanted, settings, prefixes, offloading)
 
 
 def _load_llamacpp(source: str | os.PathLike[str], wanted: Wanted, cause: str) -> Model:

@@ -1,6 +1,5 @@
 """Checks `edge.load`'s keywords, and fills in what they leave out from profiles and detection."""
 
-import logging
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,15 +10,15 @@ from typing import Any, TypedDict
 from edge.board import profile
 from edge.board.detect import Board, detect
 from edge.engines.isa import isas
-from edge.engines.protocol import MAX_BATCH, MAX_THREADS, ModelInfo, Offload, Phase
+from edge.engines.protocol import ANY_GPU, MAX_BATCH, MAX_THREADS, ModelInfo, Offload, Phase
 from edge.errors import SettingsError
-
-log = logging.getLogger(__name__)
 
 PHASES = ("prefill", "decode")
 MOST_CACHE_MB = 1024  # unless more is asked for
 DISK_CACHE_MB = 1024
 LLAMACPP_KV = "f16"  # its own default, and the only one that all its models take
+GPU_SHAPES = {"gpu_tile": (1, 2, 4, 8), "gpu_group": (16, 32, 64, 128, 256), "gpu_chunk": (16, 32, 64, 128)}
+_OFFLOAD_KEYS = {"gpu", "gpu_layers"}
 
 Check = Callable[[str, Any], Any]  # takes a setting's name and value, and returns the value's usual form
 
@@ -30,6 +29,9 @@ class PhaseKeywords(TypedDict, total=False):
     batch: int | None
     gpu: str | None
     gpu_layers: int | None
+    gpu_tile: int | None
+    gpu_group: int | None
+    gpu_chunk: int | None
 
 
 class RunKeywords(PhaseKeywords, total=False):
@@ -77,8 +79,8 @@ class Settings:
             "cache_mb": self.cache_mb,
             "disk_cache_mb": self.disk_cache_mb,
             "speculate": self.speculate,
-            "prefill": phase_dict(self.prefill),
-            "decode": phase_dict(self.decode),
+            "prefill": phase_dict(self.prefill, self.engine == "native"),
+            "decode": phase_dict(self.decode, self.engine == "native"),
         }
 
 
@@ -110,14 +112,17 @@ def resolve(wanted: Wanted, model: ModelInfo, spare: int | None = None, endless:
         sources.insert(-1, check({"context": trained}))
     if engine == "llamacpp":
         sources.insert(-1, check({"kv": LLAMACPP_KV}))  # before the shipped profile
-    elif any(phase.get("gpu", "off") != "off" or phase.get("gpu_layers") for phase in _phases_of(sources)):
-        log.warning("the native engine has no GPU back end, so the model runs on the CPU")
 
     general = _merged(source.general for source in sources)
     prefill, decode = (
         _resolve_phase(wanted, name, _merged(source.phases[name] for source in profiles), board)
         for name in PHASES
     )
+    if engine == "native":
+        requests = _gpu_requests([wanted, *profiles], model.config["layers"])
+        prefill, decode = (
+            replace(phase, **asked) for phase, asked in zip((prefill, decode), requests, strict=True)
+        )
     exact = engine == "native"  # elsewhere, reusing or batching tokens could change an answer
     usual_mb = MOST_CACHE_MB if spare is None else min(MOST_CACHE_MB, spare // 4 >> 20)
     cache_mb = general.get("cache_mb", usual_mb) if exact and general.get("cache", True) else 0
@@ -146,6 +151,34 @@ def gpu_request(wanted: Wanted, model: ModelInfo) -> tuple[str | None, int | Non
         if asked != {(None, None)}:
             return asked.pop()
     return None, None
+
+
+def _gpu_requests(sources: Sequence[Wanted], model_layers: int) -> list[dict[str, Any]]:
+    """For each native phase. Its layers come from the first source that has `gpu` or `gpu_layers`."""
+    layers = []
+    for name in PHASES:
+        asked = next(
+            (each for source in sources if (each := source.phases[name]).keys() & _OFFLOAD_KEYS),
+            {"gpu": "off"},
+        )
+        layers.append(
+            0 if asked.get("gpu") == "off" else min(asked.get("gpu_layers", model_layers), model_layers)
+        )
+    api = ANY_GPU
+    for source in reversed(sources):
+        named = {phase.get("gpu", "off") for phase in source.phases.values()} - {"off"}
+        if len(named) > 1:
+            raise SettingsError("a model uses one GPU API, but prefill.gpu and decode.gpu differ")
+        api = next(iter(named), api)
+    return [
+        {
+            key: value
+            for key, value in _merged(each.phases[name] for each in sources).items()
+            if key in GPU_SHAPES
+        }
+        | {"gpu": api if any(layers) else "off", "gpu_layers": count}
+        for name, count in zip(PHASES, layers, strict=True)
+    ]
 
 
 def placed(wanted: Wanted, offload: Offload) -> Wanted:
@@ -198,18 +231,14 @@ def _merged(sources: Iterable[dict[str, Any]]) -> dict[str, Any]:
     return {key: value for source in reversed(list(sources)) for key, value in source.items()}
 
 
-def _phases_of(sources: Sequence[Wanted]) -> list[dict[str, Any]]:
-    return [_merged(source.phases[name] for source in sources) for name in PHASES]
-
-
-def phase_dict(phase: Phase) -> dict[str, Any]:
+def phase_dict(phase: Phase, native: bool = True) -> dict[str, Any]:
     return {
         "threads": phase.threads,
         "cpus": list(phase.cpus),
         "batch": phase.batch,
         "gpu": phase.gpu,
         "gpu_layers": phase.gpu_layers,
-    }
+    } | {key: getattr(phase, key) for key in GPU_SHAPES if phase.gpu_layers and native}
 
 
 def _checked(values: Mapping[str, Any], checks: dict[str, Check], prefix: str = "") -> dict[str, Any]:
@@ -231,6 +260,15 @@ def _whole(low: int, high: int | None = None) -> Check:
         return int(value)
 
     return check_whole
+
+
+def _among(allowed: Sequence[int]) -> Check:
+    def check_among(name: str, value: Any) -> int:
+        if not _is_whole(value) or value not in allowed:
+            raise SettingsError(f"{name} must be one of {', '.join(map(str, allowed))}, not {value!r}")
+        return int(value)
+
+    return check_among
 
 
 def _one_of(name: str, value: Any, allowed: Sequence[str]) -> str:
@@ -280,6 +318,7 @@ _PHASE_CHECKS: dict[str, Check] = {
     "batch": _whole(1, MAX_BATCH),
     "gpu": _gpu,
     "gpu_layers": _whole(0),
+    **{key: _among(allowed) for key, allowed in GPU_SHAPES.items()},
 }
 
 _CHECKS: dict[str, Check] = {
@@ -289,6 +328,7 @@ _CHECKS: dict[str, Check] = {
     "engine": lambda name, value: _one_of(name, value, ("native", "llamacpp")),
     "tokenizer": _tokenizer,
     "isa": lambda name, value: _one_of(name, value, isas()),
+    "gpu_close": _flag,
     "speculate": _flag,
     "cache": _flag,
     "cache_mb": _whole(0, 65_536),

@@ -39,13 +39,35 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
   instruction_set(i8mm -march=armv8.2-a+dotprod+i8mm)
 endif()
 
+# The loaders are opened at run time, so nothing is linked. Vulkan needs its headers and a shader compiler.
+add_library(gpu STATIC gpu/gpu.c gpu/opencl.c gpu/submit.c)
+target_link_libraries(gpu PUBLIC core ${CMAKE_DL_LIBS})
+target_compile_options(gpu PRIVATE ${flags})
+include(CheckIncludeFile)
+check_include_file(vulkan/vulkan_core.h HAS_VULKAN_HEADERS)
+find_program(GLSLC glslc)
+if(HAS_VULKAN_HEADERS AND GLSLC)
+  target_sources(gpu PRIVATE gpu/vulkan.c gpu/vulkan_device.c)
+  target_compile_definitions(gpu PRIVATE EDGE_HAS_VULKAN)
+  set(shader_compiler ${GLSLC})
+else()
+  message(WARNING "Vulkan is left out. To have it, install glslc and libvulkan-dev, and build again.")
+endif()
+
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
+  file(GLOB kernel_sources CONFIGURE_DEPENDS gpu/kernels/*)
+  add_custom_command(OUTPUT kernels/hash
+    COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/gpu/assemble.py kernels ${shader_compiler}
+    DEPENDS gpu/assemble.py ${kernel_sources})
+  add_custom_target(kernel_files ALL DEPENDS kernels/hash)
+  install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/kernels DESTINATION edge)
+
   add_custom_command(OUTPUT _core.c
     COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/binding.py ${CMAKE_CURRENT_SOURCE_DIR}/include/edge.h _core.c
     DEPENDS binding.py include/edge.h)
   python_add_library(_core MODULE USE_SABI 3.11 WITH_SOABI _core.c)
-  target_link_libraries(_core PRIVATE core)
+  target_link_libraries(_core PRIVATE gpu)
   install(TARGETS _core DESTINATION edge)
 else()
   add_executable(edge-check check/main.c check/harness.c check/rows.c check/matmul.c check/attention.c

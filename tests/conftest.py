@@ -1,4 +1,7 @@
-"""Fixtures for every test. Downloads and converted files are kept under build/, between runs."""
+"""Fixtures for every test. Downloads and converted files are kept under build/, between runs.
+
+Runs that overlap need a folder each, named by EDGE_TEST_HOME.
+"""
 
 import os
 import shutil
@@ -7,14 +10,14 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-os.environ["EDGE_HOME"] = str(ROOT / "build" / "test-home")
+os.environ["EDGE_HOME"] = os.environ.get("EDGE_TEST_HOME", str(ROOT / "build" / "test-home"))
 
 pytest_plugins = ["tests.model_files", "tests.small_models"]
 
 
 @pytest.fixture(scope="session", autouse=True)
 def nothing_from_earlier_runs():
-    for folder in ("cache/prefixes", "state/conversations"):
+    for folder in ("cache/prefixes", "cache/gpu", "state/conversations"):
         shutil.rmtree(Path(os.environ["EDGE_HOME"], folder), ignore_errors=True)
 
 

@@ -45,6 +45,7 @@ class ScriptedEngine:
     name, isa, kv, context, vocabulary, fingerprint = "scripted", "scalar", "f16", 2048, 49152, "0"
 
     recurrent = endless = False
+    losses = 0
 
     def __init__(self, tokenizer, script):
         self.script = script

@@ -28,7 +28,7 @@ def resolve(monkeypatch, tmp_path):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(measured if isinstance(measured, bytes) else measured.encode())
         packed = SimpleNamespace(
-            name="m", quant="Q4_0", config={"context": trained}, weights_hash=weights_hash
+            name="m", quant="Q4_0", config={"context": trained, "layers": 30}, weights_hash=weights_hash
         )
         return settings.resolve(settings.check(keywords), packed)
 
@@ -104,12 +104,8 @@ def test_defaults_on_a_large_machine_stay_within_the_pool(resolve):
     assert resolve(board=Board({}, tuple(range(128)))).prefill.threads == 64
 
 
-def test_what_is_not_built_is_reported_as_off(resolve, caplog):
-    resolve(gpu="off", gpu_layers=0)
-    assert not caplog.records
-    result = resolve(gpu="vulkan", gpu_layers=9, cache=True, speculate=True)
-    assert result.as_dict() == resolve().as_dict()
-    assert "GPU" in caplog.text
+def test_no_gpu_layers_means_no_gpu(resolve):
+    assert resolve(gpu="vulkan", gpu_layers=0) == resolve(gpu="off", gpu_layers=9) == resolve()
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def time_decode(model: Model, work: Work, **sampling: Any) -> Sample:
         tokens_per_second=sum(count for _, count in arrivals[1:]) / (last - first),
         first_token_seconds=first - start,
         bandwidth=max(engine.read_bandwidth(phase) for _ in passes)
-        if isinstance(engine, NativeEngine)
+        if isinstance(engine, NativeEngine) and not engine.placement
         else None,
     )
 
@@ -92,13 +92,7 @@ def native_engine(model: Model) -> NativeEngine:
 
 def phase_of(model: Model, name: str) -> Phase:
     settings = model.settings[name]
-    return Phase(
-        settings["threads"],
-        tuple(settings["cpus"]),
-        settings["batch"],
-        settings["gpu_layers"],
-        settings["gpu"],
-    )
+    return Phase(**settings | {"cpus": tuple(settings["cpus"])})
 
 
 @contextmanager

@@ -32,6 +32,9 @@ _MODEL: _Flags = {
     "threads": (int, "N", "how many threads compute"),
     "cpus": (cpu_list, "LIST", "the CPUs that they stay on, such as 4-7"),
     "batch": (int, "N", "the most tokens in one step"),
+    "gpu": (str, "API", "off, opencl or vulkan; alone, it takes all the layers"),
+    "gpu_layers": (int, "N", "how many layers run on the GPU"),
+    "gpu_close": (bool, "", "also use a GPU whose results are only close to the CPU's"),
     "cache_mb": (int, "N", "MiB of memory for prompts that were read before; 0 is none"),
     "disk_cache_mb": (int, "N", "MiB of disk for the long ones; 0 is none"),
 }
@@ -51,7 +54,9 @@ _SAMPLING: _Flags = {
 
 def _add(group: argparse._ArgumentGroup, flags: _Flags) -> None:
     for keyword, (kind, placeholder, summary) in flags.items():
-        group.add_argument(f"--{keyword.replace('_', '-')}", type=kind, metavar=placeholder, help=summary)
+        switch = {"action": "store_true", "default": None}
+        form: dict[str, Any] = switch if kind is bool else {"type": kind, "metavar": placeholder}
+        group.add_argument(f"--{keyword.replace('_', '-')}", help=summary, **form)
 
 
 def _given(args: argparse.Namespace, *keywords: str) -> dict[str, Any]:

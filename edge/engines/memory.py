@@ -1,4 +1,4 @@
-"""Where a program's buffers come from. A driver's memory can take the place of the host's."""
+"""Where a program's buffers come from, other than those that a GPU's driver holds."""
 
 import mmap
 from contextlib import suppress

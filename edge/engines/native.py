@@ -1,8 +1,10 @@
 """The engine that runs on Edge's own core."""
 
 import hashlib
+import logging
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +13,18 @@ from edge._core import ffi, lib
 from edge.engines.memory import Allocator, HostMemory
 from edge.engines.pages import Pages
 from edge.engines.program import Program, Row
-from edge.engines.protocol import MAX_BATCH, MAX_SEQUENCES, Phase, Run
+from edge.engines.protocol import MAX_SEQUENCES, Phase, Run
 from edge.engines.snapshots import Snapshots, pages_within
-from edge.errors import ContextError, EdgeError, RequestError
+from edge.engines.store import Store
+from edge.errors import ContextError, DeviceError, EdgeError, RequestError
 from edge.formats.packed import Packed
 from edge.models import record
 from edge.models.ops import Buffer
+
+if TYPE_CHECKING:
+    from edge.engines.gpu.split import Placement
+
+log = logging.getLogger(__name__)
 
 
 class NativeEngine:
@@ -32,11 +40,19 @@ class NativeEngine:
         allocator: Allocator | None = None,
         snapshot_bytes: int = 0,
     ) -> None:
-        graph = record(packed.architecture, packed.config, packed.weights, kv, context)
+        self.packed = packed
+        self.graph = graph = record(packed.architecture, packed.config, packed.weights, kv, context)
         spare_pages = pages_within(snapshot_bytes, graph.page_bytes)
-        program = Program(
-            graph, packed.path, isa, context, MAX_SEQUENCES, allocator or HostMemory(), spare_pages
+        self._parts = (
+            graph,
+            packed.path,
+            isa,
+            context,
+            MAX_SEQUENCES,
+            allocator or HostMemory(),
+            spare_pages,
         )
+        program = Program(*self._parts)
 
         self.isa, self.kv, self.context = isa, kv, context
         self.vocabulary: int = packed.config["vocabulary"]
@@ -45,22 +61,19 @@ class NativeEngine:
         self.state_bytes = graph.state_bytes  # of one sequence; 0 unless the model is recurrent
         self.recurrent = graph.state_bytes > 0
         self.endless = graph.page_bytes == 0
-        self.fingerprint = hashlib.sha256(
+        self.exact_fingerprint = hashlib.sha256(
             f"{lib.EDGE_CONTRACT} {packed.weights_hash} {packed.text_hash} {kv} ".encode()
             + bytes(ffi.buffer(program.ops))
             + graph.constants
         ).hexdigest()[:32]
+        self.fingerprint = self.exact_fingerprint  # unless a GPU that is only close takes part
+        self.placement: Placement | None = None
+        self.losses = 0  # how often every state has gone with a GPU
 
         self._program: Program | None = program
         self._spoilt: set[int] = set()  # sequences whose recurrent state may be ahead of their length
-        self._logits = (
-            program.buffers[Buffer.LOGITS].view(np.float32).reshape(MAX_BATCH, -1)[:, : self.vocabulary]
-        )
-        self._pages = Pages(
-            program.buffers[Buffer.PAGE_TABLE].view(np.uint32).reshape(MAX_SEQUENCES, -1),
-            program.buffers[Buffer.CACHE].reshape(program.limits.pages, graph.page_bytes),
-            lib.EDGE_PAGE,
-        )
+        self._pages = Pages(program.page_table, Store(program.cache), lib.EDGE_PAGE)
+        self._states = Store(program.state)
         self._snapshot_bytes = snapshot_bytes
 
     @property
@@ -71,8 +84,27 @@ class NativeEngine:
 
     def snapshots(self) -> Snapshots:
         """For one owner. It keeps the cache and the states mapped."""
-        page_bytes = self.cache_bytes_per_position * lib.EDGE_PAGE
-        return Snapshots(self._pages, page_bytes, self._states(), self._snapshot_bytes, self.open)
+        return Snapshots(self._pages, self._states, self._snapshot_bytes, self.open)
+
+    def place(self, placement: "Placement | None", phases: Sequence[Phase] = ()) -> None:
+        """Move layers to a GPU, or all back, with every sequence's state, and compile what `phases` will run.
+
+        After a `DeviceError` they are on the CPU.
+        """
+        if self.placement and (not placement or placement[:2] != self.placement[:2]):
+            self._replace(Program(*self._parts))  # first, so that the weights are never there twice
+        if placement:
+            from edge.engines.gpu.split import SplitProgram
+
+            if not isinstance(self.program, SplitProgram):
+                self._replace(SplitProgram(*self._parts, placement))
+            self.placement = placement
+            assert isinstance(self.program, SplitProgram)
+            try:
+                self.program.prepare(placement.variants, phases)
+            except DeviceError:
+                self.place(None)
+                raise
 
     def open(self) -> int:
         sequence = self._pages.open()
@@ -86,8 +118,7 @@ class NativeEngine:
         self._require_whole(sequence)
         copy = self._pages.fork(sequence)
         self._spoilt.discard(copy)
-        states = self._states()
-        states[copy] = states[sequence]
+        self._states.copy(copy, sequence)
         return copy
 
     def truncate(self, sequence: int, length: int) -> None:
@@ -115,7 +146,12 @@ class NativeEngine:
                 pages.extend(sequence, len(tokens))
                 rows += [(sequence, at, token, at >= end - logits) for at, token in enumerate(tokens, start)]
                 wanted += logits
+            if failure := pages.store.failure or self._states.failure:
+                raise failure
             program.step(rows, phase)
+        except DeviceError as error:
+            self._lose(error)
+            raise
         except BaseException as error:
             for run, start in zip(runs, starts, strict=True):
                 pages.truncate(run.sequence, start)
@@ -124,10 +160,23 @@ class NativeEngine:
                 ):  # those come before any work
                     self._spoilt.add(run.sequence)
             raise
-        return self._logits[:wanted]
+        return program.logits[:wanted, : self.vocabulary]
 
-    def _states(self) -> NDArray[np.uint8]:
-        return self.program.buffers[Buffer.STATE].reshape(MAX_SEQUENCES, self.state_bytes)
+    def _replace(self, program: Program, with_states: bool = True) -> None:
+        old, self._program, self.placement = self.program, program, None
+        self._pages.move(program.page_table, program.cache, with_states)
+        self._states.move(program.state, self._pages.lengths if with_states else ())
+        self.fingerprint = self.exact_fingerprint
+        old.close()
+
+    def _lose(self, error: DeviceError) -> None:
+        gpu = self.placement.gpu if self.placement else "the GPU"
+        log.warning("%s was lost: %s. The CPU computes the state again, and goes on", gpu, error)
+        self._replace(Program(*self._parts), with_states=False)
+        self._pages.store.failure = self._states.failure = None
+        for sequence in self._pages.lengths:
+            self.truncate(sequence, 0)
+        self.losses += 1
 
     def _require_whole(self, sequence: int) -> None:
         if sequence in self._spoilt:
@@ -144,6 +193,7 @@ class NativeEngine:
     def close(self) -> None:
         """The threads end, and each buffer is unmapped once nothing refers to it."""
         if self._program is not None:
-            self._program = None
-            self._logits = np.empty((0, self.vocabulary), np.float32)
-            self._pages = Pages(np.empty((0, 0), np.uint32), np.empty((0, 0), np.uint8), lib.EDGE_PAGE)
+            self._program.close()
+            self._program = self.placement = None
+            self._states = Store([])
+            self._pages = Pages(np.empty((0, 0), np.uint32), self._states, lib.EDGE_PAGE)

@@ -6,15 +6,16 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from edge.engines.store import Part, Store
 from edge.errors import RequestError
 
 
 class Pages:
-    def __init__(self, table: NDArray[np.uint32], memory: NDArray[np.uint8], positions: int) -> None:
-        """`table` is [sequence, index] and `memory` [page, byte], with at least a page for each entry."""
+    def __init__(self, table: NDArray[np.uint32], store: Store, positions: int) -> None:
+        """`table` is [sequence, index]. The store has at least a page for each entry."""
         self.lengths: dict[int, int] = {}  # of the open sequences
         self._table = table
-        self.memory = memory
+        self.store = store
         self._positions = positions  # in a page
         self._holders: list[int] = []  # of the pages that were ever used, and so are in memory
         self._free: list[int] = []  # a heap of those
@@ -61,7 +62,7 @@ class Pages:
         if slot and self._holders[shared := self._table.item(sequence, index)] > 1:
             self._holders[shared] -= 1
             self._table[sequence, index] = own = self._take()
-            self.memory[own] = self.memory[shared]
+            self.store.copy(own, shared)
         for index in range(self._needed(start), self._needed(start + count)):
             self._table[sequence, index] = self._take()
         self.lengths[sequence] = start + count
@@ -77,6 +78,15 @@ class Pages:
         self.truncate(sequence, 0)
         del self.lengths[sequence]
 
+    def move(self, table: NDArray[np.uint32], parts: Sequence[Part], with_contents: bool) -> None:
+        for sequence in self.lengths:
+            held = self.held(sequence)
+            table[sequence, : len(held)] = held
+        self._table = table
+        self.store.move(
+            parts, [page for page, holders in enumerate(self._holders) if holders and with_contents]
+        )
+
     def _needed(self, length: int) -> int:
         return -(-length // self._positions)
 
@@ -85,7 +95,6 @@ class Pages:
 
     def _take(self) -> int:
         if not self._free:
-            assert len(self._holders) < len(self.memory)
             self._free.append(len(self._holders))
             self._holders.append(0)
         page = heapq.heappop(self._free)

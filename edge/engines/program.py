@@ -5,10 +5,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edge._core import ffi, lib
 from edge.engines.isa import kernels_for
 from edge.engines.memory import Allocator
 from edge.engines.protocol import MAX_BATCH, Phase
+from edge.engines.store import Bytes, HostPart, Part
 from edge.errors import RequestError, SettingsError
 from edge.models.graph import Graph
 from edge.models.ops import Buffer, Ref
@@ -26,7 +29,9 @@ class Program:
         sequences: int,
         allocator: Allocator,
         spare_pages: int = 0,
+        more_buffers: int = 0,
     ) -> None:
+        """`more_buffers` follow the usual ones, and must be bound before a step uses them."""
         kernels = kernels_for(isa)
         pages = -(-context // lib.EDGE_PAGE)  # of one sequence
         all_pages = sequences * pages + spare_pages
@@ -41,12 +46,16 @@ class Program:
             Buffer.STATE: allocator.zeros(sequences * graph.state_bytes, dense=True),
         }
         self.buffers[Buffer.CONSTANTS][:] = memoryview(graph.constants)
+        self.logits = self.buffers[Buffer.LOGITS].view(np.float32).reshape(MAX_BATCH, -1)
+        self.page_table = self.buffers[Buffer.PAGE_TABLE].view(np.uint32).reshape(sequences, pages)
+        self.cache: list[Part] = [HostPart(self.buffers[Buffer.CACHE].reshape(all_pages, graph.page_bytes))]
+        self.state: list[Part] = [HostPart(self.buffers[Buffer.STATE].reshape(sequences, graph.state_bytes))]
         self.ops = ffi.new("edge_op[]", [op.fields() for op in graph.ops])
         self.limits = ffi.new(
             "edge_limits *",
             (MAX_BATCH, context, sequences, all_pages, Ref(Buffer.PAGE_TABLE, pages * 4)),
         )
-        addresses = [ffi.from_buffer(self.buffers[buffer]) for buffer in Buffer]
+        addresses = [ffi.from_buffer(self.buffers[buffer]) for buffer in Buffer] + [ffi.NULL] * more_buffers
         program = lib.edge_program_new(
             kernels, self.ops, len(self.ops), addresses, len(addresses), self.limits
         )
@@ -59,6 +68,12 @@ class Program:
     ) -> None:
         end = self.layers if end_layer is None else end_layer
         _check(lib.edge_step(self._program, rows, len(rows), first_layer, end, _placement(phase)[0]), phase)
+
+    def bind(self, buffer: int, memory: Bytes) -> None:
+        lib.edge_program_bind(self._program, buffer, ffi.from_buffer(memory))
+
+    def close(self) -> None:
+        """Frees what a driver holds. The rest goes once nothing refers to it."""
 
     def read_weights(self, phase: Phase) -> None:
         weights = ffi.from_buffer(self.buffers[Buffer.WEIGHTS])

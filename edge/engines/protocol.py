@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 MAX_BATCH = 512  # rows in one step
 MAX_THREADS = 64
 MAX_SEQUENCES = 16
+MAX_GPU_CHUNK = 128
+ANY_GPU = "any"  # in a phase that is only asked for: whichever API has a real GPU
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,9 @@ class Phase:
     batch: int  # the most rows that the scheduler puts in a step
     gpu_layers: int = 0
     gpu: str = "off"
+    gpu_tile: int = 4  # rows that one item of a matrix product takes
+    gpu_group: int = 64  # items in a work-group
+    gpu_chunk: int = 64  # rows that pass from the GPU to the CPU together
 
 
 class Offload(NamedTuple):
@@ -71,6 +76,7 @@ class Engine(Protocol):
     fingerprint: str
     recurrent: bool  # its sequences can't be cut back
     endless: bool  # it has no cache, so a longer sequence costs no memory
+    losses: int  # how often every sequence has been emptied, because a GPU was lost
 
     def open(self) -> int:
         """Start an empty sequence. Raises `RequestError` if none is free."""
@@ -90,6 +96,7 @@ class Engine(Protocol):
         """Run at most MAX_BATCH tokens, from distinct sequences.
 
         Returns the wanted logits in order, [rows, vocabulary], in memory that the next step reuses.
+        After a `DeviceError`, every sequence is empty, and the engine runs on the CPU.
         """
 
     def close(self) -> None: ...

@@ -48,6 +48,7 @@ class Job:
         # The scheduler's.
         self.sequence: int | None = None
         self.computed = 0  # how many of `tokens` the sequence holds
+        self.to_read = len(prompt)  # before it can choose the next; all of them, after a GPU is lost
         self.cached = 0  # how many of those came from the prefix cache
         self.checkpoints: dict[int, bool] = {}  # as the prefix cache gives them
         self.speculates = False  # on the tokens that its grammar forces
@@ -83,7 +84,7 @@ class Job:
 
     @property
     def reading(self) -> bool:
-        return self.computed < self.prompt_length
+        return self.computed < self.to_read
 
     def guesses(self, most: int) -> list[int]:
         """Tokens that may well come next."""
@@ -113,7 +114,7 @@ class Job:
         return token
 
     def report_progress(self) -> None:
-        if self.options.progress and not self.finished:
+        if self.options.progress and not self.finished and self.to_read == self.prompt_length:
             try:
                 self.options.progress(self.computed, self.prompt_length)
             except Exception as error:  # it must not take the step's other jobs with it

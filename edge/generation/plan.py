@@ -26,7 +26,7 @@ def plan(jobs: list[Job], prefill: Phase, decode: Phase) -> tuple[Phase, list[Pa
 
     parts = [_reply_part(job, 0) for job in replies]
     rows -= len(parts)
-    for job in sorted(jobs, key=lambda job: job.prompt_length - job.computed):
+    for job in sorted(jobs, key=lambda job: job.to_read - job.computed):
         if rows and job.reading:
             parts.append(_prompt_part(job, rows))
             rows -= len(parts[-1].run.tokens)
@@ -41,6 +41,6 @@ def _reply_part(job: Job, guesses: int) -> Part:
 
 def _prompt_part(job: Job, rows: int) -> Part:
     assert job.sequence is not None
-    stop = next((place for place in job.checkpoints if place > job.computed), job.prompt_length)
+    stop = next((place for place in job.checkpoints if place > job.computed), job.to_read)
     end = min(job.computed + rows, stop)
-    return Part(job, Run(job.sequence, job.tokens[job.computed : end], int(end == job.prompt_length)), [])
+    return Part(job, Run(job.sequence, job.tokens[job.computed : end], int(end == job.to_read)), [])

@@ -1,7 +1,7 @@
 """The prefix cache: which tokens' states are kept, and which is the best start for a prompt."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 
 import numpy as np
 
@@ -98,6 +98,13 @@ class PrefixCache:
             if snapshot and worth and (write := self._shelf.save(snapshot, tokens[:length], saved)):
                 self._writes.append((snapshot, tokens[:length], write))
                 saved = length
+
+    def forget(self) -> None:
+        """All that is in memory. What is on its way to the disk is sound, and gets there first."""
+        wait([write for _, _, write in self._writes])
+        self._writes.clear()
+        for snapshot in list(self._entries):
+            self._drop(snapshot)
 
     def close(self) -> None:
         if self._shelf:

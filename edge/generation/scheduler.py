@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from edge.engines.protocol import Engine, Phase
 from edge.engines.sampler import Sampler
-from edge.errors import EdgeError, RequestError
+from edge.errors import DeviceError, EdgeError, RequestError
 from edge.generation.job import Job
 from edge.generation.plan import Part, plan
 from edge.generation.prefixes import PrefixCache
@@ -42,6 +42,7 @@ class Scheduler:
         self._arrivals: deque[Job] = deque()  # the only state that is touched outside a turn
         self._jobs: list[Job] = []  # oldest first
         self._turns = Turns()
+        self._losses = engine.losses
 
     def run(self, jobs: Sequence[Job]) -> None:
         """Take all of `jobs` to their end."""
@@ -103,6 +104,9 @@ class Scheduler:
 
         self._turns.take(borrow)
 
+    def between_steps(self, work: Callable[[], None]) -> None:
+        self._turns.take(work)
+
     def check_open(self) -> None:
         if self.closed:
             raise EdgeError("the model is closed")
@@ -137,6 +141,8 @@ class Scheduler:
         """Take in new jobs, and let go of those that are over."""
         while self._arrivals:
             self._jobs.append(self._arrivals.popleft())
+        if self._losses != self._engine.losses:
+            self._start_over()
         for job in self._jobs[:]:
             if not job.finished:
                 if self.closed:
@@ -153,6 +159,16 @@ class Scheduler:
                             self.prefixes.save(job.tokens[: job.computed], job.cached, job.checkpoints)
                     finally:
                         self._engine.release(sequence)
+
+    def _start_over(self) -> None:
+        """Every state went with a GPU. Each job reads its tokens again, and goes on with the same reply."""
+        self._losses = self._engine.losses
+        if self.prefixes:
+            self.prefixes.forget()
+        for job in self._jobs:
+            if job.sequence is not None:
+                self._engine.release(job.sequence)
+                job.sequence, job.computed, job.to_read = None, 0, len(job.tokens)
 
     def _running(self) -> list[Job]:
         return [job for job in self._jobs if job.sequence is not None]
@@ -196,6 +212,8 @@ class Scheduler:
             for part in parts:
                 self._take_in(part, logits[row : row + part.run.logits])
                 row += part.run.logits
+        except DeviceError:
+            pass  # the sweep starts the jobs over
         except BaseException as error:
             # Nobody knows how much of the step reached these sequences. An interrupt is for one thread only.
             shared = error if isinstance(error, Exception) else EdgeError("the step was interrupted")

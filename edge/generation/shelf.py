@@ -56,22 +56,8 @@ class Shelf:
 
     def load(self, found: Found, sequence: int) -> bool:
         """Extend a sequence that holds whole pages. After a failure it is spoilt, and the file is gone."""
-        pages, state = self._snapshots.extend(sequence, found.length)
-        reads: dict[SnapshotFile, dict[int, Block]] = {}
-        for index, page in pages.items():
-            end = min((index + 1) * PAGE, found.length)
-            file = next(file for file, length in found.pages if length >= end)
-            reads.setdefault(file, {})[index - file.first_page] = page
-        if found.state:
-            reads.setdefault(found.state, {})[len(found.state.checksums) - 1] = state
-        for file, blocks in reads.items():
-            try:
-                file.read(blocks, self._snapshots.page_bytes)
-            except DamagedError as error:
-                self._files.pop(file.path, None)
-                _discard(file.path, error)
-                return False
-        return True
+        with self._snapshots.filling(sequence, found.length) as (pages, state):
+            return self._read(found, pages, state)
 
     def touch(self, found: Found) -> None:
         for file in filter(None, [*(file for file, _ in found.pages), found.state]):
@@ -82,7 +68,8 @@ class Shelf:
     def save(self, snapshot: Snapshot, tokens: Tokens, saved: int) -> Future[None] | None:
         """`saved` of the tokens are on disk, or on their way. The snapshot must last until it is written."""
         first_page = saved // PAGE if self._snapshots.page_bytes else 0
-        blocks = [*self._snapshots.pages_of(snapshot)[first_page : -(-len(tokens) // PAGE)], snapshot.state]
+        if (blocks := self._snapshots.blocks_of(snapshot, first_page, len(tokens))) is None:
+            return None
         size = sum(block.size + 8 for block in blocks) + tokens.nbytes + 128
         now = time.monotonic()
         self._allowance = min(self._cap, self._allowance + (now - self._refilled) * self._cap / _DAY)
@@ -108,6 +95,23 @@ class Shelf:
                 except DamagedError as error:
                     _discard(path, error)
         return files
+
+    def _read(self, found: Found, pages: dict[int, Block], state: Block) -> bool:
+        reads: dict[SnapshotFile, dict[int, Block]] = {}
+        for index, page in pages.items():
+            end = min((index + 1) * PAGE, found.length)
+            file = next(file for file, length in found.pages if length >= end)
+            reads.setdefault(file, {})[index - file.first_page] = page
+        if found.state:
+            reads.setdefault(found.state, {})[len(found.state.checksums) - 1] = state
+        for file, blocks in reads.items():
+            try:
+                file.read(blocks, self._snapshots.page_bytes)
+            except DamagedError as error:
+                self._files.pop(file.path, None)
+                _discard(file.path, error)
+                return False
+        return True
 
     def _write(self, tokens: Tokens, first_page: int, blocks: list[Block], size: int) -> None:
         name = f"{self._fingerprint}-{hashlib.sha256(tokens.data).hexdigest()[:16]}-{first_page}.state"

@@ -47,7 +47,7 @@ class Graph:
         self.page_bytes = 0
         self.state_bytes = 0  # of one sequence
         self.bytes_per_token = 0  # of weights
-        self._weights = weights
+        self.weights = weights
         self._kv = getattr(lib, f"EDGE_KV_{kv.upper()}")
         self._max_rows = max_rows
         self._layer = 0
@@ -58,7 +58,7 @@ class Graph:
 
     def finish(self) -> None:
         ops = [each for i, op in enumerate(self.ops) for each in (op, *self._staged.get(i, {}).values())]
-        strides = {Buffer.CACHE: self.page_bytes, Buffer.STATE: self.state_bytes}
+        strides: dict[int, int] = {Buffer.CACHE: self.page_bytes, Buffer.STATE: self.state_bytes}
         self.ops, self.activation_bytes = place(ops, self._sizes, strides)
 
     def layers(self, count: int) -> Iterator[int]:
@@ -74,7 +74,7 @@ class Graph:
     # Weights and constants.
 
     def vector(self, name: str) -> Value:
-        return Value(self._read(name), self._weights[name].columns)
+        return Value(self._read(name), self.weights[name].columns)
 
     def constant(self, number: float, width: int) -> Value:
         return Value(self._table(struct.pack("<f", number) * width), width)
@@ -83,16 +83,16 @@ class Graph:
         return Value(self._table(struct.pack(f"<{len(row)}f", *row)), len(row))
 
     def embed(self, name: str) -> Value:
-        weight = self._weights[name]
+        weight = self.weights[name]
         out, matrix = self._value(weight.columns), Ref(offset=weight.offset)
         return self._emit("EMBED", out, Ref(), matrix, format=_layout(weight), number=weight.rows)
 
     def matmul(self, x: Value, name: str) -> Value:
         """Consecutive products run together, with any element-wise work between them."""
-        return self._product(self._value(self._weights[name].rows), x, name)
+        return self._product(self._value(self.weights[name].rows), x, name)
 
     def logits(self, x: Value, name: str) -> None:
-        rows = self._weights[name].rows
+        rows = self.weights[name].rows
         self.logits_stride = -(-rows // lib.EDGE_TILE) * _LINE
         self._product(Value(Ref(Buffer.LOGITS, self.logits_stride), rows), x, name)
 
@@ -218,7 +218,7 @@ class Graph:
 
     def _product(self, out: Value, x: Value, name: str) -> Value:
         """`x` is staged right after it is made, once for all the matrices that take it in the same form."""
-        weight, writer = self._weights[name], self._writers[x.ref]
+        weight, writer = self.weights[name], self._writers[x.ref]
         layout, key = _layout(weight), (x.ref, weight.layout in FLOAT_TYPES)
         staged = self._staged.setdefault(writer, {})
         if key not in staged:
@@ -227,7 +227,7 @@ class Graph:
         return self._emit("MATMUL", out, staged[key].refs[0], self._read(name), format=layout, number=x.width)
 
     def _read(self, name: str) -> Ref:
-        weight = self._weights[name]
+        weight = self.weights[name]
         self.bytes_per_token += weight.size
         return Ref(offset=weight.offset)
 

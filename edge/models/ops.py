@@ -17,7 +17,7 @@ class Buffer(IntEnum):
 class Ref(NamedTuple):
     """As edge_ref."""
 
-    buffer: Buffer = Buffer.WEIGHTS
+    buffer: int = Buffer.WEIGHTS
     stride: int = 0
     offset: int = 0
 

@@ -7,7 +7,7 @@ from edge._core import lib
 from edge.models.ops import Buffer, Op, Ref
 
 
-def place(ops: Sequence[Op], sizes: Sequence[int], strides: Mapping[Buffer, int]) -> tuple[list[Op], int]:
+def place(ops: Sequence[Op], sizes: Sequence[int], strides: Mapping[int, int]) -> tuple[list[Op], int]:
     """The operations with their final references, and the size of the activations' buffer.
 
     An activation comes with its index in `sizes` as its offset. Memory passes only between activations of one

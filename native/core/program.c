@@ -96,6 +96,8 @@ edge_program *edge_program_new(const edge_kernels *kernels, const edge_op *ops, 
     return p;
 }
 
+void edge_program_bind(edge_program *p, size_t buffer, void *memory) { p->buffers[buffer] = memory; }
+
 void edge_program_free(edge_program *p)
 {
     edge_pool_free(p->pool);

@@ -126,6 +126,7 @@ typedef struct edge_program edge_program;
 edge_program *edge_program_new(const edge_kernels *kernels, const edge_op *ops, size_t op_count,
                                void *const *buffers, size_t buffer_count, const edge_limits *limits);
 void edge_program_free(edge_program *program);
+void edge_program_bind(edge_program *program, size_t buffer, void *memory); /* for the steps that follow */
 
 /* Runs the operations of layers [first_layer, end_layer). Activations stay in their buffers between calls. Where
    there is recurrent state, a sequence's rows must come once each, in the order of their positions. */
@@ -135,6 +136,89 @@ edge_status edge_step(edge_program *program, const edge_row *rows, size_t row_co
 /* Reads memory on the program's threads and does nothing else: the speed limit of decoding. */
 edge_status edge_read_memory(edge_program *program, const void *memory, size_t bytes,
                              const edge_placement *placement);
+
+/* ---- GPUs ---- */
+
+typedef enum { EDGE_OPENCL, EDGE_VULKAN, EDGE_APIS } edge_api;
+
+/* How four int8 products are added up. */
+typedef enum { EDGE_DOT_PLAIN, EDGE_DOT_KHRONOS, EDGE_DOT_ARM, EDGE_DOT_ARM_ACCUMULATE, EDGE_DOTS } edge_dot;
+
+enum { EDGE_GPU_SLOTS = 2 }; /* steps that may be under way together */
+
+typedef struct {
+    char name[256], driver[512];
+    uint32_t software; /* it runs on the CPU */
+    uint32_t shared;   /* its buffers are the CPU's memory too, and as quick to read */
+    uint32_t dots;     /* a bit for each edge_dot */
+    uint32_t float64;
+    uint32_t max_group;
+    uint64_t max_buffer;
+} edge_gpu_info;
+
+typedef struct edge_gpu edge_gpu;
+typedef struct edge_gpu_buffer edge_gpu_buffer;
+typedef struct edge_gpu_kernel edge_gpu_kernel;
+
+/* A kernel's constants. native/gpu/kernels/common.h explains them. */
+typedef struct {
+    uint32_t group, format, size, tile;
+} edge_gpu_shape;
+
+/* One kernel, on one or more neighbouring operations. */
+typedef struct {
+    edge_gpu_kernel *kernel;
+    uint32_t held;       /* the buffer with their matrices, cache or state */
+    uint32_t op, ops;    /* the first one's place in the work buffer, in words, and how many there are */
+    uint32_t sides;      /* `ops` if they run side by side, 1 if each item takes them in order */
+    uint32_t items;      /* for each tile of rows */
+    uint32_t span_items; /* and for each span of attention */
+    uint32_t tile;       /* rows that an item takes; 0 for all, in order */
+    uint32_t most_rows;  /* in one dispatch */
+    uint32_t most_spans; /* that a row sees */
+    uint32_t selected;   /* it runs on the rows that want logits */
+    uint32_t followers;  /* the next launches, which must finish with some rows before it starts on more */
+    uint32_t scratch;    /* words that they share, for each row and span */
+    float work, span_work; /* a row's cost, followers included, in int8 multiply-adds or their like */
+} edge_launch;
+
+typedef struct {
+    edge_gpu_buffer *const *held;
+    edge_gpu_buffer *work;    /* operations, vectors, activations and scratch */
+    edge_gpu_buffer *mailbox; /* what goes in and comes out. Each dispatch adds 1 to its first word */
+    uint32_t rows[2], tables[2]; /* how many rows, and their place in the mailbox: all, then the selected */
+    uint32_t spans;
+    uint32_t scratch, scratch_words;
+} edge_gpu_step;
+
+/* Opens the API's loader. `patience` is the seconds after which a driver that doesn't answer is given up. The first
+   failure of any call lasts: it is in edge_gpu_error, and later calls do nothing. NULL only when out of memory. */
+edge_gpu *edge_gpu_new(uint32_t api, double patience);
+const char *edge_gpu_error(edge_gpu *gpu); /* NULL if there is none */
+int edge_gpu_describe(edge_gpu *gpu, size_t device, edge_gpu_info *info); /* 0 past the last */
+void edge_gpu_open(edge_gpu *gpu, size_t device);
+void edge_gpu_free(edge_gpu *gpu); /* after its buffers and kernels */
+
+/* A buffer is the GPU's until it is mapped. One that is mapped only for reading may be read by kernels too. */
+edge_gpu_buffer *edge_gpu_buffer_new(edge_gpu *gpu, size_t bytes);
+void *edge_gpu_map(edge_gpu *gpu, edge_gpu_buffer *buffer, int writable);
+void edge_gpu_unmap(edge_gpu *gpu, edge_gpu_buffer *buffer);
+void edge_gpu_buffer_free(edge_gpu *gpu, edge_gpu_buffer *buffer);
+
+/* `code` is OpenCL C or SPIR-V. `saved` is empty, or what edge_gpu_kernel_save gave on this driver. */
+edge_gpu_kernel *edge_gpu_kernel_new(edge_gpu *gpu, const void *code, size_t code_bytes, const edge_gpu_shape *shape,
+                                     const void *saved, size_t saved_bytes);
+size_t edge_gpu_kernel_save(edge_gpu *gpu, edge_gpu_kernel *kernel, void *saved, size_t room); /* NULL asks the size */
+void edge_gpu_kernel_free(edge_gpu *gpu, edge_gpu_kernel *kernel);
+
+typedef struct {
+    uint32_t dispatches, submissions;
+} edge_gpu_counts;
+
+/* Starts the launches, after those of earlier steps, and returns. The slot must then be waited for. */
+edge_gpu_counts edge_gpu_submit(edge_gpu *gpu, uint32_t slot, const edge_launch *launches, size_t count,
+                                const edge_gpu_step *step);
+void edge_gpu_wait(edge_gpu *gpu, uint32_t slot); /* asleep */
 
 /* ---- Sampling ---- */
 

@@ -20,6 +20,7 @@ class LlamaCppEngine:
 
     name = "llamacpp"
     recurrent, endless = True, False  # the safe guesses, since the scheduler never goes back on it
+    losses = 0
 
     def __init__(self, weights: Weights, *, context: int, kv: str, fingerprint: str) -> None:
         self.kv, self.context, self.fingerprint = kv, context, fingerprint

@@ -1,0 +1,109 @@
+"""Calls functions in a child process, for work that may crash or hang."""
+
+import math
+import os
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import IO, Any, Self, TypeVar
+
+from edge.errors import EdgeError
+
+Result = TypeVar("Result")
+
+
+class ChildError(EdgeError):
+    """The child died, or ran out of time."""
+
+    def __init__(self, cause: str, own_fault: bool = True) -> None:
+        super().__init__(cause)
+        self.own_fault = own_fault  # as opposed to being killed, as when memory runs out
+
+
+class Child:
+    """Starts at the first call. It keeps its state between calls, until one fails in any way."""
+
+    def __init__(self) -> None:
+        self._running: tuple[subprocess.Popen[bytes], Connection, IO[bytes]] | None = None
+
+    def call(self, seconds: float, function: Callable[..., Result], *arguments: Any) -> Result:
+        """The function, its arguments and its result are pickled. An `EdgeError` is raised again here."""
+        process, pipe, output = self._running = self._running or _start()
+        try:
+            pipe.send((seconds, function, arguments))
+            if not pipe.poll(seconds):
+                raise ChildError(f"it hung, and was stopped after {seconds:.0f} s")
+            result: Result = pipe.recv()
+            if isinstance(result, EdgeError):
+                raise result
+        except (EOFError, ConnectionError):
+            error = _death(process.wait(), output)
+            self.close()
+            raise error from None
+        except BaseException:
+            self.close()
+            raise
+        return result
+
+    def close(self) -> None:
+        if self._running:
+            (process, pipe, output), self._running = self._running, None
+            process.kill()
+            with suppress(subprocess.TimeoutExpired):  # a kernel driver may never let it go
+                process.wait(2)
+            pipe.close()
+            output.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _start() -> tuple[subprocess.Popen[bytes], Connection, IO[bytes]]:
+    ours, theirs = Pipe()
+    output = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as the child
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=[theirs.fileno()],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
+            process_group=0,  # Ctrl-C is for the parent
+        )
+    return process, ours, output
+
+
+def _death(status: int, output: IO[bytes]) -> ChildError:
+    output.seek(max(0, output.seek(0, os.SEEK_END) - 300))
+    said = output.read().decode(errors="replace").strip().rpartition("\n")[2]
+    how = f"it crashed ({signal.strsignal(-status)})" if status < 0 else f"it ended with status {status}"
+    return ChildError(f"{how}: {said}" if said else how, -status not in (signal.SIGKILL, signal.SIGTERM))
+
+
+def _serve(pipe: Connection) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    while True:
+        try:
+            seconds, function, arguments = pipe.recv()
+        except EOFError:
+            os._exit(0)
+        signal.alarm(math.ceil(seconds) + 5)  # ends a hang that has outlived the parent
+        try:
+            result = function(*arguments)
+        except EdgeError as error:
+            result = error
+        signal.alarm(0)
+        pipe.send(result)
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,124 @@
+"""The self-check: which kernel variants a GPU can be trusted with, and whether with a model's layers."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Collection, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from edge.board.gpus import Gpu, patience
+from edge.child import Child, ChildError
+from edge.engines.gpu.split import Placement
+from edge.engines.gpu.trials import try_layers, try_variant
+from edge.engines.gpu.variants import Need, Variant, candidates
+from edge.engines.gpu.verdicts import VERDICTS, Finding, ModelFinding, Verdicts, worse
+from edge.engines.protocol import Phase
+from edge.errors import DeviceError
+from edge.models.graph import Graph
+
+log = logging.getLogger(__name__)
+
+_SLOWEST_DISK = 10e6  # bytes a second
+
+
+class Subject(NamedTuple):
+    """A model, as the check of its layers needs it."""
+
+    name: str
+    fingerprint: str
+    graph: Graph
+    weights: Path
+    isa: str
+
+
+class Choice(NamedTuple):
+    variants: dict[Need, Variant]
+    finding: Finding  # the worst among them
+
+
+class Check:
+    """Findings are kept on disk as they are made. A trial that is inconclusive raises `DeviceError`."""
+
+    def __init__(self, gpu: Gpu, afresh: bool = False, progress: Callable[[str], None] = log.info) -> None:
+        self.gpu = gpu
+        self.verdicts = Verdicts() if afresh else Verdicts.read(gpu)
+        self._progress = progress
+        self._child = Child()
+
+    def choose(self, needs: Iterable[Need], thorough: bool = False) -> Choice:
+        """The fastest exact variant for each need, or else a close one. `thorough` tries the others too."""
+        variants: dict[Need, Variant] = {}
+        result = Finding("exact")
+        for need in sorted(needs, key=lambda need: (need.family != "columns", need)):
+            helpers = {each: variants[each] for each in variants if each == Need("columns", need.group)}
+            findings = self._findings(need, helpers, thorough)
+            best = variants[need] = min(findings, key=lambda each: VERDICTS.index(findings[each].verdict))
+            verdict, cause = findings[best].verdict, findings[best].cause
+            result = worse(result, Finding(verdict, f"in the kernel `{best}`, {cause}"))
+            if verdict == "wrong" and (not thorough or need.family == "columns"):
+                break
+            for variant, finding in findings.items():
+                if finding.verdict == "wrong" and not thorough:
+                    log.warning("%s: the kernel `%s` is left out, since %s", self.gpu, variant, finding.cause)
+        return Choice(variants, result)
+
+    def layers(self, subject: Subject, placement: Placement, phases: Sequence[Phase]) -> Finding:
+        facts = (subject.fingerprint, sorted(map(str, placement.variants.values())))
+        key = hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+        known = self.verdicts.models.get(key)
+        if known is None or known.layers < placement.layers:
+            self._progress(f"{self.gpu}: checking {placement.layers} layers of {subject.name}")
+            seconds = 2 * patience() + subject.weights.stat().st_size / _SLOWEST_DISK
+            arguments = (subject.graph, subject.weights, subject.isa, placement, phases)
+            finding = self._try(seconds, try_layers, *arguments)
+            self._child.close()  # it holds the weights
+            cause = finding.cause and f"in the layers of {subject.name}, {finding.cause}"
+            known = ModelFinding(finding.verdict, cause, subject.name, placement.layers)
+            self.verdicts.models[key] = known
+            self.verdicts.write(self.gpu)
+        return known
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._child.close()
+
+    def _findings(self, need: Need, helpers: dict[Need, Variant], thorough: bool) -> dict[Variant, Finding]:
+        """Up to the first exact one. An fma that failed in `columns` is no better elsewhere."""
+        findings = {}
+        for variant in _with_fma(candidates(self.gpu, need), {each.fma for each in helpers.values()}):
+            if str(variant) not in self.verdicts.variants:
+                self._progress(f"{self.gpu}: checking {variant}")
+                self.verdicts.variants[str(variant)] = self._try_variant(variant, helpers)
+                self.verdicts.write(self.gpu)
+            findings[variant] = self.verdicts.variants[str(variant)]
+            if findings[variant].verdict == "exact" and not thorough:
+                break
+        return findings
+
+    def _try_variant(self, variant: Variant, helpers: dict[Need, Variant]) -> Finding:
+        try:
+            return self._try(2 * patience(), try_variant, self.gpu, variant, helpers)
+        except DeviceError as error:
+            if isinstance(error, InconclusiveError) or "out of memory" in str(error):
+                raise
+            return Finding("wrong", str(error))
+
+    def _try(self, seconds: float, trial: Callable[..., Finding], *arguments: Any) -> Finding:
+        try:
+            return self._child.call(seconds, trial, *arguments)
+        except ChildError as error:
+            if not error.own_fault:
+                raise InconclusiveError(
+                    f"its self-check was killed, perhaps for want of memory: {error}"
+                ) from None
+            return Finding("wrong", str(error))
+
+
+class InconclusiveError(DeviceError):
+    """A trial failed for a reason that may pass."""
+
+
+def _with_fma(variants: list[Variant], proved: Collection[str]) -> list[Variant]:
+    return [each for each in variants if each.fma == "wide" or "wide" not in proved]

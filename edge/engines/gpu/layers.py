@@ -1,0 +1,54 @@
+"""Where a list of operations can be cut between the GPU and the CPU, and what crosses each cut."""
+
+from collections.abc import Sequence
+
+from edge._core import lib
+from edge.errors import DeviceError
+from edge.models.graph import Graph
+from edge.models.ops import Buffer, Op, Ref
+
+_IN_PLACE = (lib.EDGE_OP_ROPE, lib.EDGE_OP_BONUS)
+
+
+def numbered(graph: Graph) -> list[Op]:
+    """Layer 0 looks up the embedding and the angles, the model's own follow, and the output is the last.
+
+    The first and the last stay on the CPU. The output is a third of a small model, and reading it is bound by
+    the memory bus, which the GPU shares; a prompt needs it for one token only.
+    """
+    ops = graph.ops
+    start = max(i for i, op in enumerate(ops) if op.code in (lib.EDGE_OP_EMBED, lib.EDGE_OP_ANGLES)) + 1
+    end = len(ops)
+    if ops[-1].refs[0].buffer == Buffer.LOGITS:
+        end = max(i for i, op in enumerate(ops) if op.refs[0] == ops[-1].refs[1])  # its input is staged here
+    assert not any(ref.buffer in (Buffer.CACHE, Buffer.STATE) for op in ops[:start] for ref in op.refs)
+    output = ops[-1].layer + 2
+    return [
+        op._replace(layer=0 if i < start else op.layer + 1 if i < end else output) for i, op in enumerate(ops)
+    ]
+
+
+def offloaded(ops: Sequence[Op], layers: int) -> list[Op]:
+    """Those of the `numbered` operations that a GPU runs."""
+    chosen = [op for op in ops if 0 < op.layer <= layers]
+    for op in chosen:
+        if op.width % 4 and op.code != lib.EDGE_OP_MATMUL:
+            raise DeviceError(f"its kernels need heads of a multiple of 4 values, and these have {op.width}")
+    return chosen
+
+
+def activations(refs: Sequence[Ref]) -> set[Ref]:
+    return {ref for ref in refs if ref.buffer == Buffer.ACTIVATIONS}
+
+
+def crossing(ops: Sequence[Op]) -> dict[int, list[Ref]]:
+    """For each layer, the activations that those after it read."""
+    live: set[Ref] = set()
+    result = {ops[-1].layer: sorted(live)}
+    for before, op in zip(ops[-2::-1], ops[::-1], strict=False):
+        if op.code not in (*_IN_PLACE, lib.EDGE_OP_SELECT):
+            live.discard(op.refs[0])
+        live |= activations(op.refs if op.code in _IN_PLACE else op.refs[1:])
+        if before.layer != op.layer:
+            result[before.layer] = sorted(live)
+    return result

@@ -1,0 +1,103 @@
+"""Turns a request for GPU layers into what can be trusted, and says why when that is less."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from edge.board.gpu_advice import advice
+from edge.board.gpus import APIS, Gpu, discover
+from edge.engines.gpu.check import Check, Subject
+from edge.engines.gpu.layers import numbered, offloaded
+from edge.engines.gpu.split import Placement
+from edge.engines.gpu.variants import folder_name, needs_of
+from edge.engines.gpu.verdicts import Finding, worse
+from edge.engines.native import NativeEngine
+from edge.engines.protocol import ANY_GPU, Phase
+from edge.errors import DeviceError
+
+log = logging.getLogger(__name__)
+
+
+def offload(engine: NativeEngine, phases: Sequence[Phase], allow_close: bool = False) -> dict[str, Any]:
+    """Place the layers that any of `phases` wants. Returns what must change in each to match the outcome."""
+    api = phases[0].gpu
+    gpu = find_gpu(api)
+    if gpu is None:
+        return _stay(
+            engine, "; ".join(dict.fromkeys(_absence(each, api) for each in APIS if api in (each, ANY_GPU)))
+        )
+    try:
+        changes = {"gpu": gpu.api}
+        used = [replace(phase, gpu=gpu.api) for phase in phases if phase.gpu_layers]
+        placement, finding = checked(engine, gpu, used)
+        if finding.verdict == "close" and allow_close:
+            return changes | _place_close(engine, gpu, max(used, key=lambda phase: phase.gpu_layers))
+        if finding.verdict != "exact":
+            way = (
+                "set gpu_close to use it anyway"
+                if finding.verdict == "close"
+                else "`edge doctor` has the details"
+            )
+            return _stay(engine, f"the self-check of {gpu} is {finding.verdict}: {finding.cause}; {way}")
+        engine.place(placement, used)
+    except DeviceError as error:
+        return _stay(engine, f"{gpu} can't be used: {error}")
+    return changes
+
+
+def find_gpu(api: str) -> Gpu | None:
+    """A device that runs on the CPU counts only if its API is named."""
+    if api != ANY_GPU:
+        return next(iter(discover(api).gpus), None)
+    return next((gpu for each in APIS for gpu in discover(each).gpus if not gpu.software), None)
+
+
+def checked(engine: NativeEngine, gpu: Gpu, phases: Sequence[Phase]) -> tuple[Placement, Finding]:
+    layers, ops = max(phase.gpu_layers for phase in phases), numbered(engine.graph)
+    if (group := max(phase.gpu_group for phase in phases)) > gpu.max_group:
+        raise DeviceError(f"gpu_group is {group}, and its work-groups hold at most {gpu.max_group} items")
+    needs = {need for phase in phases for need in needs_of(offloaded(ops, phase.gpu_layers), phase)}
+    with Check(gpu) as check:
+        variants, finding = check.choose(needs)
+        placement = Placement(gpu, layers, variants)
+        if finding.verdict != "wrong":
+            subject = Subject(
+                engine.packed.name, engine.exact_fingerprint, engine.graph, engine.packed.path, engine.isa
+            )
+            distinct = {(each.gpu_layers, each.gpu_tile, each.gpu_group): each for each in phases}
+            finding = worse(finding, check.layers(subject, placement, list(distinct.values())))
+    return placement, finding
+
+
+def _place_close(engine: NativeEngine, gpu: Gpu, phase: Phase) -> dict[str, Any]:
+    """Every row then takes the same kernels, in either phase and any batch, so that answers repeat."""
+    placement, finding = checked(engine, gpu, [phase])
+    if finding.verdict == "wrong":
+        raise DeviceError(finding.cause)
+    chosen = placement.variants
+    variants = {need: chosen.get(need._replace(tile=phase.gpu_tile), chosen[need]) for need in chosen}
+    engine.place(placement._replace(variants=variants), [phase])
+    facts = (
+        engine.exact_fingerprint,
+        folder_name(gpu),
+        phase.gpu_layers,
+        sorted(map(str, variants.values())),
+    )
+    engine.fingerprint = hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
+    log.warning("%s is only close to the CPU, so its answers differ, and so does the fingerprint", gpu)
+    return {name: getattr(phase, name) for name in ("gpu_layers", "gpu_tile", "gpu_group")}
+
+
+def _absence(api: str, asked: str) -> str:
+    found = discover(api)
+    if found.gpus and asked == ANY_GPU:
+        return f"{found.gpus[0]} is software, which is used only if gpu is {api}"
+    return advice(api, found)
+
+
+def _stay(engine: NativeEngine, cause: str) -> dict[str, Any]:
+    log.warning("the model runs on the CPU: %s", cause)
+    engine.place(None)
+    return {"gpu": "off", "gpu_layers": 0}

@@ -1,0 +1,145 @@
+"""The GPU's side of a split program: its memory, and the chunks of rows that go through it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge._core import ffi, lib
+from edge.engines.gpu.arrange import OP_BYTES, PAGE_TABLES, ROW_TABLES, SPAN, Arrangement, Matrix
+from edge.engines.gpu.device import Device, GrowingPart, Memory
+from edge.engines.gpu.launches import Launch, lower
+from edge.engines.gpu.variants import Need, Variant, need_of
+from edge.engines.program import Row
+from edge.engines.protocol import Phase
+from edge.engines.store import Bytes
+from edge.errors import DeviceError
+from edge.models.ops import Op
+
+
+class Chunk(NamedTuple):
+    """Rows that the GPU has been given."""
+
+    slot: int
+    layers: int
+    rows: Sequence[Row]  # those that come back
+    dispatches: int
+
+
+class Runner:
+    def __init__(self, device: Device, arrangement: Arrangement, weights: Path) -> None:
+        self.device = device
+        self.variants: Mapping[Need, Variant] = {}
+        self._arrangement = arrangement
+        self._ops: list[Op] = []
+        self._launches: dict[int, list[Launch]] = {}  # by layer
+        self._moves: dict[int, list[Launch]] = {}  # by the layer that they follow
+        for layer in arrangement.crossing:
+            self._launches[layer] = self._lower([op for op in arrangement.ops if op.layer == layer])
+            self._moves[layer] = self._lower(arrangement.moves(layer))
+        selects = (op.layer for op in arrangement.ops if op.code == lib.EDGE_OP_SELECT)
+        self._selecting = next(selects, len(self._launches))  # the layer that drops rows
+        self._plans: dict[tuple[int, int, int], Any] = {}
+
+        self._work = Memory(device, arrangement.table + OP_BYTES * len(self._ops))
+        work = self._work.view()
+        work[: len(arrangement.constants)] = memoryview(arrangement.constants)
+        work[arrangement.table :] = ffi.buffer(ffi.new("edge_op[]", [op.fields() for op in self._ops]))
+        self._work.hand_over()
+        self._mailboxes = [Memory(device, arrangement.mailbox_bytes) for _ in range(lib.EDGE_GPU_SLOTS)]
+        self.pieces = [self._load(weights, matrices) for matrices in arrangement.pieces]
+        self.shares = [GrowingPart(device, share.size) for share in arrangement.shares]
+
+    def use(self, variants: Mapping[Need, Variant]) -> None:
+        self.variants = variants
+        self._plans.clear()
+
+    def submit(
+        self,
+        slot: int,
+        rows: Sequence[Row],
+        layers: int,
+        phase: Phase,
+        activations: Bytes,
+        table: NDArray[np.uint32],
+    ) -> Chunk:
+        """`activations` hold what layer 0 made of the rows. Their shares must have been handed over."""
+        arrangement, wanted = self._arrangement, [row for row in rows if row[3]]
+        mail = self._mailboxes[slot].view()
+        words = mail.view(np.uint32)
+        words[0] = 0
+        tables = {}
+        for sequence, last in {row[0]: row[1] for row in rows}.items():
+            tables[sequence] = start = PAGE_TABLES // 4 + sequence * arrangement.pages
+            count = min(last // lib.EDGE_PAGE + 1, arrangement.pages)
+            words[start : start + count] = table[sequence, :count]
+        for offset, listed in zip(ROW_TABLES, (rows, wanted), strict=True):
+            records = [word for row in listed for word in (row[0], row[1], tables[row[0]], row[3])]
+            words[offset // 4 :][: len(records)] = records
+        for ref, offset in arrangement.in_mailbox(0):
+            mail[offset:][: ref.stride * len(rows)] = activations[ref.offset :][: ref.stride * len(rows)]
+
+        memories = [*self.pieces, *(share.memory for share in self.shares)] or [self._mailboxes[slot]]
+        held = ffi.new("edge_gpu_buffer *[]", [memory.buffer for memory in memories])
+        step = {
+            "held": held,
+            "work": self._work.buffer,
+            "mailbox": self._mailboxes[slot].hand_over(),
+            "rows": (len(rows), len(wanted)),
+            "tables": [offset // 4 for offset in ROW_TABLES],
+            "spans": max(row[1] for row in rows) // SPAN + 1,
+            "scratch": arrangement.scratch // 4,
+            "scratch_words": arrangement.scratch_bytes // 4,
+        }
+        plan = self.plan(layers, phase.gpu_group, phase.gpu_tile if len(rows) > 1 else 1)
+        dispatches, _ = self.device.submit(slot, plan, ffi.new("edge_gpu_step *", step))
+        return Chunk(slot, layers, wanted if layers >= self._selecting else rows, dispatches)
+
+    def collect(self, chunk: Chunk, activations: Bytes) -> None:
+        """Sleeps until the chunk is done, and puts what the later layers read into `activations`."""
+        self.device.wait(chunk.slot)
+        mail = self._mailboxes[chunk.slot].view()
+        if (ran := int(mail.view(np.uint32)[0])) != chunk.dispatches:
+            raise DeviceError(f"the driver ran {ran} of {chunk.dispatches} kernels, and reported no error")
+        for ref, offset in self._arrangement.in_mailbox(chunk.layers):
+            size = ref.stride * len(chunk.rows)
+            activations[ref.offset :][:size] = mail[offset:][:size]
+
+    def plan(self, layers: int, group: int, tile: int) -> Any:
+        """The launches of a step, with their kernels compiled."""
+        key = (layers, group, tile)
+        if key not in self._plans:
+            between = (launch for layer in range(1, layers + 1) for launch in self._launches[layer])
+            plan, selected = [], False
+            for launch in (*self._moves[0], *between, *self._moves[layers]):
+                op = self._ops[launch.first]
+                variant = self.variants[need_of(op, group, tile)]
+                fields = launch._asdict() | {
+                    "kernel": self.device.kernel(launch.kernel, variant),
+                    "op": (self._arrangement.table + OP_BYTES * launch.first) // 4,
+                    "tile": launch.tile and variant.need.tile,
+                    "selected": selected,
+                }
+                del fields["first"]
+                plan.append(fields)
+                selected |= op.code == lib.EDGE_OP_SELECT
+            self._plans[key] = ffi.new("edge_launch[]", plan)
+        return self._plans[key]
+
+    def _lower(self, ops: Sequence[Op]) -> list[Launch]:
+        table, launches = lower(ops, len(self._ops))
+        self._ops += table
+        return launches
+
+    def _load(self, path: Path, matrices: Sequence[Matrix]) -> Memory:
+        """Read, not mapped, so that this process doesn't hold the file's pages too."""
+        piece = Memory(self.device, matrices[-1].offset + matrices[-1].size)
+        view = piece.view()
+        with path.open("rb") as file:
+            for source, size, offset in matrices:
+                file.seek(source)
+                file.readinto(view[offset : offset + size].data)
+        piece.hand_over()
+        return piece

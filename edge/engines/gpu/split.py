@@ -1,0 +1,135 @@
+"""A program whose first layers can run on a GPU. While the CPU ends one chunk, the GPU starts the next."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from edge._core import lib
+from edge.board.gpus import Gpu
+from edge.engines.gpu.arrange import FIRST_HELD, Arrangement
+from edge.engines.gpu.device import Device
+from edge.engines.gpu.runner import Chunk, Runner
+from edge.engines.gpu.variants import Need, Variant
+from edge.engines.memory import Allocator
+from edge.engines.program import Program, Row
+from edge.engines.protocol import MAX_GPU_CHUNK, Phase
+from edge.errors import DeviceError
+from edge.models.graph import Graph
+from edge.models.ops import Buffer
+
+
+class Placement(NamedTuple):
+    gpu: Gpu
+    layers: int  # the most that a step will run there
+    variants: Mapping[Need, Variant]
+
+
+class SplitProgram(Program):
+    def __init__(
+        self,
+        graph: Graph,
+        weights: Path,
+        isa: str,
+        context: int,
+        sequences: int,
+        allocator: Allocator,
+        spare_pages: int,
+        placement: Placement,
+        device: Device | None = None,
+    ) -> None:
+        """It opens the device, unless it is lent one."""
+        gpu, self._most_layers, variants = placement
+        self._model_layers = graph.ops[-1].layer + 1
+        self._arrangement = arrangement = Arrangement(
+            graph, weights, self._most_layers, gpu.max_buffer, gpu.shared
+        )
+        held = len(arrangement.pieces) + len(arrangement.shares)
+        super().__init__(arrangement.host, weights, isa, context, sequences, allocator, spare_pages, held)
+        self._own_device = None if device else Device(gpu)
+        try:
+            self.runner = Runner(device or self._own_device, arrangement, weights)  # type: ignore[arg-type]
+            self.runner.use(variants)
+            for number, piece in enumerate(self.runner.pieces if gpu.shared else (), FIRST_HELD):
+                self.bind(number, piece.view(writable=False))
+        except BaseException:
+            self.close()
+            raise
+        shares = list(zip(arrangement.shares, self.runner.shares, strict=True))
+        self.cache[:0] = [part for share, part in shares if share.buffer == Buffer.CACHE]
+        self.state[:0] = [part for share, part in shares if share.buffer == Buffer.STATE]
+
+    def step(
+        self, rows: Sequence[Row], phase: Phase, first_layer: int = 0, end_layer: int | None = None
+    ) -> None:
+        """Always runs all the layers."""
+        assert not first_layer and end_layer is None
+        layers = min(phase.gpu_layers, self._most_layers)
+        super().step(
+            rows, phase if not layers else _alone(phase), 0, 0
+        )  # a bad row is refused before any work
+        if not rows:
+            return
+        self._share_out(rows, layers)
+        if not layers:
+            super().step(rows, phase)
+            return
+        size = MAX_GPU_CHUNK if layers == self._model_layers else phase.gpu_chunk
+        under_way: deque[Chunk] = deque()
+        logits = 0
+        try:
+            for number, start in enumerate(range(0, len(rows), size)):
+                if len(under_way) == lib.EDGE_GPU_SLOTS:
+                    logits += self._finish(under_way, logits, phase)
+                chunk, slot = rows[start : start + size], number % lib.EDGE_GPU_SLOTS
+                super().step(chunk, _alone(phase), 0, 1)
+                activations = self.buffers[Buffer.ACTIVATIONS]
+                under_way.append(self.runner.submit(slot, chunk, layers, phase, activations, self.page_table))
+            while under_way:
+                logits += self._finish(under_way, logits, phase)
+        finally:
+            self.bind(Buffer.LOGITS, self.buffers[Buffer.LOGITS])
+            with suppress(DeviceError):
+                for unfinished in under_way:
+                    self.runner.device.wait(unfinished.slot)
+
+    def prepare(self, variants: Mapping[Need, Variant], phases: Sequence[Phase]) -> None:
+        self.runner.use(variants)
+        for phase in phases:
+            for tile in (1, phase.gpu_tile):
+                self.runner.plan(phase.gpu_layers, phase.gpu_group, tile)
+
+    def close(self) -> None:
+        if self._own_device:
+            self._own_device.close()
+
+    def _share_out(self, rows: Sequence[Row], layers: int) -> None:
+        """Give each layer's cache and state to the side that runs it, with room for these rows."""
+        counts = {
+            Buffer.CACHE: 1 + max(self.page_table.item(row[0], row[1] // lib.EDGE_PAGE) for row in rows),
+            Buffer.STATE: 1 + max(row[0] for row in rows),
+        }
+        shares = zip(self._arrangement.shares, self.runner.shares, strict=True)
+        for number, (share, part) in enumerate(shares, FIRST_HELD + len(self.runner.pieces)):
+            if share.layer > layers:
+                self.bind(number, part.records(counts[share.buffer]))
+            else:
+                part.reserve(counts[share.buffer])
+                part.memory.hand_over()
+
+    def _finish(self, under_way: deque[Chunk], logits: int, phase: Phase) -> int:
+        """The oldest chunk. Its logits follow those made so far, and their number is returned."""
+        super().step([], _alone(phase), 0, 0)
+        chunk = under_way.popleft()
+        self.runner.collect(chunk, self.buffers[Buffer.ACTIVATIONS])
+        self.bind(Buffer.LOGITS, self.buffers[Buffer.LOGITS][logits * self._arrangement.host.logits_stride :])
+        if chunk.rows:
+            super().step(chunk.rows, phase, chunk.layers + 1)
+        return sum(row[3] for row in chunk.rows)
+
+
+def _alone(phase: Phase) -> Phase:
+    """A step on one thread sends the others to sleep at once, where they would spin for a while."""
+    return replace(phase, threads=1, cpus=())

@@ -1,0 +1,96 @@
+"""Runs kernels beside the CPU, and compares the results. Drivers crash, so this is for a child process."""
+
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from edge._core import lib
+from edge.board.gpus import Gpu
+from edge.engines.gpu.device import Device
+from edge.engines.gpu.probes import CONTEXT, Floats, Probe, probes
+from edge.engines.gpu.split import Placement, SplitProgram
+from edge.engines.gpu.variants import Need, Variant
+from edge.engines.gpu.verdicts import Finding
+from edge.engines.memory import HostMemory
+from edge.engines.program import Program, Row
+from edge.engines.protocol import MAX_BATCH, MAX_GPU_CHUNK, Phase
+from edge.models.graph import Graph
+from edge.models.ops import Buffer
+
+CLOSE = 0.05  # of a row's length. A last bit that differs can round an int8 the other way, and so grows
+_PROMPT = 9  # tokens, followed by one more
+
+_device = cache(Device)
+
+
+def try_variant(gpu: Gpu, variant: Variant, helpers: Mapping[Need, Variant]) -> Finding:
+    """`helpers` have the variant of `columns`, which every probe needs."""
+    need = variant.need
+    # It runs the steps of a single row too, so that no other variant's fault is laid on it.
+    placement = Placement(gpu, 1, {**helpers, need: variant, need._replace(tile=1): variant})
+    phase = Phase(1, (), MAX_BATCH, 1, gpu.api, need.tile, need.group, MAX_GPU_CHUNK)
+    expected, actual = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        for probe in probes(need, Path(folder)):
+            arguments = (probe.graph, probe.weights, "scalar", CONTEXT, 2, HostMemory(), 0)
+            expected += _results(Program(*arguments), probe, phase)
+            actual += _results(SplitProgram(*arguments, placement, _device(gpu)), probe, phase)
+    return compare(expected, actual)
+
+
+def try_layers(
+    graph: Graph, weights: Path, isa: str, placement: Placement, phases: Sequence[Phase]
+) -> Finding:
+    """A prompt and a token of reply, through the model's own layers, with each of `phases`."""
+    arguments = (graph, weights, isa, lib.EDGE_PAGE, 1, HostMemory(), 0)
+    expected = _logits(Program(*arguments), graph, phases[0])
+    program = SplitProgram(*arguments, placement, _device(placement.gpu))
+    return compare(
+        expected * len(phases), [rows for phase in phases for rows in _logits(program, graph, phase)]
+    )
+
+
+def compare(expected: Iterable[Floats], actual: Iterable[Floats]) -> Finding:
+    errors = []
+    for ours, theirs in zip(expected, actual, strict=True):
+        if ours.tobytes() != theirs.tobytes():
+            with np.errstate(all="ignore"):
+                apart, length = (np.linalg.norm(x.astype(np.float64), axis=1) for x in (theirs - ours, ours))
+                errors.append(float(np.nan_to_num(apart / (length + 1e-30), nan=np.inf, posinf=np.inf).max()))
+    if not errors:
+        return Finding("exact")
+    if max(errors) <= CLOSE:
+        return Finding(
+            "close",
+            f"it rounds differently, and its results are off by up to {max(errors):.1g} of their size",
+        )
+    how = f"off by up to {max(errors):.2g} times their size" if max(errors) < np.inf else "not numbers"
+    return Finding("wrong", f"it gave wrong values, which are {how}")
+
+
+def _results(program: Program, probe: Probe, phase: Phase) -> list[Floats]:
+    """The last step runs on the CPU, which shows whether it can go on from the GPU's cache and state."""
+    program.page_table[:] = np.random.default_rng(0).permutation(program.page_table.size).reshape(2, -1)
+    results = []
+    for rows in probe.steps:
+        program.step(rows, replace(phase, gpu_layers=int(rows is not probe.steps[-1])))
+        count = sum(row[3] for row in rows)
+        for op in probe.graph.ops:
+            if op.layer == 1 and count:
+                _, stride, offset = op.refs[0]
+                values = program.buffers[Buffer.ACTIVATIONS][offset:][: stride * count].view(np.float32)
+                results.append(values.reshape(count, -1)[:, : op.width].copy())
+    return results
+
+
+def _logits(program: Program, graph: Graph, phase: Phase) -> list[Floats]:
+    vocabulary, results = graph.ops[-1].width, []
+    rows: list[Row] = [(0, at, (1009 + 7919 * at) % vocabulary, at % 4 != 2) for at in range(_PROMPT + 1)]
+    for step in (rows[:_PROMPT], rows[_PROMPT:]):
+        program.step(step, phase)
+        results.append(program.logits[: sum(row[3] for row in step), :vocabulary].copy())
+    return results

@@ -1,0 +1,104 @@
+"""The kernels that operations need, the ways in which a device could run each, and their code."""
+
+import hashlib
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from edge import _core
+from edge._core import ffi, lib
+from edge.board.gpus import DOTS, Gpu
+from edge.engines.protocol import Phase
+from edge.models.ops import Op
+from edge.paths import cache_dir
+
+KERNELS = Path(_core.__file__).with_name("kernels")
+VERSION = 1  # of the launches, the probes and the files that remember verdicts and compiled kernels
+
+_FAMILIES = {
+    lib.EDGE_OP_MATMUL: "product",
+    lib.EDGE_OP_REMEMBER: "attention",
+    lib.EDGE_OP_ATTEND: "attention",
+    lib.EDGE_OP_RECUR: "recur",
+}
+_FORMATS = {"product": "edge_layout", "attention": "edge_kv_format", "recur": "edge_recurrence"}
+
+
+class Need(NamedTuple):
+    """A family of kernels that are checked together, and their constants."""
+
+    family: str  # "columns", "product", "attention" or "recur"
+    group: int
+    format: int = 0
+    size: int = 0
+    tile: int = 1
+
+    @property
+    def format_name(self) -> str:
+        if self.family not in _FORMATS:
+            return ""
+        name: str = ffi.typeof(_FORMATS[self.family]).elements[self.format]
+        return name.removeprefix("EDGE_").removeprefix("KV_")
+
+    @property
+    def counts_in_int8(self) -> bool:
+        if self.family == "product":
+            return bool(self.format > lib.EDGE_BF16)
+        return self.family == "attention" and self.format == lib.EDGE_KV_Q8
+
+    def __str__(self) -> str:
+        details = {"product": f"tile {self.tile}", "attention": f"head {self.size}"}.get(self.family)
+        return ", ".join(
+            filter(None, [f"{self.family} {self.format_name}".strip(), details, f"group {self.group}"])
+        )
+
+
+class Variant(NamedTuple):
+    need: Need
+    dot: str = "plain"
+    fma: str = "native"  # or "wide": through float64, where the device's own rounds twice
+
+    def __str__(self) -> str:
+        return (
+            f"{self.need}, " + (f"{self.dot} dot, " if self.need.counts_in_int8 else "") + f"{self.fma} fma"
+        )
+
+
+def need_of(op: Op, group: int, tile: int) -> Need:
+    family = _FAMILIES.get(op.code, "columns")
+    if family == "columns":
+        return Need(family, group)
+    return Need(
+        family, group, op.format, op.width if family == "attention" else 0, tile if family == "product" else 1
+    )
+
+
+def needs_of(ops: Iterable[Op], phase: Phase) -> set[Need]:
+    """A single row always runs with a tile of 1."""
+    kinds = {need_of(op, phase.gpu_group, 1) for op in ops} | {Need("columns", phase.gpu_group)}
+    return kinds | {need._replace(tile=phase.gpu_tile) for need in kinds if need.family == "product"}
+
+
+def candidates(gpu: Gpu, need: Need) -> list[Variant]:
+    """The fastest first."""
+    dots = gpu.dots[::-1] if need.counts_in_int8 else ("plain",)
+    fmas = ("native", "wide") if gpu.api == "vulkan" and gpu.float64 else ("native",)
+    return [Variant(need, dot, fma) for fma in fmas for dot in dots]
+
+
+def code_of(api: str, kernel: str, variant: Variant) -> bytes:
+    if api == "vulkan":
+        return (KERNELS / f"{kernel}.{variant.dot}.{variant.fma}.spv").read_bytes()
+    return f"#define DOT {DOTS.index(variant.dot)}\n".encode() + (KERNELS / f"{kernel}.cl").read_bytes()
+
+
+@cache
+def folder_name(gpu: Gpu) -> str:
+    """Another device, driver or set of kernels gets another folder, and so a new check."""
+    facts = (VERSION, gpu.api, gpu.name, gpu.driver, (KERNELS / "hash").read_text(encoding="ascii"))
+    return f"{gpu.api}-{hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]}"
+
+
+def folder_of(gpu: Gpu) -> Path:
+    return cache_dir() / "gpu" / folder_name(gpu)

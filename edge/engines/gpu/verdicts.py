@@ -1,0 +1,52 @@
+"""What self-checks have found of one device, driver and set of kernels."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from edge.board.gpus import Gpu
+from edge.engines.gpu.variants import VERSION, folder_of
+from edge.paths import replacing
+
+Verdict = Literal["exact", "close", "wrong"]
+VERDICTS: tuple[Verdict, ...] = ("exact", "close", "wrong")  # the best first
+
+
+class Finding(msgspec.Struct, frozen=True):
+    verdict: Verdict
+    cause: str = ""
+
+
+class ModelFinding(Finding, frozen=True):
+    name: str = ""
+    layers: int = 0  # that were run
+
+
+class Verdicts(msgspec.Struct):
+    version: int = VERSION
+    variants: dict[str, Finding] = {}  # by name
+    models: dict[str, ModelFinding] = {}  # by a hash of the model and its variants
+
+    @classmethod
+    def read(cls, gpu: Gpu) -> "Verdicts":
+        """Whatever is missing or damaged is checked again."""
+        with suppress(OSError, ValueError):
+            return msgspec.json.decode(_path(gpu).read_bytes(), type=cls)
+        return cls()
+
+    def write(self, gpu: Gpu) -> None:
+        with (
+            suppress(OSError),
+            replacing(_path(gpu)) as file,
+        ):  # a cache that can't be written only costs time
+            file.write(msgspec.json.encode(self))
+
+
+def worse(first: Finding, second: Finding) -> Finding:
+    return max(first, second, key=lambda finding: VERDICTS.index(finding.verdict))
+
+
+def _path(gpu: Gpu) -> Path:
+    return folder_of(gpu) / "verdicts.json"

@@ -1,0 +1,87 @@
+/* What all kernels share. They are written in the common ground of OpenCL C and GLSL, over a prelude for each.
+
+   No kernel uses local memory, barriers or subgroups: on Mali the first is ordinary RAM, and the last differ in width.
+   An item keeps its sums in registers, and reads 16 bytes at a time. Places are counted in 32-bit words. Within a
+   dispatch, what is written as a WORD is never read as a QUAD, or the other way round.
+
+   Buffers:   work has operations, vectors, activations and scratch; held has matrices, a cache or state; mail has the
+              rows, their page tables, and the values that pass between CPU and GPU.
+   Constants: GROUP items run together. FORMAT is the operations' own, SIZE is that of attention's heads, and an item of
+              a product takes TILE rows. BITS, ZERO, TABLE, MINIMUM, SCALES and SUB are as in cpu/layouts.h.
+   launch:    `ops` operations from `op` on, `rows` rows from `first_row` on, and `items` for each row. */
+#include "arithmetic.h"
+
+/* An edge_op's words, and its operands. */
+#define OP_WORDS 40u
+#define CODE WORD(work, op)
+#define OP_FORMAT WORD(work, op + 2u)
+#define WIDTH WORD(work, op + 3u)
+#define COUNT WORD(work, op + 4u)
+#define KV_HEADS WORD(work, op + 5u)
+#define WINDOW WORD(work, op + 6u)
+#define VALUE SPREAD(work, op + 7u)
+#define OUT 0u
+#define A 1u
+#define B 2u
+#define C 3u
+#define D 4u
+#define E 5u
+#define F 6u
+#define STATE 7u
+#define STRIDE(operand) (WORD(work, op + 9u + 4u * (operand)) >> 2)
+#define PLACE(operand, row) ((WORD(work, op + 10u + 4u * (operand)) >> 2) + (row) * STRIDE(operand))
+
+/* As edge_opcode. */
+#define OP_RMS_NORM 2u
+#define OP_STANDARDISE 3u
+#define OP_BONUS 4u
+#define OP_ROPE 5u
+#define OP_MAP 7u
+#define OP_STAGE 8u
+#define OP_ATTEND 10u
+#define OP_SELECT 12u
+
+/* As edge_layout. */
+#define F32 0u
+#define F16 1u
+#define BF16 2u
+
+/* A row's words in the mail. */
+#define SEQUENCE(row) WORD(mail, launch.table + 4u * (row))
+#define POSITION(row) WORD(mail, launch.table + 4u * (row) + 1u)
+#define PAGE(row, position) WORD(mail, WORD(mail, launch.table + 4u * (row) + 2u) + (position) / 64u)
+#define WANTED(row) (WORD(mail, launch.table + 4u * (row) + 3u) != 0u)
+
+#define LOAD(name, at) as_floats(QUAD(name, at))
+#define STORE(name, at, values) QUAD(name, at) = bits_of(values)
+#define SPREAD(name, at) as_floats(uints(WORD(name, at)))
+
+/* A row of staged input has, for each block, 32 int8, their scale, and the sums of each half and of all. */
+#define BLOCK_WORDS 12u
+
+/* For kernels whose items each take part of one row. */
+#define ITEM (id % launch.items)
+#define ROW (launch.first_row + id / launch.items)
+#define IDLE (id / launch.items >= launch.rows)
+
+/* Adds to each lane the dot product of its four int8 with those of x. */
+ivec4 dot_bytes(uvec4 w, uint x, ivec4 sum)
+{
+#if DOT == 0
+    UNROLL for (uint shift = 0u; shift < 32u; shift += 8u)
+        sum += (as_signed(w << shift) >> 24) * (to_int(x << shift) >> 24);
+    return sum;
+#else
+    return ints(DOT_BYTES(w.x, x, sum.x), DOT_BYTES(w.y, x, sum.y), DOT_BYTES(w.z, x, sum.z), DOT_BYTES(w.w, x, sum.w));
+#endif
+}
+
+void run(WITH uint id, uint op);
+
+/* The count shows the CPU that no dispatch was dropped. */
+ENTRY
+{
+    if (ID == 0u && SIDE == 0u)
+        WORD(mail, 0u) += 1u;
+    run(USING ID, launch.op + SIDE * OP_WORDS);
+}
