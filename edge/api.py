@@ -14,6 +14,7 @@ from edge.engines.sampler import Sampler
 from edge.errors import DeviceError, RequestError, SettingsError
 from edge.generation.actions import perform
 from edge.generation.conversation import Conversation
+from edge.generation.exchange import Save
 from edge.generation.job import Job
 from edge.generation.jobs import Jobs
 from edge.generation.options import Keywords, check_switch
@@ -59,6 +60,11 @@ class Model:
     def fingerprint(self) -> str:
         """Equal fingerprints and equal tokens give equal logits."""
         return self.engine.fingerprint
+
+    @property
+    def reasons(self) -> bool:
+        """Whether it can reason before it answers."""
+        return self._jobs.prompts.markers is not None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -138,6 +144,11 @@ class Model:
     def stream(self, prompt: Prompt, **options: Unpack[Keywords]) -> Stream:
         """`generate`, a piece at a time. A bad request fails here; the work starts with the first read."""
         return Stream(self._scheduler, self._job(prompt, options))
+
+    def stream_unsaved(self, prompt: Prompt, options: Keywords, save: Save) -> Stream:
+        """`stream`, but a conversation's turn is handed to `save` just before the last piece."""
+        self._scheduler.check_open()
+        return Stream(self._scheduler, self._jobs.make(prompt, options, self._scheduler.prefixes, save))
 
     def conversation(self, name: str) -> Conversation:
         """A chat that is kept on disk. It exists from its first reply on."""

@@ -1,108 +1,63 @@
 """The daemon's YAML config. examples/edge.yaml explains every key."""
 
-import socket
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 import yaml
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field
 
 from edge import settings
-from edge.daemon.broker import Broker
-from edge.daemon.listeners import loopback_address
-from edge.daemon.topics import DEFAULT_PREFIX, Topics, check_name
+from edge.daemon.listeners import tcp_address
+from edge.daemon.mqtt_config import Mqtt
+from edge.daemon.sections import Positive, Section, Text
 from edge.engines.protocol import MAX_SEQUENCES
 from edge.errors import SettingsError
 from edge.prepare import DEFAULT_MODEL
 
 VERSION = 1
 
-_FORMS = ("schema", "regex", "choices")
 
-_Positive = Annotated[int, Meta(ge=1)]
-_Text = Annotated[str, Meta(min_length=1)]
-
-
-class _Section(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
-
-
-class Limits(_Section, frozen=True):
+class Limits(Section, frozen=True):
     parallel: Annotated[int, Meta(ge=1, le=MAX_SEQUENCES)] | None = None
     queue: Annotated[int, Meta(ge=0)] = 32
-    request_bytes: _Positive = 1 << 20
+    request_bytes: Positive = 1 << 20
+    json_depth: Annotated[int, Meta(ge=8, le=128)] = 64
+    schema_bytes: Positive = 1 << 18
+    rate: Annotated[float, Meta(gt=0)] = 200.0  # requests a second, from one client
+    burst: Positive = 1000
+    reply_buffer_bytes: Positive = 1 << 20
+    connections: Positive = 256
+    memory_mb: Positive | None = None  # for all loaded models
+    hang_seconds: Annotated[float, Meta(gt=0, le=86400)] = 180.0
+    drain_seconds: Annotated[float, Meta(ge=0, le=86400)] = 30.0
 
 
-class PlainText(_Section, frozen=True):
-    """What a plain-text request can't say for itself."""
-
-    system: str | None = None
-    max_tokens: _Positive | None = None
-    max_bytes: Annotated[int, Meta(ge=16)] | None = None  # room for `error: ` and a word
-    reasoning: bool | None = None
-    conversation: str | None = None
-    schema: dict[str, Any] | None = None
-    regex: str | None = None
-    choices: list[str] | None = None
-
-    def __post_init__(self) -> None:
-        if sum(bool(getattr(self, name)) for name in _FORMS) > 1:
-            raise SettingsError(f"a reply can have only one of {', '.join(_FORMS)}")
-
-    @property
-    def has_form(self) -> bool:
-        return any(getattr(self, name) for name in _FORMS)
-
-    def options(self) -> dict[str, Any]:
-        """Keywords for `model.stream`."""
-        given = {name: getattr(self, name) or None for name in ("conversation", *_FORMS)}
-        given["reasoning"] = self.reasoning
-        return {"temperature": 0.0, "max_tokens": self.max_tokens} | {
-            name: value for name, value in given.items() if value is not None
-        }
+class NamedModel(Section, frozen=True):
+    model: Text
+    load: dict[str, Any] = field(default_factory=dict)
 
 
-class Mqtt(_Section, frozen=True):
-    url: str | None = None
-    prefix: str = DEFAULT_PREFIX
-    node: str = field(default_factory=socket.gethostname)
-    plain_text: PlainText = PlainText()
-    clients: dict[str, PlainText] = {}
-
-    def __post_init__(self) -> None:
-        if self.url is not None:
-            Broker.parse(self.url)
-        Topics(self.prefix)
-        check_name("the node's name", self.node)
-        for client in self.clients:
-            check_name("a name under mqtt.clients", client)
-
-    def plain_text_for(self, client: str) -> PlainText:
-        own = msgspec.structs.asdict(self.clients.get(client, self.plain_text))
-        given = {key: value for key, value in own.items() if value is not None}
-        if given.keys() & _FORMS:  # a client's form takes the place of the common one, of whatever kind
-            given = dict.fromkeys(_FORMS) | given
-        return msgspec.structs.replace(self.plain_text, **given)
-
-
-class Config(_Section, frozen=True):
-    version: _Positive = VERSION
-    model: _Text = DEFAULT_MODEL
-    load: dict[str, Any] = {}
+class Config(Section, frozen=True):
+    version: Positive = VERSION
+    model: Text = DEFAULT_MODEL
+    load: dict[str, Any] = field(default_factory=dict)
+    models: dict[str, Text | NamedModel] = field(default_factory=dict)
     reasoning: bool | None = None  # for requests that don't say
-    socket: _Text | None = None
+    socket: Text | None = None
     http: str | None = None
+    http_key_file: Text | None = None
+    http_origins: list[str] = field(default_factory=list)
     limits: Limits = Limits()
     mqtt: Mqtt = field(default_factory=Mqtt)
 
     def __post_init__(self) -> None:
         settings.check(self.load)
         if self.http is not None:
-            loopback_address(self.http)
+            tcp_address(self.http)
 
 
-_KEYS = {key for section in (Config, Limits, Mqtt, PlainText) for key in section.__struct_fields__}
+_KEYS = {key for section in Section.__subclasses__() for key in section.__struct_fields__}
 
 
 class _Loader(yaml.SafeLoader):

@@ -27,6 +27,18 @@ class BusyError(EdgeError):
     code = "busy"
 
 
+class RateLimitError(BusyError):
+    """One client asks too often."""
+
+    code = "rate_limited"
+
+
+class WrongModelError(RequestError):
+    """The model doesn't have the fingerprint that a request insists on."""
+
+    code = "wrong_model"
+
+
 class UnavailableError(EdgeError):
     """The daemon is starting, stopping or out of reach."""
 

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 import msgspec
 
 from edge.daemon import logprobs
+from edge.daemon.asks import parse_ask
 from edge.daemon.bodies import decode
-from edge.daemon.config import Mqtt
 from edge.daemon.gather import WHOLE, Gatherer
+from edge.daemon.mqtt_config import Mqtt
 from edge.daemon.openai import usage_body
-from edge.daemon.requests import Request, conversation, parse_ask
-from edge.daemon.service import Event, Progress
+from edge.daemon.requests import Event, Progress, Request, conversation
 from edge.daemon.topics import MAX_NAME
 from edge.errors import EdgeError, RequestError
 from edge.generation.actions import READING

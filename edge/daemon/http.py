@@ -13,10 +13,12 @@ from aiohttp.typedefs import Handler
 
 from edge.daemon import openai
 from edge.daemon.bodies import decode
+from edge.daemon.config import Config
 from edge.daemon.errors import BusyError, TooLargeError, UnavailableError
 from edge.daemon.gather import WHOLE, Gatherer
-from edge.daemon.requests import Request, parse_chat, parse_completion
-from edge.daemon.service import Event, Job, Progress, Service
+from edge.daemon.openai_requests import parse_chat, parse_completion
+from edge.daemon.requests import Event, Job, Progress, Request
+from edge.daemon.service import Service
 from edge.errors import ConflictError, EdgeError, NotFoundError, RequestError
 from edge.generation.reply import Piece
 
@@ -33,11 +35,11 @@ _LINGER = 2.0  # seconds for the last replies to leave when the daemon stops
 
 
 class HttpServer:
-    """Answers 503 until `service` is set."""
+    """Answers 503 until the service is ready."""
 
-    def __init__(self, listeners: Iterable[socket.socket], request_bytes: int) -> None:
-        self.service: Service | None = None
-        self._request_bytes = request_bytes
+    def __init__(self, listeners: Iterable[socket.socket], config: Config, service: Service) -> None:
+        self.service = service
+        self._request_bytes = request_bytes = config.limits.request_bytes
         self._started = int(time.time())
         app = web.Application(client_max_size=request_bytes, middlewares=[_errors_as_json])
         app.router.add_get("/health", self._health)
@@ -58,6 +60,12 @@ class HttpServer:
         self._thread = threading.Thread(target=self._loop.run_forever, name="http", daemon=True)
         self._thread.start()
 
+    def reload(self, config: Config) -> None:
+        self._request_bytes = config.limits.request_bytes
+
+    def drain(self) -> None:
+        """The service refuses new requests itself, and /health says so."""
+
     def close(self) -> None:
         asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
@@ -70,15 +78,16 @@ class HttpServer:
             await web.SockSite(self._runner, listener).start()
 
     def _ready_service(self) -> Service:
-        if self.service is None:
+        if self.service.status().state == "loading":
             raise UnavailableError("the daemon is still loading its model; ask again shortly")
         return self.service
 
     async def _health(self, _: web.Request) -> web.Response:
-        if self.service is None:
-            return _json({"state": "loading"}, 503)
-        about = {"model": self.service.model.name, "engine": self.service.engine}
-        return _json({"state": "ready", **about, "requests": self.service.pending})
+        status = self.service.status()
+        if status.state != "ready":
+            return _json({"state": status.state}, 503)
+        about = {"model": status.default.name, "engine": status.default.engine}
+        return _json({"state": "ready", **about, "requests": status.running + status.waiting})
 
     async def _models(self, _: web.Request) -> web.Response:
         return _json({"object": "list", "data": [self._model_body()]})
@@ -91,8 +100,8 @@ class HttpServer:
         return _json(openai.error_body(unknown), 404)
 
     def _model_body(self) -> openai.Json:
-        service = self._ready_service()
-        return openai.model_body(service.model.name, service.engine, self._started)
+        model = self._ready_service().status().default
+        return openai.model_body(model.name, model.engine or "", self._started)
 
     async def _chat(self, http: web.Request) -> web.StreamResponse:
         return await self._answer(http, parse_chat(await self._read(http)), chat=True)
@@ -125,7 +134,8 @@ class HttpServer:
 
     async def _answer(self, http: web.Request, request: Request, *, chat: bool) -> web.StreamResponse:
         service = self._ready_service()
-        completion = openai.Completion(request, service.model.name, service.engine, chat=chat)
+        model = service.status().model(request.model)
+        completion = openai.Completion(request, model.name, model.engine or "", chat=chat)
         events: asyncio.Queue[Event] = asyncio.Queue()  # never more than one context's worth of tokens
         job = Job(request, self._listener(events, 0.0 if request.stream else WHOLE))
         try:

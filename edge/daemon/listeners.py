@@ -57,6 +57,21 @@ def _remove_stale(path: Path) -> None:
     raise SettingsError(f"a daemon already listens on {path}; stop it, or choose another with --socket")
 
 
+def tcp_address(text: str) -> tuple[str, int]:
+    """Read HOST:PORT."""
+    host, _, port = text.rpartition(":")
+    if not (host and port.isdecimal() and len(port) <= 5 and int(port) < 65536):
+        raise SettingsError(f"http must be HOST:PORT, such as 127.0.0.1:8080, not {text!r}")
+    host = "127.0.0.1" if host == "localhost" else host.strip("[]")
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        raise SettingsError(
+            f"http needs an IP address or localhost, not the name {host!r}; 0.0.0.0 is every interface"
+        ) from None
+    return host, int(port)
+
+
 def loopback_address(text: str) -> tuple[str, int]:
     """Read HOST:PORT."""
     host, _, port = text.rpartition(":")

@@ -13,7 +13,7 @@ from paho.mqtt.enums import MQTTErrorCode
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edge.daemon.broker import KEEPALIVE, QOS, Broker
-from edge.daemon.config import Mqtt
+from edge.daemon.config import Config
 from edge.daemon.mqtt_protocol import MqttProtocol
 from edge.daemon.service import Service
 from edge.daemon.topics import Topics
@@ -26,7 +26,8 @@ _MAX_RECONNECT_DELAY = 30
 
 
 class MqttLink:
-    def __init__(self, service: Service, config: Mqtt, request_bytes: int, socket: Path) -> None:
+    def __init__(self, service: Service, whole: Config, socket: Path) -> None:
+        config, request_bytes = whole.mqtt, whole.limits.request_bytes
         assert config.url is not None
         self._broker = Broker.parse(config.url)
         self._topics = Topics(config.prefix)
@@ -55,6 +56,12 @@ class MqttLink:
         self._client.connect_async(self._broker.host, self._broker.port, KEEPALIVE)
         self._client.loop_start()
         self._settled.wait(_PATIENCE)
+
+    def reload(self, config: Config) -> None:
+        """The link keeps the settings that it started with."""
+
+    def drain(self) -> None:
+        """The service refuses new requests itself."""
 
     def close(self) -> None:
         # A clean disconnection discards the will, so the status is set here. It follows the last replies.

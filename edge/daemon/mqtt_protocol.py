@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 
 from edge.daemon.bodies import decode
-from edge.daemon.config import Mqtt
 from edge.daemon.errors import TooLargeError
 from edge.daemon.exchanges import Exchange, JsonExchange, PlainExchange
+from edge.daemon.mqtt_config import Mqtt
 from edge.daemon.repeats import Repeats
-from edge.daemon.requests import Request
-from edge.daemon.service import Event, Job, Service
+from edge.daemon.requests import Event, Job, Request
+from edge.daemon.service import Service
 from edge.daemon.topics import MAX_NAME, Topics
 from edge.errors import EdgeError
 from edge.generation.reply import Piece
@@ -36,10 +36,10 @@ class MqttProtocol:
         self._open: dict[Job, tuple[str, str]] = {}  # the client, and the id as a cancel message spells it
 
     def status(self, state: str) -> bytes:
-        model = self._service.model
+        model = self._service.status().default
         about = {"model": model.name, "fingerprint": model.fingerprint, "context": model.context}
         return msgspec.json.encode(
-            {"state": state, "node": self._config.node, "engine": self._service.engine} | about
+            {"state": state, "node": self._config.node, "engine": model.engine} | about
         )
 
     def receive(self, topic: str, payload: bytes, *, retained: bool) -> None:
@@ -74,7 +74,7 @@ class MqttProtocol:
 
         is_json = payload.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
         exchange = (
-            JsonExchange(send, self._config.node, self._service.engine)
+            JsonExchange(send, self._config.node, self._service.status().default.engine or "")
             if is_json
             else PlainExchange(send, self._config, client)
         )
@@ -115,7 +115,7 @@ class MqttProtocol:
                 del self._open[job]
                 self._service.cancel(job)  # a reply that met its byte limit is still running
 
-        job = Job(request, listen)
+        job = Job(request, listen, f"mqtt/{client}")
         self._open[job] = (client, "" if exchange.id is None else str(exchange.id).strip())
         try:
             self._service.submit(job)

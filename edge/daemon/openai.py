@@ -9,8 +9,7 @@ from typing import Any
 import msgspec
 
 from edge.daemon import logprobs
-from edge.daemon.requests import Request
-from edge.daemon.service import Event, Progress
+from edge.daemon.requests import Event, Progress, Request
 from edge.errors import EdgeError, RequestError
 from edge.generation.reply import Piece, Usage
 

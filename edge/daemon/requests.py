@@ -1,16 +1,14 @@
-"""Turns the JSON that clients send into requests. The model checks the ranges of the values."""
+"""What a transport hands to the service, and what it hears back."""
 
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-import msgspec
-
-from edge.daemon.bodies import Body, Message, Options, Reasoning, decode
-from edge.daemon.errors import UnsupportedRequestError
-from edge.errors import RequestError
+from edge.errors import EdgeError
+from edge.generation.reply import Piece
 
 Prompt = str | list[int] | list[dict[str, Any]]
-_SWITCHES = ("enable_thinking", "thinking")  # in `chat_template_kwargs`
 
 
 @dataclass(frozen=True)
@@ -21,145 +19,50 @@ class Request:
     include_usage: bool = False
     return_tokens: bool = False
     progress: bool = False
+    model: str | None = None  # a name from the config; any other means the default model
+    context: int | None = None  # clamped to what the model was trained on, and to the memory
+    truncate: bool = False  # a chat that is too long loses its oldest turns, and a text its start
+    fingerprint: str | None = None  # refuse unless the model has it
+    sent: list[int] = field(default_factory=list)  # the reply's first tokens, which the client has already
 
 
-def parse_chat(data: bytes) -> Request:
-    """The body of /v1/chat/completions."""
-    body = decode(data, Body)
-    return _request(body, _messages(body))
+class Progress(NamedTuple):
+    """Of a prompt, in tokens."""
+
+    read: int
+    total: int
 
 
-def parse_completion(data: bytes) -> Request:
-    """The body of /v1/completions."""
-    body = decode(data, Body)
-    return _request(body, _raw_prompt(body))
+Event = Piece | Progress | EdgeError
 
 
-def parse_ask(data: bytes) -> Request:
-    """A JSON request over MQTT: a chat body, or `prompt`, which is a user's message unless `raw` is true."""
-    body = decode(data, Body)
-    if body.conversation is not None and body.prompt is None:
-        body.messages = body.messages or []
-    if (body.prompt is None) == (body.messages is None):
-        raise RequestError("the request needs either `messages` or `prompt`, and not both")
-    if body.raw:
-        return _request(body, _raw_prompt(body))
-    if body.prompt is None:
-        return _request(body, _messages(body))
-    if not isinstance(body.prompt, str):
-        raise RequestError("`prompt` must be a string, unless `raw` is true")
-    return _request(body, conversation(body.prompt))
+class Pinned(NamedTuple):
+    """With the request, this decides the reply, on any board."""
+
+    model: str
+    engine: str
+    fingerprint: str
+    context: int
+    seed: int
+    date: str  # what a chat template takes for now: local time, in ISO 8601
+
+
+@dataclass(eq=False)
+class Job:
+    """A request, and who hears of it.
+
+    `listener` gets the progress that was asked for, the pieces, and exactly one last event: a piece with a
+    finish reason, or an error. Other jobs wait while it runs, so it must not wait for a client.
+    """
+
+    request: Request
+    listener: Callable[[Event], None]
+    client: str = ""  # the sender, for fairness and the rate limit
+    pinned: Pinned | None = None  # set before the first progress or token
+    cancelled: threading.Event = field(default_factory=threading.Event)
 
 
 def conversation(text: str, system: str | None = None) -> list[dict[str, Any]]:
     """One user's message, after the system prompt if there is one."""
     opening = [{"role": "system", "content": system}] if system else []
     return [*opening, {"role": "user", "content": text}]
-
-
-def _request(body: Body, prompt: Prompt) -> Request:
-    _refuse_unsupported(body)
-    if body.max_completion_tokens is not None:
-        body.max_tokens = body.max_completion_tokens
-    body.reasoning = _reasoning(body)
-    body.schema = _schema(body)
-    if not isinstance(body.logprobs, bool | None):
-        body.logprobs, body.top_logprobs = True, body.logprobs
-    given = {name: value for name in Options.__struct_fields__ if (value := getattr(body, name)) is not None}
-    return Request(
-        prompt,
-        {"temperature": 0.0, "max_tokens": None} | given,
-        stream=bool(body.stream),
-        include_usage=bool(body.stream_options and body.stream_options.include_usage),
-        return_tokens=bool(body.return_tokens),
-        progress=bool(body.progress),
-    )
-
-
-def _schema(body: Body) -> dict[str, Any] | None:
-    """Edge's own field, llama.cpp's or OpenAI's."""
-    given = [schema for schema in (body.schema, body.json_schema) if schema is not None]
-    if (wanted := body.response_format) and wanted.type != "text":
-        if (schema := (wanted.json_schema or wanted).schema) is not None:
-            given.append(schema)
-        elif wanted.type == "json_schema":
-            raise RequestError("`response_format` has no `json_schema.schema`")
-        elif not given:
-            given.append({"type": "object"})
-    if len(given) > 1:
-        raise RequestError("give only one of `schema`, `json_schema` and `response_format`")
-    return given[0] if given else None
-
-
-def _reasoning(body: Body) -> bool | None:
-    """Clients have several ways to say it. The first that is given counts."""
-    choices = [(body.chat_template_kwargs or {}).get(name) for name in _SWITCHES]
-    if not all(isinstance(choice, bool | None) for choice in choices):
-        raise RequestError(f"in `chat_template_kwargs`, {' and '.join(_SWITCHES)} must be true or false")
-    asked = body.reasoning if isinstance(body.reasoning, Reasoning) else Reasoning(body.reasoning)
-    choices += [
-        asked.enabled,
-        *(effort != "none" for effort in (asked.effort, body.reasoning_effort) if effort),
-    ]
-    return next((choice for choice in choices if choice is not None), None)
-
-
-def _refuse_unsupported(body: Body) -> None:
-    variables = (body.chat_template_kwargs or {}).keys() - _SWITCHES
-    asked = {
-        f"`chat_template_kwargs` other than {' and '.join(_SWITCHES)}": variables,
-        "`functions` (use `tools`)": body.functions,
-        "`grammar`": body.grammar,
-        "`n` other than 1": body.n not in (None, 1),
-        "`best_of` other than 1": body.best_of not in (None, 1),
-        "`logit_bias`": body.logit_bias,
-        "`echo`": body.echo,
-        "`suffix`": body.suffix,
-        "`modalities` other than text": set(body.modalities or ()) - {"text"},
-    }
-    if unsupported := [name for name, wanted in asked.items() if wanted]:
-        raise UnsupportedRequestError(f"this release does not support {', '.join(unsupported)}")
-
-
-def _messages(body: Body) -> list[dict[str, Any]]:
-    if not body.messages and body.conversation is None:
-        raise RequestError("the request needs `messages`, with at least one message")
-    return [_message(message, f"messages[{index}]") for index, message in enumerate(body.messages or ())]
-
-
-def _message(message: Message, where: str) -> dict[str, Any]:
-    if message.function_call or message.role == "function":
-        raise UnsupportedRequestError(f"{where} has a function call in the old form; use `tool_calls`")
-    role = "system" if message.role == "developer" else message.role
-    if role not in ("system", "user", "assistant", "tool"):
-        raise RequestError(f"{where} has the role {role[:40]!r}; use system, user, assistant or tool")
-    names = ("reasoning_content", "tool_calls", *(("tool_call_id", "name") if role == "tool" else ()))
-    more = {name: value for name in names if (value := getattr(message, name))}
-    if message.content is None and not more.keys() & {"reasoning_content", "tool_calls"}:
-        raise RequestError(f"{where} has no `content`")
-    if isinstance(message.content, list):
-        for part in message.content:
-            if part.type != "text":
-                raise UnsupportedRequestError(
-                    f"this release reads only text, but {where} has {part.type[:40]!r}"
-                )
-            if part.text is None:
-                raise RequestError(f"{where} has a text part without `text`")
-    return {"role": role, "content": msgspec.to_builtins(message.content)} | more
-
-
-def _raw_prompt(body: Body) -> str | list[int]:
-    if body.prompt is None:
-        raise RequestError("the request needs `prompt`")
-    if isinstance(body.prompt, str):
-        return body.prompt
-    tokens = [item for item in body.prompt if isinstance(item, int)]
-    if len(tokens) == len(body.prompt):
-        return tokens
-    # OpenAI's batch form, in which some clients send even a single prompt.
-    first, *others = body.prompt
-    if others or isinstance(first, int):
-        raise UnsupportedRequestError(
-            "this release takes one `prompt` in a request: a string or a list of tokens"
-        )
-    return first

@@ -5,12 +5,14 @@ import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from types import FrameType
+from typing import Any
 
 from edge.api import Model
-from edge.daemon.config import Config, Mqtt
+from edge.daemon.config import Config
 from edge.daemon.http import HttpServer
 from edge.daemon.listeners import socket_path, tcp_listener, unix_listener
 from edge.daemon.mqtt import MqttLink
+from edge.daemon.mqtt_config import Mqtt
 from edge.daemon.requests import conversation
 from edge.daemon.service import Service
 from edge.errors import RequestError, SettingsError
@@ -35,24 +37,27 @@ def serve(config: Config) -> None:
             log.info(
                 "listening on http://%s:%d", config.http.rpartition(":")[0], listeners[-1].getsockname()[1]
             )
-        http = stack.enter_context(closing(HttpServer(listeners, config.limits.request_bytes)))
 
-        model = stack.enter_context(load(config.model, **config.load))
-        _warm(model)
-        service = stack.enter_context(
-            closing(Service(model, config.limits.queue, config.reasoning, config.limits.parallel))
-        )
-        if config.mqtt.url is not None:
-            _check_plain_text(config.mqtt, model)
-            link = stack.enter_context(
-                closing(MqttLink(service, config.mqtt, config.limits.request_bytes, path))
-            )
+        def loaded(source: str, **keywords: Any) -> Model:
+            model = stack.enter_context(load(source, **keywords))
+            _warm(model)
+            if config.mqtt.url is not None:
+                _check_plain_text(config.mqtt, model)
+            return model
+
+        service = Service(config, loaded)
+        stack.enter_context(closing(HttpServer(listeners, config, service)))
+        link = stack.enter_context(closing(MqttLink(service, config, path))) if config.mqtt.url else None
+        try:
+            service.start()
+        finally:
             stack.callback(service.close)  # while the link can still tell clients that their jobs have ended
+        if link:
             link.start()
+        model = service.model
         threads = ", ".join(f"{phase} {model.settings[phase]['threads']}" for phase in PHASES)
         about = f"{model.name}, with a context of {model.context} tokens"
         log.info("ready: %s; engine: %s; threads: %s", about, model.engine.name, threads)
-        http.service = service
         while True:
             signal.pause()
 

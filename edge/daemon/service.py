@@ -2,14 +2,17 @@
 
 import logging
 import math
+import secrets
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
-from edge.daemon.errors import BusyError, InternalError, UnavailableError
-from edge.daemon.requests import Request
+from edge.daemon.config import Config
+from edge.daemon.errors import BusyError, InternalError, UnavailableError, WrongModelError
+from edge.daemon.requests import Event, Job, Pinned, Progress
+from edge.daemon.status import ModelStatus, State, Status
 from edge.errors import ConflictError, EdgeError
 from edge.generation import actions
 from edge.generation.reply import Piece, Usage
@@ -21,45 +24,23 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Progress(NamedTuple):
-    """Of a prompt, in tokens."""
-
-    read: int
-    total: int
-
-
-Event = Piece | Progress | EdgeError
-
 PROGRESS_INTERVAL = 1.0  # seconds
 PARALLEL = 4  # replies in a step; four rows cost little more than one
 
 _STOPPING = "the daemon is stopping"
 
 
-@dataclass(frozen=True, eq=False)
-class Job:
-    """A request, and who hears of it.
-
-    `listener` gets the progress that was asked for, the pieces, and exactly one last event: a piece with a
-    finish reason, or an error. It is mostly called on the engine's thread, so it must not wait for a client.
-    """
-
-    request: Request
-    listener: Callable[[Event], None]
-    cancelled: threading.Event = field(default_factory=threading.Event)
-
-
 class Service:
     """Starts jobs in the order of their arrival, and runs several in each step. Any thread may call it."""
 
-    def __init__(
-        self, model: "Model", queue_length: int, reasoning: bool | None = None, parallel: int | None = None
-    ) -> None:
-        self.model = model
-        self.engine = model.engine.name
-        self._defaults: dict[str, Any] = {"reasoning": reasoning}
-        self._queue_length = queue_length
-        self._parallel = parallel or min(PARALLEL, model.sequences)
+    def __init__(self, config: Config, load: Callable[..., "Model"]) -> None:
+        self._config, self._load = config, load
+        self._state: State = "loading"
+        self._watchers: list[Callable[[], None]] = []
+        self._model = ModelStatus(name=config.model, default=True)
+        self._defaults: dict[str, Any] = {"reasoning": config.reasoning}
+        self._queue_length = config.limits.queue
+        self._parallel = 1
         self._jobs: dict[Job, Stream | None] = {}  # oldest first
         self._running: list[Job] = []  # these belong to the engine, and the others wait
         self._changed = threading.Condition()
@@ -67,22 +48,71 @@ class Service:
         self._thread = threading.Thread(target=self._work, name="engine", daemon=True)
         self._thread.start()
 
-    @property
-    def pending(self) -> int:
-        """How many jobs are running or waiting."""
-        return len(self._jobs)
+    def start(self) -> None:
+        """Return once the default model is loaded."""
+        model = self.model = self._load(self._config.model, **self._config.load)
+        self.engine = model.engine.name
+        self._parallel = self._config.limits.parallel or min(PARALLEL, model.sequences)
+        self._model = ModelStatus(
+            name=model.name,
+            default=True,
+            loaded=True,
+            engine=self.engine,
+            fingerprint=model.fingerprint,
+            context=model.context,
+            trained_context=model.packed.config["context"],
+            quant=model.packed.quant,
+            architecture=getattr(model.packed, "architecture", None),
+            bytes=getattr(model.packed, "source_bytes", None),
+            reasons=model.reasons,
+            settings=model.settings,
+        )
+        self._state = "ready"
+        self._tell_watchers()
+
+    def drain(self) -> None:
+        """Refuse new jobs."""
+        self._state = "draining"
+        self._tell_watchers()
+
+    def status(self) -> Status:
+        count, running = len(self._jobs), len(self._running)
+        return Status(
+            state=self._state,
+            room=self._state == "ready" and count < self._parallel + self._queue_length,
+            running=running,
+            waiting=max(0, count - running),
+            models=[self._model],
+        )
+
+    def watch(self, callback: Callable[[], None]) -> None:
+        """Call back, on any thread, when the state or the room may have changed."""
+        self._watchers.append(callback)
+
+    def _tell_watchers(self) -> None:
+        for callback in self._watchers:
+            callback()
 
     def submit(self, job: Job) -> None:
         """Queue a job, or raise at once if it is wrong or there is no room. A refused job hears nothing."""
+        if self._state == "loading":
+            raise UnavailableError("the daemon is still loading its model; ask again shortly")
+        if job.request.fingerprint not in (None, self.model.fingerprint):
+            raise WrongModelError(f"the model here has the fingerprint {self.model.fingerprint}")
+        options, model = job.request.options, self.model
+        seed = secrets.randbits(48) if options.get("seed") is None else options["seed"]
+        date = options.get("date") or datetime.now().isoformat(timespec="seconds")
+        job.pinned = Pinned(model.name, self.engine, model.fingerprint, model.context, seed, date)
         # A conversation's prompt is known only once the turn before it is over.
         pieces = None if "conversation" in job.request.options else self._open(job)
         with self._changed:
-            if self._closed:
+            if self._closed or self._state == "draining":
                 raise UnavailableError(_STOPPING)
             if len(self._jobs) >= self._parallel + self._queue_length:
                 raise BusyError(f"the queue is full (limits.queue is {self._queue_length}); ask again later")
             self._jobs[job] = pieces
             self._changed.notify()
+        self._tell_watchers()
 
     def cancel(self, job: Job) -> None:
         """End a waiting job now, or a running one after its current step. A finished one is left alone."""
@@ -160,6 +190,9 @@ class Service:
         options: dict[str, Any] = (
             self._defaults | job.request.options | {"progress": report if job.request.progress else None}
         )
+        assert job.pinned
+        options |= {"seed": job.pinned.seed, "date": job.pinned.date, "sent": job.request.sent}
+        options |= {"context": job.request.context, "truncate": job.request.truncate}
         try:
             return self.model.stream(job.request.prompt, cancel=job.cancelled, **options)
         except Exception as error:
@@ -187,6 +220,7 @@ class Service:
         if self._closed and isinstance(last, Piece) and last.finish_reason == "cancelled":
             last = UnavailableError(_STOPPING)
         self._tell(job, last)
+        self._tell_watchers()
 
     def _tell(self, job: Job, event: Event) -> None:
         try:

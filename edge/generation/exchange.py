@@ -7,27 +7,28 @@ from functools import cache
 from math import inf
 from typing import Any
 
-from edge.errors import ConflictError, ContextError, RequestError
-from edge.generation.records import Record, Records
+from edge.errors import ContextError, RequestError
+from edge.generation.records import Record, Records, Turn
 from edge.generation.reply import Piece, message_from
 from edge.text.messages import check_messages
 from edge.text.prompt import Encoded
 
 Messages = list[dict[str, Any]]
+Save = Callable[[Turn], None]
 
 KEPT_SHARE = 1 / 3  # of the room for old turns, after a cut. The less, the rarer a prompt is read afresh
 
 
 class Exchange:
-    def __init__(self, name: str, said: object, context: int) -> None:
+    def __init__(self, name: str, said: object, context: int, save: Save) -> None:
         """A system message at the start of `said` takes the place of the conversation's own."""
         if not isinstance(said, list | tuple):
             raise RequestError(
                 "a conversation takes a list of new messages, not a text or tokens to continue"
             )
         self._name, self._context = name, context
-        self._records = Records()
-        self._before = self._records.find(name)
+        self._save = save
+        self._before = Records().find(name)
         old_system, old = _split(self._before.messages if self._before else [])
         new_system, new = _split(check_messages(said))
         self._system, self._turns = new_system or old_system, old + new
@@ -70,12 +71,7 @@ class Exchange:
         if whole.finish_reason != "cancelled":
             messages = [*self._system, *self._turns, message_from(whole)]
             record = Record(name=self._name, messages=messages, dropped=self._dropped, context=self._context)
-            with self._records.changing():
-                if self._records.find(self._name) != self._before:
-                    raise ConflictError(
-                        f"the conversation {self._name!r} was changed during this reply, which is not saved"
-                    )
-                self._records.write(record)
+            self._save(Turn(self._before, record))
         return replace(whole, dropped_messages=self._dropped)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge.engines.sampler import Sampler
-from edge.errors import EdgeError
+from edge.errors import ConflictError, EdgeError
 from edge.generation.drafts import Drafter
 from edge.generation.options import Options
 from edge.generation.reply import Logprob, Piece, Reply, ToolCall, Usage, joined, reply_from
@@ -63,6 +63,7 @@ class Job:
         self._constraint = constraint
         self._keep = keep
         self._made: list[Piece] = []  # for `keep`
+        self._sent = deque(options.sent)  # still to be made again, and not to be told again
         self._drafted = False  # the last guesses were the drafter's
 
         tools, bound = options.tools, options.bound
@@ -86,10 +87,17 @@ class Job:
     def reading(self) -> bool:
         return self.computed < self.to_read
 
+    @property
+    def replaying(self) -> bool:
+        """Its next tokens are known, and can be checked in a batch. On llama.cpp that would change them."""
+        return len(self._sent) > 1 and self._engine == "native"
+
     def guesses(self, most: int) -> list[int]:
         """Tokens that may well come next."""
         most = min(most, self._limit - len(self.tokens) - 1)
         self._drafted = False
+        if most > 0 and self.replaying:
+            return list(islice(self._sent, min(most, len(self._sent) - 1)))
         if most <= 0 or not self.speculates:
             return []
         if self._constraint and (forced := self._constraint.forced):
@@ -155,6 +163,9 @@ class Job:
         if token in self._ends or (self._constraint and self._constraint.ends_turn(token)):
             self.finish("stop")
             return
+        known = bool(self._sent)
+        if known and self._sent.popleft() != token:
+            raise self._differs()
         self.tokens.append(token)
         reason = "length" if len(self.tokens) == self._limit else None
         if self._constraint:
@@ -163,13 +174,24 @@ class Job:
         reasoning, text = self._text.push(token, last=reason is not None)
         piece = Piece(text, [token], reasoning=reasoning, logprobs=logprobs)
         if reason or self._text.stopped:
-            self._end(piece, reason or "stop")
+            self._end(piece, reason or "stop", known)
         else:
-            self.pieces.append(piece)
+            if not known:
+                self.pieces.append(piece)
             if self._keep:
                 self._made.append(piece)
 
-    def _end(self, piece: Piece, reason: str) -> None:
+    def _differs(self) -> ConflictError:
+        return ConflictError(
+            f"the reply can't be continued, since it differs from what was sent at token"
+            f" {len(self.tokens) - self.prompt_length}; its prompt, options, seed, date or model has changed"
+        )
+
+    def _end(self, piece: Piece, reason: str, known: bool = False) -> None:
+        """The caller already has the text and the tokens of a `known` piece."""
+        if self._sent and reason != "cancelled":
+            self.fail(self._differs())
+            return
         usage = Usage(self.prompt_length, self.cached, len(self.tokens) - self.prompt_length)
         calls = self._tool_calls()
         if reason == "stop" or (reason == "length" and self._text.stopped):
@@ -182,6 +204,8 @@ class Job:
                 self.fail(error)
                 return
             piece = replace(piece, dropped_messages=dropped)
+        if known or self._sent:
+            piece = replace(piece, text="", tokens=[], reasoning="", logprobs=[])
         self.pieces.append(piece)
         self.finished = True
 

@@ -1,17 +1,21 @@
 """Makes a job from a prompt and its options, or refuses them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from datetime import datetime
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from edge.engines.protocol import Engine
+from edge.errors import RequestError
 from edge.generation.drafts import Drafter
-from edge.generation.exchange import Exchange
+from edge.generation.exchange import Exchange, Save
 from edge.generation.job import Job
 from edge.generation.options import Options, check_options
 from edge.generation.prefixes import PrefixCache
-from edge.text.prompt import Encoded, Prompt, PromptEncoder
+from edge.generation.records import Turn
+from edge.generation.truncation import is_chat, last_tokens, last_turns
+from edge.text.prompt import Encoded, Prompt, PromptEncoder, check_tokens
 from edge.text.reasoning import ReplyStart
 from edge.text.tokenizer import Tokenizer
 
@@ -30,15 +34,31 @@ class Jobs:
         self._tokenizer = tokenizer
         self._speculate = speculate
 
-    def make(self, prompt: Prompt, keywords: Mapping[str, Any], prefixes: PrefixCache | None) -> Job:
+    def make(
+        self,
+        prompt: Prompt,
+        keywords: Mapping[str, Any],
+        prefixes: PrefixCache | None,
+        save: Save = Turn.save,
+    ) -> Job:
         options, engine = check_options(keywords), self._engine
+        context = min(options.context or engine.context, engine.context)
+        options = replace(options, sent=_sent(options.sent, engine.vocabulary, context))
         tools = options.tools.described if options.tools else None
-        encode = partial(self.prompts.encode, reasoning=options.reasoning, tools=tools)
+        encode = partial(
+            self.prompts.encode,
+            reasoning=options.reasoning,
+            tools=tools,
+            now=options.date or datetime.now(),
+            context=context,
+        )
         keep = constraint = None
         if options.conversation is None:
+            if options.truncate:
+                prompt = self._truncated(prompt, encode, context, options.max_tokens)
             encoded = encode(prompt)
         else:
-            exchange = Exchange(options.conversation, prompt, engine.context)
+            exchange = Exchange(options.conversation, prompt, context, save)
             prompt, encoded = exchange.prompt(encode, options.max_tokens)
             keep = exchange.keep
 
@@ -46,7 +66,7 @@ class Jobs:
             encoded, constraint = self._constrain(encoded, options)
         if options.max_tokens is None and engine.endless:
             options = replace(options, max_tokens=LONGEST_REPLY)
-        job = Job(encoded, options, self._tokenizer, engine.context, engine.name, constraint, keep)
+        job = Job(encoded, options, self._tokenizer, context, engine.name, constraint, keep)
         if prefixes:
             boundaries = partial(self.prompts.boundaries, prompt, encoded, encode)
             job.checkpoints = prefixes.checkpoints(job.prompt_length, boundaries)
@@ -54,6 +74,14 @@ class Jobs:
         if self._speculate and not engine.recurrent:  # a recurrent state can't take back a wrong guess
             job.drafter = Drafter()
         return job
+
+    def _truncated(
+        self, prompt: Prompt, encode: Callable[[Any], Encoded], context: int, max_tokens: int | None
+    ) -> Prompt:
+        if is_chat(prompt):
+            return last_turns(prompt, encode, context - min(max_tokens or context, context // 4))
+        limit = context - min(max_tokens or context // 4, context // 2)
+        return last_tokens(self.prompts.tokens_of(prompt), limit, self._tokenizer.spec.bos_id)
 
     def _constrain(self, encoded: Encoded, options: Options) -> tuple[Encoded, "Constraint"]:
         from edge.text.constraint import Constraint  # only such a request pays for importing llguidance
@@ -79,3 +107,12 @@ class Jobs:
         from edge.text.constraint import Vocabulary
 
         return Vocabulary(self._tokenizer, self._engine.vocabulary)
+
+
+def _sent(tokens: object, vocabulary: int, context: int) -> list[int]:
+    if isinstance(tokens, list | tuple) and len(tokens) >= context:
+        raise RequestError(f"sent has {len(tokens)} tokens, but the context holds {context}")
+    try:
+        return check_tokens(tokens, vocabulary)
+    except RequestError as error:
+        raise RequestError(f"sent: {error}") from None

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from numbers import Integral, Real
 from typing import Any, TypedDict
 
@@ -55,6 +56,10 @@ class Keywords(TypedDict, total=False):
     logprobs: bool | None
     top_logprobs: int | None
     conversation: str | None
+    date: str | datetime | None
+    sent: Sequence[int] | None
+    context: int | None
+    truncate: bool | None
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,10 @@ class Options:
     tools: Tools | None
     logprobs: int | None  # how many alternatives to give with each
     conversation: str | None
+    date: datetime | None = None  # what a chat template takes for now
+    sent: Sequence[int] = ()  # the reply's first tokens, which the caller has already; not yet checked
+    context: int | None = None  # where less than the model's
+    truncate: bool = False  # a prompt that is too long loses its start
 
     @property
     def bound(self) -> bool:
@@ -111,7 +120,18 @@ def check_options(keywords: Mapping[str, Any]) -> Options:
         tools=check_tools(given.get("tools", ()), given.get("tool_choice", "auto"), parallel),
         logprobs=_logprobs(given),
         conversation=check_name(given["conversation"]) if "conversation" in given else None,
+        date=_date(given["date"]) if "date" in given else None,
+        sent=given.get("sent", ()),
+        context=_integer("context", given["context"], least=1) if "context" in given else None,
+        truncate=bool(check_switch("truncate", given.get("truncate"))),
     )
+
+
+def _date(value: Any) -> datetime:
+    try:
+        return value if isinstance(value, datetime) else datetime.fromisoformat(value)
+    except (TypeError, ValueError):
+        raise _wrong("date", "in ISO 8601, such as 2025-03-01T09:30:00", value) from None
 
 
 def _logprobs(given: Mapping[str, Any]) -> int | None:

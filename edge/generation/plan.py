@@ -7,6 +7,7 @@ from edge.generation.job import Job
 
 MIXED_ROWS = 32  # of a step in which replies wait for a prompt
 DRAFT_ROWS = 8  # further rows are no longer nearly free
+REPLAY_ROWS = 16  # each needs a row of logits
 
 
 class Part(NamedTuple):
@@ -21,6 +22,9 @@ def plan(jobs: list[Job], prefill: Phase, decode: Phase) -> tuple[Phase, list[Pa
     rows = min(prefill.batch, MIXED_ROWS) if replies else prefill.batch
     if len(replies) == len(jobs) or len(replies) >= rows:
         replies = replies[: decode.batch]
+        replays = sum(job.replaying for job in replies)
+        if replays and (spare := min(prefill.batch, REPLAY_ROWS) - len(replies)) >= replays:
+            return prefill, [_reply_part(job, spare // replays * job.replaying) for job in replies]
         share = min(DRAFT_ROWS, decode.batch) // len(replies)
         return decode, [_reply_part(job, share - 1) for job in replies]
 

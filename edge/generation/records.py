@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from edge.errors import NotFoundError, RequestError, StorageError
+from edge.errors import ConflictError, NotFoundError, RequestError, StorageError
 from edge.paths import replacing, state_dir
 from edge.text.messages import check_messages
 
@@ -42,11 +42,15 @@ def check_name(name: object) -> str:
     return name
 
 
+def digest(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:24]
+
+
 class Records:
     """Any thread or process may call it. Whoever writes must be inside `changing`."""
 
     def __init__(self) -> None:
-        self._folder = state_dir() / "conversations"
+        self.folder = state_dir() / "conversations"
 
     def find(self, name: str) -> Record | None:
         return _read(self._path(name))
@@ -59,7 +63,7 @@ class Records:
     def names(self) -> list[str]:
         """A file that can't be read is left out, and gives its error when it is asked for."""
         names = []
-        for path in self._folder.glob("*.json"):
+        for path in self.folder.glob("*.json"):
             try:
                 record = _read(path)
             except StorageError:
@@ -68,22 +72,26 @@ class Records:
                 names.append(record.name)
         return sorted(names)
 
+    def digests(self) -> set[str]:
+        """Of all the names, without reading a file."""
+        return {path.stem.rpartition(".")[2] for path in self.folder.glob("*.json")}
+
     @contextmanager
     def changing(self) -> Iterator[None]:
         """When it ends, the changes have reached the disk."""
         try:
-            self._folder.mkdir(0o700, parents=True, exist_ok=True)
-            folder = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            folder = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
             try:
                 fcntl.flock(folder, fcntl.LOCK_EX)
-                for abandoned in self._folder.glob("*.partial"):
+                for abandoned in self.folder.glob("*.partial"):
                     abandoned.unlink()
                 yield
                 os.fsync(folder)
             finally:
                 os.close(folder)
         except OSError as error:
-            raise StorageError(f"can't save the conversation in {self._folder}: {error.strerror}") from error
+            raise StorageError(f"can't save the conversation in {self.folder}: {error.strerror}") from error
 
     def write(self, record: Record) -> None:
         with replacing(self._path(record.name)) as file:
@@ -100,7 +108,23 @@ class Records:
 
     def _place(self, name: str) -> Path:
         hint = re.sub("[^a-z0-9]+", "-", name.lower())[:40]
-        return self._folder / f"{hint}.{hashlib.sha256(name.encode()).hexdigest()[:24]}.json"
+        return self.folder / f"{hint}.{digest(name)}.json"
+
+
+class Turn(NamedTuple):
+    """A conversation as a reply found it, and as it leaves it."""
+
+    before: Record | None
+    after: Record
+
+    def save(self) -> None:
+        records, name = Records(), self.after.name
+        with records.changing():
+            if records.find(name) != self.before:
+                raise ConflictError(
+                    f"the conversation {name!r} was changed during this reply, which is not saved"
+                )
+            records.write(self.after)
 
 
 def _read(path: Path) -> Record | None:

@@ -26,6 +26,7 @@ Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
 
 EXACT_CHARACTERS = 1 << 17  # a text up to this long is always counted exactly
 SLICE_CHARACTERS = 1 << 14
+_WORDY = 8  # characters in a token; prose has about four
 
 
 class Encoded(NamedTuple):
@@ -59,22 +60,38 @@ class PromptEncoder:
         self._vocabulary = vocabulary
         self._context = context
 
-    def encode(self, prompt: object, reasoning: bool | None = None, tools: Messages | None = None) -> Encoded:
+    def encode(
+        self,
+        prompt: object,
+        reasoning: bool | None = None,
+        tools: Messages | None = None,
+        now: datetime | None = None,
+        context: int | None = None,
+    ) -> Encoded:
+        """`context` may be less than the model's."""
         chat = None
         if isinstance(prompt, str):
+            self._refuse_huge(check_text(prompt, "the prompt"))
             prompt = self._continuation(prompt)
         elif not isinstance(prompt, list | tuple | range | np.ndarray):
             kind = type(prompt).__name__
             raise RequestError(f"a prompt is a string, a list of token ids or a list of messages, not {kind}")
         elif isinstance(prompt, list | tuple) and prompt and isinstance(prompt[0], Mapping):
-            parts, chat = self._chat(prompt, reasoning, tools)
+            parts, chat = self._chat(prompt, reasoning, tools, now or datetime.now())
             prompt = self._tokenizer.encode_parts(parts)
-        tokens = check_tokens(prompt, self._vocabulary, self._context)
+        tokens = check_tokens(prompt, self._vocabulary, context or self._context)
         if not tokens:
             raise RequestError("the prompt is empty")
         if tools and chat is None:
             raise RequestError("tools need a chat's messages, not a text or tokens to continue")
         return Encoded(tokens, chat, self._tool_prompt.syntax if tools else TAGGED)
+
+    def tokens_of(self, prompt: object) -> list[int]:
+        """Of a text or tokens to continue, however long. Of a huge text, only the end."""
+        if not isinstance(prompt, str):
+            return check_tokens(prompt, self._vocabulary)
+        most = max(EXACT_CHARACTERS, self._context * _WORDY)
+        return self._continuation(check_text(prompt, "the prompt")[-most:])
 
     @staticmethod
     def boundaries(prompt: Any, encoded: Encoded, encode: Callable[[Prompt], Encoded]) -> list[int]:
@@ -94,7 +111,6 @@ class PromptEncoder:
         return places
 
     def _continuation(self, text: str) -> list[int]:
-        self._refuse_huge(check_text(text, "the prompt"))
         tokens = self._tokenizer.encode(text, special=True)
         bos = self._spec.bos_id
         if tokens and self._spec.add_bos and bos is not None and tokens[0] != bos:
@@ -102,21 +118,21 @@ class PromptEncoder:
         return tokens
 
     def _chat(
-        self, prompt: Sequence[object], reasoning: bool | None, tools: Messages | None
+        self, prompt: Sequence[object], reasoning: bool | None, tools: Messages | None, now: datetime
     ) -> tuple[Parts, ReplyStart]:
         """The rendered conversation, whose only control tokens are those that the template wrote."""
         if len(prompt) > self._context:
             raise _too_long(f"{len(prompt)} messages", self._context)
         controls = self._tokenizer.controls
         messages = with_parsed_calls(check_messages(prompt))
-        render = partial(self._render, reasoning=reasoning, now=datetime.now())
+        render = partial(self._render, reasoning=reasoning, now=now)
         try:
             text = render(messages, tools)
         except RequestError:  # many templates insist that roles alternate
             render = partial(render, alternate=True)
             text = render(messages, tools)
         self._refuse_huge(text)
-        start = reply_start(text, self._markers)
+        start = reply_start(text, self.markers)
         parts = controls.split(text)
         hidden = map_text(messages, controls.hide), tools and map_tools(tools, controls.hide)
         if hidden == (messages, tools):
@@ -147,7 +163,7 @@ class PromptEncoder:
         return ToolPrompt(self._template, syntax_of(self._spec.template))
 
     @cached_property
-    def _markers(self) -> Markers | None:
+    def markers(self) -> Markers | None:
         return markers_of(self._tokenizer)
 
     @cached_property

@@ -16,6 +16,8 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 from edge.daemon.broker import Broker
+from edge.daemon.config import Config
+from edge.daemon.service import Service
 from tests.conftest import ROOT
 
 DEADLINE = 120
@@ -53,6 +55,22 @@ def short_folder():
     """pytest's own folders can be too long for a socket's path."""
     with tempfile.TemporaryDirectory(prefix="edge-") as folder:
         yield Path(folder)
+
+
+@contextmanager
+def quick_service(model, config=None, start=True):
+    """A service in this process, on a loaded or scripted model, which stays open.
+
+    `model` may also be a dict, from the sources that the config names to models.
+    """
+
+    def load(source, **keywords):
+        return model[source] if isinstance(model, dict) else model
+
+    with closing(Service(config or Config(), load)) as service:
+        if start:
+            service.start()
+        yield service
 
 
 class Mosquitto:

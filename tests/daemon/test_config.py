@@ -2,6 +2,7 @@ import pytest
 
 from edge.daemon import config
 from edge.daemon.broker import Broker
+from edge.daemon.mqtt_config import PlainText
 from edge.errors import SettingsError
 from tests.conftest import ROOT
 
@@ -20,9 +21,7 @@ def read(tmp_path):
 def test_the_example_states_the_defaults_and_clients_inherit():
     example = config.read(EXAMPLE)
     assert (example.model, example.limits) == (config.Config().model, config.Limits())
-    assert example.mqtt.plain_text_for("doorbell") == config.PlainText(
-        "Answer in one short sentence.", 256, 200
-    )
+    assert example.mqtt.plain_text_for("doorbell") == PlainText("Answer in one short sentence.", 256, 200)
     assert example.mqtt.plain_text_for("stranger") == example.mqtt.plain_text
 
 
@@ -54,7 +53,6 @@ def test_client_names_stay_as_written(read):
         ("model: a\nmodel: b", "line 2 repeats the key `model`"),
         ("model: [a", "line 1"),
         ("- a", "Expected `object`"),
-        ("http: 0.0.0.0:80", "no authentication"),
         ("mqtt: {url: localhost}", "mqtt://HOST"),
         ("mqtt: {url: 'mqtt://a..b'}", "mqtt://HOST"),
         ("mqtt: {url: 'mqtt://a:x'}", "mqtt://HOST"),

@@ -7,9 +7,10 @@ from contextlib import closing
 import openai
 import pytest
 
+from edge.daemon.config import Config
 from edge.daemon.http import HttpServer
 from edge.daemon.listeners import unix_listener
-from tests.daemon.parts import CHAT, ENDLESS, call, output_of, send
+from tests.daemon.parts import CHAT, ENDLESS, call, output_of, quick_service, send
 
 CHAT_ROUTE = "/v1/chat/completions"
 
@@ -127,7 +128,11 @@ def test_a_full_queue_refuses_and_a_disconnect_leaves_it(daemon):
 
 def test_before_the_model_is_loaded(folder):
     path = folder / "s"
-    with unix_listener(path) as listener, closing(HttpServer([listener], 100)):
+    with (
+        quick_service(None, start=False) as service,
+        unix_listener(path) as listener,
+        closing(HttpServer([listener], Config(), service)),
+    ):
         assert call(path, "/health") == (503, {"state": "loading"})
         status, reply = call(path, CHAT_ROUTE, {"messages": CHAT})
         assert (status, reply["error"]["code"]) == (503, "unavailable")

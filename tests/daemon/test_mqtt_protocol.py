@@ -4,23 +4,26 @@ import json
 
 import pytest
 
-from edge.daemon.config import Mqtt, PlainText
 from edge.daemon.errors import BusyError
+from edge.daemon.mqtt_config import Mqtt, PlainText
 from edge.daemon.mqtt_protocol import MqttProtocol
+from edge.daemon.status import ModelStatus, Status
 from edge.generation.reply import Piece, Usage
 
 END = Piece("", [], "stop", Usage(3, 0, 2))
 
 
 class Rig:
-    engine = "native"
-
     def __init__(self):
         self.jobs, self.cancelled, self.sent, self.full = [], [], [], False
         clients = {"tiny": PlainText(max_bytes=16), "bare": PlainText(system="", max_tokens=3)}
         clients["formal"] = PlainText(max_bytes=32, regex="a+")
         config = Mqtt(prefix="home/ai", node="pi", plain_text=PlainText("Be brief.", 50), clients=clients)
         self.protocol = MqttProtocol(self, config, 1000, lambda *message: self.sent.append(message))
+
+    def status(self):
+        model = ModelStatus(name="m", default=True, engine="native")
+        return Status(state="ready", room=not self.full, running=0, waiting=0, models=[model])
 
     def submit(self, job):
         if self.full:

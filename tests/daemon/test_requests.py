@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from edge.daemon.requests import parse_ask, parse_chat, parse_completion
+from edge.daemon.asks import parse_ask
+from edge.daemon.openai_requests import parse_chat, parse_completion
 from edge.errors import RequestError
 
 HI = [{"role": "user", "content": "hi"}]

@@ -2,15 +2,14 @@
 
 import queue
 import threading
-from contextlib import closing
 
 import pytest
 
+from edge.daemon.config import Config, Limits
 from edge.daemon.errors import BusyError, InternalError, UnavailableError
-from edge.daemon.requests import Request
-from edge.daemon.service import Job, Service
+from edge.daemon.requests import Job, Request
 from edge.errors import ContextError, EdgeError, RequestError
-from tests.daemon.parts import CHAT, DEADLINE
+from tests.daemon.parts import CHAT, DEADLINE, quick_service
 
 
 class Caller:
@@ -40,7 +39,7 @@ class Caller:
 
 @pytest.fixture
 def service(model):
-    with closing(Service(model, queue_length=1, parallel=1)) as running:
+    with quick_service(model, Config(limits=Limits(queue=1, parallel=1))) as running:
         yield running
 
 
@@ -69,7 +68,7 @@ def test_a_wrong_request_is_refused_while_the_engine_is_busy(service, model):
         Caller(service, prompt=[5] * (model.context + 1))
     with pytest.raises(RequestError, match="temperature"):
         Caller(service, temperature=-1)
-    assert service.pending == 1
+    assert service.status().running == 1
     assert running.last().finish_reason == "stop"
 
 

@@ -1,0 +1,66 @@
+"""The config's `mqtt` section."""
+
+import socket
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, field
+
+from edge.daemon.broker import Broker
+from edge.daemon.sections import Positive, Section
+from edge.daemon.topics import DEFAULT_PREFIX, Topics, check_name
+from edge.errors import SettingsError
+
+_FORMS = ("schema", "regex", "choices")
+
+
+class PlainText(Section, frozen=True):
+    """What a plain-text request can't say for itself."""
+
+    system: str | None = None
+    max_tokens: Positive | None = None
+    max_bytes: Annotated[int, Meta(ge=16)] | None = None  # room for `error: ` and a word
+    reasoning: bool | None = None
+    conversation: str | None = None
+    schema: dict[str, Any] | None = None
+    regex: str | None = None
+    choices: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        if sum(bool(getattr(self, name)) for name in _FORMS) > 1:
+            raise SettingsError(f"a reply can have only one of {', '.join(_FORMS)}")
+
+    @property
+    def has_form(self) -> bool:
+        return any(getattr(self, name) for name in _FORMS)
+
+    def options(self) -> dict[str, Any]:
+        """Keywords for `model.stream`."""
+        given = {name: getattr(self, name) or None for name in ("conversation", *_FORMS)}
+        given["reasoning"] = self.reasoning
+        return {"temperature": 0.0, "max_tokens": self.max_tokens} | {
+            name: value for name, value in given.items() if value is not None
+        }
+
+
+class Mqtt(Section, frozen=True):
+    url: str | None = None
+    prefix: str = DEFAULT_PREFIX
+    node: str = field(default_factory=socket.gethostname)
+    plain_text: PlainText = PlainText()
+    clients: dict[str, PlainText] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.url is not None:
+            Broker.parse(self.url)
+        Topics(self.prefix)
+        check_name("the node's name", self.node)
+        for client in self.clients:
+            check_name("a name under mqtt.clients", client)
+
+    def plain_text_for(self, client: str) -> PlainText:
+        own = msgspec.structs.asdict(self.clients.get(client, self.plain_text))
+        given = {key: value for key, value in own.items() if value is not None}
+        if given.keys() & _FORMS:  # a client's form takes the place of the common one, of whatever kind
+            given = dict.fromkeys(_FORMS) | given
+        return msgspec.structs.replace(self.plain_text, **given)

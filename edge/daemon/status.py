@@ -1,0 +1,59 @@
+"""What the service says about itself."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+State = Literal["loading", "ready", "draining"]
+
+
+class ModelStatus(Struct, frozen=True, kw_only=True):
+    """The fields from `engine` on are None until the model has been loaded once."""
+
+    name: str
+    default: bool = False
+    loaded: bool = False
+    engine: str | None = None
+    fingerprint: str | None = None
+    context: int | None = None  # for a request that asks for no other
+    trained_context: int | None = None
+    quant: str | None = None
+    architecture: str | None = None
+    reasons: bool | None = None
+    parameters: int | None = None
+    bytes: int | None = None  # of its weights
+    memory: int | None = None  # bytes that it counts for in the budget
+    settings: dict[str, Any] | None = None  # as `Model.settings`
+
+
+class Counters(Struct, frozen=True, kw_only=True):
+    """Since the daemon started."""
+
+    requests: dict[str, int] = {}  # by finish reason, or by error code
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+    worker_restarts: int = 0
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    state: State
+    room: bool  # a request would be accepted now
+    running: int
+    waiting: int
+    models: list[ModelStatus]  # the default first
+    prefill_speed: float | None = None  # tokens a second, lately
+    decode_speed: float | None = None
+    temperature: float | None = None  # °C
+    step_down: int = 0  # how many levels below its settings the engine runs, for heat or contention
+    gpu_disabled: bool = False  # after repeated crashes
+    worker: int | None = None  # its process id
+    counters: Counters = Counters()
+
+    @property
+    def default(self) -> ModelStatus:
+        return self.models[0]
+
+    def model(self, name: str | None) -> ModelStatus:
+        """The one that answers a request with this name."""
+        return next((each for each in self.models if each.name == name), self.default)
