@@ -1,34 +1,37 @@
 """Finds the control groups that limit this process."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+
+from edge.board.files import read_text
 
 
 def group_folders(root: Path, controller: str) -> Iterator[Path]:
     """The process's groups and their ancestors, whose limits bind it too."""
     groups: dict[str, PurePosixPath] = {}  # by the file system's type
-    for line in read_text(root / "proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
+    for controllers, path in re.findall(
+        r"^\d+:(.*?):(.*)", read_text(root / "proc/self/cgroup"), re.MULTILINE
+    ):
         if not controllers:
             groups["cgroup2"] = PurePosixPath(path)
         elif controller in controllers.split(","):
             groups["cgroup"] = PurePosixPath(path)
 
-    for line in read_text(root / "proc/self/mountinfo").splitlines():
+    mounts = read_text(root / "proc/self/mountinfo").splitlines()
+    if not mounts:  # as in a partial copy of a board's files: the usual places
+        for kind, name in (("cgroup2", ""), ("cgroup", controller)):
+            yield from _upwards(root / "sys/fs/cgroup" / name, groups.get(kind, PurePosixPath("/")), "/")
+    for line in mounts:
         mount, _, system = line.partition(" - ")
         kind = system.partition(" ")[0]
         if kind not in groups or (kind == "cgroup" and controller not in system.split()[-1].split(",")):
             continue
-        # A container's mount may start part of the way down the hierarchy.
         top, mount_point = mount.split()[3:5]
-        group = groups[kind].relative_to(top) if groups[kind].is_relative_to(top) else PurePosixPath()
-        for folder in (group, *group.parents):
-            yield root / mount_point.lstrip("/") / folder
+        yield from _upwards(root / mount_point.lstrip("/"), groups[kind], top)
 
 
-def read_text(path: Path) -> str:
-    """Which of these files exist depends on the kernel and on the controllers that are enabled."""
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""
+def _upwards(mount_point: Path, group: PurePosixPath, top: str) -> Iterator[Path]:
+    """A container's mount may start part of the way down the hierarchy, at `top`."""
+    below = group.relative_to(top) if group.is_relative_to(top) else PurePosixPath()
+    return (mount_point / folder for folder in (below, *below.parents))

@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from edge.board.groups import group_folders, read_text
+from edge.board.files import read_text
+from edge.board.groups import group_folders
 from edge.errors import SettingsError
 
 SYSTEM = 96 << 20  # left to the kernel and the services of a board without a desktop

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from edge.board.groups import group_folders, read_text
+from edge.board.files import read_text
+from edge.board.groups import group_folders
 
 
 def cpu_quota(root: Path) -> float | None:
@@ -14,6 +15,7 @@ def _quota(folder: Path) -> float | None:
     fields = read_text(folder / "cpu.max").split() or [
         read_text(folder / name).strip() for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")
     ]
-    if not all(field.isdigit() for field in fields):  # no limit is "max" in version 2, and -1 in version 1
+    # No limit is "max" in version 2, and -1 in version 1.
+    if len(fields) != 2 or not all(field.isdecimal() and int(field) for field in fields):
         return None
     return int(fields[0]) / int(fields[1])

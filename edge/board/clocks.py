@@ -1,0 +1,61 @@
+"""The clocks of the CPUs and the GPU, and the governors that set them."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+from edge.board.files import numbered, parse_cpus, read_line, read_number
+
+CPU_FOLDER = "sys/devices/system/cpu"
+
+
+class Policy(NamedTuple):
+    """CPUs that share a clock."""
+
+    cpus: tuple[int, ...]
+    governor: str
+    mhz: float | None  # now
+    max_mhz: float | None  # of the hardware
+    limit_mhz: float | None  # lower, if a setting or heat holds it back
+
+
+class GpuClock(NamedTuple):
+    name: str
+    governor: str
+    mhz: float | None
+    max_mhz: float | None
+
+
+def policies(root: Path = Path("/")) -> list[Policy]:
+    folders = {each: "" for each in numbered(root / CPU_FOLDER, "cpufreq/policy*")} or {
+        each: each.parent.name for each in numbered(root / CPU_FOLDER, "cpu[0-9]*/cpufreq")
+    }
+    found: dict[tuple[int, ...], Policy] = {}
+    for folder, own in folders.items():
+        listed = read_line(folder / "related_cpus") or read_line(folder / "affected_cpus")
+        cpus = parse_cpus(listed or own or folder.name)
+        names = ("scaling_cur_freq", "cpuinfo_max_freq", "scaling_max_freq")
+        now, most, limit = (read_number(folder / name, 1000) or None for name in names)
+        found[cpus] = Policy(cpus, read_line(folder / "scaling_governor"), now, most, limit)
+    return list(found.values())
+
+
+def mhz_of(cpus: Collection[int], root: Path = Path("/")) -> float | None:
+    """The mean of their clocks now."""
+    clocks = [each.mhz for each in policies(root) for cpu in each.cpus if cpu in cpus and each.mhz]
+    return fmean(clocks) if clocks else None
+
+
+def gpu_clocks(root: Path = Path("/")) -> list[GpuClock]:
+    return [
+        GpuClock(
+            folder.name,
+            read_line(folder / "governor"),
+            read_number(folder / "cur_freq", 1e6),
+            read_number(folder / "max_freq", 1e6),
+        )
+        for folder in numbered(root / "sys/class/devfreq", "*")
+        if re.search("gpu|mali", folder.name)
+    ]
