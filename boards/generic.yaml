@@ -1,6 +1,6 @@
-# The settings of any board that has not been tuned. They are starting points, not measurements:
-# `edge-tune` measures the board itself, and its profile takes precedence over this one.
-version: 1
+# The settings of any board, where neither its own profile in this folder nor a measured one says otherwise.
+# They are starting points, not measurements: `edge-tune` measures the board itself.
+version: 2
 
 # Tokens in one sequence. A model that was trained on fewer gets what it was trained on.
 context: 4096

@@ -11,7 +11,6 @@ from typing import Any
 
 import msgspec
 
-from edge import settings
 from edge.board import profile
 from edge.board.detect import detect
 from edge.board.memory import Memory, board_memory, show_size
@@ -24,6 +23,7 @@ from edge.formats.hub_names import Choice, other_quants, tag_of
 from edge.formats.source import Source, fetched, locate, source_at
 from edge.needs import PAGE, Needs, measure, needs_of
 from edge.prepare import cached
+from edge.sources import read_measured, shipped_for
 
 log = logging.getLogger(__name__)
 
@@ -39,10 +39,11 @@ def check_fit(
     context: int | None = None,
     kv: str | None = None,
     engine: str | None = None,
+    measured: bool = True,
 ) -> int | None:
     """Takes `edge.load`'s keywords, checked. A hub model is downloaded, unless its headers rule it out.
 
-    Returns the bytes that are left over, if there is a limit.
+    Returns the bytes that are left over, if there is a limit. `measured` is the keyword `profile`.
     """
     memory = board_memory()
     if (limit := memory.limit) is None:
@@ -52,7 +53,7 @@ def check_fit(
     if isinstance(found, HubModel) and (found.size or limit) > limit / 2:
         try:
             with sketched(found) as sketch:
-                asked = fill_in(sketch, tokenizer, context, kv)
+                asked = fill_in(sketch, tokenizer, context, kv, measured)
                 _check(sketch, measure(sketch.read(), sketch.quant, asked[1], engine), *asked, memory)
         except UnsupportedError:
             raise
@@ -60,7 +61,7 @@ def check_fit(
             log.debug("the headers don't tell; the whole files will", exc_info=True)
 
     found = fetched(found)
-    context, kv = fill_in(found, tokenizer, context, kv)
+    context, kv = fill_in(found, tokenizer, context, kv, measured and engine != "llamacpp")
     needs = needs_of(found, kv, engine)
     _check(found, needs, context, kv, memory)
     if memory.available is not None and (total := needs.total(context)) > memory.available + needs.program:
@@ -82,19 +83,24 @@ def sketched(model: HubModel) -> Iterator[Source]:
             raise type(error)(str(error).replace(f"{folder}/", "")) from error
 
 
-def fill_in(source: Source, tokenizer: str | None, context: int | None, kv: str | None) -> tuple[int, str]:
+def fill_in(
+    source: Source, tokenizer: str | None, context: int | None, kv: str | None, measured: bool = True
+) -> tuple[int, str]:
     """The context and cache format that a load would use, but for the model's own limit."""
     if context is not None and kv is not None:
         return context, kv
-    paths = [profile.GENERIC]
-    # A measured profile goes by the hash of the weights, so only a packed model can have one.
-    if profile.measured_path(board := detect(), "").parent.is_dir() and (
-        packed := cached(source, source.quant, tokenizer)
-    ):
-        paths.append(profile.measured_path(board, packed.weights_hash))
+    board = detect()
     general: dict[str, Any] = {}
-    for path in filter(Path.exists, paths):
-        general |= settings._load_profile(path).general
+    for shipped in reversed(shipped_for(board)):
+        general |= shipped.general
+    # A measured profile goes by the hash of the weights, so only a packed model can have one.
+    if (
+        measured
+        and profile.measured_path(board, "").parent.is_dir()
+        and (packed := cached(source, source.quant, tokenizer))
+        and (path := profile.measured_path(board, packed.weights_hash)).exists()
+    ):
+        general |= read_measured(path, board).wanted.general
     return context or general["context"], kv or general["kv"]
 
 

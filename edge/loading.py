@@ -36,6 +36,7 @@ class LoadKeywords(RunKeywords, total=False):
     kv: str | None
     engine: str | None
     tokenizer: str | os.PathLike[str] | None
+    profile: bool | None
     isa: str | None
     gpu_close: bool | None
     speculate: bool | None
@@ -63,12 +64,14 @@ def _check_fit(source: str | os.PathLike[str], wanted: Wanted, engine: str) -> i
     """Each engine makes its own check, since their caches differ in size."""
     kv = wanted.general.get("kv", resolver.LLAMACPP_KV if engine == "llamacpp" else None)
     asked = {key: wanted.general.get(key) for key in ("tokenizer", "context")}
-    return check_fit(source, quant=wanted.quant, kv=kv, engine=engine, **asked)
+    measured = wanted.general.get("profile", True)
+    return check_fit(source, quant=wanted.quant, kv=kv, engine=engine, measured=measured, **asked)
 
 
 def _load_native(source: str | os.PathLike[str], wanted: Wanted) -> Model:
     spare = _check_fit(source, wanted, "native")
     packed = prepare(source, wanted.quant, wanted.general.get("tokenizer"))
+    wanted = resolver.with_profiles(wanted, packed)
     settings = resolver.resolve(wanted, packed, spare, endless=packed.architecture.startswith("rwkv"))
     assert settings.isa is not None
     tokenizer = Tokenizer(packed.text)
@@ -137,6 +140,7 @@ def _start_llamacpp(source: Source, wanted: Wanted) -> Model:
         raise SettingsError(
             f"the llamacpp engine runs {source.name} as it is stored, in {info.quant}, not in {source.quant}"
         )
+    wanted = resolver.with_profiles(wanted, info)
     offload = choose_offload(*resolver.gpu_request(wanted, info), info.config["layers"], library.gpus())
     if offload.layers:
         try:

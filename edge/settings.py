@@ -1,54 +1,26 @@
-"""Checks `edge.load`'s keywords, and fills in what they leave out from profiles and detection."""
+"""Fills in what `edge.load`'s keywords leave out, from profiles and detection."""
 
-import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from numbers import Integral
-from pathlib import Path
-from typing import Any, TypedDict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from edge.board import profile
 from edge.board.detect import Board, detect
 from edge.engines.isa import isas
-from edge.engines.protocol import ANY_GPU, MAX_BATCH, MAX_THREADS, ModelInfo, Offload, Phase
+from edge.engines.protocol import ANY_GPU, MAX_THREADS, ModelInfo, Offload, Phase
 from edge.errors import SettingsError
+from edge.keywords import GPU_SHAPES as GPU_SHAPES
+from edge.keywords import PHASES as PHASES
+from edge.keywords import Check as Check
+from edge.keywords import PhaseKeywords as PhaseKeywords
+from edge.keywords import RunKeywords as RunKeywords
+from edge.keywords import Wanted as Wanted
+from edge.keywords import check as check
+from edge.sources import OFFLOAD_KEYS, SHIPPED, profiles_for
 
-PHASES = ("prefill", "decode")
 MOST_CACHE_MB = 1024  # unless more is asked for
 DISK_CACHE_MB = 1024
 LLAMACPP_KV = "f16"  # its own default, and the only one that all its models take
-GPU_SHAPES = {"gpu_tile": (1, 2, 4, 8), "gpu_group": (16, 32, 64, 128, 256), "gpu_chunk": (16, 32, 64, 128)}
-_OFFLOAD_KEYS = {"gpu", "gpu_layers"}
-
-Check = Callable[[str, Any], Any]  # takes a setting's name and value, and returns the value's usual form
-
-
-class PhaseKeywords(TypedDict, total=False):
-    threads: int | None
-    cpus: Sequence[int] | None
-    batch: int | None
-    gpu: str | None
-    gpu_layers: int | None
-    gpu_tile: int | None
-    gpu_group: int | None
-    gpu_chunk: int | None
-
-
-class RunKeywords(PhaseKeywords, total=False):
-    """What may change between calls. None of it changes a result of the native engine."""
-
-    prefill: PhaseKeywords | None
-    decode: PhaseKeywords | None
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """What one source of settings asks for, checked. Whatever it leaves out is absent."""
-
-    quant: str | None
-    general: dict[str, Any]
-    phases: dict[str, dict[str, Any]]  # with the general threads, cpus and so on filled in
-    offload: Offload | None = None  # once llama.cpp has placed the layers
+DETECTION, DEFAULT = "detection", "default"
 
 
 @dataclass(frozen=True)
@@ -66,6 +38,7 @@ class Settings:
     disk_cache_mb: int = 0
     speculate: bool = False
     sequences: int = 1  # how many may run together, with memory for all and no change to an answer
+    origins: dict[str, str] = field(default_factory=dict, compare=False)  # by keys such as decode.threads
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -84,65 +57,62 @@ class Settings:
         }
 
 
-def check(keywords: Mapping[str, Any]) -> Wanted:
-    """Check what can be checked without the model. A value of None counts as left out."""
-    values = _checked(keywords, _CHECKS)
-    shared = {key: values.pop(key) for key in _PHASE_CHECKS if key in values}
-    phases = {name: shared | values.pop(name, {}) for name in PHASES}
-    return Wanted(values.pop("quant", None), values, phases)
+def with_profiles(wanted: Wanted, model: ModelInfo) -> Wanted:
+    """Reads them once, so that a file which changes later can't change a loaded model."""
+    return replace(wanted, profiles=_profiles(wanted, model, detect()))
 
 
-def resolve(wanted: Wanted, model: ModelInfo, spare: int | None = None, endless: bool = False) -> Settings:
-    """Take each setting from the keywords, the measured profile, the shipped one or detection.
+def resolve(
+    wanted: Wanted,
+    model: ModelInfo,
+    spare: int | None = None,
+    endless: bool = False,
+    board: Board | None = None,
+) -> Settings:
+    """Take each setting from the keywords, the measured profile, the shipped ones or detection.
 
     `spare` is the bytes of the board's memory that the model leaves, if that is known. An `endless` model
     has no cache, so its context costs nothing.
     """
-    board = detect()
+    board = board or detect()
     engine = wanted.general.get("engine", "native")
-    profiles = _profiles(board, model)
-
+    native = engine == "native"
     trained = model.config["context"]
     if wanted.general.get("context", 0) > trained:
         raise SettingsError(
             f"context is {wanted.general['context']}, but {model.name} was trained on {trained} tokens"
         )
-    sources = [wanted, *profiles]
-    if endless:
-        sources.insert(-1, check({"context": trained}))
-    if engine == "llamacpp":
-        sources.insert(-1, check({"kv": LLAMACPP_KV}))  # before the shipped profile
+    own = {"context": trained if endless else None, "kv": None if native else LLAMACPP_KV}
+    # What the model or its engine needs comes before the shipped profiles, which know of neither.
+    sources = [wanted, *_profiles(wanted, model, board), replace(check(own), origin=DEFAULT)]
+    sources.sort(key=lambda source: source.origin.startswith(SHIPPED))
 
     general = _merged(source.general for source in sources)
-    prefill, decode = (
-        _resolve_phase(wanted, name, _merged(source.phases[name] for source in profiles), board)
-        for name in PHASES
-    )
-    if engine == "native":
-        requests = _gpu_requests([wanted, *profiles], model.config["layers"])
-        prefill, decode = (
-            replace(phase, **asked) for phase, asked in zip((prefill, decode), requests, strict=True)
-        )
-    exact = engine == "native"  # elsewhere, reusing or batching tokens could change an answer
+    phases = [_resolve_phase(sources, name, board) for name in PHASES]
+    if native:
+        requests = _gpu_requests(sources, model.config["layers"])
+        phases = [replace(phase, **asked) for phase, asked in zip(phases, requests, strict=True)]
     usual_mb = MOST_CACHE_MB if spare is None else min(MOST_CACHE_MB, spare // 4 >> 20)
-    cache_mb = general.get("cache_mb", usual_mb) if exact and general.get("cache", True) else 0
-    return Settings(
+    # On another engine, reusing or batching tokens could change an answer.
+    cache_mb = general.get("cache_mb", usual_mb) if native and general.get("cache", True) else 0
+    settings = Settings(
         context=min(general["context"], trained),
         quant=model.quant,
         kv=general["kv"],
-        isa=general.get("isa", isas()[-1]) if engine == "native" else None,
-        prefill=prefill,
-        decode=decode,
+        isa=general.get("isa", isas()[-1] if board.here else board.isa) if native else None,
+        prefill=phases[0],
+        decode=phases[1],
         engine=engine,
         cache_mb=cache_mb,
         disk_cache_mb=general.get("disk_cache_mb", DISK_CACHE_MB) if cache_mb else 0,
-        speculate=exact and general.get("speculate", True),
+        speculate=native and general.get("speculate", True),
     )
+    return replace(settings, origins=_origins(settings, sources))
 
 
 def gpu_request(wanted: Wanted, model: ModelInfo) -> tuple[str | None, int | None]:
     """`gpu` and `gpu_layers` for llama.cpp, from the first source that has either."""
-    for source in (wanted, *_profiles(detect(), model)):
+    for source in (wanted, *_profiles(wanted, model, detect())):
         asked = {(phase.get("gpu"), phase.get("gpu_layers")) for phase in source.phases.values()}
         if len(asked) > 1:
             raise SettingsError(
@@ -158,7 +128,7 @@ def _gpu_requests(sources: Sequence[Wanted], model_layers: int) -> list[dict[str
     layers = []
     for name in PHASES:
         asked = next(
-            (each for source in sources if (each := source.phases[name]).keys() & _OFFLOAD_KEYS),
+            (each for source in sources if (each := source.phases[name]).keys() & OFFLOAD_KEYS),
             {"gpu": "off"},
         )
         layers.append(
@@ -189,13 +159,13 @@ def placed(wanted: Wanted, offload: Offload) -> Wanted:
     )
 
 
-def _profiles(board: Board, model: ModelInfo) -> list[Wanted]:
-    measured = profile.measured_path(board, model.weights_hash)
-    return [_load_profile(path) for path in ([measured] if measured.exists() else []) + [profile.GENERIC]]
+def _profiles(wanted: Wanted, model: ModelInfo, board: Board) -> tuple[Wanted, ...]:
+    return profiles_for(wanted, model.weights_hash, board) if wanted.profiles is None else wanted.profiles
 
 
-def _resolve_phase(wanted: Wanted, name: str, profiled: dict[str, Any], board: Board) -> Phase:
+def _resolve_phase(sources: Sequence[Wanted], name: str, board: Board) -> Phase:
     """Keywords are obeyed or refused. A profile is only advice, and is fitted to the CPUs at hand."""
+    wanted, profiled = sources[0], _merged(source.phases[name] for source in sources[1:])
     asked, offload = wanted.phases[name], wanted.offload or Offload()
     if wanted.offload is not None and (asked["gpu"], asked["gpu_layers"]) != offload:
         raise SettingsError(
@@ -214,16 +184,26 @@ def _resolve_phase(wanted: Wanted, name: str, profiled: dict[str, Any], board: B
     return Phase(threads, cpus, asked.get("batch", profiled["batch"]), offload.layers, offload.gpu)
 
 
-def _load_profile(path: Path) -> Wanted:
-    try:
-        wanted = check(profile.read(path))
-        if wanted.quant is not None:
-            raise SettingsError("quant can't be set here, since a profile belongs to one quantisation")
-        if "engine" in wanted.general:
-            raise SettingsError("engine can't be set here, since a profile belongs to one engine")
-    except SettingsError as error:
-        raise SettingsError(f"profile {path}: {error}. Correct the file or delete it.") from None
-    return wanted
+def _origins(settings: Settings, sources: Sequence[Wanted]) -> dict[str, str]:
+    def origin(key: str, value: Any, given: Iterable[dict[str, Any]]) -> str:
+        for source, values in zip(sources, given, strict=True):
+            if key in values:
+                asked = list(values[key]) if key == "cpus" else values[key]
+                return source.origin if asked == value else f"{source.origin}, adjusted from {asked}"
+            if key in OFFLOAD_KEYS and values.keys() & OFFLOAD_KEYS:  # either one implies the other
+                return source.origin
+        return DETECTION if key in ("threads", "cpus", "isa", "cache_mb") else DEFAULT
+
+    values = settings.as_dict()
+    found = {
+        key: origin(key, value, (source.general for source in sources))
+        for key, value in values.items()
+        if key not in (*PHASES, "gpu", "quant")
+    }
+    for name in PHASES:
+        for key, value in values[name].items():
+            found[f"{name}.{key}"] = origin(key, value, (source.phases[name] for source in sources))
+    return found
 
 
 def _merged(sources: Iterable[dict[str, Any]]) -> dict[str, Any]:
@@ -239,101 +219,3 @@ def phase_dict(phase: Phase, native: bool = True) -> dict[str, Any]:
         "gpu": phase.gpu,
         "gpu_layers": phase.gpu_layers,
     } | {key: getattr(phase, key) for key in GPU_SHAPES if phase.gpu_layers and native}
-
-
-def _checked(values: Mapping[str, Any], checks: dict[str, Check], prefix: str = "") -> dict[str, Any]:
-    for key in values:
-        if key not in checks:
-            raise SettingsError(f"unknown setting '{prefix}{key}'; the settings are {', '.join(checks)}")
-    return {key: checks[key](prefix + key, value) for key, value in values.items() if value is not None}
-
-
-def _is_whole(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
-
-
-def _whole(low: int, high: int | None = None) -> Check:
-    def check_whole(name: str, value: Any) -> int:
-        if not _is_whole(value) or value < low or (high is not None and value > high):
-            limits = f"of at least {low}" if high is None else f"from {low} to {high}"
-            raise SettingsError(f"{name} must be a whole number {limits}, not {value!r}")
-        return int(value)
-
-    return check_whole
-
-
-def _among(allowed: Sequence[int]) -> Check:
-    def check_among(name: str, value: Any) -> int:
-        if not _is_whole(value) or value not in allowed:
-            raise SettingsError(f"{name} must be one of {', '.join(map(str, allowed))}, not {value!r}")
-        return int(value)
-
-    return check_among
-
-
-def _one_of(name: str, value: Any, allowed: Sequence[str]) -> str:
-    if not isinstance(value, str) or value.lower() not in allowed:
-        raise SettingsError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
-    return value.lower()
-
-
-def _gpu(name: str, value: Any) -> str:
-    # YAML reads a bare `off` as false.
-    return _one_of(name, "off" if value is False else value, ("off", "opencl", "vulkan"))
-
-
-def _cpus(name: str, value: Any) -> tuple[int, ...]:
-    if not (isinstance(value, Collection) and len(value) and all(_is_whole(n) and n >= 0 for n in value)):
-        raise SettingsError(f"{name} must be a list of CPU numbers, such as [0, 1], not {value!r}")
-    return tuple(dict.fromkeys(map(int, value)))
-
-
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise SettingsError(f"{name} must be true or false, not {value!r}")
-    return value
-
-
-def _quant(name: str, value: Any) -> str:
-    if not isinstance(value, str):
-        raise SettingsError(f"{name} must be a name such as Q4_0, not {value!r}")
-    return value
-
-
-def _tokenizer(name: str, value: Any) -> str:
-    if not isinstance(value, str | os.PathLike) or not isinstance(text := os.fspath(value), str) or not text:
-        raise SettingsError(f"{name} must be a name or the path of a file, not {value!r}")
-    return text
-
-
-def _phase(name: str, value: Any) -> dict[str, Any]:
-    if not isinstance(value, Mapping):
-        raise SettingsError(f"{name} must be a mapping such as {{'threads': 4}}, not {value!r}")
-    return _checked(value, _PHASE_CHECKS, prefix=f"{name}.")
-
-
-_PHASE_CHECKS: dict[str, Check] = {
-    "threads": _whole(1, MAX_THREADS),
-    "cpus": _cpus,
-    "batch": _whole(1, MAX_BATCH),
-    "gpu": _gpu,
-    "gpu_layers": _whole(0),
-    **{key: _among(allowed) for key, allowed in GPU_SHAPES.items()},
-}
-
-_CHECKS: dict[str, Check] = {
-    "context": _whole(1),
-    "quant": _quant,
-    "kv": lambda name, value: _one_of(name, value, ("f16", "q8")),
-    "engine": lambda name, value: _one_of(name, value, ("native", "llamacpp")),
-    "tokenizer": _tokenizer,
-    "isa": lambda name, value: _one_of(name, value, isas()),
-    "gpu_close": _flag,
-    "speculate": _flag,
-    "cache": _flag,
-    "cache_mb": _whole(0, 65_536),
-    "disk_cache_mb": _whole(0, 1 << 20),
-    **_PHASE_CHECKS,
-    "prefill": _phase,
-    "decode": _phase,
-}

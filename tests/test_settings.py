@@ -144,9 +144,9 @@ def test_a_profile_edited_by_hand(resolve, encoding):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "no 'version: 1' line"),
-        ("threads: 2\n", "no 'version: 1' line"),
-        ("version: 2\n", "version must be the number 1 in this release, not 2"),
+        ("", "no 'version: 2' line"),
+        ("threads: 2\n", "no 'version: 2' line"),
+        ("version: 3\n", "version must be the number 1 or 2 in this release, not 3; upgrade Edge"),
         (MEASURED[:-4], "isn't valid YAML"),
         (b"version: 1\n\xff\x00", "isn't valid YAML"),
         (MEASURED + "decode: {threads: 1}\n", "decode is given twice"),

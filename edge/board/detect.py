@@ -34,6 +34,12 @@ class Board:
     offline: tuple[int, ...] = ()
     bits: int = 64
     kernel: str = ""
+    root: Path = Path("/")  # that holds its proc/ and sys/
+
+    @property
+    def here(self) -> bool:
+        """Whether this process runs on it."""
+        return self.root == Path("/")
 
     @property
     def key(self) -> str:
@@ -144,6 +150,7 @@ def detect(root: Path = Path("/")) -> Board:
         offline=tuple(sorted(offline)),
         bits=32 if info.is_32_bit or (here and sys.maxsize < 1 << 32) else 64,
         kernel=read_line(root / "proc/sys/kernel/osrelease"),
+        root=root,
     )
 
 
