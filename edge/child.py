@@ -1,8 +1,9 @@
 """Calls functions in a child process, for work that may crash or hang."""
 
-import math
+import fcntl
 import os
 import resource
+import select
 import signal
 import subprocess
 import sys
@@ -35,7 +36,7 @@ class Child:
         """The function, its arguments and its result are pickled. An `EdgeError` is raised again here."""
         process, pipe, output = self._running = self._running or _start()
         try:
-            pipe.send((seconds, function, arguments))
+            pipe.send((function, arguments))
             if not pipe.poll(seconds):
                 raise ChildError(f"it hung, and was stopped after {seconds:.0f} s")
             result: Result = pipe.recv()
@@ -56,8 +57,8 @@ class Child:
             process.kill()
             with suppress(subprocess.TimeoutExpired):  # a kernel driver may never let it go
                 process.wait(2)
-            pipe.close()
-            output.close()
+            for file in filter(None, (pipe, output, process.stdin)):
+                file.close()
 
     def __enter__(self) -> Self:
         return self
@@ -72,7 +73,7 @@ def _start() -> tuple[subprocess.Popen[bytes], Connection, IO[bytes]]:
     with theirs:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,  # for `_end_with_parent`
             stdout=output,
             stderr=output,
             pass_fds=[theirs.fileno()],
@@ -89,19 +90,26 @@ def _death(status: int, output: IO[bytes]) -> ChildError:
     return ChildError(f"{how}: {said}" if said else how, -status not in (signal.SIGKILL, signal.SIGTERM))
 
 
+def _end_with_parent() -> None:
+    """Nothing is written to stdin, so it raises SIGIO only when it closes. That kills even a hung process."""
+    fcntl.fcntl(sys.stdin, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(sys.stdin, fcntl.F_SETFL, os.O_ASYNC)
+    if select.select([sys.stdin], [], [], 0)[0]:
+        os._exit(0)
+
+
 def _serve(pipe: Connection) -> None:
+    _end_with_parent()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     while True:
         try:
-            seconds, function, arguments = pipe.recv()
+            function, arguments = pipe.recv()
         except EOFError:
             os._exit(0)
-        signal.alarm(math.ceil(seconds) + 5)  # ends a hang that has outlived the parent
         try:
             result = function(*arguments)
         except EdgeError as error:
             result = error
-        signal.alarm(0)
         pipe.send(result)
 
 
