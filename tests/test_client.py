@@ -100,7 +100,8 @@ def test_a_timeout_and_a_closed_stream_both_cancel(where, daemon):
 @pytest.mark.parametrize("transport", ["socket", "mqtt"])
 def test_a_daemon_that_dies_in_a_reply(transport, broker, folder, model_name):
     with Daemon(folder, model_name, "--mqtt", broker.url, "--prefix", "dying") as dying:
-        where = {"socket": dying.socket} if transport == "socket" else {"mqtt": broker.url, "prefix": "dying"}
+        remote = {"mqtt": broker.url, "prefix": "dying", "patience": 0.2}
+        where = {"socket": dying.socket} if transport == "socket" else remote
         pieces = edge.Client(**where).stream("a", **FOREVER)
         next(pieces)
     with pytest.raises(edge.EdgeError, match=r"lost the daemon|before the reply was complete"):
@@ -144,6 +145,18 @@ def test_a_broker_that_wants_a_password(folder, model_name, model):
         ({"socket": 5}, "must be a path"),
         ({"mqtt": 1883}, "must be strings"),
         ({"mqtt": "mqtt://a", "node": 1}, "must be strings"),
+        ({"mqtt": "mqtt://a", "patience": -1}, "patience"),
+        ({"ca_file": "ca.pem"}, "needs a broker"),
+        ({"mqtt": "mqtt://a", "ca_file": "ca.pem"}, "needs mqtts://"),
+        ({"mqtt": "mqtts://a", "ca_file": "absent.pem"}, "absent.pem.*No such file"),
+        ({"mqtt": "mqtts://a", "key_file": "a.key"}, "needs cert_file"),
+        ({"mqtt": "mqtt://a", "password_file": "p"}, "needs a user"),
+        ({"mqtt": "mqtt://me:pass@a", "password_file": "p"}, "keep one"),
+        ({"mqtt": "mqtt://me@a", "password_file": "absent"}, "password from absent: No such file"),
+        ({"http_key": "k"}, "needs `http`"),
+        ({"http": "a:1", "http_key": "k\r\nHost: b"}, "printable ASCII"),
+        ({"http": "ftp://a"}, "HOST:PORT"),
+        ({"http": "a:1", "socket": "s"}, "not both"),
     ],
 )
 def test_wrong_settings(keywords, cause):

@@ -4,51 +4,81 @@ import os
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
+import msgspec
+
+from edge.client.asking import Waits
 from edge.client.http import HttpTransport
 from edge.client.mqtt import MqttTransport
 from edge.client.wire import Report, request_body
+from edge.daemon.broker import FILES, Broker
+from edge.daemon.secrets import read_secret
 from edge.daemon.topics import DEFAULT_PREFIX
 from edge.errors import RequestError, SettingsError
 from edge.generation.conversation import Conversation
 from edge.generation.reply import Piece, Reply, reply_from
 
 _Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
+_Path = str | os.PathLike[str] | None
 
 
 class Client:
-    """Asks a daemon on its socket (the default one, if none is given) or through the broker at `mqtt`.
+    """Asks a daemon on its socket (the default one, if none is given), at `http`, or through `mqtt`'s broker.
 
     `node` names the board that should answer; otherwise any may. `name` is this client's in topics, and owns
     its conversations there. `timeout` is the longest wait, in seconds, for the next sign of a reply, and so
-    must cover the queue. Each request has its own connection, so there is nothing to close, and threads may
-    share a client.
+    must cover the queue. `patience` is how long to wait for a broker or a board after losing one. Each
+    request has its own connection, so there is nothing to close, and threads may share a client.
     """
 
     def __init__(
         self,
-        socket: str | os.PathLike[str] | None = None,
+        socket: _Path = None,
         *,
         mqtt: str | None = None,
         node: str | None = None,
         name: str | None = None,
         prefix: str = DEFAULT_PREFIX,
         timeout: float = 600.0,
+        patience: float = 20.0,
+        password_file: _Path = None,
+        ca_file: _Path = None,
+        cert_file: _Path = None,
+        key_file: _Path = None,
+        http: str | None = None,
+        http_key: str | None = None,
+        http_key_file: _Path = None,
     ) -> None:
         if not (isinstance(timeout, int | float) and 0 < timeout <= 1e6):
             raise SettingsError(f"timeout must be above 0 and at most a million seconds, not {timeout!r}")
-        if not isinstance(socket, str | os.PathLike | None):
-            raise SettingsError(f"socket must be a path, not {type(socket).__name__}")
-        if not (all(isinstance(each, str | None) for each in (mqtt, node, name)) and isinstance(prefix, str)):
-            raise SettingsError("mqtt, node, name and prefix must be strings")
-        if mqtt is not None and socket is not None:
-            raise SettingsError("give either a socket or an MQTT broker, not both")
-        if mqtt is None and (node is not None or name is not None or prefix != DEFAULT_PREFIX):
+        if not (isinstance(patience, int | float) and patience >= 0):
+            raise SettingsError(f"patience must be a number of seconds, not {patience!r}")
+        files = dict(zip(FILES, (password_file, ca_file, cert_file, key_file), strict=True))
+        for what, path in (files | {"socket": socket, "http_key_file": http_key_file}).items():
+            if not isinstance(path, str | os.PathLike | None):
+                raise SettingsError(f"{what} must be a path, not {type(path).__name__}")
+        texts = (mqtt, node, name, http, http_key)
+        if not (all(isinstance(each, str | None) for each in texts) and isinstance(prefix, str)):
+            raise SettingsError("mqtt, node, name, prefix, http and http_key must be strings")
+        places = {"a socket": socket, "an HTTP address": http, "an MQTT broker": mqtt}
+        if len(given := [what for what, place in places.items() if place is not None]) > 1:
+            raise SettingsError(f"give either {given[0]} or {given[1]}, not both")
+        if http_key is not None and http_key_file is not None:
+            raise SettingsError("give either http_key or http_key_file, not both")
+        if http is None and (http_key is not None or http_key_file is not None):
+            raise SettingsError("an HTTP key is for a daemon's TCP address, so it needs `http`")
+        paths = {what: os.fspath(path) for what, path in files.items() if path is not None}
+
+        self._transport: HttpTransport | MqttTransport
+        if mqtt is not None:
+            waits = Waits(timeout, patience)
+            self._transport = MqttTransport(Broker.parse(mqtt, **paths), prefix, node, name, waits)
+        elif node is not None or name is not None or prefix != DEFAULT_PREFIX:
             raise SettingsError("name, node and prefix go into MQTT topics, so they need a broker's URL")
-        self._transport = (
-            HttpTransport(socket, timeout)
-            if mqtt is None
-            else MqttTransport(mqtt, prefix, node, name, timeout)
-        )
+        elif paths:
+            raise SettingsError(f"{next(iter(paths))} is for a broker, so it needs a broker's URL")
+        else:
+            key = http_key if http_key_file is None else read_secret(http_key_file, "HTTP key").strip()
+            self._transport = HttpTransport(socket, http, key, timeout)
 
     def stream(
         self, prompt: _Prompt, *, max_tokens: int | None = 64, progress: Report | None = None, **options: Any
@@ -70,3 +100,9 @@ class Client:
     def conversations(self) -> list[str]:
         """As `Model.conversations`."""
         return list(self._transport.perform({"action": "list"})["conversations"])
+
+    def status(self) -> list[dict[str, Any]]:
+        """Through a broker, each board's retained status, by name. Otherwise the one daemon's."""
+        transport = self._transport
+        found = transport.boards() if isinstance(transport, MqttTransport) else [transport.status()]
+        return list(msgspec.to_builtins(found))

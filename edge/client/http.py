@@ -1,11 +1,12 @@
-"""Asks a daemon on its Unix socket."""
+"""Asks a daemon on its Unix socket, or on TCP."""
 
 import os
 import socket
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from http.client import HTTPConnection, HTTPException, HTTPResponse
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -22,6 +23,8 @@ from edge.client.wire import (
 )
 from edge.daemon.errors import UnavailableError, rebuild
 from edge.daemon.listeners import socket_path
+from edge.daemon.status import Status
+from edge.errors import SettingsError
 from edge.generation.reply import Piece, ToolCall
 
 
@@ -53,48 +56,76 @@ class _Chunk(msgspec.Struct):
 
 
 class HttpTransport:
-    def __init__(self, path: str | os.PathLike[str] | None, timeout: float) -> None:
-        self._path = socket_path(path)
+    def __init__(
+        self, path: str | os.PathLike[str] | None, url: str | None, key: str | None, timeout: float
+    ) -> None:
+        self._address = None if url is None else _address(url)
+        self._where = os.fspath(socket_path(path)) if url is None else url
         self._timeout = timeout
+        self._headers = {"Content-Type": "application/json"}
+        if key is not None:
+            if not (key and key.isascii() and key.isprintable()):
+                raise SettingsError("the HTTP key must be printable ASCII")
+            self._headers["Authorization"] = f"Bearer {key}"
 
     def stream(self, body: dict[str, Any], report: Report) -> Generator[Piece, None, None]:
-        with self._post(
-            "/v1/chat/completions" if "messages" in body else "/v1/completions", body
-        ) as response:
+        with self._ask("/v1/chat/completions" if "messages" in body else "/v1/completions", body) as response:
             yield from _pieces(_chunks(response), report)
 
     def perform(self, body: dict[str, Any]) -> dict[str, Any]:
-        with self._post("/v1/conversations", body) as response:
+        with self._ask("/v1/conversations", body) as response:
             return result_of(response.read())
 
+    def status(self) -> Status:
+        with self._ask("/status", None) as response:
+            result_of(data := response.read())
+            return decode(data, Status)
+
     @contextmanager
-    def _post(self, route: str, body: dict[str, Any]) -> Iterator[HTTPResponse]:
-        data = encode(body)
+    def _ask(self, route: str, body: dict[str, Any] | None) -> Iterator[HTTPResponse]:
+        data = None if body is None else encode(body)
         with closing(self._connect()) as connection:
             try:
-                with suppress(BrokenPipeError):  # a refusal can come before the whole request has left
-                    connection.request("POST", route, data, {"Content-Type": "application/json"})
+                # A refusal can come before the whole request has left.
+                with suppress(BrokenPipeError, ConnectionResetError):
+                    connection.request("GET" if data is None else "POST", route, data, self._headers)
                 with connection.getresponse() as response:
                     yield response
             except TimeoutError:
                 raise silence(self._timeout) from None
             except (OSError, HTTPException) as error:
-                raise UnavailableError(f"lost the daemon at {self._path}: {error}") from None
+                raise UnavailableError(f"lost the daemon at {self._where}: {error}") from None
 
     def _connect(self) -> HTTPConnection:
-        connection = HTTPConnection("localhost")
-        connection.sock = socket.socket(socket.AF_UNIX)
-        connection.sock.settimeout(self._timeout)
+        kind, host, port = self._address or (HTTPConnection, "localhost", None)
+        connection = kind(host, port, timeout=self._timeout)
         try:
-            connection.sock.connect(os.fspath(self._path))
+            if self._address:
+                connection.connect()
+            else:
+                connection.sock = socket.socket(socket.AF_UNIX)
+                connection.sock.settimeout(self._timeout)
+                connection.sock.connect(self._where)
         except OSError as error:
             connection.close()
             denied = isinstance(error, PermissionError)
             advice = "only its owner and group may use it" if denied else "start one with `edge serve`"
             raise UnavailableError(
-                f"no daemon answers at {self._path} ({error.strerror}); {advice}"
+                f"no daemon answers at {self._where} ({error.strerror or error}); {advice}"
             ) from None
         return connection
+
+
+def _address(url: str) -> tuple[type[HTTPConnection], str, int]:
+    """As the daemon's own `http`, or as OpenAI's clients take it. TLS would come from a proxy."""
+    with suppress(ValueError):
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        host = (parts.hostname or "").encode("idna").decode()
+        plain = parts.path.strip("/") in ("", "v1") and not (parts.username or parts.query or " " in host)
+        if host and host.isprintable() and plain and parts.scheme in ("http", "https"):
+            kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
+            return kind, host, parts.port or kind.default_port
+    raise SettingsError("the daemon's address must be HOST:PORT or http://HOST:PORT")
 
 
 def _chunks(response: HTTPResponse) -> Iterable[_Chunk]:

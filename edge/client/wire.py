@@ -13,7 +13,7 @@ from edge.generation.reply import Logprob, Usage
 
 T = TypeVar("T")
 
-REACH = 3.0  # seconds to reach a broker, and then to hear of a daemon
+_OPTIONS = (*Options.__struct_fields__, "model")
 
 _STREAMED = {
     "stream": True,
@@ -65,8 +65,8 @@ class WireUsage(msgspec.Struct):
 
 def request_body(prompt: Any, options: dict[str, Any]) -> dict[str, Any]:
     """Always streamed, so that a timeout measures silence and not a reply's length."""
-    if unknown := options.keys() - Options.__struct_fields__:  # a daemon would ignore them
-        known = ", ".join(Options.__struct_fields__)
+    if unknown := options.keys() - _OPTIONS:  # a daemon would ignore them
+        known = ", ".join(_OPTIONS)
         raise RequestError(f"unknown option {', '.join(sorted(unknown))}; the options are {known}")
     chat = isinstance(prompt, list | tuple) and (
         options.get("conversation") is not None or any(isinstance(item, Mapping) for item in prompt)
@@ -104,7 +104,7 @@ def decode(data: bytes, kind: type[T]) -> T:
 
 
 def result_of(data: bytes) -> dict[str, Any]:
-    """Of an action on a conversation."""
+    """Of a request that is not for a reply."""
     if error := decode(data, _Outcome).error:
         raise rebuild(error.code, error.message)
     return decode(data, dict[str, Any])

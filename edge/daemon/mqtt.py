@@ -1,116 +1,162 @@
-"""The daemon's connection to a broker, kept up by paho's thread."""
+"""The daemon on a broker: its subscriptions, and what it keeps retained there."""
 
 import hashlib
 import logging
 import threading
+import time
 import uuid
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from paho.mqtt.client import Client, MQTTMessage
-from paho.mqtt.enums import MQTTErrorCode
-from paho.mqtt.reasoncodes import ReasonCode
+import msgspec
 
-from edge.daemon.broker import KEEPALIVE, QOS, Broker
+from edge.daemon import discovery
 from edge.daemon.config import Config
+from edge.daemon.connection import REACH, Connection, Trouble
+from edge.daemon.fleet import Board, Fleet
 from edge.daemon.mqtt_protocol import MqttProtocol
+from edge.daemon.packets import Message
 from edge.daemon.service import Service
 from edge.daemon.topics import Topics
 
 log = logging.getLogger(__name__)
 
-_MAX_UNSENT = 4096  # messages kept while the broker is slow or away
-_PATIENCE = 5.0  # seconds to wait for the broker when starting and stopping
-_MAX_RECONNECT_DELAY = 30
+MAX_UNSENT = 8 << 20  # bytes of replies that are kept while the broker is slow or away
+_QUIET = 60.0  # seconds between warnings of one kind
+_FIXED = ("url", "protocol", "prefix", "node")  # until a restart
 
 
 class MqttLink:
-    def __init__(self, service: Service, whole: Config, socket: Path) -> None:
-        config, request_bytes = whole.mqtt, whole.limits.request_bytes
-        assert config.url is not None
-        self._broker = Broker.parse(config.url)
-        self._topics = Topics(config.prefix)
-        self._node = config.node
-        self._protocol = MqttProtocol(service, config, request_bytes, self._publish)
+    """The methods from `will` on are its connection's handler."""
+
+    def __init__(self, service: Service, config: Config, socket: Path) -> None:
+        mqtt = self._first = config.mqtt
+        mqtt.check_files()
+        self._service = service
+        self._topics = Topics(mqtt.prefix)
+        self._node = mqtt.node
+        self._fleet = Fleet(mqtt.node)
         self._settled = threading.Event()  # the first attempt to connect has had its outcome
         self._trouble = ""  # the last one logged, so that retries don't repeat it
+        self._warned: dict[str, float] = {}
+        self._closing = False
+        self._announcing = threading.Lock()
 
         # The same id after a restart, so that the broker drops the dead session at once. That would
         # otherwise swallow shared requests, and its will would later mark the new daemon offline.
-        identity = repr((uuid.getnode(), socket.absolute(), config.prefix, config.node))
-        client = self._client = self._broker.client(
-            "edge" + hashlib.sha256(identity.encode()).hexdigest()[:19]
-        )
-        client.will_set(self._topics.status(self._node), self._protocol.status("offline"), QOS, retain=True)
-        client.max_queued_messages_set(_MAX_UNSENT)
-        client.reconnect_delay_set(1, _MAX_RECONNECT_DELAY)
-        client.on_connect = self._on_connect
-        client.on_connect_fail = lambda *_: self._report("can't be reached")
-        client.on_disconnect = self._on_disconnect
-        client.on_subscribe = self._on_subscribe
-        client.on_message = self._on_message
+        identity = repr((uuid.getnode(), socket.absolute(), mqtt.prefix, mqtt.node))
+        identifier = "edge" + hashlib.sha256(identity.encode()).hexdigest()[:19]
+        self._connection = Connection(mqtt.broker(), identifier, self, mqtt.version, resend=True)
+        self._protocol = MqttProtocol(service, config, self._fleet, self._connection.publish, self._congested)
+        service.watch(self._connection.wake)
 
     def start(self) -> None:
         """Return once subscribed, or once the first attempt has failed. Attempts go on either way."""
-        self._client.connect_async(self._broker.host, self._broker.port, KEEPALIVE)
-        self._client.loop_start()
-        self._settled.wait(_PATIENCE)
+        self._connection.start()
+        self._settled.wait(REACH)
 
     def reload(self, config: Config) -> None:
-        """The link keeps the settings that it started with."""
+        """A change of password or certificate counts from the next connection on."""
+        old, new = self._first, config.mqtt
+        new.check_files()
+        if changed := [key for key in _FIXED if getattr(old, key) != getattr(new, key)]:
+            log.warning("a change of mqtt.%s needs a restart", " or mqtt.".join(changed))
+        else:
+            self._connection.broker = new.broker()
+        new = msgspec.structs.replace(new, prefix=old.prefix, node=old.node)
+        before = self._sensors()
+        self._protocol.config = msgspec.structs.replace(config, mqtt=new)
+        if before != (after := self._sensors()):
+            for message in [replace(each, payload=b"") for each in before] + after:
+                self._connection.publish(message)
 
     def drain(self) -> None:
-        """The service refuses new requests itself."""
+        """The service's state says so, and the board then leaves the group as a full one does."""
+        self._connection.wake()
 
     def close(self) -> None:
         # A clean disconnection discards the will, so the status is set here. It follows the last replies.
-        if self._client.is_connected():
-            with suppress(RuntimeError, ValueError):  # the link has just broken, so the will does it
-                self._announce("offline").wait_for_publish(_PATIENCE)
-        self._client.disconnect()
-        self._client.loop_stop()
+        self._connection.flush()
+        with self._announcing:
+            self._closing = True
+            self._connection.publish(self.will())
+        self._connection.close()
 
-    def _announce(self, state: str) -> Any:
-        return self._client.publish(
-            self._topics.status(self._node), self._protocol.status(state), QOS, retain=True
-        )
+    def will(self) -> Message:
+        return self._status(self._fleet.offline(self._service.status()))
 
-    def _publish(self, topic: str, payload: bytes) -> None:
-        if self._client.publish(topic, payload, QOS).rc == MQTTErrorCode.MQTT_ERR_QUEUE_SIZE:
-            self._report(f"has not taken the last {_MAX_UNSENT} messages, so replies are being dropped")
-
-    def _report(self, trouble: str) -> None:
-        if trouble != self._trouble:
-            log.warning("the broker at %s %s", self._broker, trouble)
-        self._trouble = trouble
-        self._settled.set()
-
-    def _on_connect(self, client: Client, userdata: Any, flags: Any, reason: ReasonCode, _: Any) -> None:
-        if reason.is_failure:
-            self._report(f"refused the connection: {reason}")
-        else:
-            client.subscribe([(topic, QOS) for topic in self._topics.subscriptions(self._node)])
-
-    def _on_disconnect(self, client: Client, userdata: Any, flags: Any, reason: ReasonCode, _: Any) -> None:
-        if reason.is_failure and not self._trouble:
-            self._report("was lost; reconnecting")
-
-    def _on_subscribe(
-        self, client: Client, userdata: Any, mid: int, reasons: list[ReasonCode], _: Any
-    ) -> None:
-        for topic, reason in zip(self._topics.subscriptions(self._node), reasons, strict=False):
-            if reason.is_failure:
-                log.error("the broker at %s refused the subscription to %s", self._broker, topic)
-        self._announce("ready")
-        log.info(
-            "connected to %s as node %s; ask on %s", self._broker, self._node, self._topics.ask("<client>")
-        )
+    def connected(self) -> None:
+        topics, node, connection = self._topics, self._node, self._connection
+        self._fleet.reset()
+        # What the other boards have retained then arrives before any request.
+        others = [topics.conversations("+"), topics.status("+")]
+        connection.subscribe([*others, topics.cancel("+"), topics.passed("+", node), topics.ask("+", node)])
+        self._protocol.holdings.refresh(self._protocol.conversations)
+        for message in (self._conversations(), *self._sensors()):
+            connection.publish(message)
+        how = f"as node {node}, with MQTT {connection.version}"
+        log.info("connected to %s %s; ask on %s", connection.broker, how, topics.ask("<client>"))
         self._trouble = ""
+
+    def disconnected(self, trouble: Trouble) -> None:
+        if trouble.text != self._trouble:
+            log.warning("the broker at %s %s; trying again", self._connection.broker, trouble.text)
+        self._trouble = trouble.text
         self._settled.set()
 
-    def _on_message(self, client: Client, userdata: Any, message: MQTTMessage) -> None:
-        try:
-            self._protocol.receive(message.topic, bytes(message.payload), retained=message.retain)
-        except Exception:  # anything that left this callback would end paho's thread
-            log.exception("an MQTT message could not be handled")
+    def received(self, message: Message) -> None:
+        node = self._topics.node_of(message.topic)
+        if message.topic == self._topics.status(node):
+            self._fleet.hear(Board.read(node, message.payload), retained=message.retained)
+        elif message.topic == self._topics.conversations(node):
+            if node != self._node:
+                self._protocol.holdings.hear(node, message.payload)
+        else:
+            self._protocol.receive(message)
+            self._advertise_conversations()  # the next message may be for the same one
+
+    def refused(self, topic: str, what: str) -> None:
+        self._fleet.barred |= topic == self._topics.shared()
+        self._warn("subscription" if "+" in topic else "message", what)
+
+    def tick(self) -> None:
+        self._protocol.expire()
+        self._advertise_conversations()
+        with self._announcing:
+            if self._closing:
+                return
+            join, announcement, leave = self._fleet.step(self._service.status())
+            if join:
+                self._connection.subscribe([self._topics.shared()], then=self._settled.set)
+            if announcement:
+                self._connection.publish(self._status(announcement))
+            if leave:
+                self._connection.unsubscribe(self._topics.shared())
+
+    def _advertise_conversations(self) -> None:
+        if self._protocol.holdings.refresh(self._protocol.conversations):
+            self._connection.publish(self._conversations())
+
+    def _conversations(self) -> Message:
+        return Message(
+            self._topics.conversations(self._node), self._protocol.holdings.listed(), retained=True
+        )
+
+    def _status(self, board: Board) -> Message:
+        return Message(self._topics.status(self._node), msgspec.json.encode(board), retained=True)
+
+    def _sensors(self) -> list[Message]:
+        mqtt = self._protocol.config.mqtt
+        return discovery.sensors(mqtt.discovery_prefix, self._topics, self._node) if mqtt.discovery else []
+
+    def _congested(self) -> bool:
+        if congested := self._connection.outbox.size > MAX_UNSENT:
+            self._warn(
+                "backlog", f"is {MAX_UNSENT >> 20} MiB behind, so requests are dropped and streams ended"
+            )
+        return congested
+
+    def _warn(self, kind: str, what: str) -> None:
+        if (now := time.monotonic()) >= self._warned.get(kind, 0):
+            self._warned[kind] = now + _QUIET
+            log.warning("the broker at %s %s", self._connection.broker, what)

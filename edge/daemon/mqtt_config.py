@@ -1,14 +1,15 @@
 """The config's `mqtt` section."""
 
 import socket
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, field
 
-from edge.daemon.broker import Broker
-from edge.daemon.sections import Positive, Section
-from edge.daemon.topics import DEFAULT_PREFIX, Topics, check_name
+from edge.daemon.broker import FILES, Broker, Version
+from edge.daemon.packets import SMALLEST
+from edge.daemon.sections import Positive, Section, Text
+from edge.daemon.topics import DEFAULT_PREFIX, Topics, check_name, check_prefix
 from edge.errors import SettingsError
 
 _FORMS = ("schema", "regex", "choices")
@@ -25,6 +26,8 @@ class PlainText(Section, frozen=True):
     schema: dict[str, Any] | None = None
     regex: str | None = None
     choices: list[str] | None = None
+    model: Text | None = None
+    max_packet: Annotated[int, Meta(ge=SMALLEST)] | None = None  # bytes, with the topic and the header
 
     def __post_init__(self) -> None:
         if sum(bool(getattr(self, name)) for name in _FORMS) > 1:
@@ -49,14 +52,39 @@ class Mqtt(Section, frozen=True):
     node: str = field(default_factory=socket.gethostname)
     plain_text: PlainText = PlainText()
     clients: dict[str, PlainText] = field(default_factory=dict)
+    protocol: Literal["auto", "3.1.1", "5", "5.0"] | float = "auto"  # YAML reads 5 as a number
+    password_file: Text | None = None
+    ca_file: Text | None = None
+    cert_file: Text | None = None
+    key_file: Text | None = None
+    response_prefixes: list[str] = field(default_factory=list)
+    discovery: bool = True
+    discovery_prefix: str = "homeassistant"
 
     def __post_init__(self) -> None:
         if self.url is not None:
-            Broker.parse(self.url)
+            self.broker()
+        if not isinstance(self.protocol, str) and self.protocol != 5:
+            raise SettingsError(f"mqtt.protocol must be auto, 3.1.1 or 5, not {self.protocol:g}")
         Topics(self.prefix)
         check_name("the node's name", self.node)
         for client in self.clients:
             check_name("a name under mqtt.clients", client)
+        check_prefix("mqtt.discovery_prefix", self.discovery_prefix, "homeassistant")
+        for prefix in self.response_prefixes:
+            check_prefix("each of mqtt.response_prefixes", prefix, "replies/{client}")
+
+    @property
+    def version(self) -> Version | None:
+        return None if self.protocol == "auto" else "3.1.1" if self.protocol == "3.1.1" else 5
+
+    def broker(self) -> Broker:
+        assert self.url is not None
+        return Broker.parse(self.url, **{name: getattr(self, name) for name in FILES})
+
+    def check_files(self) -> None:
+        if self.url is not None:
+            self.broker().check_files()
 
     def plain_text_for(self, client: str) -> PlainText:
         own = msgspec.structs.asdict(self.clients.get(client, self.plain_text))

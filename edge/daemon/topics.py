@@ -1,11 +1,13 @@
 """The MQTT topics, and the names that may go in them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edge.errors import SettingsError
+from edge.errors import RequestError, SettingsError
 
 DEFAULT_PREFIX = "edge"
 MAX_NAME = 256  # characters in a prefix, a node's or a client's name, or a request's id
+_MAX_TOPIC, _MAX_LEVELS = 1024, 129
 
 
 def check_name(what: str, name: str) -> str:
@@ -15,6 +17,25 @@ def check_name(what: str, name: str) -> str:
             f"{what} must be 1 to {MAX_NAME} printable characters without / + #, not {name!r}"
         )
     return name
+
+
+def check_prefix(what: str, prefix: str, example: str) -> None:
+    if not _is_prefix(prefix, MAX_NAME):
+        raise SettingsError(
+            f"{what} must be like {example}: at most {MAX_NAME} printable characters, "
+            f"with no + or #, no empty level and no $ in front, not {prefix!r}"
+        )
+
+
+def _is_prefix(prefix: str, longest: int) -> bool:
+    levels = prefix.split("/")
+    # Mosquitto hangs up on a topic of over 200 levels.
+    short = len(prefix) <= longest and len(levels) <= _MAX_LEVELS
+    return short and not prefix.startswith("$") and all(map(_is_level, levels))
+
+
+def _is_under(topic: str, prefix: str) -> bool:
+    return f"{topic}/".startswith(f"{prefix}/")
 
 
 def _is_level(name: str) -> bool:
@@ -28,12 +49,7 @@ class Topics:
     prefix: str = DEFAULT_PREFIX
 
     def __post_init__(self) -> None:
-        prefix = self.prefix
-        if len(prefix) > MAX_NAME or prefix.startswith("$") or not all(map(_is_level, prefix.split("/"))):
-            raise SettingsError(
-                f"the MQTT prefix must be like edge or home/edge: at most {MAX_NAME} printable characters, "
-                f"with no + or #, no empty level and no $ in front, not {prefix!r}"
-            )
+        check_prefix("the MQTT prefix", self.prefix, "edge or home/edge")
 
     def ask(self, client: str, node: str | None = None) -> str:
         return f"{self.prefix}/ask/{client}" if node is None else f"{self.prefix}/node/{node}/ask/{client}"
@@ -47,6 +63,28 @@ class Topics:
     def status(self, node: str) -> str:
         return f"{self.prefix}/node/{node}/status"
 
-    def subscriptions(self, node: str) -> list[str]:
-        """A daemon's filters. The broker deals each message of a shared one to a single member."""
-        return [f"$share/edge/{self.ask('+')}", self.ask("+", node), self.cancel("+")]
+    def conversations(self, node: str) -> str:
+        return f"{self.prefix}/node/{node}/conversations"
+
+    def passed(self, client: str, node: str) -> str:
+        return f"{self.prefix}/node/{node}/pass/{client}"
+
+    def shared(self) -> str:
+        """The broker deals each message on this filter to a single member of the group."""
+        return f"$share/edge/{self.ask('+')}"
+
+    def node_of(self, topic: str) -> str:
+        """Of a status, or of a list of conversations."""
+        return topic.split("/")[-2]
+
+    def check_response(self, topic: str, client: str, prefixes: Sequence[str]) -> str:
+        """A response topic could otherwise make a daemon publish where the sender may not."""
+        allowed = [self.reply(client)]
+        if not _is_under(topic, self.prefix):
+            allowed += [prefix.replace("{client}", client) for prefix in prefixes]
+        if not (_is_prefix(topic, _MAX_TOPIC) and any(_is_under(topic, prefix) for prefix in allowed)):
+            raise RequestError(
+                f"the response topic must be a plain topic under {self.reply(client)}, "
+                "or under one of mqtt.response_prefixes"
+            )
+        return topic

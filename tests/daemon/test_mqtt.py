@@ -37,8 +37,8 @@ def test_bad_requests_and_then_a_good_one(device, answer, model):
     assert device.ask(b"\xff\xfe").startswith(b"error: the request is not UTF-8")
     too_long = device.ask("a " * model.context).decode()
     assert too_long.startswith("error: ") and str(model.context) in too_long
-    for payload in (b"{", b'{"a":' * 10_000):
-        assert json.loads(device.ask(payload))["error"]["code"] == "bad_request"
+    for payload, code in ((b"{", "bad_request"), (b'{"a":' * 10_000, "too_large")):
+        assert json.loads(device.ask(payload))["error"]["code"] == code
     assert device.ask(QUESTION).decode() == answer.text
 
 

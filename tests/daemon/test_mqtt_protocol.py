@@ -1,12 +1,19 @@
 """The protocol alone: the test plays the engine's part, so it chooses every piece."""
 
 import json
+import time
+from types import SimpleNamespace
 
 import pytest
 
+from edge.daemon import repeats
+from edge.daemon.config import Config, Limits
 from edge.daemon.errors import BusyError
+from edge.daemon.fleet import Fleet
 from edge.daemon.mqtt_config import Mqtt, PlainText
 from edge.daemon.mqtt_protocol import MqttProtocol
+from edge.daemon.packets import Message
+from edge.daemon.requests import Progress
 from edge.daemon.status import ModelStatus, Status
 from edge.generation.reply import Piece, Usage
 
@@ -15,11 +22,26 @@ END = Piece("", [], "stop", Usage(3, 0, 2))
 
 class Rig:
     def __init__(self):
-        self.jobs, self.cancelled, self.sent, self.full = [], [], [], False
+        self.jobs, self.cancelled, self.messages, self.full, self.congested = [], [], [], False, False
         clients = {"tiny": PlainText(max_bytes=16), "bare": PlainText(system="", max_tokens=3)}
-        clients["formal"] = PlainText(max_bytes=32, regex="a+")
-        config = Mqtt(prefix="home/ai", node="pi", plain_text=PlainText("Be brief.", 50), clients=clients)
-        self.protocol = MqttProtocol(self, config, 1000, lambda *message: self.sent.append(message))
+        clients |= {"formal": PlainText(max_bytes=32, regex="a+"), "esp": PlainText(max_packet=128)}
+        mqtt = Mqtt(
+            prefix="home/ai",
+            node="pi",
+            plain_text=PlainText("Be brief.", 50),
+            clients=clients,
+            response_prefixes=["answers/{client}", "home"],
+        )
+        config = Config(mqtt=mqtt, limits=Limits(request_bytes=1000, schema_bytes=100))
+        self.protocol = MqttProtocol(self, config, Fleet("pi"), self.messages.append, lambda: self.congested)
+
+    @property
+    def sent(self):
+        return [(message.topic, message.payload) for message in self.messages]
+
+    @property
+    def replies(self):
+        return [json.loads(message.payload) for message in self.messages]
 
     def status(self):
         model = ModelStatus(name="m", default=True, engine="native")
@@ -33,8 +55,9 @@ class Rig:
     def cancel(self, job):
         self.cancelled.append(job)
 
-    def receive(self, topic, payload, retained=False):
-        self.protocol.receive(f"home/ai/{topic}", payload, retained=retained)
+    def receive(self, topic, payload, **more):
+        payload = json.dumps(payload).encode() if isinstance(payload, dict) else payload
+        self.protocol.receive(Message(f"home/ai/{topic}", payload, **more))
 
     def play(self, *pieces):
         for piece in pieces:
@@ -134,6 +157,10 @@ def test_a_json_reply(rig):
         (b'{"prompt": 5, "id": "a"}', "a", "bad_request"),
         (b'{"id": "a", "prompt": "hi", "n": 2}', "a", "unsupported"),
         pytest.param(b'{"id": "a", "prompt": "%s"}' % (b"x" * 1000), "a", "too_large", id="large"),
+        pytest.param(b'{"id": "a", "prompt": "", "regex": "%s"}' % (b"x" * 200), "a", "too_large", id="form"),
+        pytest.param(b'{"id": "a", "x": %s}' % (b"[" * 99 + b"]" * 99), "a", "too_large", id="deep"),
+        (b'{"id": "a", "prompt": "hi", "max_packet": 9}', "a", "bad_request"),
+        (b'{"id": "a", "prompt": "hi", "expires_at": 1700000000}', "a", "expired"),
         (b'{"id": "a", "prompt": "hi"}', "a", "busy"),
     ],
 )
@@ -167,3 +194,127 @@ def test_retained_requests_and_huge_names_are_dropped(rig):
     rig.receive("ask/a", b"hi", retained=True)
     rig.receive("ask/" + "a" * 257, b"hi")
     assert rig.jobs == rig.sent == []
+
+
+def test_a_cancel_also_takes_the_ids_under_its_own(rig):
+    for identifier in ("7/1", "7/2", "70", "/x"):
+        rig.receive("ask/a", {"id": identifier, "prompt": "hi"})
+    rig.receive("cancel/a", b"7")
+    rig.receive("cancel/a", b"")
+    assert rig.cancelled == rig.jobs[:2]
+
+
+@pytest.mark.parametrize(
+    "topic", ["home/ai/reply/a", "home/ai/reply/a/7", "answers/a", "answers/a/x", "home/b"]
+)
+def test_a_response_topic_that_is_allowed(rig, topic):
+    rig.receive("ask/a", b"hi", response_topic=topic, correlation=b"\0\xff")
+    rig.play(Piece("yes", [1]), END)
+    assert rig.messages == [Message(topic, b"yes", correlation=b"\0\xff")]
+
+
+@pytest.mark.parametrize(
+    "topic",
+    [
+        *("", "door/open", "answers/b", "answers/ab", "answers/a/#", "answers/a/+", "answers/a/\0", "$SYS/a"),
+        *("home/ai/reply/b", "home/ai/reply/ab", "home/ai/ask/b", "home/ai/node/pi/status"),
+        pytest.param("answers/a" + "/x" * 300, id="levels"),
+    ],
+)
+def test_any_other_is_refused_on_the_usual_topic(rig, topic):
+    rig.receive("ask/a", {"id": 1, "prompt": "hi"}, response_topic=topic, correlation=b"c")
+    [message] = rig.messages
+    assert (rig.jobs, message.topic, message.correlation) == ([], "home/ai/reply/a", b"c")
+    assert "response topic" in rig.replies[0]["error"]["message"]
+
+
+def test_huge_correlation_data_is_not_sent_back(rig):
+    rig.receive("ask/a", b"hi", correlation=b"c" * 1025)
+    [message] = rig.messages
+    assert message.correlation is None and message.payload.startswith(b"error: the correlation data")
+
+
+def test_a_clients_packet_size_cuts_plain_text_and_spreads_json(rig):
+    rig.receive("ask/esp", b"hi", correlation=b"c" * 20)
+    rig.play(Piece("é" * 200, [1]))
+    [plain] = rig.messages
+    assert 127 <= plain.size <= 128 and set(plain.payload.decode()) == {"é"}
+    rig.messages.clear()
+    rig.receive("ask/esp", {"id": 1, "prompt": "hi"})
+    rig.play(Piece("é" * 200, [1]), END)
+    assert max(message.size for message in rig.messages) <= 128
+    assert "".join(reply["text"] for reply in rig.replies) == "é" * 200
+    assert (rig.replies[-1]["finish_reason"], rig.replies[-1]["node"]) == ("stop", "pi")
+
+
+def test_a_request_expires_only_while_it_waits(rig, monkeypatch):
+    rig.receive("ask/a", {"id": "begun", "prompt": "hi", "expires_in": 50})
+    rig.play(Progress(1, 9))
+    rig.receive("ask/a", {"id": "waiting", "prompt": "hi", "expires_at": time.time() + 50})
+    rig.receive("ask/a", b"plain", expires_in=50)
+    rig.receive("ask/a", {"id": "later", "prompt": "hi"}, expires_in=500)
+    rig.protocol.expire()
+    assert rig.cancelled == rig.sent == []
+    later = SimpleNamespace(monotonic=lambda: time.monotonic() + 60)
+    monkeypatch.setattr("edge.daemon.mqtt_protocol.time", later)
+    rig.protocol.expire()
+    assert rig.cancelled == rig.jobs[1:3]
+    assert [(reply["id"], reply["error"]["code"]) for reply in rig.replies] == [("waiting", "expired")]
+
+
+def test_a_repeated_id_is_answered_without_computing(rig):
+    request = {"id": 1, "prompt": "hi", "stream": True}
+    rig.receive("ask/a", request)
+    rig.play(Piece("a", [1]))
+    rig.receive("node/pi/ask/a", request, correlation=b"again")
+    rig.play(END)
+    rig.receive("ask/a", request)
+    assert len(rig.jobs) == 1 and [reply["seq"] for reply in rig.replies] == [0, 0, 1, 0, 1]
+    assert [message.correlation for message in rig.messages] == [None, b"again", b"again", None, None]
+    assert rig.sent[1:3] == rig.sent[3:]
+
+
+def test_what_is_not_a_repeat(rig):
+    request = {"id": 1, "prompt": "hi"}
+    rig.receive("ask/a", request)
+    rig.play(BusyError("pushed out"))
+    others = [
+        ("a", request),
+        ("b", request),
+        ("a", request | {"prompt": "ho"}),
+        *[("a", {"prompt": "hi"})] * 2,
+    ]
+    for client, payload in others:
+        rig.receive(f"ask/{client}", payload)
+        rig.play(END)
+    assert len(rig.jobs) == 6
+
+
+def test_remembered_replies_are_bounded_and_a_turn_is_never_taken_twice(rig, monkeypatch):
+    monkeypatch.setattr(repeats, "MOST", 8)
+    monkeypatch.setattr(repeats, "MOST_BYTES", 5000)
+
+    def ask(number, **more):
+        before = len(rig.jobs)
+        rig.receive("ask/a", {"id": number, "prompt": "hi"} | more)
+        if computed := len(rig.jobs) > before:
+            rig.play(Piece("x" * 800, [1]), END)
+        return computed
+
+    assert ask(0, conversation="c") and all(ask(number) for number in range(20))
+    assert not ask(0, conversation="c") and rig.replies[-1]["text"] == "x" * 800
+    assert [ask(number) for number in (19, 13, 0)] == [False, True, True]  # kept; too many bytes; too old
+    assert all(ask(number, conversation="c") for number in range(1, 7))
+    assert not ask(0, conversation="c") and rig.replies[-1]["error"]["code"] == "conflict"
+
+
+def test_a_broker_that_is_behind_ends_streams_and_gets_nothing_new(rig):
+    rig.receive("ask/a", {"id": "whole", "prompt": "hi"})
+    rig.receive("ask/a", {"id": "stream", "prompt": "hi", "stream": True})
+    rig.congested = True
+    rig.receive("ask/a", {"id": "new", "prompt": "hi"})
+    for job in rig.jobs:
+        for piece in (Piece("a", [1]), END):
+            job.listener(piece)
+    whole, stream = rig.replies
+    assert (len(rig.jobs), whole["text"], stream["error"]["code"]) == (2, "a", "unavailable")

@@ -1,0 +1,119 @@
+"""A client's connection to a broker, as a series of events, and what it knows of the boards."""
+
+import queue
+import time
+import uuid
+from typing import NamedTuple
+
+from edge.daemon.broker import Broker
+from edge.daemon.connection import REACH, Connection, Trouble
+from edge.daemon.errors import UnavailableError
+from edge.daemon.fleet import Board
+from edge.daemon.packets import Message
+from edge.daemon.topics import Topics
+
+_SETTLE = 0.3  # seconds without a retained status, after which there are taken to be no more
+
+
+class Subscribed:
+    """The broker is there, and nothing that is published from now on is missed."""
+
+
+class Refused(NamedTuple):
+    topic: str
+    what: str
+
+
+Event = Subscribed | Trouble | Refused | Board | bytes  # the last is a reply
+
+
+class Watch:
+    """Its random id also serves a client that has no name. Its state changes only as events are read."""
+
+    def __init__(self, broker: Broker, topics: Topics, name: str | None) -> None:
+        self.id = "edge" + uuid.uuid4().hex[:19]
+        self.name = name or self.id
+        self.broker = broker
+        self.boards: dict[str, Board] = {}
+        self.subscribed = False
+        self.trouble = Trouble("can't be reached (timed out)")  # the latest
+        self._topics = topics
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._connection = Connection(broker, self.id, self, None, resend=False)
+        self._connection.start()
+
+    def next(self, deadline: float) -> Event | None:
+        """None once there is nothing more to read, and the deadline has passed."""
+        try:
+            event = self._events.get(timeout=max(0.0, deadline - time.monotonic()))
+        except queue.Empty:
+            return None
+        if isinstance(event, Board):
+            self.boards[event.node] = event
+        elif isinstance(event, Subscribed):
+            self.subscribed = True
+        elif isinstance(event, Trouble):
+            self.subscribed, self.trouble, self.boards = False, event, {}
+            if event.refusal:
+                raise self.absence()
+        elif isinstance(event, Refused) and event.topic != self._topics.cancel(self.name):
+            advice = "; its ACL must allow this client's `name`" * event.what.endswith("Not authorized")
+            raise UnavailableError(f"the broker at {self.broker} {event.what}{advice}")
+        return event
+
+    def reach(self) -> bool:
+        """Wait for the outcome of the first attempt to connect."""
+        deadline = time.monotonic() + 2 * REACH
+        while not isinstance(self.next(deadline), Subscribed | Trouble | None):
+            pass
+        return self.subscribed
+
+    def survey(self) -> list[Board]:
+        """All that the broker retains, by name. MQTT doesn't say when it has sent the last."""
+        if not self.reach():
+            raise self.absence()
+        deadline = time.monotonic() + 3 * _SETTLE
+        while True:
+            count = len(self.boards)
+            event = self.next(deadline)
+            if isinstance(event, Trouble):
+                raise self.absence()
+            if event is None or (len(self.boards) == count and time.monotonic() > deadline + REACH):
+                return [self.boards[node] for node in sorted(self.boards)]
+            if len(self.boards) > count:
+                deadline = time.monotonic() + _SETTLE
+
+    def absence(self) -> UnavailableError:
+        if self.trouble.refusal:
+            return UnavailableError(f"the broker at {self.broker} {self.trouble.text}")
+        return UnavailableError(f"no broker answers at {self.broker}: it {self.trouble.text}")
+
+    def publish(self, topic: str, payload: bytes) -> None:
+        self._connection.publish(Message(topic, payload))
+
+    def close(self) -> None:
+        self._connection.close()
+
+    # The connection's handler.
+
+    def will(self) -> Message:
+        return Message(self._topics.cancel(self.name), self.id.encode())  # a killed client cancels too
+
+    def connected(self) -> None:
+        filters = [self._topics.reply(self.name), self._topics.status("+")]
+        self._connection.subscribe(filters, then=lambda: self._events.put(Subscribed()))
+
+    def disconnected(self, trouble: Trouble) -> None:
+        self._events.put(trouble)
+
+    def received(self, message: Message) -> None:
+        if message.topic == self._topics.reply(self.name):
+            self._events.put(message.payload)
+        else:
+            self._events.put(Board.read(self._topics.node_of(message.topic), message.payload))
+
+    def refused(self, topic: str, what: str) -> None:
+        self._events.put(Refused(topic, what))
+
+    def tick(self) -> None:
+        """The reader keeps the time."""
