@@ -90,7 +90,7 @@ def resolve(
     general = _merged(source.general for source in sources)
     phases = [_resolve_phase(sources, name, board) for name in PHASES]
     if native:
-        requests = _gpu_requests(sources, model.config["layers"])
+        requests = _gpu_requests(sources, model.config.get("layers", 0))
         phases = [replace(phase, **asked) for phase, asked in zip(phases, requests, strict=True)]
     usual_mb = MOST_CACHE_MB if spare is None else min(MOST_CACHE_MB, spare // 4 >> 20)
     # On another engine, reusing or batching tokens could change an answer.

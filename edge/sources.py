@@ -58,7 +58,6 @@ def read_measured(path: Path, board: Board, remedy: str = REMEDY) -> Measured:
 def check_measured(content: dict[str, Any], board: Board) -> Measured:
     keywords = dict(content)
     section = keywords.pop("measured", None) or {}
-    keywords.pop("board", None)  # a shipped profile may be copied as a start
     if isinstance(section, dict):
         refuse_unknown(section, Stamp.__struct_fields__, "measured.")
         section = {key: value for key, value in section.items() if value is not None}

@@ -6,15 +6,21 @@ import pytest
 
 from edge import settings
 from edge.board import profile
+from edge.board.cores import design_of
 from edge.board.detect import Board
 from edge.engines.isa import isas
-from edge.engines.protocol import Phase
+from edge.engines.protocol import ANY_GPU, Phase
 from edge.errors import SettingsError
 
 ALL, BIG = tuple(range(8)), (4, 5, 6, 7)
 RK3588 = Board({cpu: "0x41/0xd0b" if cpu in BIG else "0x41/0xd05" for cpu in ALL}, ALL)
 HASH = "ab" * 32
 MEASURED = "version: 1\nprefill: {threads: 4, cpus: [4, 5, 6, 7]}\ndecode: {threads: 2, cpus: [6, 7]}\n"
+
+
+def packed(trained=8192, weights_hash=HASH):
+    config = {"context": trained, "layers": 30}
+    return SimpleNamespace(name="m", quant="Q4_0", config=config, weights_hash=weights_hash)
 
 
 @pytest.fixture
@@ -27,10 +33,7 @@ def resolve(monkeypatch, tmp_path):
             path = profile.measured_path(RK3588, HASH)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(measured if isinstance(measured, bytes) else measured.encode())
-        packed = SimpleNamespace(
-            name="m", quant="Q4_0", config={"context": trained, "layers": 30}, weights_hash=weights_hash
-        )
-        return settings.resolve(settings.check(keywords), packed)
+        return settings.resolve(settings.check(keywords), packed(trained, weights_hash))
 
     return resolve
 
@@ -124,6 +127,8 @@ def test_no_gpu_layers_means_no_gpu(resolve):
         ({"kv": "q4"}, "kv must be one of f16, q8"),
         ({"isa": "mmx"}, "isa must be one of scalar"),
         ({"gpu": True}, "gpu must be one of off, opencl, vulkan"),
+        ({"gpu_tile": 3}, "gpu_tile must be one of 1, 2, 4, 8, not 3"),
+        ({"prefill": {"gpu": "opencl"}, "decode": {"gpu": "vulkan"}}, "one GPU API"),
         ({"cache": "no"}, "cache must be true or false"),
         ({"quant": 4}, "quant must be a name"),
         ({"engine": "onnx"}, "engine must be one of native, llamacpp"),
@@ -152,6 +157,13 @@ def test_a_profile_edited_by_hand(resolve, encoding):
         (MEASURED + "decode: {threads: 1}\n", "decode is given twice"),
         (MEASURED.replace("decode", "decoed"), "unknown setting 'decoed'"),
         (MEASURED.replace("threads: 2", "threads: two"), "decode.threads must be a whole number"),
+        (MEASURED + "Threads:\n", "unknown setting 'Threads' (did you mean 'threads'?)"),
+        (MEASURED + "gpu: on\n", "gpu must be one of off, opencl, vulkan"),
+        (MEASURED + "batch: 4:7\n", "batch must be a whole number from 1 to 512, not '4:7'"),
+        (MEASURED + "measured: {kernal: x}\n", "did you mean 'measured.kernel'"),
+        (MEASURED + "board: {threads: 2}\n", "unknown setting 'board'"),
+        ("version: 1\nprefill: {gpu: opencl}\ndecode: {gpu: vulkan}\n", "one GPU API"),
+        pytest.param(MEASURED + "#" * 70_000, "larger than 64 KiB", id="large"),
         (MEASURED + "quant: Q8_0\n", "quant can't be set here"),
         (MEASURED + "engine: llamacpp\n", "engine can't be set here"),
     ],
@@ -160,3 +172,81 @@ def test_a_damaged_profile_is_named_with_the_cause(resolve, content, cause):
     with pytest.raises(SettingsError, match=re.escape(cause)) as error:
         resolve(content)
     assert str(profile.measured_path(RK3588, HASH)) in str(error.value)
+
+
+def test_a_leading_zero_is_not_octal(resolve):
+    assert resolve("version: 1\nbatch: 064\n").prefill.batch == 64
+
+
+def test_every_shipped_profile_suits_its_board():
+    parts = {design_of(core).name: core for n in range(0xD00, 0xDA0) if design_of(core := f"0x41/{n:#x}")}
+    paths = sorted(profile.GENERIC.parent.glob("*.yaml"))
+    assert len(paths) == 11
+    for path in paths:
+        assert "starting points, not measurements" in path.read_text()
+        if section := profile.read_whole(path).get("board"):
+            cores = dict(enumerate(parts[name] for name, n in section["cores"].items() for _ in range(n)))
+            for compatible in [(), *((name,) for name in section["compatible"])]:
+                board = Board(cores, tuple(cores), compatible=compatible)
+                result = settings.resolve(settings.check({}), packed(), board=board)
+                assert result.origins["prefill.gpu"] == f"shipped profile ({path.stem})"
+                assert (result.prefill.cpus, result.prefill.threads) == (board.fast, len(board.fast))
+
+
+def test_a_boards_profile_stands_between_the_measured_one_and_detection(resolve):
+    pi = Board(dict.fromkeys(range(4), "0x41/0xd0b"), (0, 1, 2, 3))
+    untuned = resolve(board=pi)
+    assert (untuned.prefill.threads, untuned.decode.threads) == (4, 2)
+    profile.write(profile.measured_path(pi, HASH), {"threads": 3}, "")
+    assert resolve(board=pi).decode.threads == 3
+
+
+def test_origins(resolve):
+    origins = resolve(MEASURED + "kv: f16\n", board=replace(RK3588, quota=3), decode={"threads": 1}).origins
+    expected = {
+        "decode.threads": "keywords",
+        "decode.cpus": "measured profile",
+        "prefill.threads": "measured profile, adjusted from 4",
+        "kv": "measured profile",
+        "prefill.gpu_layers": "shipped profile (rk3588)",
+        "context": "shipped profile (generic)",
+        "isa": "detection",
+        "speculate": "default",
+    }
+    assert origins.items() >= expected.items()
+
+
+def test_the_model_and_its_engine_come_before_shipped_profiles_only(resolve):
+    assert resolve(engine="llamacpp").kv == "f16"
+    assert settings.resolve(settings.check({}), packed(), endless=True).context == 8192
+    assert resolve("version: 1\nkv: q8\n", engine="llamacpp").kv == "q8"
+
+
+ON_GPU = "version: 1\nprefill: {gpu: opencl, gpu_layers: 12, gpu_tile: 8}\ndecode: {gpu: off}\n"
+
+
+@pytest.mark.parametrize(
+    ("measured", "keywords", "api", "layers"),
+    [
+        (None, {"gpu": "vulkan"}, "vulkan", (30, 30)),
+        (None, {"gpu_layers": 5}, ANY_GPU, (5, 5)),
+        (None, {"gpu": "opencl", "gpu_layers": 99}, "opencl", (30, 30)),
+        (None, {"prefill": {"gpu": "opencl"}}, "opencl", (30, 0)),
+        (None, {"gpu": "opencl", "decode": {"gpu_layers": 0}}, "opencl", (30, 0)),
+        (None, {"gpu_tile": 2}, "off", (0, 0)),
+        (ON_GPU, {}, "opencl", (12, 0)),
+        (ON_GPU, {"gpu": "off"}, "off", (0, 0)),
+        (ON_GPU, {"gpu_layers": 3}, "opencl", (3, 3)),
+        (ON_GPU, {"gpu": "vulkan"}, "vulkan", (30, 30)),
+        (ON_GPU, {"decode": {"gpu": "vulkan", "gpu_layers": 2}}, "vulkan", (12, 2)),
+    ],
+)
+def test_gpu_layers_come_from_the_first_source_that_speaks_of_them(resolve, measured, keywords, api, layers):
+    result = resolve(measured, **keywords)
+    assert (result.prefill.gpu, result.decode.gpu) == (api, api)
+    assert (result.prefill.gpu_layers, result.decode.gpu_layers) == layers
+
+
+def test_gpu_shapes_are_taken_one_by_one(resolve):
+    result = resolve(ON_GPU, gpu_layers=3, gpu_group=32)
+    assert (result.prefill.gpu_tile, result.prefill.gpu_group, result.decode.gpu_tile) == (8, 32, 4)

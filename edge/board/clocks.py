@@ -19,6 +19,7 @@ class Policy(NamedTuple):
     mhz: float | None  # now
     max_mhz: float | None  # of the hardware
     limit_mhz: float | None  # lower, if a setting or heat holds it back
+    self_governed: bool = False  # the CPU picks its clock, and the governor is only a hint
 
 
 class GpuClock(NamedTuple):
@@ -38,7 +39,8 @@ def policies(root: Path = Path("/")) -> list[Policy]:
         cpus = parse_cpus(listed or own or folder.name)
         names = ("scaling_cur_freq", "cpuinfo_max_freq", "scaling_max_freq")
         now, most, limit = (read_number(folder / name, 1000) or None for name in names)
-        found[cpus] = Policy(cpus, read_line(folder / "scaling_governor"), now, most, limit)
+        hinted = (folder / "energy_performance_preference").exists()
+        found[cpus] = Policy(cpus, read_line(folder / "scaling_governor"), now, most, limit, hinted)
     return list(found.values())
 
 
