@@ -18,8 +18,10 @@ COMMANDS = {
     "remove": "delete a model's downloaded and packed files",
     "serve": "run the daemon",
     "ask": "ask a daemon",
+    "status": "show a daemon's state, or the boards behind a broker",
     "conversations": "list, print or delete named conversations",
     "bench": "measure a model's speed",
+    "doctor": "show what was detected, where each setting comes from, and what to fix",
 }
 
 
