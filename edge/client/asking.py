@@ -12,9 +12,9 @@ import msgspec
 
 from edge.client.watch import Subscribed, Watch
 from edge.client.wire import WireError, decode, encode, silence
-from edge.daemon.connection import Trouble
 from edge.daemon.errors import UnavailableError, rebuild
-from edge.daemon.fleet import Board
+from edge.daemon.messaging.connection import Trouble
+from edge.daemon.messaging.fleet import Board
 from edge.daemon.topics import Topics
 from edge.errors import EdgeError
 

@@ -11,7 +11,7 @@ from edge.client.asking import Asking, Waits
 from edge.client.watch import Watch
 from edge.client.wire import Report, WireLogprob, WireProgress, WireUsage, decode, encode
 from edge.daemon.broker import Broker
-from edge.daemon.fleet import Board
+from edge.daemon.messaging.fleet import Board
 from edge.daemon.topics import Topics, check_name
 from edge.generation.reply import Piece, ToolCall
 

@@ -6,10 +6,10 @@ import uuid
 from typing import NamedTuple
 
 from edge.daemon.broker import Broker
-from edge.daemon.connection import REACH, Connection, Trouble
 from edge.daemon.errors import UnavailableError
-from edge.daemon.fleet import Board
-from edge.daemon.packets import Message
+from edge.daemon.messaging.connection import REACH, Connection, Trouble
+from edge.daemon.messaging.fleet import Board
+from edge.daemon.messaging.packets import Message
 from edge.daemon.topics import Topics
 
 _SETTLE = 0.3  # seconds without a retained status, after which there are taken to be no more

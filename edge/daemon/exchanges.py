@@ -4,13 +4,13 @@ import math
 from typing import Any
 
 from edge.daemon import logprobs
-from edge.daemon.asks import Envelope, identify, parse_ask
 from edge.daemon.bodies import check_forms, decode
 from edge.daemon.config import Config
 from edge.daemon.errors import TooLargeError
 from edge.daemon.gather import WHOLE, Gatherer
+from edge.daemon.messaging.asks import Envelope, identify, parse_ask
+from edge.daemon.messaging.packets import cut, spread
 from edge.daemon.openai import usage_body
-from edge.daemon.packets import cut, spread
 from edge.daemon.repeats import Transcript
 from edge.daemon.requests import Event, Pinned, Progress, Request, conversation
 from edge.errors import EdgeError, RequestError

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import msgspec
 
-from edge.daemon import discovery
 from edge.daemon.config import Config
-from edge.daemon.connection import REACH, Connection, Trouble
-from edge.daemon.fleet import Board, Fleet
+from edge.daemon.messaging import discovery
+from edge.daemon.messaging.connection import REACH, Connection, Trouble
+from edge.daemon.messaging.fleet import Board, Fleet
+from edge.daemon.messaging.packets import Message
 from edge.daemon.mqtt_protocol import MqttProtocol
-from edge.daemon.packets import Message
 from edge.daemon.service import Service
 from edge.daemon.topics import Topics
 

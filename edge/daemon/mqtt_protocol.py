@@ -11,16 +11,16 @@ from typing import Any
 
 import msgspec
 
-from edge.daemon.asks import Envelope, is_json
 from edge.daemon.config import Config
 from edge.daemon.errors import TooLargeError, UnavailableError
 from edge.daemon.exchanges import Exchange, ExpiredError, JsonExchange, PlainExchange
-from edge.daemon.fleet import VERSION, Fleet
-from edge.daemon.packets import Message
+from edge.daemon.messaging.asks import Envelope, is_json
+from edge.daemon.messaging.fleet import VERSION, Fleet
+from edge.daemon.messaging.packets import Message
+from edge.daemon.messaging.steering import Holdings, Steering
 from edge.daemon.repeats import Repeats, Transcript
 from edge.daemon.requests import Event, Job, Progress, Request
 from edge.daemon.service import Service
-from edge.daemon.steering import Holdings, Steering
 from edge.daemon.topics import MAX_NAME, Topics
 from edge.errors import ConflictError, EdgeError
 from edge.generation.reply import Piece

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from edge.daemon.packets import Message
+from edge.daemon.messaging.packets import Message
 
 MOST = 1024
 MOST_BYTES = 4 << 20  # of all their messages

@@ -7,10 +7,10 @@ import msgspec
 import pytest
 
 from edge.daemon.errors import UnavailableError
-from edge.daemon.fleet import Fleet
+from edge.daemon.messaging.fleet import Fleet
+from edge.daemon.messaging.steering import Holdings, Steering
 from edge.daemon.requests import Request
 from edge.daemon.status import ModelStatus, Status
-from edge.daemon.steering import Holdings, Steering
 from edge.generation.records import digest
 
 

@@ -9,10 +9,10 @@ import pytest
 from edge.daemon import repeats
 from edge.daemon.config import Config, Limits
 from edge.daemon.errors import BusyError
-from edge.daemon.fleet import Fleet
-from edge.daemon.mqtt_config import Mqtt, PlainText
+from edge.daemon.messaging.config import Mqtt, PlainText
+from edge.daemon.messaging.fleet import Fleet
+from edge.daemon.messaging.packets import Message
 from edge.daemon.mqtt_protocol import MqttProtocol
-from edge.daemon.packets import Message
 from edge.daemon.requests import Progress
 from edge.daemon.status import ModelStatus, Status
 from edge.generation.reply import Piece, Usage

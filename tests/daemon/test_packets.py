@@ -4,8 +4,8 @@ import random
 import pytest
 
 from edge.daemon.errors import TooLargeError
-from edge.daemon.outbox import Outbox
-from edge.daemon.packets import Message, spread
+from edge.daemon.messaging.outbox import Outbox
+from edge.daemon.messaging.packets import Message, spread
 
 USAGE = {"prompt_tokens": 37, "completion_tokens": 7, "prompt_tokens_details": {"cached_tokens": 0}}
 

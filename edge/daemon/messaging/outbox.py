@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 
-from edge.daemon.packets import Message
+from edge.daemon.messaging.packets import Message
 
 _OVERHEAD = 300  # bytes that Python spends on a message, besides its packet
 

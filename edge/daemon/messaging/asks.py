@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from edge.daemon.bodies import JSON_DEPTH, Body, decode
+from edge.daemon.messaging.packets import SMALLEST
 from edge.daemon.openai_requests import messages_of, raw_prompt, request_from
-from edge.daemon.packets import SMALLEST
 from edge.daemon.requests import Request, conversation
 from edge.daemon.topics import MAX_NAME
 from edge.errors import RequestError

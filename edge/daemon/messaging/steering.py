@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 
 from edge.daemon.errors import UnavailableError
-from edge.daemon.fleet import VERSION, Board, Fleet
+from edge.daemon.messaging.fleet import VERSION, Board, Fleet
 from edge.daemon.requests import Request
 from edge.daemon.status import Status
 from edge.generation.records import Records, digest

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, field
 
 from edge.daemon.broker import FILES, Broker, Version
-from edge.daemon.packets import SMALLEST
+from edge.daemon.messaging.packets import SMALLEST
 from edge.daemon.sections import Positive, Section, Text
 from edge.daemon.topics import DEFAULT_PREFIX, Topics, check_name, check_prefix
 from edge.errors import SettingsError

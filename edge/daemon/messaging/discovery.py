@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from edge import __version__
-from edge.daemon.packets import Message
+from edge.daemon.messaging.packets import Message
 from edge.daemon.topics import Topics
 
 _SPEED = {"unit_of_measurement": "tokens/s", "state_class": "measurement", "icon": "mdi:speedometer"}

@@ -16,8 +16,8 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edge.daemon.broker import KEEPALIVE, QOS, Broker, Version
-from edge.daemon.outbox import Outbox
-from edge.daemon.packets import Message
+from edge.daemon.messaging.outbox import Outbox
+from edge.daemon.messaging.packets import Message
 from edge.errors import SettingsError
 
 log = logging.getLogger(__name__)
