@@ -57,7 +57,8 @@ class Child:
             process.kill()
             with suppress(subprocess.TimeoutExpired):  # a kernel driver may never let it go
                 process.wait(2)
-            for file in filter(None, (pipe, output, process.stdin)):
+            assert process.stdin
+            for file in (pipe, output, process.stdin):
                 file.close()
 
     def __enter__(self) -> Self:

@@ -155,9 +155,8 @@ class NativeEngine:
         except BaseException as error:
             for run, start in zip(runs, starts, strict=True):
                 pages.truncate(run.sequence, start)
-                if (
-                    self.state_bytes and start and not isinstance(error, EdgeError)
-                ):  # those come before any work
+                # An `EdgeError` comes before any work.
+                if self.state_bytes and start and not isinstance(error, EdgeError):
                     self._spoilt.add(run.sequence)
             raise
         return program.logits[:wanted, : self.vocabulary]

@@ -67,9 +67,8 @@ class SplitProgram(Program):
         """Always runs all the layers."""
         assert not first_layer and end_layer is None
         layers = min(phase.gpu_layers, self._most_layers)
-        super().step(
-            rows, phase if not layers else _alone(phase), 0, 0
-        )  # a bad row is refused before any work
+        # This runs no layer, but refuses a bad row before any work.
+        super().step(rows, _alone(phase) if layers else phase, 0, 0)
         if not rows:
             return
         self._share_out(rows, layers)

@@ -23,6 +23,7 @@ _FAMILIES = {
     lib.EDGE_OP_RECUR: "recur",
 }
 _FORMATS = {"product": "edge_layout", "attention": "edge_kv_format", "recur": "edge_recurrence"}
+_COUNTS = ("EDGE_LAYOUTS", "EDGE_KV_FORMATS", "EDGE_RECURRENCES")  # they end their enumerations
 
 
 class Need(NamedTuple):
@@ -60,9 +61,12 @@ class Variant(NamedTuple):
     fma: str = "native"  # or "wide": through float64, where the device's own rounds twice
 
     def __str__(self) -> str:
-        return (
-            f"{self.need}, " + (f"{self.dot} dot, " if self.need.counts_in_int8 else "") + f"{self.fma} fma"
-        )
+        dot = f"{self.dot} dot and " if self.need.counts_in_int8 else ""
+        return f"{self.need}, with {dot}{self.fma} fma"
+
+    @staticmethod
+    def need_in(name: str) -> str:
+        return name.partition(", with ")[0]
 
 
 def need_of(op: Op, group: int, tile: int) -> Need:
@@ -78,6 +82,17 @@ def needs_of(ops: Iterable[Op], phase: Phase) -> set[Need]:
     """A single row always runs with a tile of 1."""
     kinds = {need_of(op, phase.gpu_group, 1) for op in ops} | {Need("columns", phase.gpu_group)}
     return kinds | {need._replace(tile=phase.gpu_tile) for need in kinds if need.family == "product"}
+
+
+def every_need(group: int = Phase.gpu_group, tile: int = Phase.gpu_tile, head: int = 64) -> list[Need]:
+    """Each family in each of its formats."""
+    shapes = {"product": (0, tile), "attention": (head, 1), "recur": (0, 1)}
+    return [Need("columns", group)] + [
+        Need(family, group, number, *shapes[family])
+        for family, enumeration in _FORMATS.items()
+        for number, name in sorted(ffi.typeof(enumeration).elements.items())
+        if name not in _COUNTS
+    ]
 
 
 def candidates(gpu: Gpu, need: Need) -> list[Variant]:

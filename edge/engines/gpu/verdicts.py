@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from edge.board.gpus import Gpu
-from edge.engines.gpu.variants import VERSION, folder_of
+from edge.engines.gpu.variants import VERSION, Variant, folder_of
 from edge.paths import replacing
 
 Verdict = Literal["exact", "close", "wrong"]
@@ -36,11 +36,18 @@ class Verdicts(msgspec.Struct):
             return msgspec.json.decode(_path(gpu).read_bytes(), type=cls)
         return cls()
 
+    def overall(self) -> Verdict | None:
+        """The worst among the models and the needs, where a need is as good as its best variant."""
+        best: dict[str, int] = {}
+        for name, finding in self.variants.items():
+            need, rank = Variant.need_in(name), VERDICTS.index(finding.verdict)
+            best[need] = min(rank, best.get(need, rank))
+        ranks = [*best.values(), *(VERDICTS.index(finding.verdict) for finding in self.models.values())]
+        return VERDICTS[max(ranks)] if ranks else None
+
     def write(self, gpu: Gpu) -> None:
-        with (
-            suppress(OSError),
-            replacing(_path(gpu)) as file,
-        ):  # a cache that can't be written only costs time
+        """A cache that can't be written only costs time."""
+        with suppress(OSError), replacing(_path(gpu)) as file:
             file.write(msgspec.json.encode(self))
 
 

@@ -1,0 +1,1 @@
+"""Checks and measures the GPU back ends on software drivers."""
