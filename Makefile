@@ -2,22 +2,27 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(shell find native -type f)
 CMAKE := PATH="$(abspath $(BIN)):$$PATH" cmake
+TOOL := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m
 CONFIGURE := $(CMAKE) -S native -G Ninja -DCMAKE_BUILD_TYPE=Release -DEDGE_WERROR=ON
 
 # Debian packages.
 BUILD_PACKAGES := gcc libc6-dev python3-dev python3-venv
 CROSS_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross
-TEST_PACKAGES := g++ git curl mosquitto mosquitto-clients qemu-user llvm-19
+TEST_PACKAGES := g++ git curl mosquitto mosquitto-clients qemu-user llvm-19 systemd
 VULKAN_PACKAGES := glslc libvulkan-dev
 GPU_PACKAGES := $(VULKAN_PACKAGES) libvulkan1 mesa-vulkan-drivers vulkan-validationlayers \
 	ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd oclgrind
 
 # Whether they are there by other means.
 HAS_BUILD := command -v cc && $(PYTHON) -c 'import ensurepip' && $(PYTHON)-config --includes
-TEST_PROGRAMS := aarch64-linux-gnu-gcc g++ git curl mosquitto mosquitto_rr qemu-aarch64 llvm-mca-19
+TEST_PROGRAMS := aarch64-linux-gnu-gcc g++ git curl mosquitto mosquitto_rr qemu-aarch64 llvm-mca-19 systemd-analyze
 HAS_TEST := $(foreach program,$(TEST_PROGRAMS),command -v $(program) &&) true
 
+# Each runs the tool of its name, with a real broker.
+DAEMON_TRIALS := chaos malformed mqtt-speed soak status-latency systemd-check
+
 .PHONY: run install dev test lint checker cross compare quality serving gpu mca clean
+.PHONY: dist arm64-check defaults choosing mutants races $(DAEMON_TRIALS)
 
 run: install
 	$(BIN)/python -m tools.demo $(MODEL)
@@ -52,7 +57,7 @@ test:
 	@tools/need-packages --unless "$(HAS_BUILD) && $(HAS_TEST)" $(BUILD_PACKAGES) $(CROSS_PACKAGES) $(TEST_PACKAGES)
 	@tools/need-packages $(GPU_PACKAGES)
 	$(MAKE) lint checker cross .venv/llamacpp
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest --durations=10
+	$(TOOL) pytest --durations=10
 
 lint: dev
 	$(BIN)/ruff check
@@ -60,7 +65,7 @@ lint: dev
 	$(BIN)/mypy
 
 checker: .venv/cmake
-	$(CONFIGURE) -B build/native
+	$(CONFIGURE) -B build/native -DEDGE_TSAN=ON
 	$(CMAKE) --build build/native
 
 cross: .venv/cmake
@@ -70,14 +75,14 @@ cross: .venv/cmake
 
 # Slow comparisons with llama.cpp. ARGS goes to the tool.
 compare: dev .venv/cmake
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m tools.compare $(ARGS)
+	$(TOOL) tools.compare $(ARGS)
 
 quality: dev .venv/cmake .venv/llamacpp
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m tools.quality $(ARGS)
+	$(TOOL) tools.quality $(ARGS)
 	$(BIN)/python -m tools.startup
 
 serving: dev .venv/cmake
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m tools.serving $(ARGS)
+	$(TOOL) tools.serving $(ARGS)
 
 gpu:
 	@tools/need-packages $(GPU_PACKAGES)
@@ -87,7 +92,36 @@ gpu:
 mca: dev cross
 	@tools/need-packages qemu-user llvm-19
 	@tools/need-packages --unless "command -v aarch64-linux-gnu-g++" g++-aarch64-linux-gnu
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m tools.mca $(ARGS)
+	$(TOOL) tools.mca $(ARGS)
+
+dist: .venv/dist
+	@tools/need-packages $(CROSS_PACKAGES) $(VULKAN_PACKAGES) mmdebstrap
+	$(TOOL) tools.dist
+
+.venv/dist: pyproject.toml | dev .venv/cmake
+	$(BIN)/pip install --quiet --group dist
+	@touch $@
+
+# As root. It installs the package in an arm64 Debian, and compares its daemon with this machine's.
+arm64-check: dist
+	@tools/need-packages qemu-user-static mosquitto mosquitto-clients
+	tools/with-arm64 $(BIN)/python -m tools.arm64_check $(ARGS)
+
+defaults choosing: dev
+	$(TOOL) tools.$@ $(ARGS)
+
+mutants: dev .venv/cmake
+	$(TOOL) tools.mutants $(ARGS)
+
+# Unlike the tests' build, this one has the vector kernels under the sanitizer too.
+races: dev checker
+	$(CONFIGURE) -B build/tsan -DEDGE_TSAN=ON -DCMAKE_C_FLAGS_RELEASE='-fsanitize=thread -g1 -O1'
+	$(CMAKE) --build build/tsan --target tsan-threads tsan-replay
+	$(TOOL) tools.races $(ARGS)
+
+$(DAEMON_TRIALS): dev
+	@tools/need-packages --unless "command -v mosquitto" mosquitto
+	$(TOOL) tools.$(subst -,_,$@) $(ARGS)
 
 clean:
 	rm -rf .venv build dist
