@@ -1,6 +1,6 @@
 """Fixtures for every test. Downloads and converted files are kept under build/, between runs.
 
-Runs that overlap need a folder each, named by EDGE_TEST_HOME.
+Runs that overlap need a folder each, named by EDGE_TEST_HOME. Each of xdist's workers has its own in that.
 """
 
 import os
@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-os.environ["EDGE_HOME"] = os.environ.get("EDGE_TEST_HOME", str(ROOT / "build" / "test-home"))
+HOMES = os.environ.get("EDGE_TEST_HOME", ROOT / "build" / "test-home")
+os.environ["EDGE_HOME"] = str(Path(HOMES, os.environ.get("PYTEST_XDIST_WORKER", "")))
 
 pytest_plugins = ["tests.model_files", "tests.small_models"]
 
