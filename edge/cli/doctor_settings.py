@@ -12,6 +12,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from edge import settings
 from edge.board import profile, shipped
 from edge.board.detect import Board
@@ -25,7 +27,7 @@ from edge.formats.hub_names import choose, parse_name
 from edge.formats.source import Source, fetched, locate, split_path
 from edge.keywords import PHASES, Wanted, check
 from edge.needs import needs_of
-from edge.prepare import DEFAULT_MODEL, cached
+from edge.prepare import cached
 from edge.sources import read_measured, shipped_for, still_true
 
 _ANY_SIZE = 1 << 30  # for the context and layers of a model that has not been read
@@ -67,9 +69,9 @@ def gather(board: Board, model: str | None, config_file: Path | None, flags: dic
     sets = None if board.here else board.isas
     asked = check(flags, sets)
     try:
-        daemon = config.read(config_file) if config_file else None
-        wanted = _over(asked, check(daemon.load if daemon else {}, sets))
-        name = found.facts["model"] = model or (daemon.model if daemon else DEFAULT_MODEL)
+        name, load = _configured(config.read(config_file) if config_file else config.Config(), model)
+        wanted = _over(asked, check(load, sets))
+        found.facts["model"] = name
         if board.allowed and not board.unsupported:
             _resolve(found, board, name, wanted, asked)
     except EdgeError as error:
@@ -77,6 +79,12 @@ def gather(board: Board, model: str | None, config_file: Path | None, flags: dic
     if board.here:
         _survey(found, board)
     return found
+
+
+def _configured(daemon: config.Config, model: str | None) -> tuple[str, dict[str, Any]]:
+    """The model and its keywords, as `edge serve --model` would have them."""
+    named = (msgspec.structs.replace(daemon, model=model) if model else daemon).default_model()
+    return named.model, named.load
 
 
 def _over(flags: Wanted, below: Wanted) -> Wanted:
