@@ -11,6 +11,7 @@ from edge.text.form import Form
 from edge.text.reasoning import ReplyStart
 from edge.text.schemas import Schema, narrowed
 from edge.text.tools import Tools
+from edge.text.trial import check_cost
 
 MAX_CALLS = 8  # in one reply; a small model may otherwise repeat a call until the context is full
 
@@ -62,7 +63,11 @@ def reply_grammar(
                 text.append(rf"~(/\s*/ ({_either(shunned)}) ANY)")
             rules.append(f"TEXT: {' & '.join(text)}")
             answers.append("TEXT")
-    return "\n".join([f"start: {lead} answer", f"answer: {' | '.join(answers)}", *rules])
+    grammar = "\n".join([f"start: {lead} answer", f"answer: {' | '.join(answers)}", *rules])
+    schemas = [form.schema if form else None, *(tools.allowed.values() if tools else ())]
+    has_layout = any(schema and "x-guidance" in schema for schema in schemas)  # its separators are regexes
+    check_cost(grammar, has_regex=has_layout or bool(form and form.regex))
+    return grammar
 
 
 def _form(form: Form) -> str:

@@ -100,7 +100,7 @@ def test_logprobs_are_the_models_whatever_the_sampling(model):
         ({"schema": {"type": "array", "uniqueItems": True}}, "uniqueItems"),
         ({"schema": {"properties": {"a": {"not": {"type": "string"}}}}}, '"not"'),
         ({"schema": {"if": {}, "then": {}}}, '"if"'),
-        ({"schema": {"type": "string", "format": "colour"}}, "format.*colour"),
+        ({"schema": {"type": "string", "format": "json-pointer"}}, "format.*json-pointer"),
         ({"schema": {"oneOf": [{"type": "number"}, {"type": "integer"}]}}, "oneOf"),
         ({"schema": {"oneOf": [marked("a"), marked("b") | {"required": []}]}}, "oneOf"),
         ({"schema": {"$ref": "other.json"}}, "other.json"),
@@ -120,6 +120,34 @@ def test_logprobs_are_the_models_whatever_the_sampling(model):
 def test_what_cannot_be_held_is_named(model, options, cause):
     with pytest.raises(edge.RequestError, match=cause):
         model.stream(CHAT, **options)
+
+
+def test_a_format_that_is_not_json_schemas_is_only_a_note(model):
+    schema = {"type": "string", "format": "entity_id", "maxLength": 8}
+    assert len(json.loads(model.generate(CHAT, schema=schema).text)) <= 8
+    assert narrowed({"format": "date"})["format"] == "date"
+
+
+@pytest.mark.parametrize(("count", "longest"), [(3, 3), (7, 7), (15, 2), (300, 1)])
+def test_unique_items_from_a_list_of_texts(model, count, longest):
+    items = {"type": "string", "enum": [f"room {number}" for number in range(count)]}
+    schema = {"type": "array", "items": items, "uniqueItems": True, "minItems": 1}
+    narrow = narrowed(schema)
+    assert (narrow.get("maxItems") or max(map(len, narrow["enum"]))) == longest
+    reply = model.generate('["room 1", "room 1", "room 1"]\n' * 3, schema=schema)
+    jsonschema.validate(json.loads(reply.text), schema)
+
+
+def test_a_small_form_that_would_crash_or_hang_the_compiler_is_refused(model):
+    chain = {str(number): {"$ref": f"#/$defs/{number + 1}"} for number in range(6000)}
+    schema = {"$defs": chain | {"6000": {"type": "object"}}, "$ref": "#/$defs/0"}
+    for options in (
+        {"schema": schema},
+        {"schema": schema | {"oneOf": [{}]}},
+        {"regex": "a?" * 20_000},
+    ):
+        with pytest.raises(edge.RequestError, match="too complex"):
+            model.stream(CHAT, **options)
 
 
 def test_a_reply_that_is_cut_off_says_so(model):
