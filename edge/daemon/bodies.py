@@ -1,10 +1,13 @@
 """The JSON that clients send, as structs, and its decoding."""
 
 import re
+from collections.abc import Mapping
+from itertools import accumulate
 from typing import Any, Literal, TypeVar
 
 import msgspec
 
+from edge.daemon.errors import TooLargeError
 from edge.errors import RequestError
 
 T = TypeVar("T")
@@ -12,6 +15,11 @@ _Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 # A JSON escape. The group holds half of a surrogate pair that lacks its other half.
 _ESCAPE = re.compile(rb"\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})|\\.", re.IGNORECASE)
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, 1 and -1
+_OTHERS = bytes(set(range(256)) - set(b'[{]}"'))
+_FORMS = ("schema", "regex", "choices", "tools")
+
+JSON_DEPTH = 64
 
 
 class Options(msgspec.Struct):
@@ -77,6 +85,7 @@ class Body(Options):
     reasoning: bool | Reasoning | None = None  # type: ignore[assignment]  # a request makes it a bool
     reasoning_effort: _Effort | None = None
     chat_template_kwargs: dict[str, Any] | None = None
+    model: Any = None  # whatever is not the name of a model means the default
     messages: list[Message] | None = None
     prompt: str | list[int | str | list[int]] | None = None
     raw: bool | None = None
@@ -98,7 +107,11 @@ class Body(Options):
     modalities: list[str] | None = None
 
 
-def decode(data: bytes, kind: type[T]) -> T:
+def decode(data: bytes, kind: type[T], depth: int = JSON_DEPTH) -> T:
+    if _is_deeper(data, depth):
+        raise TooLargeError(
+            f"the request's JSON is nested too deeply: over {depth} levels (limits.json_depth)"
+        )
     try:
         return msgspec.json.decode(data.decode("utf-8-sig").lstrip(), type=kind)
     except msgspec.ValidationError as error:
@@ -113,3 +126,20 @@ def decode(data: bytes, kind: type[T]) -> T:
         raise RequestError(f"the request is not valid JSON: {error}") from None
     except RecursionError:
         raise RequestError("the request's JSON is nested too deeply") from None
+
+
+def check_forms(options: Mapping[str, Any], limit: int) -> None:
+    """Refuse a request whose schema, regex, choices and tools together are over `limit` bytes of JSON."""
+    sizes = {name: len(msgspec.json.encode(options[name])) for name in _FORMS if name in options}
+    if (total := sum(sizes.values())) > limit:
+        raise TooLargeError(
+            f"the request has {total} bytes of {' and '.join(sizes)}; "
+            f"the limit is {limit} (limits.schema_bytes)"
+        )
+
+
+def _is_deeper(data: bytes, depth: int) -> bool:
+    """Counts the brackets outside strings, and builds nothing."""
+    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _OTHERS)
+    steps = b"".join(marks.split(b'"')[::2])
+    return steps.count(1) > depth and depth + 1 in accumulate(memoryview(steps).cast("b"))

@@ -1,8 +1,11 @@
 """The daemon's own refusals, and the way from an error's code back to its class."""
 
+import logging
 from collections.abc import Iterator
 
 from edge.errors import EdgeError, RequestError
+
+log = logging.getLogger(__name__)
 
 
 class UnsupportedRequestError(RequestError):
@@ -49,6 +52,19 @@ class InternalError(EdgeError):
     """A fault of ours ended a request."""
 
     code = "internal"
+
+
+class CrashError(InternalError):
+    """The engine dies or hangs on this request every time, so asking again is of no use."""
+
+    code = "crashed"
+
+
+def for_client(error: Exception) -> EdgeError:
+    if isinstance(error, EdgeError):
+        return rebuild(error.code, str(error))  # without a traceback, or a class that can't be pickled
+    log.error("a request failed", exc_info=error)
+    return InternalError(f"the daemon failed with {type(error).__name__}; its log has the details")
 
 
 def _kinds(base: type[EdgeError]) -> Iterator[type[EdgeError]]:

@@ -72,26 +72,8 @@ def tcp_address(text: str) -> tuple[str, int]:
     return host, int(port)
 
 
-def loopback_address(text: str) -> tuple[str, int]:
-    """Read HOST:PORT."""
-    host, _, port = text.rpartition(":")
-    if not (host and port.isdecimal() and int(port) < 65536):
-        raise SettingsError(f"http must be HOST:PORT, such as 127.0.0.1:8080, not {text!r}")
-    host = "127.0.0.1" if host == "localhost" else host.strip("[]")
-    try:
-        loopback = ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        loopback = False
-    if not loopback:
-        raise SettingsError(
-            f"http can only listen on loopback (127.0.0.1, [::1] or localhost), not {host}: "
-            "the daemon has no authentication, so anyone on the network could use it"
-        )
-    return host, int(port)
-
-
 def tcp_listener(text: str) -> socket.socket:
-    host, port = loopback_address(text)
+    host, port = tcp_address(text)
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:

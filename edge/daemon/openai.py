@@ -30,7 +30,7 @@ def error_body(error: EdgeError) -> Json:
     return {"error": {"message": str(error), "type": kind, "code": error.code}}
 
 
-def model_body(name: str, engine: str, created: int) -> Json:
+def model_body(name: str, engine: str | None, created: int) -> Json:
     return {"id": name, "object": "model", "created": created, "owned_by": "edge", "engine": engine}
 
 
@@ -40,6 +40,8 @@ def _event(body: Json) -> bytes:
 
 class Completion:
     """One reply: whole, or as server-sent events."""
+
+    stream_type = "text/event-stream"
 
     def __init__(self, request: Request, model: str, engine: str, *, chat: bool) -> None:
         self._request = request
@@ -65,9 +67,12 @@ class Completion:
         if isinstance(event, Progress):
             yield _event(self._head | {"choices": [], "progress": event._asdict()})
             return
-        if event.text or event.reasoning or event.tokens or event.tool_calls or self._role:
-            yield _event(self._body(replace(event, finish_reason=None), "delta"))
+        if event.text or event.reasoning or event.tokens or self._role:
+            yield _event(self._body(replace(event, finish_reason=None, tool_calls=[]), "delta"))
             self._role = {}
+        # Home Assistant reads one call from a chunk, and neither the role nor the text beside it.
+        for index, call in enumerate(event.tool_calls):
+            yield _event(self._body(Piece("", [], tool_calls=[{"index": index} | call]), "delta"))
         if event.usage is not None:
             # Some clients stop reading at the finish reason, so its chunk carries no text.
             end = Piece("", [], event.finish_reason, dropped_messages=event.dropped_messages)
@@ -83,10 +88,7 @@ class Completion:
         if piece.reasoning:
             choice[chat_key]["reasoning_content"] = piece.reasoning
         if piece.tool_calls:
-            calls = piece.tool_calls
-            if chat_key == "delta":
-                calls = [{"index": index} | call for index, call in enumerate(calls)]
-            choice[chat_key] |= {"content": piece.text or None, "tool_calls": calls}
+            choice[chat_key] |= {"content": piece.text or None, "tool_calls": piece.tool_calls}
         if self._request.return_tokens:
             choice["tokens"] = piece.tokens
         choice |= {"logprobs": None, "finish_reason": piece.finish_reason}

@@ -4,24 +4,12 @@ from typing import Any
 
 import msgspec
 
-from edge.daemon.bodies import Body, Message, Options, Reasoning, decode
+from edge.daemon.bodies import Body, Message, Options, Reasoning
 from edge.daemon.errors import UnsupportedRequestError
 from edge.daemon.requests import Prompt, Request
 from edge.errors import RequestError
 
 _SWITCHES = ("enable_thinking", "thinking")  # in `chat_template_kwargs`
-
-
-def parse_chat(data: bytes) -> Request:
-    """The body of /v1/chat/completions."""
-    body = decode(data, Body)
-    return request_from(body, messages_of(body))
-
-
-def parse_completion(data: bytes) -> Request:
-    """The body of /v1/completions."""
-    body = decode(data, Body)
-    return request_from(body, raw_prompt(body))
 
 
 def request_from(body: Body, prompt: Prompt) -> Request:
@@ -40,6 +28,7 @@ def request_from(body: Body, prompt: Prompt) -> Request:
         include_usage=bool(body.stream_options and body.stream_options.include_usage),
         return_tokens=bool(body.return_tokens),
         progress=bool(body.progress),
+        model=body.model if isinstance(body.model, str) else None,
     )
 
 

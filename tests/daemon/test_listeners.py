@@ -3,7 +3,7 @@ import stat
 
 import pytest
 
-from edge.daemon.listeners import loopback_address, socket_path, tcp_listener, unix_listener
+from edge.daemon.listeners import socket_path, tcp_address, tcp_listener, unix_listener
 from edge.errors import SettingsError
 from edge.paths import state_dir
 
@@ -45,15 +45,15 @@ def test_the_longest_path_works_and_a_longer_one_is_refused(folder):
         socket_path(longest + "s")
 
 
-def test_only_loopback_addresses_are_taken():
-    assert loopback_address("localhost:80") == ("127.0.0.1", 80)
-    assert loopback_address("[::1]:80") == ("::1", 80)
-    for address in ("0.0.0.0:80", "[::]:80", "board.invalid:80"):
-        with pytest.raises(SettingsError, match="no authentication"):
-            loopback_address(address)
+def test_only_tcp_addresses_are_taken():
+    assert tcp_address("localhost:80") == ("127.0.0.1", 80)
+    assert tcp_address("[::1]:80") == ("::1", 80)
+    assert tcp_address("0.0.0.0:80") == ("0.0.0.0", 80)
+    with pytest.raises(SettingsError, match="needs an IP address"):
+        tcp_address("board.invalid:80")
     for address in ("8080", ":8080", "127.0.0.1:65536", "127.0.0.1:http"):
         with pytest.raises(SettingsError, match="HOST:PORT"):
-            loopback_address(address)
+            tcp_address(address)
 
 
 def test_a_taken_port():

@@ -2,11 +2,22 @@ import json
 
 import pytest
 
-from edge.daemon.asks import parse_ask
-from edge.daemon.openai_requests import parse_chat, parse_completion
+from edge.daemon.bodies import Body, decode
+from edge.daemon.messaging.asks import parse_ask
+from edge.daemon.openai_requests import messages_of, raw_prompt, request_from
 from edge.errors import RequestError
 
 HI = [{"role": "user", "content": "hi"}]
+
+
+def parse_chat(data):
+    body = decode(data, Body)
+    return request_from(body, messages_of(body))
+
+
+def parse_completion(data):
+    body = decode(data, Body)
+    return request_from(body, raw_prompt(body))
 
 
 def chat(**fields):
@@ -69,7 +80,7 @@ def test_other_faults_are_not_blamed_on_a_surrogate():
 def test_harmless_fields_are_ignored():
     harmless = {"model": "gpt-4o", "user": "u", "metadata": {"a": [1]}}
     harmless |= {"n": 1, "response_format": {"type": "text"}, "logit_bias": {}}
-    assert chat(**harmless) == chat()
+    assert chat(**harmless) == chat(model="gpt-4o")
 
 
 @pytest.mark.parametrize(
