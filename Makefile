@@ -8,21 +8,22 @@ CONFIGURE := $(CMAKE) -S native -G Ninja -DCMAKE_BUILD_TYPE=Release -DEDGE_WERRO
 # Debian packages.
 BUILD_PACKAGES := gcc libc6-dev python3-dev python3-venv
 CROSS_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross
-TEST_PACKAGES := g++ git curl mosquitto mosquitto-clients qemu-user llvm-19 systemd
+TEST_PACKAGES := g++ git curl mosquitto mosquitto-clients qemu-user llvm-19 openssl systemd
 VULKAN_PACKAGES := glslc libvulkan-dev
 GPU_PACKAGES := $(VULKAN_PACKAGES) libvulkan1 mesa-vulkan-drivers vulkan-validationlayers \
 	ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd oclgrind
 
 # Whether they are there by other means.
 HAS_BUILD := command -v cc && $(PYTHON) -c 'import ensurepip' && $(PYTHON)-config --includes
-TEST_PROGRAMS := aarch64-linux-gnu-gcc g++ git curl mosquitto mosquitto_rr qemu-aarch64 llvm-mca-19 systemd-analyze
+TEST_PROGRAMS := aarch64-linux-gnu-gcc g++ git curl mosquitto mosquitto_rr qemu-aarch64 llvm-mca-19 openssl \
+	systemd-analyze
 HAS_TEST := $(foreach program,$(TEST_PROGRAMS),command -v $(program) &&) true
 
 # Each runs the tool of its name, with a real broker.
 DAEMON_TRIALS := chaos malformed mqtt-speed soak status-latency systemd-check
 
 .PHONY: run install dev test lint checker cross compare quality serving gpu mca clean
-.PHONY: dist arm64-check defaults choosing mutants races $(DAEMON_TRIALS)
+.PHONY: dist arm64-check wheel-check defaults choosing tune-sweep tune-simulated mutants races $(DAEMON_TRIALS)
 
 run: install
 	$(BIN)/python -m tools.demo $(MODEL)
@@ -30,6 +31,7 @@ run: install
 install: .venv/installed
 
 .venv/installed: pyproject.toml $(NATIVE)
+	@[ "$$(getconf LONG_BIT)" = 64 ] || { echo "Edge needs a 64-bit system. Install your board's arm64 image." >&2; exit 1; }
 	@tools/need-packages --unless "$(HAS_BUILD)" $(BUILD_PACKAGES)
 	@tools/need-packages --unless "command -v glslc" $(VULKAN_PACKAGES) || echo "Until then, Vulkan is left out." >&2
 	$(PYTHON) -m venv .venv
@@ -56,8 +58,9 @@ dev: install .venv/dev
 test:
 	@tools/need-packages --unless "$(HAS_BUILD) && $(HAS_TEST)" $(BUILD_PACKAGES) $(CROSS_PACKAGES) $(TEST_PACKAGES)
 	@tools/need-packages $(GPU_PACKAGES)
-	$(MAKE) lint checker cross .venv/llamacpp
-	$(TOOL) pytest --durations=10
+	$(MAKE) .venv/cmake
+	$(MAKE) -j2 --output-sync lint checker cross .venv/llamacpp
+	$(TOOL) pytest -n 2 --dist loadfile --durations=10
 
 lint: dev
 	$(BIN)/ruff check
@@ -107,8 +110,19 @@ arm64-check: dist
 	@tools/need-packages qemu-user-static mosquitto mosquitto-clients
 	tools/with-arm64 $(BIN)/python -m tools.arm64_check $(ARGS)
 
+# As root. It installs the x86-64 wheel in a Debian that has no compiler and no GPU loader.
+wheel-check: dist
+	$(TOOL) tools.wheel_check
+
 defaults choosing: dev
 	$(TOOL) tools.$@ $(ARGS)
+
+tune-sweep: dev
+	@tools/need-packages $(GPU_PACKAGES)
+	$(TOOL) tools.tune_sweep $(ARGS)
+
+tune-simulated: dev
+	$(TOOL) tests.tune.accuracy $(ARGS)
 
 mutants: dev .venv/cmake
 	$(TOOL) tools.mutants $(ARGS)
