@@ -1,11 +1,13 @@
 """A model whose engine says what a test wants, behind the real tokenizer, templates and scheduler.
 
 `python -m tests.scripted` is the `edge` command with such a model, which reasons as Qwen3 does.
+Its daemon's worker has one too.
 """
 
 import itertools
 import json
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import msgspec
@@ -13,6 +15,8 @@ import numpy as np
 
 import edge
 from edge import settings
+from edge.daemon.worker.loader import Loader
+from edge.daemon.worker.messages import Size
 from edge.prepare import prepare
 from edge.text.spec import Control
 from edge.text.tokenizer import Tokenizer
@@ -88,7 +92,7 @@ def scripted_model(spec, script=None, **changes):
     tokenizer = Tokenizer(msgspec.structs.replace(spec, **changes))
     engine = ScriptedEngine(tokenizer, script)
     config = {"context": engine.context, "vocabulary": engine.vocabulary}
-    info = SimpleNamespace(name="tests/scripted", quant=None, config=config, weights_hash="0")
+    info = SimpleNamespace(name="tests/scripted", quant=None, config=config, weights_hash="0", source_bytes=0)
     wanted = settings.check({"cache": False, "speculate": False})
     return edge.Model(info, tokenizer, engine, wanted, settings.resolve(wanted, info))
 
@@ -104,9 +108,26 @@ def _load(source, **keywords):
     return scripted_model(prepare(source, None).text, _like_qwen3, template=shipped("Qwen-Qwen3-0.6B"))
 
 
-if __name__ == "__main__":
-    from edge.cli.main import main
-    from edge.daemon import server
+class ScriptedLoader(Loader):
+    def measure(self, source, keywords):
+        return Size(0, 0, ScriptedEngine.context, ScriptedEngine.context, 0)
 
-    edge.load = server.load = _load
-    sys.exit(main())
+    def load(self, source, keywords):
+        return _load(source, **keywords)
+
+
+def main(module, loader):
+    """`edge`, whose daemon starts `module` again as its worker."""
+    from edge.cli.main import main as command
+    from edge.daemon import process
+    from edge.daemon.worker.__main__ import main as worker
+
+    if sys.argv[1] == "worker":
+        worker(loader)
+    process.spawn = partial(process.spawn, program=("-m", module, "worker"))
+    sys.exit(command())
+
+
+if __name__ == "__main__":
+    edge.load = _load
+    main("tests.scripted", ScriptedLoader())

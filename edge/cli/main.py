@@ -17,6 +17,7 @@ COMMANDS = {
     "show": "describe a model, and the memory that it needs",
     "remove": "delete a model's downloaded and packed files",
     "serve": "run the daemon",
+    "service": "set the daemon up under systemd",
     "ask": "ask a daemon",
     "status": "show a daemon's state, or the boards behind a broker",
     "conversations": "list, print or delete named conversations",

@@ -7,15 +7,16 @@ import msgspec
 import yaml
 from msgspec import Meta, field
 
-from edge import settings
+from edge import keywords
 from edge.daemon.listeners import tcp_address
-from edge.daemon.mqtt_config import Mqtt
+from edge.daemon.messaging.config import Mqtt
 from edge.daemon.sections import Positive, Section, Text
+from edge.defaults import DEFAULT_MODEL
 from edge.engines.protocol import MAX_SEQUENCES
 from edge.errors import SettingsError
-from edge.prepare import DEFAULT_MODEL
 
 VERSION = 1
+MAX_MODEL_NAME = 256
 
 
 class Limits(Section, frozen=True):
@@ -40,10 +41,12 @@ class NamedModel(Section, frozen=True):
 
 class Config(Section, frozen=True):
     version: Positive = VERSION
-    model: Text = DEFAULT_MODEL
+    model: Text = ""  # then the first of `models`, or else Edge's default
     load: dict[str, Any] = field(default_factory=dict)
     models: dict[str, Text | NamedModel] = field(default_factory=dict)
     reasoning: bool | None = None  # for requests that don't say
+    step_down: bool = True
+    log_requests: bool = False
     socket: Text | None = None
     http: str | None = None
     http_key_file: Text | None = None
@@ -52,9 +55,57 @@ class Config(Section, frozen=True):
     mqtt: Mqtt = field(default_factory=Mqtt)
 
     def __post_init__(self) -> None:
-        settings.check(self.load)
+        if not self.model:
+            msgspec.structs.force_setattr(self, "model", next(iter(self.models), DEFAULT_MODEL))
+        keywords.check(self.load)
+        for name, each in self.models.items():
+            if not (0 < len(name) <= MAX_MODEL_NAME and name.isprintable()):
+                raise SettingsError(
+                    f"a name under `models` must be 1 to {MAX_MODEL_NAME} printable characters"
+                )
+            try:
+                keywords.check({} if isinstance(each, str) else each.load)
+            except SettingsError as error:
+                raise SettingsError(f"models.{name}.load: {error}") from None
         if self.http is not None:
             tcp_address(self.http)
+
+    def named_models(self) -> dict[str | None, NamedModel]:
+        """The default first, each with all its keywords. One that is not under `models` has no name."""
+        named = {
+            name: NamedModel(each) if isinstance(each, str) else each for name, each in self.models.items()
+        }
+        models: dict[str | None, NamedModel] = (
+            {self.model: named.pop(self.model)} if self.model in named else {None: NamedModel(self.model)}
+        )
+        return {
+            name: NamedModel(each.model, _overlaid(self.load, each.load))
+            for name, each in (*models.items(), *named.items())
+        }
+
+    def default_model(self) -> NamedModel:
+        return next(iter(self.named_models().values()))
+
+    def plain_text_options(self) -> dict[str, dict[str, Any]]:
+        """What plain-text requests will be given, by its place in the config."""
+        if self.mqtt.url is None:
+            return {}
+        own = {f"mqtt.clients.{name}": self.mqtt.plain_text_for(name) for name in self.mqtt.clients}
+        return {
+            where: each.options() for where, each in ({"mqtt.plain_text": self.mqtt.plain_text} | own).items()
+        }
+
+
+def _overlaid(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Keywords for `edge.load`. One of `over` for both phases also replaces a phase's own in `under`."""
+    under, over = ({key: value for key, value in each.items() if value is not None} for each in (under, over))
+    merged = under | over
+    for phase in keywords.PHASES:
+        if own := under.get(phase):
+            merged[phase] = {key: value for key, value in own.items() if key not in over} | over.get(
+                phase, {}
+            )
+    return merged
 
 
 _KEYS = {key for section in Section.__subclasses__() for key in section.__struct_fields__}
@@ -109,12 +160,10 @@ def read(path: Path) -> Config:
 def override(config: Config, top: dict[str, Any], mqtt: dict[str, Any], load: dict[str, Any]) -> Config:
     """Put flags in the place of the config's values. None stands for a flag that was not given."""
     document = msgspec.to_builtins(config)
-    for section, flags in ((document, top), (document["mqtt"], mqtt), (document["load"], load)):
+    for section, flags in ((document, top), (document["mqtt"], mqtt)):
         section.update((key, value) for key, value in flags.items() if value is not None)
-    # A phase's own value would otherwise win over the flag.
-    for phase in settings.PHASES:
-        for key in load:
-            (document["load"].get(phase) or {}).pop(key, None)
+    for section in (document, *(each for each in document["models"].values() if isinstance(each, dict))):
+        section["load"] = _overlaid(section["load"], load)
     try:
         return msgspec.convert(document, Config)
     except msgspec.ValidationError as error:

@@ -1,97 +1,178 @@
-"""Starts the daemon's parts in order, and stops them in reverse."""
+"""Starts the daemon's parts in order, reloads them on SIGHUP, and stops them in reverse."""
 
 import logging
+import os
+import queue
 import signal
-from collections.abc import Iterator
+import socket
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 from types import FrameType
-from typing import Any
 
-from edge.api import Model
+from edge.daemon import access, process, systemd
 from edge.daemon.config import Config
+from edge.daemon.errors import InternalError
 from edge.daemon.http import HttpServer
 from edge.daemon.listeners import socket_path, tcp_listener, unix_listener
 from edge.daemon.mqtt import MqttLink
-from edge.daemon.mqtt_config import Mqtt
-from edge.daemon.requests import conversation
 from edge.daemon.service import Service
-from edge.errors import RequestError, SettingsError
-from edge.generation.records import check_name
-from edge.loading import load
-from edge.settings import PHASES
+from edge.errors import EdgeError
+from edge.keywords import PHASES
 
 log = logging.getLogger(__name__)
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
-def serve(config: Config) -> None:
-    """Run on the main thread until SIGTERM or SIGINT."""
-    with _until_signal(), ExitStack() as stack:
-        # Sockets come first: a taken one is reported before a long download, and /health can say "loading".
-        path = socket_path(config.socket)
-        listeners = [stack.enter_context(unix_listener(path))]
-        log.info("listening on %s", path)
-        if config.http is not None:
-            listeners.append(stack.enter_context(tcp_listener(config.http)))
-            log.info(
-                "listening on http://%s:%d", config.http.rpartition(":")[0], listeners[-1].getsockname()[1]
-            )
+class _Stop(BaseException):
+    def __init__(self, number: int) -> None:
+        self.number = number
 
-        def loaded(source: str, **keywords: Any) -> Model:
-            model = stack.enter_context(load(source, **keywords))
-            _warm(model)
-            if config.mqtt.url is not None:
-                _check_plain_text(config.mqtt, model)
-            return model
 
-        service = Service(config, loaded)
-        stack.enter_context(closing(HttpServer(listeners, config, service)))
-        link = stack.enter_context(closing(MqttLink(service, config, path))) if config.mqtt.url else None
+def serve(config: Config, reread: Callable[[], Config] | None = None) -> None:
+    """Run on the main thread until SIGTERM or SIGINT. `reread` gives the config to take on SIGHUP."""
+    notifier = systemd.Notifier()
+    hangups: queue.SimpleQueue[None] = queue.SimpleQueue()  # unlike a lock, it is safe in a signal handler
+    signal.signal(signal.SIGHUP, lambda *_: hangups.put(None))
+    with suppress(_Stop), ExitStack() as stack:
+        stack.enter_context(_stopping_on_signals())
+        daemon = _Daemon(stack, config, notifier)
         try:
-            service.start()
-        finally:
-            stack.callback(service.close)  # while the link can still tell clients that their jobs have ended
-        if link:
-            link.start()
-        model = service.model
+            while daemon.is_running():
+                with suppress(queue.Empty):
+                    hangups.get(timeout=5)
+                    daemon.reload(reread or (lambda: config))
+            raise InternalError("the service has failed; the log has the details")
+        except _Stop as stop:
+            notifier.send(stopping=1, status="stopping")
+            if stop.number == signal.SIGTERM:
+                daemon.drain()
+    log.info("stopped")
+
+
+class _Daemon:
+    """Ready once it is made. `stack` stops it."""
+
+    def __init__(self, stack: ExitStack, config: Config, notifier: systemd.Notifier) -> None:
+        self._config, self._notifier = config, notifier
+        self._link: MqttLink | None = None
+        notifier.send(status="loading the model")
+        # Sockets come first: a taken one is reported before a long download, and /health can say "loading".
+        listeners, self._path = _listen(stack, config)
+        service = self._service = Service(config, process.spawn)
+        stack.enter_context(notifier.feeding_watchdog(service.is_alive))
+        self._http = stack.enter_context(closing(HttpServer(listeners, config, service)))
+        stack.callback(self._close_link)
+        stack.callback(service.close)  # while the link can still tell clients that their jobs have ended
+        self._link = MqttLink(service, config, self._path) if config.mqtt.url else None
+        self._http.set_starting(True)  # a broker discards what is sent before the link has subscribed
+        service.start()
+        if self._link:
+            self._link.start()
+        self._http.set_starting(False)
+        self._announce("ready")
+
+    def is_running(self) -> bool:
+        return self._service.status().state != "draining"
+
+    def reload(self, reread: Callable[[], Config]) -> None:
+        self._notifier.send(reloading=1, monotonic_usec=time.monotonic_ns() // 1000, status="reloading")
+        old = self._config
+        try:
+            config = reread()
+            access.check(config)
+            config.mqtt.check_files()
+            self._http.reload(config)
+            try:
+                self._service.reload(config)
+            except EdgeError:
+                self._http.reload(old)
+                raise
+            self._config = config
+            self._reload_link(config)
+        except EdgeError as error:
+            kept = "the old config stays" if self._config is old else "MQTT keeps its old settings"
+            log.error("the reload failed, and %s: %s", kept, error)
+            self._notifier.send(ready=1, status=f"the reload failed: {error}")
+            return
+        if (config.socket, config.http) != (old.socket, old.http):
+            log.warning("a change to `socket` or `http` takes effect only at a restart")
+        self._announce("reloaded")
+
+    def drain(self) -> None:
+        """Let the jobs that were accepted end, for a while."""
+        if self._link:
+            self._link.drain()
+        self._http.drain()
+        self._service.drain()
+        seconds = self._config.limits.drain_seconds
+        deadline = time.monotonic() + seconds
+        if count := self._unfinished():
+            log.info("stopping once %d requests have ended, or in %g s", count, seconds)
+            self._notifier.send(extend_timeout_usec=int((seconds + 30) * 1e6))
+        while self._unfinished() and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+    def _unfinished(self) -> int:
+        status = self._service.status()
+        return status.running + status.waiting
+
+    def _reload_link(self, config: Config) -> None:
+        if not config.mqtt.url:
+            self._close_link()
+        elif self._link:
+            self._link.reload(config)
+        else:
+            self._link = MqttLink(self._service, config, self._path)
+            self._link.start()
+
+    def _close_link(self) -> None:
+        if self._link:
+            link, self._link = self._link, None
+            link.close()
+
+    def _announce(self, word: str) -> None:
+        model = self._service.status().default
+        assert model.settings
         threads = ", ".join(f"{phase} {model.settings[phase]['threads']}" for phase in PHASES)
         about = f"{model.name}, with a context of {model.context} tokens"
-        log.info("ready: %s; engine: %s; threads: %s", about, model.engine.name, threads)
-        while True:
-            signal.pause()
+        about += f"; engine: {model.engine}; threads: {threads}"
+        log.info("%s: %s", word, about)
+        self._notifier.send(ready=1, status=about)
 
 
-def _warm(model: Model) -> None:
-    """Map the weights in and compile the template, so that the first request doesn't wait for either."""
-    model.logits([0])
-    with suppress(RequestError):  # it may have no template
-        model.encode(conversation("Hello"))
-
-
-def _check_plain_text(config: Mqtt, model: Model) -> None:
-    """A form or a name that would fail every request stops the start instead."""
-    sections = {f"clients.{name}": config.plain_text_for(name) for name in config.clients}
-    for where, section in ({"plain_text": config.plain_text} | sections).items():
-        options = section.options()
-        try:
-            check_name(options.pop("conversation", "none"))
-            model.stream([0], **options).close()
-        except RequestError as error:
-            raise SettingsError(f"mqtt.{where} in the config: {error}") from None
+def _listen(stack: ExitStack, config: Config) -> tuple[list[socket.socket], Path]:
+    """A socket from systemd takes the place of the config's own of the same kind."""
+    listeners = [stack.enter_context(each) for each in systemd.passed_sockets()]
+    if not any(each.family == socket.AF_UNIX for each in listeners):
+        listeners.append(stack.enter_context(unix_listener(socket_path(config.socket))))
+    if config.http is not None and all(each.family == socket.AF_UNIX for each in listeners):
+        listeners.append(stack.enter_context(tcp_listener(config.http)))
+    paths = []
+    for each in listeners:
+        if each.family == socket.AF_UNIX:
+            paths.append(Path(os.fsdecode(each.getsockname()).replace("\0", "@")))
+            log.info("listening on %s", paths[-1])
+        else:
+            host, port = each.getsockname()[:2]
+            log.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+    return listeners, paths[0]
 
 
 @contextmanager
-def _until_signal() -> Iterator[None]:
-    """The first signal unwinds the main thread, even out of a download. A second one kills."""
+def _stopping_on_signals() -> Iterator[None]:
+    """A signal unwinds the main thread. A second one cuts the draining short, and a third kills."""
+    left = 2
 
     def stop(number: int, frame: FrameType | None) -> None:
-        for each in _STOP_SIGNALS:
-            signal.signal(each, signal.SIG_DFL)
-        raise KeyboardInterrupt
+        nonlocal left
+        if not (left := left - 1):
+            for each in _STOP_SIGNALS:
+                signal.signal(each, signal.SIG_DFL)
+        raise _Stop(number)
 
     for number in _STOP_SIGNALS:
         signal.signal(number, stop)
-    with suppress(KeyboardInterrupt):
-        yield
-    log.info("stopped")
+    yield

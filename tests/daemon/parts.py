@@ -9,15 +9,20 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import uuid
 from contextlib import closing, contextmanager
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 
 from edge.daemon.broker import Broker
 from edge.daemon.config import Config
 from edge.daemon.service import Service
+from edge.daemon.worker.loader import Loader
+from edge.daemon.worker.messages import Size
+from edge.daemon.worker.orders import Worker
 from tests.conftest import ROOT
 
 DEADLINE = 120
@@ -57,17 +62,46 @@ def short_folder():
         yield Path(folder)
 
 
+class _Lender(Loader):
+    def __init__(self, model):
+        self._model = model
+
+    def load(self, source, keywords):
+        return self._model[source] if isinstance(self._model, dict) else self._model
+
+    def measure(self, source, keywords):
+        model = self.load(source, keywords)
+        return Size(0, 0, model.context, model.context, 0)
+
+    def close(self, model):
+        pass
+
+
+class WorkerThread(threading.Thread):
+    """Stands in for the worker's process."""
+
+    def __init__(self, loader, pipe):
+        super().__init__(target=Worker(pipe, loader).run, daemon=True)
+        self.pid = os.getpid()
+        self._pipe = pipe
+        self.start()
+
+    def kill(self):
+        pass
+
+    def wait(self, timeout=None):
+        self.join(timeout)
+        self._pipe.close()
+        return 0
+
+
 @contextmanager
 def quick_service(model, config=None, start=True):
-    """A service in this process, on a loaded or scripted model, which stays open.
+    """A service whose worker is a thread of this process, on a loaded or scripted model, which stays open.
 
     `model` may also be a dict, from the sources that the config names to models.
     """
-
-    def load(source, **keywords):
-        return model[source] if isinstance(model, dict) else model
-
-    with closing(Service(config or Config(), load)) as service:
+    with closing(Service(config or Config(), partial(WorkerThread, _Lender(model)))) as service:
         if start:
             service.start()
         yield service

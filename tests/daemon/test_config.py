@@ -1,8 +1,12 @@
+import re
+from pathlib import Path
+
 import pytest
+import yaml
 
 from edge.daemon import config
 from edge.daemon.broker import Broker
-from edge.daemon.mqtt_config import PlainText
+from edge.daemon.messaging.config import Mqtt, PlainText
 from edge.errors import SettingsError
 from tests.conftest import ROOT
 
@@ -18,11 +22,27 @@ def read(tmp_path):
     return read_text
 
 
-def test_the_example_states_the_defaults_and_clients_inherit():
-    example = config.read(EXAMPLE)
-    assert (example.model, example.limits) == (config.Config().model, config.Limits())
-    assert example.mqtt.plain_text_for("doorbell") == PlainText("Answer in one short sentence.", 256, 200)
+def test_the_example_states_the_defaults_and_has_every_key(read):
+    assert config.read(EXAMPLE) == config.Config()
+    whole = re.sub(r"(?m)^( *)# ( *[a-z_]+:( |$))", r"\1\2", EXAMPLE.read_text())
+    keys = yaml.safe_load(whole)
+    for given, section in ((keys, config.Config), (keys["limits"], config.Limits), (keys["mqtt"], Mqtt)):
+        assert given.keys() == set(section.__struct_fields__)
+    example = read(whole.replace("mqtt://localhost", "mqtts://me@localhost"))
+    assert example.mqtt.plain_text_for("doorbell") == PlainText(
+        "Answer in one short sentence.", 256, 200, False, model="tiny", max_packet=256
+    )
     assert example.mqtt.plain_text_for("stranger") == example.mqtt.plain_text
+
+
+def test_a_config_of_the_first_release_opens_whole():
+    path = Path(__file__).with_name("config-0.1.0.yaml")
+    old = config.read(path)
+    assert (old.default_model().model, old.default_model().load) == (config.Config().model, {"context": 2048})
+    assert (old.limits.queue, old.limits.request_bytes, old.mqtt.url) == (32, 1 << 20, "mqtt://localhost")
+    assert old.mqtt.plain_text_for("doorbell") == PlainText("Answer in one short sentence.", 256, 200)
+    assert old.mqtt.plain_text_for("speaker").conversation == "chat"
+    assert old.mqtt.plain_text_for("lamp").choices == ["on", "off"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -56,7 +76,8 @@ def test_client_names_stay_as_written(read):
         ("mqtt: {url: localhost}", "mqtt://HOST"),
         ("mqtt: {url: 'mqtt://a..b'}", "mqtt://HOST"),
         ("mqtt: {url: 'mqtt://a:x'}", "mqtt://HOST"),
-        ("mqtt: {url: 'mqtts://a'}", "TLS"),
+        ("models: {a: {model: b, load: {thread: 2}}}", "models.a.load: .*'thread'"),
+        ("models: {a: {modle: b}}", "modle"),
         ("mqtt: {node: a/b}", "node's name"),
         ("mqtt: {node: '+'}", "node's name"),
         ("mqtt: {clients: {'a#': {}}}", "mqtt.clients"),

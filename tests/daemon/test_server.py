@@ -10,7 +10,11 @@ from tests.daemon.parts import DEADLINE, ENDLESS, Daemon, Device, finished, send
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_stops_the_daemon_and_clients_are_told(number, broker, folder, model_name):
     flags = ["--mqtt", broker.url, "--node", "n", "--prefix", "stopping"]
-    with Daemon(folder, model_name, *flags) as daemon, Device(broker, prefix="stopping") as device:
+    config = {"limits": {"drain_seconds": 0.2 if number == signal.SIGTERM else 2 * DEADLINE}}
+    with (
+        Daemon(folder, model_name, *flags, config=config) as daemon,
+        Device(broker, prefix="stopping") as device,
+    ):
         device.publish("ask", ENDLESS | {"stream": True})
         device.read()
         with closing(send(daemon.socket, "/v1/completions", ENDLESS)) as waiting:

@@ -42,6 +42,7 @@ class HashEngine:
     """Its best token is a hash of the whole sequence, so a lost, repeated or misplaced row shows."""
 
     recurrent = False
+    losses = 0
 
     def __init__(self, slots):
         self.slots = slots

@@ -1,0 +1,44 @@
+"""`edge serve --check`: all that can be known of a config without a network, a socket or a loaded model."""
+
+import os
+
+from edge.daemon import access
+from edge.daemon.broker import Broker
+from edge.daemon.config import Config, NamedModel
+from edge.daemon.listeners import socket_path
+from edge.daemon.worker.loader import check_fits
+from edge.errors import EdgeError, RequestError, SettingsError
+from edge.formats.hub_names import parse_name
+from edge.formats.source import resolve, split_path
+from edge.generation.options import check_options
+
+
+def check(config: Config) -> list[str]:
+    """Raises the first mistake, or returns what the daemon would do, a line for each thing."""
+    lines = [f"socket: {socket_path(config.socket)}"]
+    access.check(config)
+    if config.http is not None:
+        lines.append(f"http: {config.http}")
+    if config.mqtt.url is not None:
+        config.mqtt.check_files()
+        lines.append(f"mqtt: {Broker.parse(config.mqtt.url)}, as node {config.mqtt.node}")
+    for where, options in config.plain_text_options().items():
+        try:
+            check_options(options)
+        except RequestError as error:
+            raise SettingsError(f"{where} in the config: {error}") from None
+    for name, model in config.named_models().items():
+        where = "model" if name is None else f"models.{name}"
+        try:
+            lines.append(f"{where}: {_checked(model)}")
+        except EdgeError as error:
+            raise SettingsError(f"{where} in the config: {error}") from None
+    return [*lines, "the config is sound"]
+
+
+def _checked(model: NamedModel) -> str:
+    if not os.path.lexists(split_path(model.model)[0]) and parse_name(model.model):
+        return f"{model.model} (a hub name, not looked up)"
+    resolve(model.model, model.load.get("quant")).read()
+    check_fits(model.model, model.load)
+    return model.model

@@ -1,0 +1,111 @@
+"""What the service and its worker send each other. Both are of one release, so these are pickled."""
+
+from typing import Any, NamedTuple
+
+from edge.daemon.requests import Event
+from edge.daemon.status import ModelStatus
+from edge.errors import EdgeError
+from edge.generation.records import Turn
+
+
+class Size(NamedTuple):
+    """A model's memory for one reply, without its prefix cache."""
+
+    fixed: int  # bytes
+    per_token: int  # bytes for each token of the context
+    context: int  # the one that it gets when none is asked for
+    trained: int
+    parameters: int
+
+    def at(self, context: int) -> int:
+        return self.fixed + self.per_token * context
+
+
+class Measure(NamedTuple):
+    slot: int
+    source: str
+    keywords: dict[str, Any]
+
+
+class Load(NamedTuple):
+    slot: int
+    source: str
+    keywords: dict[str, Any]
+    step_down: bool
+
+
+class Check(NamedTuple):
+    """Would the model take these options? Each is named by its place in the config."""
+
+    slot: int
+    options: dict[str, dict[str, Any]]
+
+
+class Unload(NamedTuple):
+    slot: int
+
+
+class Open(NamedTuple):
+    """Check and tokenize a request. Its number is never used again, so late messages mislead nobody."""
+
+    number: int
+    slot: int
+    request: bytes  # its prompt and options, pickled once
+    options: dict[str, Any]  # those that the service pins
+    progress: bool
+    interval: float  # seconds for which pieces are gathered
+
+
+class Start(NamedTuple):
+    number: int
+
+
+class Cancel(NamedTuple):
+    """A started request ends after its step. Any other is just forgotten."""
+
+    number: int
+
+
+class Measured(NamedTuple):
+    slot: int
+    size: Size
+
+
+class Loaded(NamedTuple):
+    slot: int
+    about: ModelStatus
+    size: Size
+    sequences: int
+
+
+class Checked(NamedTuple):
+    slot: int
+
+
+class Failed(NamedTuple):
+    """Answers `Measure`, `Load` or `Check`."""
+
+    slot: int
+    error: EdgeError
+
+
+class Opened(NamedTuple):
+    number: int
+
+
+class Told(NamedTuple):
+    number: int
+    event: Event
+    turn: Turn | None = None  # the service saves it, so that no crash can come between saving and telling
+
+
+class Pulse(NamedTuple):
+    """The engine has finished a step, or changed its settings."""
+
+    models: dict[int, ModelStatus]
+    step_down: int
+
+
+Chore = Measure | Load | Check  # one at a time, and each is answered
+Order = Chore | Unload | Open | Start | Cancel
+Report = Measured | Loaded | Checked | Failed | Opened | Told | Pulse

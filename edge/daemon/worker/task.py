@@ -1,0 +1,61 @@
+"""One request in the worker."""
+
+import math
+import pickle
+import threading
+import time
+from collections.abc import Callable
+
+from edge.api import Model
+from edge.daemon.errors import for_client
+from edge.daemon.requests import Progress
+from edge.daemon.worker.messages import Open, Report, Told
+from edge.generation.records import Turn
+from edge.generation.reply import Piece, joined
+
+PROGRESS_INTERVAL = 1.0  # seconds
+
+
+class Task:
+    """Making one checks the options and tokenizes the prompt. Computing starts with the first step."""
+
+    def __init__(self, order: Open, model: Model, send: Callable[[Report], None]) -> None:
+        self.number, self.slot = order.number, order.slot
+        self.cancelled = threading.Event()
+        self._interval = order.interval
+        self._send = send
+        self._held: list[Piece] = []
+        self._turn: Turn | None = None
+        self._piece_due = self._progress_due = -math.inf
+        prompt, options = pickle.loads(order.request)
+        options |= order.options | {"cancel": self.cancelled}
+        options["progress"] = self._report if order.progress else None
+        self.stream = model.stream_unsaved(prompt, options, self._keep)
+
+    def pass_on(self, failure: Exception | None = None) -> bool:
+        """Send what is due, after a step. Returns whether that was the end."""
+        try:
+            self._held += self.stream.ready()
+        except Exception as error:
+            failure = error
+        whole = bool(self._held and self._held[-1].finish_reason)
+        # Each message wakes the service, which takes a core from a thread that the others then wait for.
+        if self._held and (whole or failure or time.monotonic() >= self._piece_due):
+            piece, self._held = joined(self._held), []
+            self._send(Told(self.number, piece, self._turn))
+            self._piece_due = time.monotonic() + self._interval
+        if failure and not whole:
+            self._send(Told(self.number, for_client(failure)))
+        return whole or failure is not None
+
+    def close(self) -> None:
+        self.stream.close()
+        del self.stream  # it refers back to this task, and cycles wait long for the collector
+
+    def _keep(self, turn: Turn) -> None:
+        self._turn = turn
+
+    def _report(self, read: int, total: int) -> None:
+        if read == total or time.monotonic() >= self._progress_due:
+            self._progress_due = time.monotonic() + PROGRESS_INTERVAL
+            self._send(Told(self.number, Progress(read, total)))
