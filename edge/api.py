@@ -25,8 +25,9 @@ from edge.generation.scheduler import Scheduler
 from edge.generation.stream import Stream
 from edge.offloading import Offloading
 from edge.settings import RunKeywords, Settings, Wanted
+from edge.text.messages import check_text
 from edge.text.prompt import Prompt, check_tokens
-from edge.text.tokenizer import Tokenizer, check_text
+from edge.text.tokenizer import Tokenizer
 
 
 class Model:

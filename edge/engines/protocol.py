@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
+if TYPE_CHECKING:  # the daemon's front needs the limits, and does without NumPy
+    import numpy as np
+    from numpy.typing import NDArray
 
 MAX_BATCH = 512  # rows in one step
 MAX_THREADS = 64
@@ -92,7 +93,7 @@ class Engine(Protocol):
 
     def release(self, sequence: int) -> None: ...
 
-    def step(self, runs: Sequence[Run], phase: Phase) -> NDArray[np.float32]:
+    def step(self, runs: Sequence[Run], phase: Phase) -> "NDArray[np.float32]":
         """Run at most MAX_BATCH tokens, from distinct sequences.
 
         Returns the wanted logits in order, [rows, vocabulary], in memory that the next step reuses.

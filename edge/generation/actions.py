@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from edge.errors import ConflictError, RequestError
 from edge.generation.records import Record, Records
-from edge.text.tokenizer import check_text
+from edge.text.messages import check_text
 
 READING = ("list", "show")  # the others change a conversation
 

@@ -12,7 +12,7 @@ from edge.engines.sampler import Sampling
 from edge.errors import RequestError
 from edge.generation.records import check_name
 from edge.text.form import Form, check_form
-from edge.text.tokenizer import check_text
+from edge.text.messages import check_text
 from edge.text.tools import Tools, check_tools
 
 DEFAULT_MAX_TOKENS = 64

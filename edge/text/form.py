@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from edge.errors import RequestError
-from edge.text.messages import check_json
-from edge.text.tokenizer import check_text
+from edge.text.messages import check_json, check_text
 
 MAX_CHOICES = 4096
 _KINDS = ("schema", "regex", "choices")

@@ -4,11 +4,20 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from edge.errors import RequestError
-from edge.text.tokenizer import check_text
 
 # A closed set, because some templates build a control token's spelling from the role.
 ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
 MAX_DEPTH = 64
+
+
+def check_text(text: object, what: str) -> str:
+    if not isinstance(text, str):
+        raise RequestError(f"{what} must be a string, not {type(text).__name__}")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise RequestError(f"{what} has a lone surrogate at character {error.start}") from None
+    return text
 
 
 def check_messages(messages: Sequence[object]) -> list[dict[str, Any]]:

@@ -13,9 +13,9 @@ import numpy as np
 from edge.errors import ContextError, EdgeError, RequestError
 from edge.text.calls import TAGGED, CallSyntax, syntax_of
 from edge.text.controls import Parts
-from edge.text.messages import alternating, check_messages, map_text, map_tools, without_system
+from edge.text.messages import alternating, check_messages, check_text, map_text, map_tools, without_system
 from edge.text.reasoning import Markers, ReplyStart, markers_of, reply_start
-from edge.text.tokenizer import Tokenizer, check_text
+from edge.text.tokenizer import Tokenizer
 from edge.text.tool_prompt import Messages, ToolPrompt
 from edge.text.tools import with_parsed_calls
 

@@ -2,21 +2,10 @@
 
 from collections.abc import Iterable
 
-from edge.errors import RequestError
 from edge.text.bpe import Bpe
 from edge.text.controls import Controls, Parts
 from edge.text.spec import TextSpec
 from edge.text.trie import Trie
-
-
-def check_text(text: object, what: str) -> str:
-    if not isinstance(text, str):
-        raise RequestError(f"{what} must be a string, not {type(text).__name__}")
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise RequestError(f"{what} has a lone surrogate at character {error.start}") from None
-    return text
 
 
 class Tokenizer:
