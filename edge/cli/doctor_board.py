@@ -7,8 +7,10 @@ from edge.board import clocks, power
 from edge.board.cores import design_of
 from edge.board.detect import Board
 from edge.board.files import show_cpus
+from edge.board.kernel_gpus import kernel_gpus
 from edge.board.memory import board_memory, show_size
 from edge.board.thermal import Thermometer
+from edge.engines.isa import isas
 
 WARM = 5.0  # °C below the limit
 HELD_BACK = 0.95  # of the top clock
@@ -17,13 +19,14 @@ HELD_BACK = 0.95  # of the top clock
 def gather(board: Board) -> dict[str, Any]:
     root = board.root
     meter = power.find_meter(root)
+    sets = isas() if board.here else board.isas  # the core's word counts, as under an emulator
     return {
         "board": board.name or None,
         "soc": board.soc or None,
         "kernel": board.kernel or None,
         "bits": board.bits,
-        "isa": board.isa,
-        "isas": board.isas,
+        "isa": sets[-1] if sets else None,
+        "isas": sets,
         "clusters": [
             {
                 "core": cluster.core,
@@ -50,6 +53,7 @@ def gather(board: Board) -> dict[str, Any]:
         "clocks": [policy._asdict() for policy in clocks.policies(root)],
         "gpu_clocks": [clock._asdict() for clock in clocks.gpu_clocks(root)],
         "power": meter.name if meter else None,
+        "kernel_gpus": [gpu._asdict() for gpu in kernel_gpus(root)],
     }
 
 
@@ -130,6 +134,10 @@ def lines(facts: dict[str, Any]) -> dict[str, list[str]]:
         ]
         or ["not reported"],
         "power": [facts["power"] or "no sensor that this user can read"],
+        "gpu nodes": [
+            f"{each['node']}: {each['name'] or 'a GPU'}, kernel driver {each['driver'] or 'unknown'}"
+            for each in facts["kernel_gpus"]
+        ],
     }
 
 

@@ -69,6 +69,18 @@ def test_what_to_fix(doctor, files, advice):
     assert advice in found and advice in text
 
 
+def test_the_kernels_gpus_show_without_a_driver_to_ask(doctor):
+    files = {
+        "sys/class/misc/mali0/device/uevent": "DRIVER=mali\nOF_NAME=gpu\nOF_COMPATIBLE_0=arm,mali-bifrost",
+        "sys/class/misc/mali0/device/gpuinfo": "Mali-G610 4 cores r0p0 0xA867",
+        "sys/class/drm/renderD128/device/uevent": "DRIVER=rockchip-drm\nOF_NAME=display-subsystem",
+        "sys/class/drm/renderD129/device/uevent": "DRIVER=v3d\nOF_NAME=v3d\nOF_COMPATIBLE_0=brcm,2712-v3d",
+    }
+    facts, text = doctor(files=RK3588 | files)
+    assert [gpu["node"] for gpu in facts["kernel_gpus"]] == ["/dev/mali0", "/dev/dri/renderD129"]
+    assert "Mali-G610 4 cores r0p0 0xA867, kernel driver mali" in text and "brcm,2712-v3d" in text
+
+
 def test_a_32_bit_system(doctor):
     facts, text = doctor(files=cpuinfo([A53], features="thumb vfp neon"), status=1)
     assert facts["isa"] is None and "32-bit system" in facts["errors"][0] and "arm64" in text
@@ -90,6 +102,8 @@ def test_flags_then_config_then_profiles(doctor, no_gpus, small_folder, tmp_path
     for row in ("decode.threads 1 flags", "decode.batch 5 config", "prefill.batch 7 measured profile"):
         assert row in text
     assert (facts["origins"]["kv"], facts["origins"]["decode.cpus"]) == ("config", "detection")
+    facts, _ = doctor(small_folder, "--no-profile")
+    assert facts["origins"]["prefill.batch"].startswith("shipped profile")
 
     path.write_text(path.read_text().replace("edge: ", "edge: before-"))
     assert "stale: Edge's version changed" in doctor(small_folder)[1]
