@@ -59,6 +59,34 @@ def check(keywords: Mapping[str, Any], sets: Sequence[str] | None = None) -> Wan
     return Wanted(values.pop("quant", None), values, phases)
 
 
+def overlaid(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """One source's keywords over another's, as flags go over the config. Both must have passed `check`.
+
+    A keyword of `over` for both phases also replaces a phase's own in `under`.
+    """
+    general = _without_phases(over)
+    merged = _replaced(_without_phases(under), general)
+    for name in PHASES:
+        own = _without_phases(over.get(name) or {})
+        phase = _replaced(_without_phases(under.get(name) or {}), general | own)
+        if phase := {key: value for key, value in phase.items() if key in own or key not in general}:
+            merged[name] = phase
+    return merged
+
+
+def _without_phases(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in keywords.items() if value is not None and key not in PHASES}
+
+
+def _replaced(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Either of `gpu` and `gpu_layers` turns the GPU on, so the other mustn't keep it off from below."""
+    if "gpu" in over and under.get("gpu_layers") == 0:
+        del under["gpu_layers"]
+    if "gpu_layers" in over and _gpu("gpu", under.get("gpu", "off")) == "off":
+        under.pop("gpu", None)
+    return under | over
+
+
 def refuse_unknown(keys: Collection[Any], known: Collection[str], prefix: str = "") -> None:
     for key in keys:
         if key not in known:
@@ -82,7 +110,8 @@ def _whole(low: int, high: int | None = None) -> Check:
     def check_whole(name: str, value: Any) -> int:
         if not _is_whole(value) or value < low or (high is not None and value > high):
             limits = f"of at least {low}" if high is None else f"from {low} to {high}"
-            raise SettingsError(f"{name} must be a whole number {limits}, not {reprlib.repr(value)}")
+            quotes = "; remove the quotes" if isinstance(value, str) and value.isdecimal() else ""
+            raise SettingsError(f"{name} must be a whole number {limits}, not {reprlib.repr(value)}{quotes}")
         return int(value)
 
     return check_whole

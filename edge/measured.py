@@ -1,6 +1,7 @@
 """Keeps what `edge-tune` has measured, and carries it to identical boards."""
 
 import logging
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _COMMENT = """Measured by edge-tune. Delete this file to undo it.
 You may edit the settings. `measured` says what they hold for, so that a change is noticed."""
+_OWN_COMMENT = re.compile(rb"(?<!\S)#(?! Measured by edge-tune| You may edit)")
 
 
 def save(model: ModelInfo, keywords: Mapping[str, Any], engine: str = "native", goal: str = "speed") -> Path:
@@ -39,6 +41,8 @@ def save(model: ModelInfo, keywords: Mapping[str, Any], engine: str = "native", 
     stamp = stamp_of(board, api, model=model.name, weights=model.weights_hash, engine=engine, goal=goal)
     if damage:
         log.warning("%s. It is replaced, and kept as %s", damage, _keep_old(path).name)
+    elif path.exists() and _OWN_COMMENT.search(path.read_bytes()):
+        log.warning("the old profile has comments of yours, so it is kept as %s", _keep_old(path))
     profile.write(path, content | {"measured": msgspec.to_builtins(stamp)}, _COMMENT)
     return path
 
@@ -58,20 +62,26 @@ def export_to(weights_hash: str, file: Path) -> None:
         raise SettingsError("this model has no measured profile on this board; run edge-tune on it first")
     stamp = read_measured(path, board).stamp
     if stamp.weights and stamp.cores:
-        profile.store(file, path.read_bytes())
+        content = path.read_bytes()
     else:
         here = stamp_of(board)
         stamp = msgspec.structs.replace(stamp, weights=weights_hash, cores=here.cores, soc=here.soc)
-        profile.write(file, profile.read(path) | {"measured": msgspec.to_builtins(stamp)}, _COMMENT)
+        content = profile.dump(profile.read(path) | {"measured": msgspec.to_builtins(stamp)}, _COMMENT)
+    if file.exists() and not file.is_file():  # a pipe or a device is written to, and never replaced
+        with profile.writing(file):
+            file.write_bytes(content)
+    else:
+        profile.store(file.resolve(), content)
 
 
 def import_from(file: Path, weights_hash: str | None = None) -> Path:
     """Install a profile from an identical board. The one that it replaces is kept, as *.old."""
     board = detect()
-    measured = read_measured(file, board, remedy="")
-    stamp = measured.stamp
-    weights = stamp.weights.lower() or weights_hash
     with profile.blaming(file):
+        content = profile.read_bytes(file)  # once, since it may be a pipe
+        measured = check_measured(profile.parse(content), board)
+        stamp = measured.stamp
+        weights = stamp.weights.lower() or weights_hash
         if cause := other_board(stamp, board):
             raise SettingsError(f"{cause}. Run edge-tune here instead")
         if not weights:
@@ -81,7 +91,7 @@ def import_from(file: Path, weights_hash: str | None = None) -> Path:
             raise SettingsError(
                 f"it is for {name}, whose weights, quantisation or engine differ from this one's"
             )
-    path, content = profile.measured_path(board, weights), file.read_bytes()
+    path = profile.measured_path(board, weights)
     if path.exists() and path.read_bytes() != content:
         _keep_old(path)
     profile.store(path, content)

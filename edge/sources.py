@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,9 +11,10 @@ import msgspec
 
 from edge.board import profile, shipped
 from edge.board.detect import Board
+from edge.board.files import show_cpus
 from edge.board.stamp import Stamp, drift, other_board, other_gpu
 from edge.errors import SettingsError
-from edge.keywords import PHASES, Wanted, check, refuse_unknown
+from edge.keywords import PHASE_CHECKS, PHASES, Wanted, check, refuse_unknown
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +26,7 @@ REMEDY = ". Correct the file, delete it, or run edge-tune to replace it."
 class Measured(NamedTuple):
     wanted: Wanted
     stamp: Stamp  # empty in a file of version 1, or one written by hand
+    remarks: list[str]  # on settings that are valid, but do nothing
 
 
 def profiles_for(wanted: Wanted, weights_hash: str, board: Board) -> tuple[Wanted, ...]:
@@ -32,6 +35,8 @@ def profiles_for(wanted: Wanted, weights_hash: str, board: Board) -> tuple[Wante
     if not (wanted.general.get("profile", True) and path.exists()):
         return shipped_for(board)
     measured = read_measured(path, board)
+    for remark in measured.remarks:
+        log.warning("profile %s: %s", path, remark)
     usable, reasons = still_true(measured, board, wanted)
     if reasons:
         model = f" on {shlex.quote(measured.stamp.model)}" if measured.stamp.model else ""
@@ -65,7 +70,19 @@ def check_measured(content: dict[str, Any], board: Board) -> Measured:
         stamp = msgspec.convert(section, Stamp)
     except msgspec.ValidationError as error:
         raise SettingsError(f"the section `measured` isn't as edge-tune wrote it: {error}") from None
-    return Measured(replace(_check(keywords, board), origin=MEASURED), stamp)
+    wanted = replace(_check(keywords, board), origin=MEASURED)
+    return Measured(wanted, stamp, list(_remarks(keywords, wanted, board)))
+
+
+def _remarks(keywords: dict[str, Any], wanted: Wanted, board: Board) -> Iterator[str]:
+    general = check({key: keywords.get(key) for key in PHASE_CHECKS}).phases[PHASES[0]]
+    for key, value in general.items():
+        hidden = all((keywords.get(name) or {}).get(key) is not None for name in PHASES)
+        if hidden and any(phase[key] != value for phase in wanted.phases.values()):
+            yield f"{key} has no effect, since prefill and decode each have their own; change those instead"
+    named = {cpu for phase in wanted.phases.values() for cpu in phase.get("cpus", ())}
+    if board.cores and (absent := named - board.cores.keys()):
+        yield f"cpus has {show_cpus(absent)}, but this board's are {show_cpus(board.cores)}; it is left out"
 
 
 def still_true(measured: Measured, board: Board, above: Wanted | None = None) -> tuple[Wanted, list[str]]:
@@ -73,7 +90,7 @@ def still_true(measured: Measured, board: Board, above: Wanted | None = None) ->
 
     A GPU's driver is asked only if the profile is about to use it, so not if `above` decides on the GPU.
     """
-    wanted, stamp = measured
+    wanted, stamp, _ = measured
     if cause := other_board(stamp, board):
         general = {key: value for key, value in wanted.general.items() if key != "isa"}
         left = replace(wanted, general=general, phases={name: {} for name in PHASES})
@@ -104,7 +121,7 @@ def _check(keywords: dict[str, Any], board: Board) -> Wanted:
     if "engine" in wanted.general:
         raise SettingsError("engine can't be set here, since a profile belongs to one engine")
     if "profile" in wanted.general:
-        raise SettingsError("profile can't be set here, only in a call or the config")
+        raise SettingsError("profile can't be set here, only in a call, a flag or the config")
     if len({phase.get("gpu", "off") for phase in wanted.phases.values()} - {"off"}) > 1:
         raise SettingsError("a model uses one GPU API, but prefill.gpu and decode.gpu differ")
     return wanted

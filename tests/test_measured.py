@@ -1,5 +1,7 @@
+import os
 import re
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -171,6 +173,64 @@ def test_export_and_import(world, tmp_path, monkeypatch, old):
     world.board = replace(ROCK, cores={7 - cpu: core for cpu, core in ROCK.cores.items()})
     with pytest.raises(SettingsError, match="measured on Cortex-A55 on 0-3; Cortex-A76 on 4-7"):
         measured.import_from(file)
+
+
+def test_a_profile_goes_through_a_pipe(world, tmp_path):
+    saved = (path := measured.save(MODEL, ON_CPU)).read_bytes()
+    reading, writing = os.pipe()
+    measured.export_to(MODEL.weights_hash, Path(f"/proc/self/fd/{writing}"))
+    os.close(writing)
+    path.unlink()
+    assert measured.import_from(Path(f"/proc/self/fd/{reading}")).read_bytes() == saved
+    os.close(reading)
+
+
+# As the first release's edge-tune left it, over settings that were added by hand.
+VERSION_1 = """\
+# Measured by edge-tune on 'SmolLM2-135M-Instruct'. Delete this file to undo it.
+version: 1
+kv: f16
+context: 1024
+speculate: false
+gpu: false
+isa: Scalar
+cache_mb: 64
+prefill:
+  batch: 96
+  threads: 6
+  cpus: [0, 1, 4, 5, 6, 7]
+decode:
+  threads: 2
+  cpus: [6, 7]
+"""
+
+
+def test_a_profile_of_the_first_release_is_found_and_opens_whole(model, world, tmp_path, caplog):
+    path = tmp_path / "home/state/profiles/fd73fcde69ae-1cb000db61839ee8.yaml"  # its name for an RK3588
+    path.parent.mkdir(parents=True)
+    path.write_text(VERSION_1)
+    own = {"kv": "f16", "context": 1024, "speculate": False, "gpu": "off", "isa": "scalar", "cache_mb": 64}
+    off = {"gpu": "off", "gpu_layers": 0}
+    prefill = {"threads": 6, "cpus": [0, 1, 4, 5, 6, 7], "batch": 96} | off
+    decode = {"threads": 2, "cpus": [6, 7], "batch": 256} | off
+
+    def in_use():
+        return settings.resolve(settings.check({}), model.packed).as_dict().items()
+
+    assert in_use() >= (own | {"prefill": prefill, "decode": decode}).items()
+    assert path.read_text() == VERSION_1
+    assert measured.save(model.packed, {"decode": {"threads": 1}}) == path
+    assert in_use() >= (own | {"prefill": prefill, "decode": decode | {"threads": 1}}).items()
+    assert not caplog.text
+
+
+def test_tuning_again_keeps_a_copy_of_the_users_comments(world, caplog):
+    path = measured.save(MODEL, ON_CPU)
+    measured.save(MODEL, ON_CPU)
+    assert list(path.parent.iterdir()) == [path]
+    path.write_text(edited := path.read_text() + "kv: f16  # the greenhouse needs it\n")
+    measured.save(MODEL, ON_CPU)
+    assert path.with_suffix(".old").read_text() == edited and "comments of yours" in caplog.text
 
 
 def test_what_cannot_be_carried(world, tmp_path):

@@ -11,6 +11,7 @@ from edge.board.detect import Board
 from edge.engines.isa import isas
 from edge.engines.protocol import ANY_GPU, Phase
 from edge.errors import SettingsError
+from edge.keywords import overlaid
 
 ALL, BIG = tuple(range(8)), (4, 5, 6, 7)
 RK3588 = Board({cpu: "0x41/0xd0b" if cpu in BIG else "0x41/0xd05" for cpu in ALL}, ALL)
@@ -158,6 +159,9 @@ def test_a_profile_edited_by_hand(resolve, encoding):
         (MEASURED.replace("decode", "decoed"), "unknown setting 'decoed'"),
         (MEASURED.replace("threads: 2", "threads: two"), "decode.threads must be a whole number"),
         (MEASURED + "Threads:\n", "unknown setting 'Threads' (did you mean 'threads'?)"),
+        (MEASURED + "batch: '64'\n", "not '64'; remove the quotes"),
+        ("version: '2'\n", "not '2'; remove the quotes"),
+        ("version: 2\nkv:\xa0f16\nbatch: 64\n", "line 3, column 1. It has a no-break space"),
         (MEASURED + "gpu: on\n", "gpu must be one of off, opencl, vulkan"),
         (MEASURED + "batch: 4:7\n", "batch must be a whole number from 1 to 512, not '4:7'"),
         (MEASURED + "measured: {kernal: x}\n", "did you mean 'measured.kernel'"),
@@ -250,3 +254,38 @@ def test_gpu_layers_come_from_the_first_source_that_speaks_of_them(resolve, meas
 def test_gpu_shapes_are_taken_one_by_one(resolve):
     result = resolve(ON_GPU, gpu_layers=3, gpu_group=32)
     assert (result.prefill.gpu_tile, result.prefill.gpu_group, result.decode.gpu_tile) == (8, 32, 4)
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "expected"),
+    [
+        ({"decode": {"threads": 2, "batch": 5}}, {"threads": 3}, {"threads": 3, "decode": {"batch": 5}}),
+        (
+            {"threads": 2},
+            {"threads": None, "decode": {"threads": 1}},
+            {"threads": 2, "decode": {"threads": 1}},
+        ),
+        ({"gpu": False}, {"gpu_layers": 4}, {"gpu_layers": 4}),
+        ({"decode": {"gpu": "OFF"}}, {"gpu_layers": 4}, {"gpu_layers": 4}),
+        ({"gpu_layers": 0}, {"gpu": "vulkan"}, {"gpu": "vulkan"}),
+        ({"gpu": "opencl", "gpu_layers": 8}, {"gpu": "vulkan"}, {"gpu": "vulkan", "gpu_layers": 8}),
+        ({"gpu": "opencl"}, {"gpu_layers": 4}, {"gpu": "opencl", "gpu_layers": 4}),
+    ],
+)
+def test_flags_go_over_the_config(config, flags, expected):
+    assert overlaid(config, flags) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "remark"),
+    [
+        (MEASURED + "threads: 3\n", "threads has no effect, since prefill and decode each have their own"),
+        (ON_GPU + "gpu: off\n", "gpu has no effect"),
+        (MEASURED.replace("[6, 7]", "[7, 8]"), "cpus has 8, but this board's are 0-7"),
+        (MEASURED + "batch: 64\n", None),
+        ("version: 2\nthreads: 3\ndecode: {threads: 2}\n", None),
+    ],
+)
+def test_an_edit_that_does_nothing_is_pointed_out(resolve, caplog, content, remark):
+    resolve(content)
+    assert remark in caplog.text if remark else not caplog.text

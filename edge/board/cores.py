@@ -22,6 +22,7 @@ def _big(name: str, pace: float, isa: str | None) -> Design:
 
 _ARM = {
     # 32-bit only
+    0xB76: _little("ARM1176", 0.4, None),
     0xC05: _little("Cortex-A5", 0.6, None),
     0xC07: _little("Cortex-A7", 0.8, None),
     0xC08: _little("Cortex-A8", 0.8, None),
@@ -81,6 +82,8 @@ _ARM = {
 # Later Kryo cores give Arm's own numbers.
 _QUALCOMM = {
     0x001: _big("Oryon", 7.0, "i8mm"),
+    0x04D: _big("Krait", 1.2, None),
+    0x06F: _big("Krait", 1.3, None),
     0x201: _big("Kryo Silver", 1.9, "neon"),
     0x205: _big("Kryo Gold", 2.0, "neon"),
     0x211: _big("Kryo Silver", 1.9, "neon"),
@@ -96,7 +99,7 @@ _QUALCOMM = {
 
 _DESIGNS = {
     0x41: _ARM,
-    0x42: {0x100: _little("Brahma-B53", 1.0, "neon")},
+    0x42: {0x00F: _big("Brahma-B15", 1.5, None), 0x100: _little("Brahma-B53", 1.0, "neon")},
     0x48: {0xD01: _big("Kunpeng-920", 2.8, "dotprod")},
     0x4E: {
         0x000: _big("Denver", 2.0, "neon"),  # the Denvers reorder in firmware, and aren't little cores

@@ -1,5 +1,7 @@
 """Profile files: a version, some of `edge.load`'s keywords, and what they were made for, in YAML."""
 
+import io
+import reprlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -63,35 +65,57 @@ def read(path: Path) -> dict[str, Any]:
 
 def read_whole(path: Path) -> dict[str, Any]:
     """`read`, with the sections."""
+    return parse(read_bytes(path))
+
+
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            if path.stat().st_size > MAX_BYTES:
-                raise SettingsError(f"it is larger than {MAX_BYTES >> 10} KiB, which no profile is")
-            content = yaml.load(file, _Loader)
+            data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise SettingsError(f"it can't be read: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise SettingsError(f"it is larger than {MAX_BYTES >> 10} KiB, which no profile is")
+    return data
+
+
+def parse(data: bytes) -> dict[str, Any]:
+    try:
+        content = yaml.load(io.BytesIO(data), _Loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise SettingsError(f"it isn't valid YAML: {' '.join(str(error).split())}") from None
+        cause = " ".join(str(error).split()).replace('in "<file>",', "at")
+        if "\xa0".encode() in data:
+            cause += ". It has a no-break space, as text from a web page does; type a plain one"
+        raise SettingsError(f"it isn't valid YAML: {cause}") from None
     if not isinstance(content, dict) or "version" not in content:
         raise SettingsError(f"it has no 'version: {VERSION}' line")
     if (version := content.pop("version")) not in range(1, VERSION + 1):
         newer = "; upgrade Edge" if isinstance(version, int) and version > VERSION else ""
+        hint = "; remove the quotes" if isinstance(version, str) and version.isdecimal() else newer
         raise SettingsError(
-            f"version must be the number 1 or {VERSION} in this release, not {version!r}{newer}"
+            f"version must be the number 1 or {VERSION} in this release, not {reprlib.repr(version)}{hint}"
         )
     return content
 
 
 def write(path: Path, keywords: Mapping[str, Any], comment: str) -> None:
+    store(path, dump(keywords, comment))
+
+
+def dump(keywords: Mapping[str, Any], comment: str) -> bytes:
     body = yaml.dump({"version": VERSION, **keywords}, Dumper=_Dumper, sort_keys=False, width=110)
-    heading = "".join(f"# {line}\n" for line in comment.splitlines())
-    store(path, (heading + body).encode())
+    return ("".join(f"# {line}\n" for line in comment.splitlines()) + body).encode()
 
 
 def store(path: Path, content: bytes) -> None:
+    with writing(path), replacing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
     try:
-        with replacing(path) as file:
-            file.write(content)
+        yield
     except OSError as error:
         raise SettingsError(f"the profile {path} can't be written: {error.strerror}") from None
 

@@ -25,7 +25,7 @@ from edge.fit import check_fit
 from edge.formats.hub import HubModel, hub_dir, read_listing
 from edge.formats.hub_names import choose, parse_name
 from edge.formats.source import Source, fetched, locate, split_path
-from edge.keywords import PHASES, Wanted, check
+from edge.keywords import PHASES, Wanted, check, overlaid
 from edge.needs import needs_of
 from edge.prepare import cached
 from edge.sources import read_measured, shipped_for, still_true
@@ -70,7 +70,7 @@ def gather(board: Board, model: str | None, config_file: Path | None, flags: dic
     asked = check(flags, sets)
     try:
         name, load = _configured(config.read(config_file) if config_file else config.Config(), model)
-        wanted = _over(asked, check(load, sets))
+        wanted = check(overlaid(load, flags), sets)
         found.facts["model"] = name
         if board.allowed and not board.unsupported:
             _resolve(found, board, name, wanted, asked)
@@ -85,11 +85,6 @@ def _configured(daemon: config.Config, model: str | None) -> tuple[str, dict[str
     """The model and its keywords, as `edge serve --model` would have them."""
     named = (msgspec.structs.replace(daemon, model=model) if model else daemon).default_model()
     return named.model, named.load
-
-
-def _over(flags: Wanted, below: Wanted) -> Wanted:
-    phases = {name: below.phases[name] | flags.phases[name] for name in PHASES}
-    return Wanted(flags.quant or below.quant, below.general | flags.general, phases)
 
 
 def _resolve(found: Findings, board: Board, name: str, wanted: Wanted, flags: Wanted) -> None:
@@ -186,6 +181,7 @@ def _survey(found: Findings, board: Board) -> None:
                 measured = read_measured(path, board)
                 entry |= {"model": measured.stamp.model or None, "date": measured.stamp.date or None}
                 entry["stale"] = still_true(measured, board)[1]
+                found.advice += [f"profile {path}: {remark}" for remark in measured.remarks]
             except SettingsError as error:
                 entry["error"] = str(error)
         if entry["error"] and entry["error"] not in found.errors:

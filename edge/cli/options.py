@@ -67,11 +67,14 @@ def add_model_options(parser: argparse.ArgumentParser, *only: str) -> None:
     """`only` names the keywords that a command takes, if it doesn't take them all."""
     group = parser.add_argument_group("model", "The board's profile fills in what is left out.")
     _add(group, {keyword: _MODEL[keyword] for keyword in only or _MODEL})
+    if not only:
+        summary = "pass over what edge-tune has measured"
+        group.add_argument("--no-profile", dest="profile", action="store_false", default=None, help=summary)
 
 
 def model_keywords(args: argparse.Namespace) -> dict[str, Any]:
     """Keywords for `edge.load`."""
-    return _given(args, *_MODEL)
+    return _given(args, *_MODEL, "profile")
 
 
 def add_sampling_options(parser: argparse.ArgumentParser) -> None:

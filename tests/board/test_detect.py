@@ -146,7 +146,9 @@ def test_a_set_counts_only_if_every_core_has_it(tmp_path):
     assert detect(write(tmp_path, {"proc/cpuinfo": text})).isa == "neon"
 
 
-@pytest.mark.parametrize(("part", "remedy"), [(A72, "Install a 64-bit"), (0xC07, "takes another board")])
+@pytest.mark.parametrize(
+    ("part", "remedy"), [(A72, "Install a 64-bit"), (0xC07, "another board"), (0xB76, "another board")]
+)
 def test_a_32_bit_system(tmp_path, part, remedy):
     board = detect(write(tmp_path, cpuinfo([part], features="half thumb vfp neon")))
     assert "32-bit" in board.unsupported and remedy in board.unsupported
