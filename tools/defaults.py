@@ -58,7 +58,7 @@ def speed(model: edge.Model, name: str, phase: Phase) -> float:
 
 
 def sweep(source: str, rounds: int, governed: bool) -> dict[str, Any]:
-    """For each phase, every candidate's speed over the default's: the median of the rounds."""
+    """For each phase, every candidate's speed over the default's, and its tokens/s: medians of the rounds."""
     result: dict[str, Any] = {}
     with edge.load(source, profile=False) as model:
         speed(model, "decode", phase_of(model, "decode"))  # pages the weights in
@@ -69,16 +69,24 @@ def sweep(source: str, rounds: int, governed: bool) -> dict[str, Any]:
                 governor.tick()
         for name in ("prefill", "decode"):
             phases = candidates(name, phase_of(model, name))
-            ratios: dict[Phase, list[float]] = {phase: [] for phase in phases}
-            for turn in range(rounds):
-                speeds = {phase: speed(model, name, phase) for phase in phases[:: -1 if turn % 2 else 1]}
-                for phase in phases:
-                    ratios[phase].append(speeds[phase] / speeds[phases[0]])
+            # Every other round goes backwards, so that a drift of the machine's speed favours none.
+            turns = [
+                {phase: speed(model, name, phase) for phase in phases[:: -1 if turn % 2 else 1]}
+                for turn in range(rounds)
+            ]
             result[name] = {
-                f"threads {each.threads}, cpus {list(each.cpus)}, batch {each.batch}": median(ratios[each])
+                f"threads {each.threads}, cpus {list(each.cpus)}, batch {each.batch}": (
+                    median(speeds[each] / speeds[phases[0]] for speeds in turns),
+                    median(speeds[each] for speeds in turns),
+                )
                 for each in phases
             }
     return result
+
+
+def cpu_groups() -> Path:
+    top = Path("/sys/fs/cgroup")
+    return top if (top / "cgroup.controllers").exists() else top / "cpu"
 
 
 @contextmanager
@@ -87,12 +95,10 @@ def quota(cpus: float) -> Iterator[list[str]]:
     if os.geteuid():
         yield ["systemd-run", "--user", "--scope", "--quiet", f"--property=CPUQuota={cpus:.0%}"]
         return
-    top = Path("/sys/fs/cgroup")
-    unified = (top / "cgroup.controllers").exists()
-    group = (top if unified else top / "cpu") / f"edge-defaults-{os.getpid()}"
+    group = cpu_groups() / f"edge-defaults-{os.getpid()}"
     group.mkdir()
     try:
-        if unified:
+        if (group / "cpu.max").exists():
             (group / "cpu.max").write_text(f"{round(cpus * PERIOD)} {PERIOD}")
         else:
             (group / "cpu.cfs_period_us").write_text(str(PERIOD))
@@ -124,7 +130,7 @@ def main() -> int:
     parser.add_argument(
         "--cases",
         nargs="+",
-        default=["taskset", "1", "1.5"],
+        default=["taskset", "0.5", "1", "1.5"],
         help="taskset, a quota in CPUs, or neighbour: a busy process, and the threads after stepping down",
     )
     parser.add_argument("--inside", help=argparse.SUPPRESS)
@@ -141,12 +147,13 @@ def main() -> int:
         own = ["-m", "tools.defaults", "--model", args.model, "--rounds", str(args.rounds), "--inside", case]
         with limited(case) as start:
             limits, phases = json.loads(subprocess.check_output([*start, sys.executable, *own]))
-        for name, ratios in phases.items():
-            share = 1 / max(ratios.values())
+        for name, speeds in phases.items():
+            share = 1 / max(ratio for ratio, _ in speeds.values())
             worst = worst if case == "neighbour" else min(worst, share)
             print(f"{case} ({limits}), {name}: the default has {share:.1%} of the best speed")
-            for index, (label, ratio) in enumerate(ratios.items()):
-                print(f"  {ratio:5.2f}  {label}{'' if index else '  (default)'}", flush=True)
+            for index, (label, (ratio, rate)) in enumerate(speeds.items()):
+                mark = "" if index else "  (default)"
+                print(f"  {ratio:5.2f} {rate:8.1f} tokens/s  {label}{mark}", flush=True)
     return int(worst < GOAL)
 
 

@@ -15,6 +15,8 @@ from edge.board.cores import design_of
 from edge.board.files import numbered, parse_cpus, read_line, read_number, read_text
 from edge.board.quota import cpu_quota
 
+WORTH_A_THREAD = 1.1  # a quota over its whole CPUs. A smaller gain is lost to the cost of sharing the work
+
 # Each set, and the features that it needs beyond the one before it. They are the core's own tests.
 _ARM_SETS = {"neon": {"asimd"}, "dotprod": {"asimddp"}, "i8mm": {"i8mm"}}
 _X86_SETS = {"avx2": {"avx2", "fma", "f16c"}, "avx512": {"avx512_vnni", "avx512bw", "avx512vl", "avx512dq"}}
@@ -107,8 +109,14 @@ class Board:
         return f"{start}. Install a 64-bit (arm64) image of the operating system, with a 64-bit Python"
 
     def threads_on(self, cpus: tuple[int, ...]) -> int:
-        """How many threads can run on `cpus` without waiting for each other's turn."""
-        return len(cpus) if self.quota is None else min(len(cpus), max(1, int(self.quota)))
+        """How many threads it takes to use the time that the quota allows on `cpus`.
+
+        A part of a CPU gets a thread too. The kernel pauses them all at once, so none waits for another.
+        """
+        if self.quota is None:
+            return len(cpus)
+        whole = int(self.quota)
+        return min(len(cpus), whole + (self.quota > whole * WORTH_A_THREAD))
 
     def _features_of_designs(self) -> frozenset[str]:
         names = list(_ARM_SETS)

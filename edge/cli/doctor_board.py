@@ -72,7 +72,7 @@ def advise(board: Board) -> Iterator[str]:
             f"the affinity mask keeps this process off CPUs {show_cpus(barred)}, which are among the fastest;"
             " look for taskset, isolcpus, a container's cpuset or the unit's CPUAffinity"
         )
-    if board.threads_on(board.fast) < len(board.fast):
+    if board.quota and board.quota < len(board.fast):
         yield (
             f"the control group allows {board.quota:g} CPUs' worth of time, for {len(board.fast)} fast cores;"
             " raise the unit's CPUQuota or the container's --cpus to use them all"
