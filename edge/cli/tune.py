@@ -3,42 +3,129 @@
 import argparse
 import json
 import math
+import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from edge.cli.main import guarded
 from edge.cli.options import MODEL_HELP, add_model_options, model_keywords
+from edge.errors import SettingsError
+
+SOAK_SECONDS = 600.0
 
 
 def seconds(text: str) -> float:
-    if not 0 < (value := float(text)) < math.inf:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
     return value
+
+
+def cores(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of cores, from 1 up")
+    return int(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", nargs="?", metavar="MODEL", help=MODEL_HELP)
-    add("--budget", type=seconds, default=60.0, metavar="SECONDS", help="time to measure for (default: 60)")
+    add(
+        "--budget",
+        type=seconds,
+        metavar="SECONDS",
+        help="time to search for (default: 60, and more if a GPU's first self-check needs it)",
+    )
+    add(
+        "--soak",
+        type=seconds,
+        nargs="?",
+        const=SOAK_SECONDS,
+        default=0.0,
+        metavar="SECONDS",
+        help=f"then confirm the winners under sustained load, for this long (alone: {SOAK_SECONDS:.0f})",
+    )
+    add(
+        "--goal",
+        type=str.lower,
+        choices=("speed", "efficiency"),
+        default="speed",
+        help="efficiency is joules per token, or CPU time where there is no power sensor (default: speed)",
+    )
+    add("--max-cores", type=cores, metavar="N", help="use at most N cores, and leave the rest to other work")
+    add(
+        "--gpu",
+        dest="api",  # not the model's keyword
+        type=str.lower,
+        choices=("off", "opencl", "vulkan"),
+        help="try only this API, even if its device is software (default: every real GPU)",
+    )
     add("--json", action="store_true", help="print the result as JSON")
     add("--report", type=Path, metavar="FILE", help="also write the measurements as an HTML page")
+    move = parser.add_argument_group(
+        "identical boards", "These measure nothing."
+    ).add_mutually_exclusive_group()
+    move.add_argument("--export", type=Path, metavar="FILE", help="copy the model's profile to FILE")
+    move.add_argument(
+        "--import", type=Path, metavar="FILE", dest="imported", help="install an exported profile"
+    )
     add_model_options(parser, "context", "quant", "kv", "tokenizer", "engine")
 
 
 def run(args: argparse.Namespace) -> int:
-    import edge
-    from edge.prepare import DEFAULT_MODEL
-    from edge.tune import report
-    from edge.tune.tuner import tune
+    return _move_profile(args) if args.export or args.imported else _tune(args)
 
-    keywords = model_keywords(args)
-    with edge.load(args.model or DEFAULT_MODEL, **keywords) as model:
-        tuning = tune(model, args.budget, lambda line: print(line, file=sys.stderr))
-    print(json.dumps(report.as_dict(tuning), indent=2) if args.json else report.as_text(tuning))
+
+def _tune(args: argparse.Namespace) -> int:
+    from edge.prepare import DEFAULT_MODEL
+    from edge.tune import page, report
+    from edge.tune.progress import Ticker
+    from edge.tune.tuner import Plan, tune
+
     if args.report:
-        args.report.write_text(report.as_html(tuning), encoding="utf-8", errors="replace")
+        _check_writable(args.report)
+    plan = Plan(soak=args.soak, goal=args.goal, most_cores=args.max_cores, gpu=args.api)
+    if args.budget:
+        plan = replace(plan, budget=args.budget, overtime=0)
+    with Ticker(plan.budget, plan.soak) as ticker:
+        outcome = tune(args.model or DEFAULT_MODEL, model_keywords(args), plan, ticker)
+    print(json.dumps(report.as_dict(outcome), indent=2) if args.json else report.as_text(outcome))
+    if args.report:
+        args.report.write_text(page.as_html(outcome), encoding="utf-8", errors="replace")
     return 0
+
+
+def _move_profile(args: argparse.Namespace) -> int:
+    from edge import measured
+    from edge.prepare import DEFAULT_MODEL
+    from edge.tune.tuner import open_model
+
+    if args.budget or args.report or args.soak or args.max_cores or args.api or args.goal != "speed":
+        raise SettingsError("--export and --import measure nothing, so tune in a command of its own")
+    weights = None
+    if args.export or args.model:  # an exported file names its model
+        with open_model(args.model or DEFAULT_MODEL, model_keywords(args) | {"profile": False})[0] as model:
+            weights = model.packed.weights_hash
+    if args.export and weights:
+        measured.export_to(weights, path := args.export)
+    else:
+        path = measured.import_from(args.imported, weights)
+    print(json.dumps({"profile": str(path)}) if args.json else f"Saved in {path}")
+    return 0
+
+
+def _check_writable(path: Path) -> None:
+    """Now, and not after a minute of measuring."""
+    if path.is_dir() or not path.parent.is_dir():
+        cause = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
+        raise SettingsError(f"the report can't be written to {path}: {cause}")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise SettingsError(f"the report can't be written to {path}: permission denied")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,88 +1,106 @@
-"""A tuning's measurements as JSON, as text and as an HTML page."""
+"""A run's outcome as JSON and as text."""
 
 from dataclasses import asdict
-from html import escape
 from typing import Any
 
 from edge.bench.spread import Spread
 from edge.bench.table import table
+from edge.keywords import PHASES
 from edge.settings import phase_dict
-from edge.tune.tuner import Tuning
-
-HEADING = ["phase", "threads", "CPUs", "tokens/s: median (lowest to highest)", "runs", "result"]
-_SAME = "All of a phase's candidates gave the same logits."
-_UNCOMPARED = "The model ran on llama.cpp, whose logits were not compared."
-
-PAGE = """\
-<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width">
-<title>edge-tune: {model}</title>
-<style>
-  :root {{ color-scheme: light dark; font-family: system-ui, sans-serif }}
-  body {{ max-width: 50rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word }}
-  table {{ border-collapse: collapse; font-variant-numeric: tabular-nums }}
-  th, td {{ padding: .4rem .8rem; border-bottom: 1px solid #8886; text-align: left }}
-  .chosen {{ font-weight: bold; background: #2a72 }}
-</style>
-<h1>edge-tune: {model}</h1>
-<table>
-<tr>{heading}</tr>
-{rows}
-</table>
-<p>Each phase gets the fewest threads that keep up with the fastest candidate, to within noise.
-{logits}</p>
-<p>Saved in <code>{profile}</code></p>
-</html>
-"""
+from edge.tune.outcome import UNITS, Outcome
+from edge.tune.reasons import logits_words, measure_words, reason
+from edge.tune.rig import Setting
+from edge.tune.words import counted, described
 
 
-def as_dict(tuning: Tuning) -> dict[str, Any]:
+def as_dict(outcome: Outcome) -> dict[str, Any]:
+    search = outcome.search
+
+    def settings(phase: str, setting: Setting) -> dict[str, Any]:
+        whole = setting._replace(batch=outcome.decode_batch) if phase == "decode" else setting
+        return phase_dict(whole.phase, outcome.space.native)
+
+    def figures(phase: str, setting: Setting) -> dict[str, Any]:
+        tried = outcome.was_tried(phase, setting)
+        found = {"isa": setting.isa, "tokens_per_second": outcome.speed(phase, setting) if tried else None}
+        if search.measure != "seconds":
+            found[f"{search.measure}_per_token"] = outcome.cost(phase, setting) if tried else None
+        return settings(phase, setting) | found
+
     return {
-        "model": tuning.model,
-        "engine": tuning.engine,
-        "profile": str(tuning.profile),
-        **{name: phase_dict(race.winner()) for name, race in tuning.races.items()},
+        "model": outcome.model.name,
+        "engine": outcome.engine,
+        "profile": str(outcome.profile),
+        **{phase: settings(phase, setting) for phase, setting in outcome.winners.items()},
+        "isa": outcome.winners["prefill"].isa,
+        "goal": outcome.goal,
+        "measure": search.measure,
+        "seconds": search.took,
+        "depths": list(outcome.space.depths),
+        "before": {phase: figures(phase, search.before[phase]) for phase in PHASES},
+        "after": {phase: figures(phase, outcome.winners[phase]) for phase in PHASES},
+        "reasons": {phase: reason(outcome, phase) for phase in PHASES},
+        "notes": search.trials.notes,
         "measurements": {
-            name: [
-                phase_dict(phase) | {"runs": len(speeds), "tokens_per_second": asdict(Spread.of(speeds))}
-                for phase, speeds in race.speeds.items()
+            phase: [
+                settings(phase, setting)
+                | {
+                    "isa": setting.isa,
+                    "runs": len(trials),
+                    "tokens_per_second": asdict(Spread.of(trial.speed for trial in trials)),
+                }
+                for setting, trials in outcome.trials(phase).items()
             ]
-            for name, race in tuning.races.items()
+            for phase in PHASES
         },
+        "soak": {
+            phase: [
+                settings(phase, stint.setting)
+                | {"tokens_per_second": stint.speed, "celsius": stint.celsius, "clock": stint.clock}
+                for stint in soaked.stints
+            ]
+            for phase, soaked in outcome.soaked.items()
+        },
+        "memory": {key: getattr(outcome.memory, key) for key in ("limit", "needed", "peak")},
     }
 
 
-def as_text(tuning: Tuning) -> str:
-    title = f"{tuning.model}, on the {tuning.engine} engine"
-    return f"{title}\n\n{table(HEADING, _rows(tuning))}\n\nSaved in {tuning.profile}"
+def as_text(outcome: Outcome) -> str:
+    paragraphs = [
+        f"{outcome.model.name} on {outcome.board}\n{summary(outcome)}",
+        table(*before_and_after(outcome)),
+        "\n".join([*(reason(outcome, phase) for phase in PHASES), logits_words(outcome)]),
+        f"Saved in {outcome.profile}",
+    ]
+    return "\n\n".join(paragraphs)
 
 
-def as_html(tuning: Tuning) -> str:
-    return PAGE.format(
-        model=escape(tuning.model),
-        logits=_SAME if tuning.engine == "native" else _UNCOMPARED,
-        profile=escape(str(tuning.profile)),
-        heading=_cells("th", HEADING),
-        rows="\n".join(f'<tr class="{row[-1]}">{_cells("td", row)}</tr>' for row in _rows(tuning)),
+def summary(outcome: Outcome) -> str:
+    count = sum(len(trials) for phase in PHASES for trials in outcome.trials(phase).values())
+    depths = " and ".join(f"{depth:,}" for depth in outcome.space.depths)
+    return (
+        f"The {outcome.engine} engine, tuned for {measure_words(outcome)}:"
+        f" {counted(count, 'trial')} in {outcome.search.took:.0f} s, at a depth of {depths} tokens."
     )
 
 
-def _cells(tag: str, texts: list[str]) -> str:
-    return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
-
-
-def _rows(tuning: Tuning) -> list[list[str]]:
-    return [
-        [
-            name,
-            str(phase.threads),
-            ",".join(map(str, phase.cpus)),
-            f"{Spread.of(speeds):.1f}",
-            str(len(speeds)),
-            "chosen" if phase == race.winner() else "",
-        ]
-        for name, race in tuning.races.items()
-        for phase, speeds in race.speeds.items()
-    ]
+def before_and_after(outcome: Outcome) -> tuple[list[str], list[list[str]]]:
+    """A heading and its rows."""
+    unit = UNITS.get(outcome.search.measure)
+    rows = []
+    for phase in PHASES:
+        before = outcome.search.before[phase]
+        for when, setting in (("before", before), ("after", outcome.winners[phase])):
+            row = [phase, when, described(setting, outcome.space, phase)]
+            if not outcome.was_tried(phase, setting):
+                rows.append([*row, "not measured", *([""] * (1 + bool(unit)))])
+                continue
+            row += [
+                f"{outcome.speed(phase, setting):.1f}",
+                *([f"{outcome.cost(phase, setting):.3g}"] * bool(unit)),
+            ]
+            gain = outcome.cost(phase, before) / outcome.cost(phase, setting)
+            rows.append(
+                [*row, f"× {gain:.2f}" if when == "after" and outcome.was_tried(phase, before) else ""]
+            )
+    return ["phase", "", "settings", "tokens/s", *([unit] if unit else []), "gain"], rows

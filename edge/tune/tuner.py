@@ -1,74 +1,130 @@
 """Measures a model on this board, and saves the winners as its profile."""
 
-import hashlib
-from collections.abc import Callable, Sequence
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from time import perf_counter
+from typing import Any
 
+import edge
+from edge import measured
 from edge.api import Model
-from edge.bench.timing import append, open_sequence, phase_of
-from edge.bench.work import filler
-from edge.board import profile
 from edge.board.detect import detect
-from edge.engines.protocol import Engine, Phase
-from edge.tune.candidates import candidates
-from edge.tune.search import Race, search
+from edge.board.gpus import APIS, patience
+from edge.board.memory import board_memory
+from edge.board.power import find_meter
+from edge.board.profile import ProfileError
+from edge.board.thermal import Thermometer
+from edge.fit import check_fit
+from edge.formats.packed import Packed
+from edge.settings import phase_dict
+from edge.tune import survey
+from edge.tune.live import LiveRig
+from edge.tune.outcome import MemoryUse, Outcome
+from edge.tune.search import Search
+from edge.tune.soak import soak
+from edge.tune.trials import Measure, Trial, Trials
+from edge.tune.worker import Subject
 
-TRIAL_TOKENS = {"prefill": (8, 128), "decode": (2, 32)}  # the fewest and the most
-PLANNED_ROUNDS = 5  # trials are sized so that this many fit in the budget
+log = logging.getLogger(__name__)
+
+LOAD_SHARE = 0.05  # of the budget: the most that the first load counts for, since it may download and pack
+DISCOVERY_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Tuning:
-    model: str
-    engine: str
-    races: dict[str, Race]  # by phase
-    profile: Path
+class Plan:
+    budget: float = 60.0  # seconds
+    soak: float = 0.0  # seconds, after those
+    goal: str = "speed"  # or "efficiency"
+    most_cores: int | None = None
+    gpu: str | None = None  # an API, "off", or None for every real GPU
+    overtime: float = 240.0  # seconds that may be added, if a GPU can't be measured within the budget
+    root: Path = Path("/")  # of the sensors
 
 
-def tune(model: Model, budget: float, progress: Callable[[str], None]) -> Tuning:
-    deadline = perf_counter() + budget
-    board = detect()
-    races = {}
-    for name in TRIAL_TOKENS:
-        current = phase_of(model, name)
-        phases = [replace(current, threads=c.threads, cpus=c.cpus) for c in candidates(board, current.batch)]
-        count = _trial_tokens(model, name, phases, budget / (PLANNED_ROUNDS * len(TRIAL_TOKENS)))
-        races[name] = Race(partial(_trial, model.engine, name, count), phases)
-    search(races, deadline, perf_counter, progress)
-
-    path = profile.measured_path(board, model.packed.weights_hash)
-    _save(path, model.name, {name: race.winner() for name, race in races.items()})
-    return Tuning(model.name, model.engine.name, races, path)
+def tune(
+    source: str,
+    keywords: Mapping[str, Any],
+    plan: Plan,
+    watch: Callable[[Trial | str], None] = lambda news: None,
+) -> Outcome:
+    """`keywords` are `edge.load`'s. The profile is written last, so a run that ends early changes nothing."""
+    return save(explore(source, keywords, plan, watch))
 
 
-def _trial_tokens(model: Model, name: str, phases: Sequence[Phase], round_seconds: float) -> int:
-    """Size a trial from a short run on the most threads, supposing that fewer are slower in proportion."""
-    fewest, most = (min(count, model.context) for count in TRIAL_TOKENS[name])
-    _trial(model.engine, name, 1, phases[-1])  # pages the weights in
-    speed, _ = _trial(model.engine, name, fewest, phases[-1])
-    seconds_per_token = sum(phases[-1].threads / phase.threads for phase in phases) / speed
-    return max(fewest, min(most, int(round_seconds / seconds_per_token)))
+def explore(
+    source: str, keywords: Mapping[str, Any], plan: Plan, watch: Callable[[Trial | str], None]
+) -> Outcome:
+    start, board = time.monotonic(), detect()
+    patience()  # a bad value is refused here, not in a thread
+    meter = find_meter(plan.root) if plan.goal == "efficiency" else None
+    measure: Measure = "seconds" if plan.goal == "speed" else "joules" if meter else "cpu_seconds"
+    blind = measure == "cpu_seconds" and plan.gpu is None
+    gpu = "off" if blind else plan.gpu
+    discovery = survey.Discovery("off" if keywords.get("engine") == "llamacpp" else gpu)
+    model, keywords = open_model(source, keywords)
+    with model:
+        start = max(start, time.monotonic() - LOAD_SHARE * plan.budget)
+        packed = model.packed if isinstance(model.packed, Packed) else None
+        wait = math.inf if plan.gpu or plan.overtime else DISCOVERY_SHARE * plan.budget
+        gpus, notes = discovery.gpus(wait) if packed else ({}, [])
+        apis = tuple(gpus) if packed else survey.llamacpp_gpus(gpu)
+        space = survey.space_of(model, keywords, board, apis, plan.most_cores, plan.budget)
+        before, used = survey.in_use(model, keywords, space), model.settings
+        context = survey.trial_context(model)
+    if blind:
+        notes.append("CPU time doesn't show what a GPU costs, so one is tried only if --gpu names it")
+
+    fixed: dict[str, Any] = {key: keywords.get(key) for key in ("quant", "tokenizer")}
+    fixed["engine"] = used["engine"]
+    spare = check_fit(source, context=used["context"], kv=used["kv"], measured=False, **fixed)
+    subject = Subject(source, fixed, packed, used["kv"], context, space.layers, bool(meter), plan.root)
+    roomy = spare is None or spare > 1.5 * model.packed.source_bytes
+    with LiveRig(subject, gpus, space.depths, roomy) as rig:
+        trials = Trials(rig, space, start, plan.budget, watch, plan.overtime)
+        for note in notes:
+            trials.note(note)
+        search = Search(trials, measure, before)
+        winners = search.run()
+        winners, soaked = soak(search, winners, plan.soak) if plan.soak else (winners, {})
+
+    memory, heat = board_memory(), Thermometer(plan.root).read()
+    needed = None if memory.limit is None or spare is None else memory.limit - spare
+    return Outcome(
+        model=model.packed,
+        board=", ".join(filter(None, [board.name, board.summary])),
+        gpus={api: str(gpu) for api, gpu in gpus.items()},
+        search=search,
+        winners=winners,
+        soaked=soaked,
+        decode_batch=used["decode"]["batch"],
+        meter=meter.name if meter else "",
+        hot=heat.limit if heat else None,
+        memory=MemoryUse(memory.limit, memory.cause, used["context"], needed, rig.peak_memory),
+    )
 
 
-def _trial(engine: Engine, name: str, count: int, phase: Phase) -> tuple[float, str]:
-    tokens = filler(count, engine.vocabulary)
-    steps = [tokens] if name == "prefill" else [[token] for token in tokens]
-    with open_sequence(engine) as sequence:
-        start = perf_counter()
-        for step in steps:
-            logits = append(engine, sequence, step, phase)
-        seconds = perf_counter() - start
-        logits_hash = hashlib.sha256(logits.tobytes()).hexdigest()[:16]
-    # Only the native engine promises the same bits on any threads.
-    return count / seconds, logits_hash if engine.name == "native" else ""
+def save(outcome: Outcome) -> Outcome:
+    keywords: dict[str, Any] = {}
+    for name, setting in outcome.winners.items():
+        keywords[name] = phase_dict(setting.phase, outcome.space.native)
+        if setting.gpu not in ("off", *APIS):  # as llama.cpp's CUDA, which `gpu_layers` alone reaches
+            keywords[name]["gpu"] = None
+    del keywords["decode"]["batch"]  # it was not measured
+    isa = outcome.winners["prefill"].isa
+    keywords["isa"] = None if isa == outcome.space.isas[0] else isa
+    return replace(outcome, profile=measured.save(outcome.model, keywords, outcome.engine, outcome.goal))
 
 
-def _save(path: Path, model_name: str, winners: dict[str, Phase]) -> None:
-    """Replace what was measured, and keep whatever else the user has set."""
-    keywords = profile.read(path) if path.exists() else {}
-    for name, phase in winners.items():
-        keywords[name] = (keywords.get(name) or {}) | {"threads": phase.threads, "cpus": list(phase.cpus)}
-    profile.write(path, keywords, f"Measured by edge-tune on {model_name!a}. Delete this file to undo it.")
+def open_model(source: str, keywords: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:
+    """On the CPU, and without a profile that is damaged. Returns the keywords that it took."""
+    light: dict[str, Any] = {"gpu": "off", "cache": False}
+    try:
+        return edge.load(source, **keywords, **light), dict(keywords)
+    except ProfileError as error:
+        log.warning("%s", error)
+    plain = {**keywords, "profile": False}
+    return edge.load(source, **plain, **light), plain

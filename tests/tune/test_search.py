@@ -1,81 +1,202 @@
-"""The search on simulated boards, which charge a virtual clock."""
+"""The search and the soak, on SIMULATED boards that charge a virtual clock."""
 
-import random
+from collections import Counter
+from dataclasses import replace
+from itertools import groupby
 
 import pytest
 
-from edge.board.detect import Board
 from edge.errors import EdgeError
-from edge.tune.candidates import candidates
-from edge.tune.search import MIN_ROUNDS, Race, search
+from edge.tune.rig import Setting, TrialError
+from edge.tune.search import Search
+from edge.tune.trials import Trials
+from tests.tune.accuracy import WITHIN, optimum, outcome
+from tests.tune.simulation import A78, BOARDS, PI_5, Heat, SimulatedRig, tuned
 
-FOUR_CORES = candidates(Board({}, (0, 1, 2, 3)), batch=256)
-
-
-class Simulation:
-    def __init__(self, seed=0, noise=0.0, slowdown=0.0):
-        self.now = 0.0
-        self.random = random.Random(seed)
-        self.noise = noise
-        self.slowdown = slowdown  # a share of the speed, each second
-
-    def race(self, speeds):
-        def trial(phase):
-            speed = speeds[phase.threads - 1] * self.random.gauss(1, self.noise)
-            speed *= (1 - self.slowdown) ** self.now
-            self.now += 16 / speed
-            return speed, "hash"
-
-        return Race(trial, FOUR_CORES)
-
-    def winners(self, *speeds, budget=60):
-        self.races = {str(index): self.race(each) for index, each in enumerate(speeds)}
-        search(self.races, budget, lambda: self.now, lambda line: None)
-        return [race.winner().threads for race in self.races.values()]
+PLAIN = replace(PI_5, gpu=None)
+FAST_GPU = BOARDS["GPU wins prefill only"]
 
 
-def test_each_phase_gets_its_own_winner_despite_noise():
-    prefill, decode = [80, 155, 225, 290], [22, 34, 31, 27]
-    results = [Simulation(seed, noise=0.05).winners(prefill, decode) for seed in range(100)]
-    assert results.count([4, 2]) >= 97
+class Faulty(SimulatedRig):
+    """Gives each reading of the settings that `when` picks to `fault`."""
+
+    def __init__(self, board, when, fault):
+        super().__init__(board)
+        self.when, self.fault, self.faults = when, fault, 0
+
+    def measure(self, setting, work, limit):
+        reading = super().measure(setting, work, limit)
+        if not self.when(self, setting, work):
+            return reading
+        self.faults += 1
+        return self.fault(self, reading, limit)
 
 
-def test_fewer_threads_win_when_the_difference_is_noise():
-    assert Simulation().winners([20, 33, 33.2, 33.4]) == [2]
-    results = [Simulation(seed, noise=0.03).winners([20, 33, 33, 33]) for seed in range(100)]
-    assert results.count([2]) >= 90
+def crash(rig, reading, limit):
+    raise TrialError("it crashed (Segmentation fault)")
+
+
+def hang(rig, reading, limit):
+    rig.spend(1e6, limit)
+
+
+def garble(rig, reading, limit):
+    return reading._replace(logits="bad")
+
+
+def threads(winners):
+    return [winners[phase].threads for phase in ("prefill", "decode")]
+
+
+def test_the_simulated_boards_pose_the_problems_that_they_are_named_for():
+    best = {name: {phase: each for phase, (_, each) in optimum(name).items()} for name in BOARDS}
+    assert best["four A78, small Mali"]["prefill"][:4:3] == (4, 0)
+    assert best["the same, on one core"]["prefill"].gpu_layers
+    assert {each.cpus for each in best["RK3588"].values()} == {(4, 5, 6, 7)}
+    assert threads(best["Pi 5"]) == [4, 2]
+    assert [bool(each.gpu_layers) for each in best["GPU wins prefill only"].values()] == [True, False]
+    assert best["throttling"]["decode"].threads < BOARDS["throttling"].optimum()["decode"][1].threads
+
+
+def test_95_percent_of_noisy_runs_are_within_3_percent_of_the_optimum():
+    """`make tune-simulated` has more seeds, and holds each board to this alone."""
+    runs = [(name, *outcome(BOARDS[name], optimum(name), seed)) for name in BOARDS for seed in range(7)]
+    misses = [(name, share) for name, share, _, _ in runs if share < WITHIN]
+    assert len(misses) <= 0.05 * len(runs), misses
+    assert max(seconds for _, _, seconds, _ in runs) <= 66
+
+
+def test_the_cheaper_setting_wins_a_tie():
+    level = replace(PLAIN, bus=(9e9, 12e9, 12.2e9, 12.35e9), isas={"dotprod": 1.0, "neon": 1.005})
+    assert level.optimum()["decode"][1][::8] == (4, "neon")
+    _, winners, _ = tuned(SimulatedRig(level, noise=0))
+    assert winners["decode"][::8] == (2, "dotprod")
+
+
+def test_rivals_alternate_and_clear_losers_are_dropped():
+    search, _, _ = tuned(SimulatedRig(replace(PLAIN, bus=(5e9, 12e9, 12.3e9, 9e9))))
+    order = [each.setting.threads for each in search.trials.done if each.phase == "decode"]
+    runs = Counter(order)
+    assert runs[1] <= 2 and min(runs[2], runs[3]) >= 8
+    assert len(list(groupby(order))) >= 8
 
 
 def test_a_board_that_slows_down_does_not_favour_whoever_runs_first():
-    assert Simulation(slowdown=0.02).winners([28, 29, 30, 32]) == [4]
+    def slower(rig, reading, limit):
+        return reading._replace(seconds=reading.seconds * 1.01**rig.now)
+
+    assert threads(tuned(Faulty(PLAIN, lambda *_: True, slower))[1]) == [4, 2]
 
 
-def test_the_budget_is_used_and_kept():
-    simulation = Simulation()
-    simulation.winners([30, 31, 32, 33], [20, 21, 22, 23], budget=25)
-    assert 22 < simulation.now <= 25
+@pytest.mark.parametrize("budget", [10, 25, 120])
+def test_the_budget_is_kept(budget):
+    assert tuned(SimulatedRig(BOARDS["RK3588"]), budget)[0].took <= 1.1 * budget
 
 
-def test_every_candidate_runs_once_however_small_the_budget():
-    simulation = Simulation()
-    assert simulation.winners([1, 2, 4, 3], [1, 5, 4, 3], budget=0.1) == [3, 2]
-    assert [race.rounds for race in simulation.races.values()] == [1, 1]
+def test_a_budget_that_compares_nothing_keeps_the_settings_in_use():
+    before = dict.fromkeys(("prefill", "decode"), PLAIN.space.default._replace(threads=3))
+    search, winners, _ = tuned(SimulatedRig(PLAIN), 0.1, before=before)
+    assert winners == before and "too short" in search.trials.notes[-1]
 
 
-def test_clear_losers_are_dropped():
-    simulation = Simulation()
-    simulation.winners([10, 20, 39, 40])
-    runs = [len(speeds) for speeds in simulation.races["0"].speeds.values()]
-    assert runs[0] == runs[1] == MIN_ROUNDS < runs[2] == runs[3]
+def test_a_slow_self_check_gets_overtime_or_is_left_out():
+    slow = replace(FAST_GPU, gpu=replace(FAST_GPU.gpu, first_seconds=100))
+    search, winners, _ = tuned(SimulatedRig(slow), overtime=240)
+    assert winners["prefill"].gpu_layers and 100 < search.took < 160
+    search, winners, _ = tuned(SimulatedRig(slow))
+    assert winners["prefill"][::4] == (4, "off", "dotprod") and search.took <= 66
+    assert "a larger --budget" in search.trials.notes[0]
+    assert tuned(SimulatedRig(FAST_GPU), overtime=240)[0].took <= 66
 
 
-def test_a_candidate_with_other_logits_ends_the_search():
-    race = Race(lambda phase: (1.0, "bad" if phase.threads == 3 else "good"), FOUR_CORES)
-    with pytest.raises(EdgeError, match=r"3 threads.*bad, not good"):
-        race.run_round()
+def test_a_limit_on_cores_holds_for_every_trial():
+    search, winners, _ = tuned(SimulatedRig(replace(BOARDS["RK3588"], gpu=None, most_cores=2)))
+    assert {len(each.setting.cpus) for each in search.trials.done} == {2}
+    assert winners["prefill"][:2] == (2, (4, 5))
 
 
-def test_candidates_keep_to_the_fast_cores_and_the_quota():
-    cores = {0: "0x41/0xd03", 1: "0x41/0xd03", 2: "0x41/0xd08", 3: "0x41/0xd08"}
-    found = candidates(Board(cores, (0, 1, 2, 3), quota=3.5), batch=256)
-    assert [(phase.threads, phase.cpus) for phase in found] == [(1, (2, 3)), (2, (2, 3)), (3, (0, 1, 2, 3))]
+def test_placements_keep_to_the_fast_cores_and_the_quota():
+    fast, little = (4, 5, 6, 7), (0, 1, 2, 3)
+    found = replace(BOARDS["RK3588"].space, most_threads=5).placements
+    assert found == [(1, fast), (2, fast), (3, fast), (4, fast), (5, little + fast), (4, little)]
+
+
+@pytest.mark.parametrize("measure", ["joules", "cpu_seconds"])
+def test_efficiency_is_another_optimum(measure):
+    board = replace(BOARDS["RK3588"], gpu=None)
+    best = board.optimum(measure)
+    assert best["decode"][1].threads != board.optimum()["decode"][1].threads
+    for phase, winner in tuned(SimulatedRig(board), measure=measure)[1].items():
+        assert best[phase][0] / board.cost(phase, winner, measure) >= WITHIN
+
+
+def test_a_silent_power_sensor_leaves_cpu_time():
+    rig = Faulty(FAST_GPU, lambda *_: True, lambda rig, reading, limit: reading._replace(joules=None))
+    search, winners, _ = tuned(rig, measure="joules")
+    assert search.measure == "cpu_seconds" and "no readings" in search.trials.notes[0]
+    assert threads(winners) == [1, 1] and winners["prefill"].gpu == "off"
+
+
+@pytest.mark.parametrize("fault", [crash, hang])
+def test_a_failing_candidate_is_left_out_with_its_kin(fault):
+    rig = Faulty(PLAIN, lambda rig, setting, work: setting.threads == 2, fault)
+    search, winners, _ = tuned(rig)
+    assert (threads(winners), rig.faults) == ([4, 3], 1)
+    assert "2 threads" in search.trials.notes[0] and search.took <= 66
+
+
+@pytest.mark.parametrize("fault", [crash, hang, garble])
+def test_a_failing_gpu_is_left_out(fault):
+    rig = Faulty(FAST_GPU, lambda rig, setting, work: setting.gpu_layers, fault)
+    search, winners, _ = tuned(rig)
+    assert [each.gpu for each in winners.values()] == ["off", "off"] and rig.faults == 1
+    assert search.trials.notes[0].startswith("The OpenCL GPU is left out")
+
+
+def test_a_wrong_kernel_variant_costs_only_itself():
+    rig = Faulty(FAST_GPU, lambda rig, setting, work: setting.gpu_tile == 8, garble)
+    winner = tuned(rig)[1]["prefill"]
+    assert rig.faults and winner.gpu_layers and winner.gpu_tile == 4
+
+
+def test_a_winner_that_fails_at_a_further_depth_is_replaced():
+    rig = Faulty(PLAIN, lambda rig, setting, work: setting.threads == 2 and work.depth > 2048, crash)
+    assert (threads(tuned(rig)[1]), rig.faults) == ([4, 3], 1)
+
+
+def test_other_logits_from_the_cpu_end_the_run():
+    with pytest.raises(EdgeError, match=r"3 threads.*hash bad, not decode at 256.*unstable"):
+        tuned(Faulty(PLAIN, lambda rig, setting, work: setting.threads == 3, garble))
+
+
+def test_a_model_that_fails_untuned_ends_the_run():
+    with pytest.raises(EdgeError, match="usual settings: it crashed"):
+        tuned(Faulty(PLAIN, lambda *_: True, crash))
+
+
+def test_llamacpp_gets_the_same_layers_in_both_phases():
+    board = replace(A78, gpu=replace(A78.gpu, macs=900e9, reads=60e9), isas={None: 1.0})
+    space = replace(board.space, native=False, farther=())
+    winners = Search(Trials(SimulatedRig(board), space, 0, 60)).run()
+    assert [each.gpu_layers for each in winners.values()] == [24, 24]
+    assert {each.kernels for each in winners.values()} == {Setting(1, (), 1, gpu="opencl").kernels}
+
+
+def test_a_soak_finds_what_a_minute_hides():
+    board = replace(BOARDS["throttling"], heat=Heat(seconds=90))
+    assert tuned(SimulatedRig(board))[1]["decode"].threads == 4
+    search, winners, soaked = tuned(SimulatedRig(board), soak_seconds=900)
+    assert winners["decode"].threads == 2 and soaked["decode"].throttled
+    assert soaked["decode"].stints[0].celsius >= 80 and soaked["decode"].stints[0].clock < 0.95
+    assert 880 < search.trials.now - search.took < 905
+
+
+def test_a_soak_confirms_a_cool_board_without_sensors():
+    _, winners, soaked = tuned(SimulatedRig(PLAIN), soak_seconds=120)
+    assert threads(winners) == [4, 2]
+    assert [(len(each.stints), each.stints[0].celsius) for each in soaked.values()] == [(1, None)] * 2
+
+
+def test_a_winner_that_crashes_in_the_soak_is_replaced():
+    rig = Faulty(PLAIN, lambda rig, setting, work: setting.threads == 2 and rig.now > 70, crash)
+    assert threads(tuned(rig, soak_seconds=120)[1]) == [4, 3]

@@ -1,0 +1,75 @@
+"""What a run found, and the figures that its reports share."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from edge.engines.protocol import ModelInfo
+from edge.tune.rig import Setting
+from edge.tune.search import Pair, Search
+from edge.tune.soak import Soaked
+from edge.tune.space import Space
+from edge.tune.trials import Trial
+
+UNITS = {"joules": "J/token", "cpu_seconds": "CPU s/token"}
+
+
+class MemoryUse(NamedTuple):
+    """In bytes."""
+
+    limit: int | None
+    cause: str  # what sets the limit
+    context: int
+    needed: int | None  # with that context full, as worked out before a load
+    peak: int  # measured, in the largest process that ran trials
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: ModelInfo
+    board: str
+    gpus: dict[str, str]  # names, by API
+    search: Search
+    winners: Pair
+    memory: MemoryUse
+    decode_batch: int
+    soaked: dict[str, Soaked] = field(default_factory=dict)
+    meter: str = ""  # the power sensor's name
+    hot: float | None = None  # °C at which the board throttles
+    profile: Path | None = None
+
+    @property
+    def space(self) -> Space:
+        return self.search.space
+
+    @property
+    def engine(self) -> str:
+        return "native" if self.space.native else "llamacpp"
+
+    @property
+    def goal(self) -> str:
+        return "speed" if self.search.measure == "seconds" else "efficiency"
+
+    def speed(self, phase: str, setting: Setting) -> float:
+        """Tokens a second, as fitted to all the search's trials: without their noise, or the board's drift."""
+        return 1 / float(self.search.times[phase].costs([setting])[0])
+
+    def cost(self, phase: str, setting: Setting) -> float:
+        """Of a token, by the goal's measure, and likewise fitted."""
+        return float(self.search.costs[phase].costs([setting])[0])
+
+    def trials(self, phase: str) -> dict[Setting, list[Trial]]:
+        """Those of the search, at its usual depths."""
+        found: dict[Setting, list[Trial]] = {}
+        for trial in self.search.trials.done:
+            if (
+                trial.phase == phase
+                and trial.at <= self.search.took
+                and tuple(trial.readings) == self.space.depths
+            ):
+                found.setdefault(trial.setting, []).append(trial)
+        return found
+
+    def was_tried(self, phase: str, setting: Setting) -> bool:
+        """In any batch, whose effect is shared."""
+        return any(each._replace(batch=setting.batch) == setting for each in self.search.tried[phase])

@@ -1,0 +1,92 @@
+"""What the search needs from a board: a clock, and a way to run a setting. It knows nothing of models."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from edge.engines.protocol import Phase
+
+PROMPT_TOKENS = (
+    32  # no task of the core's attention takes more, so a step of copies costs what one prompt would
+)
+DECODE_TOKENS = 2
+LEAST_SECONDS = 0.08  # a rig repeats shorter work until this has passed
+WARM_SECONDS = (
+    0.1  # of untimed work for a GPU that has been idle as long, since its clock ramps up under load
+)
+
+Logits = str | Sequence[float]  # a hash of them all, or a sample where the engine's bits may vary
+
+
+class Setting(NamedTuple):
+    """A `Phase`, and the instruction set. `gpu` is the API that holds the model, even with no layers there."""
+
+    threads: int
+    cpus: tuple[int, ...]
+    batch: int
+    gpu_layers: int = 0
+    gpu: str = "off"
+    gpu_tile: int = Phase.gpu_tile
+    gpu_group: int = Phase.gpu_group
+    gpu_chunk: int = Phase.gpu_chunk
+    isa: str | None = None
+
+    @classmethod
+    def of(cls, phase: Phase, isa: str | None) -> "Setting":
+        return cls(*(getattr(phase, name) for name in cls._fields[:-1]), isa)  # type: ignore[call-arg]
+
+    @property
+    def phase(self) -> Phase:
+        fields: dict[str, Any] = self._asdict()
+        del fields["isa"]
+        return Phase(**fields)
+
+    @property
+    def kernels(self) -> tuple[str, int, int]:
+        """What a GPU must check and compile before its first step."""
+        return self.gpu, self.gpu_tile, self.gpu_group
+
+    def on_cpu(self, gpu: str = "off") -> "Setting":
+        return Setting(self.threads, self.cpus, self.batch, gpu=gpu, isa=self.isa)
+
+
+class Work(NamedTuple):
+    """A prefill step holds copies of one short prompt, so that one reference serves for every batch size."""
+
+    phase: str
+    tokens: int
+    depth: int  # tokens already in the sequence
+
+
+class Reading(NamedTuple):
+    """Of one piece of work. Each amount is for one token."""
+
+    seconds: float
+    cpu_seconds: float
+    joules: float | None
+    logits: Logits
+
+
+class Vitals(NamedTuple):
+    """None where the board has no such sensor."""
+
+    celsius: float | None = None
+    clock: float | None = None  # of the fast cores, as a share of their highest
+
+
+class TrialError(Exception):
+    """A setting crashed, was refused, or ran out of time."""
+
+
+class Rig(Protocol):
+    def clock(self) -> float:
+        """In seconds."""
+
+    def ready(self, setting: Setting) -> bool:
+        """Whether `prepare` has nothing to do."""
+
+    def prepare(self, setting: Setting, limit: float) -> None:
+        """Load, check and compile. This and `measure` raise `TrialError` after `limit` seconds at most."""
+
+    def measure(self, setting: Setting, work: Work, limit: float) -> Reading: ...
+
+    def vitals(self) -> Vitals: ...

@@ -1,0 +1,123 @@
+"""Confirms the winners under sustained load. A board that throttles may be better off on fewer threads."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+from edge.tune.rig import Setting
+from edge.tune.search import Pair, Search
+from edge.tune.trials import Trial
+
+HOLDS = 0.95  # of its short trials' pace, or of its clock: a winner that keeps this has not throttled
+MARGIN = 1.02  # by which a rival must beat the winner
+RIVALS = 2
+SHARES = {"decode": 0.5, "prefill": 1.0}  # of the time that is left. Decode is the cooler, and so goes first
+
+
+@dataclass(frozen=True)
+class Stint:
+    """One setting, run without a break. Stints don't interleave, since each has a temperature of its own."""
+
+    setting: Setting
+    trials: list[Trial]
+
+    @property
+    def settled(self) -> list[Trial]:
+        return self.trials[len(self.trials) // 2 :]
+
+    @property
+    def speed(self) -> float:
+        return 1 / fmean(1 / trial.speed for trial in self.settled)
+
+    @property
+    def celsius(self) -> float | None:
+        return max((trial.vitals.celsius for trial in self.trials if trial.vitals.celsius), default=None)
+
+    @property
+    def clock(self) -> float | None:
+        clocks = [trial.vitals.clock for trial in self.settled if trial.vitals.clock]
+        return fmean(clocks) if clocks else None
+
+
+@dataclass(frozen=True)
+class Soaked:
+    stints: list[Stint]  # the search's winner first
+    winner: Setting
+    kept: float  # the share of its short trials' speed that the search's winner sustained
+    throttled: bool
+
+
+def soak(search: Search, winners: Pair, seconds: float) -> tuple[Pair, dict[str, Soaked]]:
+    """The winners as they stand afterwards, and what was seen in each phase."""
+    trials, results = search.trials, {}
+    trials.end = trials.now + seconds
+    for phase, share in SHARES.items():
+        if result := _soak_phase(search, phase, winners[phase], trials.now + share * trials.left):
+            results[phase] = result
+    return search.settle(winners | {phase: result.winner for phase, result in results.items()}), results
+
+
+def _soak_phase(search: Search, phase: str, winner: Setting, end: float) -> Soaked | None:
+    trials = search.trials
+    first = _stint(search, phase, winner, (trials.now + end) / 2)
+    if not first.trials:
+        return None
+    stints, rivals = [first], _rivals(search, phase, first) if _throttled(search, phase, first) else []
+    for index, rival in enumerate(rivals):
+        stints.append(_stint(search, phase, rival, trials.now + (end - trials.now) / (len(rivals) - index)))
+    if not rivals:
+        first.trials.extend(_stint(search, phase, winner, end).trials)
+    stints = [stint for stint in stints if stint.trials]
+    fit = [stint for stint in stints if trials.usable(stint.setting)]
+    best = min(fit, key=lambda each: _cost(search, each) * (1 if each is first else MARGIN), default=first)
+    return Soaked(stints, best.setting, _kept(search, phase, first), _throttled(search, phase, first))
+
+
+def _stint(search: Search, phase: str, setting: Setting, end: float) -> Stint:
+    trials, stint = search.trials, Stint(setting, [])
+    expected = search.seconds(phase, [setting])[0]
+    while trials.now + expected <= end and (trial := trials.run(phase, setting, expected)):
+        stint.trials.append(trial)
+    return stint
+
+
+def _cost(search: Search, stint: Stint) -> float:
+    costs = [cost for trial in stint.settled if (cost := trial.cost(search.measure))]
+    return fmean(costs) if costs else float("inf")
+
+
+def _kept(search: Search, phase: str, stint: Stint) -> float:
+    return stint.speed * float(search.times[phase].costs([stint.setting])[0])
+
+
+def _throttled(search: Search, phase: str, stint: Stint) -> bool:
+    """The clock tells even where the board was already hot during the search."""
+    clocks = [
+        trial.vitals.clock or 0 for trial in search.trials.done if trial.setting.cpus == stint.setting.cpus
+    ]
+    return _kept(search, phase, stint) < HOLDS or (stint.clock or 1) < HOLDS * max(clocks)
+
+
+def _rivals(search: Search, phase: str, first: Stint) -> list[Setting]:
+    """The best of those that should run cooler: on fewer threads, on other cores, or without the GPU."""
+    winner, load = first.setting, search.space.load
+    tried = search.eligible(phase)
+    options = [winner._replace(threads=threads, cpus=cpus) for threads, cpus in search.space.placements]
+    options += [each for each in tried if load(each) == load(winner)]
+    options += [search.space.beside(winner, winner)]
+    options = [
+        each
+        for each in options
+        if search.trials.usable(each)
+        and (
+            search.space.capacity(each) < search.space.capacity(winner)
+            or (winner.gpu_layers and not each.gpu_layers)
+        )
+    ]
+    if not options:
+        return []
+    best: dict[tuple[object, ...], Setting] = {}
+    for _, each in sorted(
+        zip(search.costs[phase].costs(options), options, strict=True), key=lambda at: at[0]
+    ):
+        best.setdefault((each.threads, each.cpus, bool(each.gpu_layers)), each)
+    return list(best.values())[:RIVALS]

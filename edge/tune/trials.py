@@ -1,0 +1,180 @@
+"""Runs settings on a rig: checks their logits, keeps every result, and leaves out whatever fails."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal
+
+import numpy as np
+
+from edge.errors import EdgeError
+from edge.tune.rig import PROMPT_TOKENS, Logits, Reading, Rig, Setting, TrialError, Vitals, Work
+from edge.tune.space import Space
+from edge.tune.words import described, gpu_name
+
+Measure = Literal["seconds", "joules", "cpu_seconds"]  # what a token costs
+
+LIKENESS = 0.9  # the least correlation of llama.cpp's logits with the reference's; garbage has about 0
+GRACE = 0.04  # of the budget: a trial that is under way at its end may finish
+GPU_START = 0.5  # of the budget, for one load or compile on a GPU
+
+
+@dataclass(frozen=True)
+class Trial:
+    phase: str
+    setting: Setting
+    at: float  # seconds since the start
+    readings: dict[int, Reading]  # by depth
+    vitals: Vitals
+
+    def cost(self, measure: Measure) -> float | None:
+        """The mean over its depths. None if a sensor didn't answer."""
+        values = [getattr(reading, measure) for reading in self.readings.values()]
+        return fmean(values) if all(values) else None
+
+    @property
+    def speed(self) -> float:
+        return 1 / fmean(reading.seconds for reading in self.readings.values())
+
+
+class Trials:
+    def __init__(
+        self,
+        rig: Rig,
+        space: Space,
+        start: float,
+        budget: float,
+        watch: Callable[[Trial | str], None] = lambda news: None,
+        overtime: float = 0.0,
+    ) -> None:
+        """`start` is on the rig's clock. `watch` is given each trial, and each note.
+
+        The run may take up to `overtime` seconds longer, where a GPU could not be measured otherwise.
+        """
+        self._overtime = overtime
+        self.rig, self.space, self.budget, self.end = rig, space, budget, budget
+        self.done: list[Trial] = []
+        self.notes: list[str] = []  # on what was left out
+        self._start, self._watch = start, watch
+        self._references: dict[tuple[str, int], Logits] = {}  # by phase and depth
+        self._out: set[Hashable] = set()
+        self._setups = {"load": 0.5, "compile": 2.0}  # seconds; guesses until one has been seen
+        self._compiled: set[Hashable] = set()
+
+    @property
+    def now(self) -> float:
+        return self.rig.clock() - self._start
+
+    @property
+    def left(self) -> float:
+        return self.end - self.now
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
+        self._watch(text)
+
+    def extend(self, seconds: float) -> None:
+        """As far as the overtime goes."""
+        seconds = min(max(0, seconds), self._overtime)
+        self._overtime -= seconds
+        self.end += seconds
+
+    def rule_out(self, api: str, note: str) -> None:
+        self._out.add(api)
+        self.note(note)
+
+    def start_gpu(self, setting: Setting) -> bool:
+        """Its first load, with the self-check and the compiles. False if it failed."""
+        name, began = gpu_name(setting.gpu), self.now
+        limit = min(self.left, GPU_START * self.budget) + self._overtime
+        self._watch(f"Starting the {name} GPU, whose kernels are checked and compiled the first time")
+        try:
+            self._prepare(setting, limit)
+        except TrialError as error:
+            late = "; what was checked is kept, so another run or a larger --budget gets further"
+            cause = f"{error}{late * (self.now - began >= limit)}"
+            self.rule_out(setting.gpu, f"The {name} GPU is left out, since it didn't start: {cause}")
+        self.extend(self.now - began - GPU_START * self.budget / 2)
+        return self.usable(setting)
+
+    def usable(self, setting: Setting) -> bool:
+        return not self._out or self._out.isdisjoint(self._suspects(setting))
+
+    def setup_seconds(self, setting: Setting) -> float:
+        return 0.0 if self.rig.ready(setting) else self._setups[self._setup_kind(setting)]
+
+    def reference(self, phase: str, expected: float, depths: Sequence[int] = ()) -> Trial | None:
+        """It must come first. Its prompt takes two steps, so that even the default is compared with another path."""
+        default = self.space.default
+        setting = default._replace(batch=PROMPT_TOKENS // 2) if phase == "prefill" else default
+        return self.run(phase, setting, expected, depths)
+
+    def run(self, phase: str, setting: Setting, expected: float, depths: Sequence[int] = ()) -> Trial | None:
+        """None if it failed. `expected` is its seconds, or infinity for a trial that the run can't do without."""
+        last = np.inf if expected == np.inf else self.end + GRACE * self.budget
+        on_gpu = setting.gpu != "off"
+        readings = {}
+        try:
+            if not self.rig.ready(setting):
+                self._prepare(setting, min(last - self.now, GPU_START * self.budget if on_gpu else np.inf))
+            for depth in depths or self.space.depths:
+                work = Work(phase, self.space.tokens(phase, setting), depth)
+                patience = 4 * expected + 5 if on_gpu else 10 * expected + 10
+                readings[depth] = self.rig.measure(setting, work, max(0, min(last - self.now, patience)))
+                self._compare(setting, work, readings[depth].logits)
+        except TrialError as error:
+            if expected == np.inf:
+                raise EdgeError(f"the model fails with the usual settings: {error}") from None
+            if self.now < last:
+                self._leave_out(phase, setting, str(error))
+            return None
+        trial = Trial(phase, setting, self.now, readings, self.rig.vitals())
+        self.done.append(trial)
+        self._watch(trial)
+        return trial
+
+    def _prepare(self, setting: Setting, limit: float) -> None:
+        kind, began = self._setup_kind(setting), self.now
+        first = setting.gpu != "off" and setting.gpu not in self._compiled
+        self.rig.prepare(setting, max(0, limit))
+        self._compiled |= {setting.gpu, setting.kernels}
+        took = self.now - began
+        self._setups[kind] = took / 3 if first else took  # later variants share most of the first's kernels
+
+    def _setup_kind(self, setting: Setting) -> str:
+        return "load" if setting.gpu == "off" or setting.kernels in self._compiled else "compile"
+
+    def _compare(self, setting: Setting, work: Work, logits: Logits) -> None:
+        reference = self._references.setdefault((work.phase, work.depth), logits)
+        if not isinstance(logits, str):
+            with np.errstate(all="ignore"):
+                if not np.corrcoef(np.asarray(reference), logits)[0, 1] >= LIKENESS:
+                    raise TrialError("its logits are unlike the reference's")
+        elif logits != reference:
+            cause = f"the logits hash {logits}, not {reference}"
+            if setting.gpu != "off":
+                raise TrialError(f"it gave {cause}")
+            raise EdgeError(
+                f"{described(setting, self.space, work.phase)} gave {cause}:"
+                " either this board is unstable or Edge has a bug"
+            )
+
+    def _leave_out(self, phase: str, setting: Setting, cause: str) -> None:
+        suspect, words = next(iter(self._suspects(setting).items()))
+        self._out.add(suspect)
+        self.note(f"{words} is left out, since {described(setting, self.space, phase)} failed: {cause}")
+
+    def _suspects(self, setting: Setting) -> dict[Hashable, str]:
+        """What a failure of this setting is laid on, the likeliest first, so that its kin don't fail in turn."""
+        default, found = self.space.default, dict[Hashable, str]()
+        if setting.gpu_layers and setting.kernels[1:] != default.kernels[1:]:
+            found[setting.kernels] = "That GPU kernel"
+        if setting.gpu != "off":
+            found[setting.gpu] = f"The {gpu_name(setting.gpu)} GPU"
+        if setting.isa != default.isa:
+            found[setting.isa] = "That instruction set"
+        if setting.batch > default.batch:
+            found["batch", setting.batch] = "That batch"
+        if setting[:2] != default[:2]:
+            found[setting[:2]] = "That choice of threads"
+        return found | {setting: "That setting"}

@@ -1,0 +1,231 @@
+"""Loads a model and times its steps. A candidate may crash or hang, so this runs in a child process."""
+
+import hashlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import edge
+from edge.bench.memory import peak_memory
+from edge.bench.timing import append, open_sequence, phase_of
+from edge.bench.work import filler
+from edge.board.gpus import APIS, Gpu
+from edge.board.power import Meter, find_meter
+from edge.engines.gpu.offload import checked
+from edge.engines.gpu.split import Placement
+from edge.engines.native import NativeEngine
+from edge.engines.protocol import Engine, Phase, Run
+from edge.engines.snapshots import PAGE, Snapshot
+from edge.errors import DeviceError
+from edge.formats.packed import Packed
+from edge.tune.rig import LEAST_SECONDS, PROMPT_TOKENS, WARM_SECONDS, Logits, Reading, Setting, Work
+
+METERED_SECONDS = 0.4  # power sensors answer only a few times a second
+_SEED_TOKENS = 8  # whose keys and values fill a synthetic cache
+_SAMPLED_LOGITS = 1024
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a child needs to load the model."""
+
+    source: str
+    keywords: dict[str, Any]  # for llama.cpp
+    packed: Packed | None  # for the native engine
+    kv: str
+    context: int
+    layers: int
+    metered: bool = False
+    root: Path = Path("/")  # of the sensors
+
+
+class Loaded(NamedTuple):
+    engine: Engine
+    open_at: Callable[[int], int]  # starts a sequence at a depth
+
+
+_loaded: dict[tuple[str, str | None], Loaded] = {}  # by API and instruction set
+_gpu_used: dict[str, float] = {}  # when, by API
+
+
+def prepare(subject: Subject, setting: Setting, gpu: Gpu | None, depths: Sequence[int], alone: bool) -> None:
+    """`alone` closes whatever else this process holds."""
+    key, phase = (setting.gpu, setting.isa), setting.phase
+    for other in list(_loaded):
+        if (alone and other != key) or not subject.packed:
+            _loaded.pop(other).engine.close()
+    if key not in _loaded:
+        _loaded[key] = _load_native(subject, setting) if subject.packed else _load_llamacpp(subject, setting)
+    engine, open_at = _loaded[key]
+    if gpu and isinstance(engine, NativeEngine):
+        _place(engine, gpu, replace(phase, gpu_layers=subject.layers))  # a step may then use any number
+        phase = replace(phase, gpu_layers=1)
+    # This pages the weights in, and grows a GPU's cache. Some drivers compile only at the first launch.
+    for depth in depths:
+        with _sequences(engine, partial(open_at, depth), engine.room() if gpu else 2) as sequences:
+            engine.step([Run(each, [0], 0) for each in sequences], phase)
+            append(engine, sequences[0], [0], phase)
+
+
+def measure(subject: Subject, setting: Setting, work: Work) -> tuple[Reading, int]:
+    """With this process's peak memory."""
+    loaded = _loaded[setting.gpu, setting.isa]
+    meter = _meter(subject.root) if subject.metered else None
+    once = _time_prefill if work.phase == "prefill" else _time_decode
+    watch, logits, paces = _Stopwatch(meter), [], list[float]()
+    if setting.gpu_layers and time.monotonic() - _gpu_used.get(setting.gpu, 0) > WARM_SECONDS:
+        _warm(loaded.engine, setting.phase, 1 if work.phase == "decode" else _SEED_TOKENS)
+    with ExitStack() as stack:
+        if meter:
+            stack.enter_context(meter)
+        began = time.perf_counter()
+        while not paces or time.perf_counter() - began < (METERED_SECONDS if meter else LEAST_SECONDS):
+            logits.append(once(loaded, setting.phase, work, watch))
+            paces.append(watch.last)
+    if setting.gpu_layers:
+        _gpu_used[setting.gpu] = time.monotonic()
+    reading = Reading(
+        median(paces),
+        watch.cpu_seconds / watch.tokens,
+        watch.joules / watch.tokens if meter else None,
+        _summary(np.concatenate(logits), exact=subject.packed is not None),
+    )
+    return reading, peak_memory(os.getpid())
+
+
+_meter = cache(find_meter)
+
+
+class _Stopwatch:
+    def __init__(self, meter: Meter | None) -> None:
+        self.tokens, self.cpu_seconds, self.joules = 0, 0.0, 0.0
+        self.last = 0.0  # seconds a token
+        self._read_joules = meter.joules if meter else float
+
+    @contextmanager
+    def timing(self, tokens: int) -> Iterator[None]:
+        joules, cpu_seconds, seconds = self._read_joules(), time.process_time(), time.perf_counter()
+        yield
+        self.last = (time.perf_counter() - seconds) / tokens
+        self.cpu_seconds += time.process_time() - cpu_seconds
+        self.joules += self._read_joules() - joules
+        self.tokens += tokens
+
+
+def _warm(engine: Engine, phase: Phase, rows: int) -> None:
+    end = time.monotonic() + WARM_SECONDS
+    while time.monotonic() < end:
+        with open_sequence(engine) as sequence:
+            engine.step([Run(sequence, filler(rows, engine.vocabulary), 0)], phase)
+
+
+def _time_prefill(loaded: Loaded, phase: Phase, work: Work, watch: _Stopwatch) -> NDArray[np.float32]:
+    """The logits come from one more token on each copy, after the timing: most of a prompt's steps make none."""
+    engine = loaded.engine
+    *prompt, last = filler(PROMPT_TOKENS + 1, engine.vocabulary)
+    copies = min(work.tokens // PROMPT_TOKENS, engine.room())
+    with _sequences(engine, partial(loaded.open_at, work.depth), copies) as sequences:
+        with watch.timing(copies * PROMPT_TOKENS):
+            for start in range(0, PROMPT_TOKENS, phase.batch):
+                engine.step([Run(each, prompt[start : start + phase.batch], 0) for each in sequences], phase)
+        return engine.step([Run(each, [last], 1) for each in sequences], phase).copy()
+
+
+def _time_decode(loaded: Loaded, phase: Phase, work: Work, watch: _Stopwatch) -> NDArray[np.float32]:
+    engine = loaded.engine
+    first, *tokens = filler(work.tokens + 1, engine.vocabulary)
+    with _sequences(engine, partial(loaded.open_at, work.depth), 1) as (sequence,):
+        append(engine, sequence, [first], phase)  # wakes the threads, and moves them to their CPUs
+        with watch.timing(len(tokens)):
+            for token in tokens:
+                logits = append(engine, sequence, [token], phase)
+        return logits.copy()
+
+
+def _summary(logits: NDArray[np.float32], exact: bool) -> Logits:
+    """Every row should be the same. Rows that differ give a hash that no sound run has."""
+    if not exact:
+        sample: list[float] = logits[:, :: -(-logits.shape[1] // _SAMPLED_LOGITS)].mean(axis=0).tolist()
+        return sample
+    bits = logits.view(np.uint32)
+    return hashlib.sha256((bits[0] if (bits == bits[0]).all() else bits).tobytes()).hexdigest()[:16]
+
+
+@contextmanager
+def _sequences(engine: Engine, start: Callable[[], int], count: int) -> Iterator[list[int]]:
+    sequences = [start() for _ in range(count)]
+    try:
+        yield sequences
+    finally:
+        for sequence in sequences:
+            engine.release(sequence)
+
+
+def _load_native(subject: Subject, setting: Setting) -> Loaded:
+    """Its cache is synthetic: copies of one real page, each in memory of its own, as a long prompt's would be."""
+    assert subject.packed and setting.isa
+    engine = NativeEngine(subject.packed, context=subject.context, kv=subject.kv, isa=setting.isa)
+    snapshots = engine.snapshots()
+    # It needs no spare pages: the engine has a whole context for each sequence, and here they share one.
+    snapshots.budget = sys.maxsize
+    with open_sequence(engine) as sequence:
+        append(engine, sequence, filler(_SEED_TOKENS, engine.vocabulary), setting.on_cpu().phase)
+        seed = snapshots.take(sequence)
+    assert seed
+    blocks = snapshots.blocks_of(seed, 0, _SEED_TOKENS)
+    assert blocks
+    page, held = blocks[0].copy(), list[int]()
+
+    def open_at(depth: int) -> int:
+        ready = min(depth, len(held) * PAGE)
+        sequence = snapshots.resume(Snapshot(ready, held, seed.state), ready)
+        if depth > ready:
+            with snapshots.filling(sequence, depth) as (pages, state):
+                state[:] = seed.state
+                for each in pages.values():
+                    each[:] = page
+            deepest = snapshots.take(sequence)
+            assert deepest
+            held[:] = deepest.pages
+        return sequence
+
+    return Loaded(engine, open_at)
+
+
+def _place(engine: NativeEngine, gpu: Gpu, phase: Phase) -> None:
+    placement, finding = checked(engine, gpu, [phase])
+    if finding.verdict != "exact":
+        raise DeviceError(f"its self-check is {finding.verdict}: {finding.cause}")
+    known = engine.placement.variants if engine.placement else {}
+    engine.place(Placement(gpu, placement.layers, {**known, **placement.variants}), [phase])
+
+
+def _load_llamacpp(subject: Subject, setting: Setting) -> Loaded:
+    """Its cache can't be made up, so each depth is a real prompt, read once."""
+    # Other back ends have no name in the settings, and are reached by `gpu_layers` alone.
+    gpu = setting.gpu if setting.gpu in ("off", *APIS) else None
+    where = {"gpu": gpu, "gpu_layers": setting.gpu_layers, "kv": subject.kv, "context": subject.context}
+    model = edge.load(subject.source, **subject.keywords | where | {"profile": False})  # type: ignore[arg-type]
+    engine, usual, parents = model.engine, phase_of(model, "prefill"), dict[int, int]()
+    if model.settings["decode"]["gpu_layers"] != setting.gpu_layers:
+        raise DeviceError("llama.cpp can't run the model there")
+
+    def open_at(depth: int) -> int:
+        if not depth:
+            return engine.open()
+        if depth not in parents:
+            parents[depth] = engine.open()
+            append(engine, parents[depth], filler(depth, engine.vocabulary), usual)
+        return engine.fork(parents[depth])
+
+    return Loaded(engine, open_at)
