@@ -26,6 +26,7 @@ from edge.daemon.listeners import socket_path
 from edge.daemon.status import Status
 from edge.errors import SettingsError
 from edge.generation.reply import Piece, ToolCall
+from edge.paths import service_socket
 
 
 class _Delta(msgspec.Struct):
@@ -60,7 +61,9 @@ class HttpTransport:
         self, path: str | os.PathLike[str] | None, url: str | None, key: str | None, timeout: float
     ) -> None:
         self._address = None if url is None else _address(url)
-        self._where = os.fspath(socket_path(path)) if url is None else url
+        self._where = (
+            os.fspath(socket_path(service_socket() if path is None else path)) if url is None else url
+        )
         self._timeout = timeout
         self._headers = {"Content-Type": "application/json"}
         if key is not None:

@@ -79,7 +79,7 @@ class Config(Section, frozen=True):
             {self.model: named.pop(self.model)} if self.model in named else {None: NamedModel(self.model)}
         )
         return {
-            name: NamedModel(each.model, _overlaid(self.load, each.load))
+            name: NamedModel(each.model, keywords.overlaid(self.load, each.load))
             for name, each in (*models.items(), *named.items())
         }
 
@@ -94,18 +94,6 @@ class Config(Section, frozen=True):
         return {
             where: each.options() for where, each in ({"mqtt.plain_text": self.mqtt.plain_text} | own).items()
         }
-
-
-def _overlaid(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """Keywords for `edge.load`. One of `over` for both phases also replaces a phase's own in `under`."""
-    under, over = ({key: value for key, value in each.items() if value is not None} for each in (under, over))
-    merged = under | over
-    for phase in keywords.PHASES:
-        if own := under.get(phase):
-            merged[phase] = {key: value for key, value in own.items() if key not in over} | over.get(
-                phase, {}
-            )
-    return merged
 
 
 _KEYS = {key for section in Section.__subclasses__() for key in section.__struct_fields__}
@@ -163,7 +151,7 @@ def override(config: Config, top: dict[str, Any], mqtt: dict[str, Any], load: di
     for section, flags in ((document, top), (document["mqtt"], mqtt)):
         section.update((key, value) for key, value in flags.items() if value is not None)
     for section in (document, *(each for each in document["models"].values() if isinstance(each, dict))):
-        section["load"] = _overlaid(section["load"], load)
+        section["load"] = keywords.overlaid(section["load"], load)
     try:
         return msgspec.convert(document, Config)
     except msgspec.ValidationError as error:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 import threading
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from functools import partial
 
 from aiohttp import web
@@ -42,9 +42,15 @@ _LINGER = 2.0  # seconds for the last replies to leave when the daemon stops
 
 
 class HttpServer:
-    """Answers 503 until the service is ready."""
+    """Answers 503 until the service is ready. Clients of the `held` listeners wait for `release` instead."""
 
-    def __init__(self, listeners: Iterable[socket.socket], config: Config, service: Service) -> None:
+    def __init__(
+        self,
+        listeners: Iterable[socket.socket],
+        config: Config,
+        service: Service,
+        held: Collection[socket.socket] = (),
+    ) -> None:
         listeners = list(listeners)
         self._hosts = [each.getsockname()[0] for each in listeners if each.family != socket.AF_UNIX]
         self._front = front = Front(service, config.limits)
@@ -64,7 +70,7 @@ class HttpServer:
             shutdown_timeout=_LINGER,
         )
         self._loop = asyncio.new_event_loop()
-        self._servers = self._loop.run_until_complete(self._listen(listeners))
+        self._servers = self._loop.run_until_complete(self._listen(listeners, held))
         self._thread = threading.Thread(target=self._loop.run_forever, name="http", daemon=True)
         self._thread.start()
 
@@ -78,13 +84,23 @@ class HttpServer:
     def drain(self) -> None:
         """The service refuses new requests itself, and /health says so."""
 
+    def set_starting(self, starting: bool) -> None:
+        """Meanwhile /health says `loading`, whatever the service's state."""
+        self._front.starting = starting
+
+    def release(self) -> None:
+        for server in self._servers:
+            asyncio.run_coroutine_threadsafe(server.start_serving(), self._loop).result()
+
     def close(self) -> None:
         asyncio.run_coroutine_threadsafe(self._stop(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
 
-    async def _listen(self, listeners: Iterable[socket.socket]) -> dict[asyncio.Server, Pool]:
+    async def _listen(
+        self, listeners: Iterable[socket.socket], held: Collection[socket.socket]
+    ) -> dict[asyncio.Server, Pool]:
         await self._runner.setup()
         server = self._runner.server
         assert server
@@ -92,7 +108,10 @@ class HttpServer:
         servers = {}
         for listener in listeners:
             pool = Pool(server, lambda: self._front.limits)
-            servers[await self._loop.create_server(pool.connection, sock=listener, backlog=128)] = pool
+            made = await self._loop.create_server(
+                pool.connection, sock=listener, backlog=128, start_serving=listener not in held
+            )
+            servers[made] = pool
         return servers
 
     async def _stop(self) -> None:

@@ -88,9 +88,7 @@ class MqttLink:
     def connected(self) -> None:
         topics, node, connection = self._topics, self._node, self._connection
         self._fleet.reset()
-        # What the other boards have retained then arrives before any request.
-        others = [topics.conversations("+"), topics.status("+")]
-        connection.subscribe([*others, topics.cancel("+"), topics.passed("+", node), topics.ask("+", node)])
+        connection.subscribe(topics.subscriptions(node))
         self._protocol.holdings.refresh(self._protocol.conversations)
         for message in (self._conversations(), *self._sensors()):
             connection.publish(message)
@@ -111,6 +109,9 @@ class MqttLink:
         elif message.topic == self._topics.conversations(node):
             if node != self._node:
                 self._protocol.holdings.hear(node, message.payload)
+        elif message.topic == self._topics.claims(node):
+            if node in self._fleet.peers:
+                self._protocol.claims.hear(node, message.payload)
         else:
             self._protocol.receive(message)
             self._advertise_conversations()  # the next message may be for the same one

@@ -15,6 +15,7 @@ from edge.daemon.config import Config
 from edge.daemon.errors import TooLargeError, UnavailableError
 from edge.daemon.exchanges import Exchange, ExpiredError, JsonExchange, PlainExchange
 from edge.daemon.messaging.asks import Envelope, is_json
+from edge.daemon.messaging.claims import Claim, Claims
 from edge.daemon.messaging.fleet import VERSION, Fleet
 from edge.daemon.messaging.packets import Message
 from edge.daemon.messaging.steering import Holdings, Steering
@@ -64,6 +65,7 @@ class MqttProtocol:
     ) -> None:
         self.config = config
         self.holdings = Holdings()
+        self.claims = Claims()
         self._service = service
         self._topics = Topics(config.mqtt.prefix)
         self._fleet = fleet
@@ -140,13 +142,13 @@ class MqttProtocol:
                 asked.conversation = f"{client}/{envelope.conversation}"
             request = None if envelope.action is not None else exchange.parse()
 
-            if node := self._route(asked, request, payload, shared=shared, passed=passed):
+            holder = self.claims.holder(key, self._fleet.peers) if shared else None
+            if node := holder or self._route(asked, request, payload, shared=shared, passed=passed):
                 passing = msgspec.msgpack.encode(_Passed(VERSION, message))
                 self._publish(Message(self._topics.passed(client, node), passing))
                 return
             if exchange.id is not None and (request or envelope.changes):
-                repeats.remember(key, transcript)
-                asked.forget = lambda: repeats.forget(key, transcript)
+                self._remember(asked, repeats, key)
             if request:
                 self._submit(asked, request)
             elif isinstance(exchange, JsonExchange):
@@ -172,6 +174,23 @@ class MqttProtocol:
         if envelope.changes:
             raise ConflictError("this request has been taken once already, and its reply is no longer kept")
         return False
+
+    def _remember(self, asked: _Open, repeats: Repeats, key: bytes) -> None:
+        """The other boards hear of it before the client hears the reply, and so before any repeat."""
+        fleet, transcript = self._fleet, asked.exchange.transcript
+
+        def claim(held: bool) -> None:
+            if fleet.peers:
+                payload = msgspec.json.encode(Claim(started=fleet.started, key=key, held=held))
+                self._publish(Message(self._topics.claims(fleet.node), payload))
+
+        def forget() -> None:
+            repeats.forget(key, transcript)
+            claim(held=False)
+
+        repeats.remember(key, transcript)
+        claim(held=True)
+        asked.forget = forget
 
     def _route(
         self, asked: _Open, request: Request | None, payload: bytes, *, shared: bool, passed: bool

@@ -60,10 +60,11 @@ class _Daemon:
         self._link: MqttLink | None = None
         notifier.send(status="loading the model")
         # Sockets come first: a taken one is reported before a long download, and /health can say "loading".
-        listeners, self._path = _listen(stack, config)
+        passed = [stack.enter_context(each) for each in systemd.passed_sockets()]
+        listeners, self._path = _listen(stack, config, passed)
         service = self._service = Service(config, process.spawn)
         stack.enter_context(notifier.feeding_watchdog(service.is_alive))
-        self._http = stack.enter_context(closing(HttpServer(listeners, config, service)))
+        self._http = stack.enter_context(closing(HttpServer(listeners, config, service, held=passed)))
         stack.callback(self._close_link)
         stack.callback(service.close)  # while the link can still tell clients that their jobs have ended
         self._link = MqttLink(service, config, self._path) if config.mqtt.url else None
@@ -72,6 +73,7 @@ class _Daemon:
         if self._link:
             self._link.start()
         self._http.set_starting(False)
+        self._http.release()  # only now, so that the client that woke the daemon gets an answer
         self._announce("ready")
 
     def is_running(self) -> bool:
@@ -105,7 +107,6 @@ class _Daemon:
         """Let the jobs that were accepted end, for a while."""
         if self._link:
             self._link.drain()
-        self._http.drain()
         self._service.drain()
         seconds = self._config.limits.drain_seconds
         deadline = time.monotonic() + seconds
@@ -143,9 +144,11 @@ class _Daemon:
         self._notifier.send(ready=1, status=about)
 
 
-def _listen(stack: ExitStack, config: Config) -> tuple[list[socket.socket], Path]:
+def _listen(
+    stack: ExitStack, config: Config, passed: list[socket.socket]
+) -> tuple[list[socket.socket], Path]:
     """A socket from systemd takes the place of the config's own of the same kind."""
-    listeners = [stack.enter_context(each) for each in systemd.passed_sockets()]
+    listeners = list(passed)
     if not any(each.family == socket.AF_UNIX for each in listeners):
         listeners.append(stack.enter_context(unix_listener(socket_path(config.socket))))
     if config.http is not None and all(each.family == socket.AF_UNIX for each in listeners):

@@ -66,6 +66,9 @@ class Topics:
     def conversations(self, node: str) -> str:
         return f"{self.prefix}/node/{node}/conversations"
 
+    def claims(self, node: str) -> str:
+        return f"{self.prefix}/node/{node}/claims"
+
     def passed(self, client: str, node: str) -> str:
         return f"{self.prefix}/node/{node}/pass/{client}"
 
@@ -73,8 +76,13 @@ class Topics:
         """The broker deals each message on this filter to a single member of the group."""
         return f"$share/edge/{self.ask('+')}"
 
+    def subscriptions(self, node: str) -> list[str]:
+        """A board's, apart from the shared one. What the others have retained comes before any request."""
+        others = [self.conversations("+"), self.status("+"), self.claims("+")]
+        return [*others, self.cancel("+"), self.passed("+", node), self.ask("+", node)]
+
     def node_of(self, topic: str) -> str:
-        """Of a status, or of a list of conversations."""
+        """Of a status, a claim, or a list of conversations."""
         return topic.split("/")[-2]
 
     def check_response(self, topic: str, client: str, prefixes: Sequence[str]) -> str:

@@ -7,8 +7,10 @@ import msgspec
 import pytest
 
 from edge.daemon.errors import UnavailableError
+from edge.daemon.messaging.claims import Claim, Claims
 from edge.daemon.messaging.fleet import Fleet
 from edge.daemon.messaging.steering import Holdings, Steering
+from edge.daemon.repeats import MOST
 from edge.daemon.requests import Request
 from edge.daemon.status import ModelStatus, Status
 from edge.generation.records import digest
@@ -134,3 +136,21 @@ def test_a_request_goes_where_its_model_is_and_then_where_there_is_room():
     assert place(None, status(room=False), status()) == "b"
     assert place(None, status(room=False), status(room=False)) == "a"
     assert place(None, status(room=False, state="draining"), status(room=False)) == "b"
+
+
+def test_a_claim_ends_when_it_is_taken_back_or_pushed_out_or_its_board_restarts():
+    claims, board = Claims(), Fleet("b").describe(status(), room=True)
+
+    def claim(key, held=True):
+        claims.hear("b", msgspec.json.encode(Claim(started=board.started, key=key, held=held)))
+
+    claims.hear("b", b"not a claim")
+    for key in (b"old", b"kept", b"failed"):
+        claim(key)
+    claim(b"failed", held=False)
+    assert claims.holder(b"failed", {"b": board}) is None
+    for number in range(MOST - 1):
+        claim(b"%d" % number)
+    assert [claims.holder(key, {"b": board}) for key in (b"old", b"kept")] == [None, "b"]
+    assert claims.holder(b"kept", {}) is None
+    assert claims.holder(b"kept", {"b": msgspec.structs.replace(board, started=1.0)}) is None

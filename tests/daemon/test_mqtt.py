@@ -1,6 +1,9 @@
 import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
-from tests.daemon.parts import CHAT, ENDLESS, QUESTION, Daemon, Device, Mosquitto, output_of
+from tests.daemon.parts import CHAT, DEADLINE, ENDLESS, QUESTION, Daemon, Device, Mosquitto, call, output_of
 
 
 def test_mosquitto_pub_gets_the_greedy_answer(broker, device, answer):
@@ -83,3 +86,16 @@ def test_a_broker_that_comes_late_and_restarts(folder, model_name, answer):
             with broker, Device(broker, topic="edge/node/n/status") as watcher, Device(broker) as device:
                 assert watcher.read_json()["state"] == "ready"
                 assert device.ask(QUESTION).decode() == answer.text
+
+
+def test_health_waits_for_the_first_attempt_at_the_broker(folder, model_name):
+    """Otherwise a script that waits for /health would publish to nobody."""
+    with socket.create_server(("127.0.0.1", 0)) as slow, ThreadPoolExecutor() as pool, ExitStack() as stack:
+        slow.settimeout(DEADLINE)
+        daemon = Daemon(folder, model_name, "--mqtt", f"mqtt://127.0.0.1:{slow.getsockname()[1]}")
+        starting = pool.submit(stack.enter_context, daemon)
+        with slow.accept()[0]:
+            health = call(daemon.socket, "/health")
+        slow.close()
+        starting.result()
+    assert health == (503, {"state": "loading"})

@@ -63,6 +63,7 @@ class Front:
         self.service = service
         self.limits = limits
         self.started = int(time.time())
+        self.starting = False  # the daemon's other transports would still miss a request
 
     def loaded_status(self) -> Status:
         status = self.service.status()

@@ -30,8 +30,8 @@ class Monitoring:
 
     async def _health(self, _: web.Request) -> web.Response:
         status = self._front.service.status()
-        if status.state != "ready":
-            return json_response({"state": status.state}, 503)
+        if (state := "loading" if self._front.starting else status.state) != "ready":
+            return json_response({"state": state}, 503)
         about = {"model": status.default.name, "engine": status.default.engine}
         return json_response({"state": "ready", **about, "requests": status.running + status.waiting})
 
