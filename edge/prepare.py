@@ -4,6 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 
+from edge.defaults import DEFAULT_MODEL as DEFAULT_MODEL
 from edge.errors import EdgeError, ModelError
 from edge.formats.lock import writing_in
 from edge.formats.packed import Origin, Packed, read_origin, read_packed, write_packed
@@ -12,8 +13,6 @@ from edge.formats.source import Source, resolve, stamp_of
 from edge.models import describe
 from edge.paths import cache_dir
 from edge.text.spec import TextSpec, text_spec
-
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 def prepare(

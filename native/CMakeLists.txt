@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.26)
 project(edge LANGUAGES C)
 
 option(EDGE_WERROR "Treat warnings as errors" OFF)
+option(EDGE_TSAN "Build the programs that run under ThreadSanitizer" OFF)
 
 if(NOT CMAKE_SIZEOF_VOID_P EQUAL 8)
   message(FATAL_ERROR "Edge needs a 64-bit system. Install your board's arm64 image.")
@@ -12,10 +13,11 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 find_package(Threads REQUIRED)
 
-add_library(core STATIC
+set(portable
   core/attention.c core/bandwidth.c core/ops.c core/pool.c core/program.c core/recurrence.c core/sample.c
   core/step.c cpu/dispatch.c cpu/scalar.c cpu/scalar_attention.c cpu/scalar_maps.c cpu/scalar_matmul.c
   cpu/scalar_recurrence.c)
+add_library(core STATIC ${portable})
 target_include_directories(core PUBLIC include)
 target_link_libraries(core PUBLIC Threads::Threads m)
 
@@ -73,7 +75,21 @@ else()
   add_executable(edge-check check/main.c check/harness.c check/rows.c check/matmul.c check/attention.c
     check/maps.c check/recurrence.c)
   add_executable(edge-replay check/replay.c)
-  foreach(program edge-check edge-replay)
+  set(programs edge-check edge-replay)
+
+  # The vector kernels take long to compile, so these take them from the core, as that was built.
+  if(EDGE_TSAN)
+    add_library(watched OBJECT ${portable})
+    target_compile_options(watched PUBLIC -fsanitize=thread -g1 -O1 ${flags})
+    target_link_options(watched PUBLIC -fsanitize=thread)
+    target_include_directories(watched PUBLIC include)
+    foreach(name threads replay)
+      add_executable(tsan-${name} check/${name}.c)
+      target_link_libraries(tsan-${name} PRIVATE watched)
+      list(APPEND programs tsan-${name})
+    endforeach()
+  endif()
+  foreach(program ${programs})
     target_link_libraries(${program} PRIVATE core)
     target_compile_options(${program} PRIVATE ${flags})
   endforeach()

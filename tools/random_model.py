@@ -5,6 +5,7 @@ python -m tools.random_model 1.5B model.gguf
 
 import argparse
 import itertools
+import os
 import string
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -52,20 +53,9 @@ SHAPES = {
 
 def write(path: Path, shape: Shape) -> None:
     partial = path.with_name(f"{path.name}.partial")
-    writer = gguf.GGUFWriter(partial, shape.architecture)
-    _add_config(writer, shape)
-    add_vocabulary(writer, shape.vocabulary)
-    tensors = list(_tensors(shape))
-    for name, dimensions, kind in tensors:
-        block_values, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]]
-        size = int(np.prod(dimensions)) // block_values * block_bytes
-        writer.add_tensor_info(name, dimensions, np.dtype(np.float32), size, gguf.GGMLQuantizationType[kind])
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_ti_data_to_file()
-
+    writer = _begin(partial, shape)
     random = np.random.default_rng(0)
-    for name, dimensions, kind in tensors:
+    for name, dimensions, kind in _tensors(shape):
         if kind == "F32":
             gain = LOGIT_SPREAD if name == "output_norm.weight" else 1
             writer.write_tensor_data(np.full(dimensions, gain, np.float32))
@@ -73,6 +63,30 @@ def write(path: Path, shape: Shape) -> None:
             writer.write_tensor_data(random_matrix(random, kind, *dimensions))
     writer.close()
     partial.replace(path)
+
+
+def write_hollow(path: Path, shape: Shape) -> None:
+    """A sparse file, whose weights read as zeros."""
+    writer = _begin(path, shape)
+    alignment = writer.data_alignment
+    weights = sum(writer.ggml_pad(tensor.nbytes, alignment) for tensor in writer.tensors[0].values())
+    writer.close()
+    os.truncate(path, writer.ggml_pad(path.stat().st_size, alignment) + weights)
+
+
+def _begin(path: Path, shape: Shape) -> gguf.GGUFWriter:
+    """Writes all but the weights."""
+    writer = gguf.GGUFWriter(path, shape.architecture)
+    _add_config(writer, shape)
+    add_vocabulary(writer, shape.vocabulary)
+    for name, dimensions, kind in _tensors(shape):
+        block_values, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]]
+        size = int(np.prod(dimensions)) // block_values * block_bytes
+        writer.add_tensor_info(name, dimensions, np.dtype(np.float32), size, gguf.GGMLQuantizationType[kind])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    return writer
 
 
 def _add_config(writer: gguf.GGUFWriter, shape: Shape) -> None:

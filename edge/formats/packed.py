@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import msgspec
 
-from edge.formats.blocks import Bytes
+from edge.formats.blocks import TYPES, Bytes
 from edge.formats.checkpoint import Description, Weight
 from edge.formats.files import release
 from edge.formats.pack import pack_matrix, pack_vector
@@ -92,8 +92,27 @@ def _read_index(file: BinaryIO) -> tuple[_Index, int]:
             file.seek(start)
             encoded = file.read(end - start)
             if zlib.crc32(encoded) == checksum:
-                return msgspec.msgpack.decode(encoded, type=_Index), start
+                index = msgspec.msgpack.decode(encoded, type=_Index)
+                if _is_sound(index, start):
+                    return index, start
     raise msgspec.DecodeError("damaged, or of another version")
+
+
+def _is_sound(index: _Index, end: int) -> bool:
+    """The core reads wherever the index points, so the weights must fill their part of the file exactly."""
+    position = len(_HEAD)
+    for weight in index.weights.values():
+        sizes = (weight.rows, weight.columns)
+        if weight.offset != position or weight.layout not in TYPES or weight.size < 1:
+            return False
+        if not all(map(_is_count, sizes)) or math.prod(sizes) > 8 * weight.size:
+            return False
+        position += weight.size + -weight.size % _ALIGNMENT
+    return position == end and all(_is_count(index.config.get(key)) for key in ("context", "vocabulary"))
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and 0 < value < 2**31
 
 
 def read_origin(path: Path) -> Origin | None:

@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import Any
 
 from edge.engines.protocol import MAX_BATCH
-from edge.errors import UnsupportedError
+from edge.errors import ModelError, UnsupportedError
 from edge.formats.checkpoint import Checkpoint, Description
 from edge.formats.packed import PackedWeight
 from edge.models import (
@@ -44,6 +44,7 @@ ARCHITECTURES: dict[str, ModuleType] = {
     "rwkv7": rwkv7,
     "smollm3": smollm3,
 }
+_REPACK = "; if its packed file is damaged, `edge remove` the model and load it again"
 
 
 def describe(checkpoint: Checkpoint) -> Description:
@@ -61,6 +62,13 @@ def record(
     architecture: str, config: dict[str, Any], weights: Mapping[str, PackedWeight], kv: str, context: int
 ) -> Graph:
     graph = Graph(weights, kv, MAX_BATCH, context)
-    ARCHITECTURES[architecture].build(graph, config)
-    graph.finish()
+    try:
+        ARCHITECTURES[architecture].build(graph, config)
+        graph.finish()
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise ModelError(
+            f"the model's settings don't describe a {architecture} ({error!r}){_REPACK}"
+        ) from error
+    if not config["vocabulary"] == graph.ops[0].number == graph.ops[-1].width:
+        raise ModelError(f"the model's matrices aren't for a vocabulary of {config['vocabulary']}{_REPACK}")
     return graph

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from edge.errors import ModelError
 from edge.models import rope
 
 if TYPE_CHECKING:
@@ -60,9 +61,11 @@ class Decoder:
 
         Qwen2's reaches the hundreds, and would use up the precision of the cache.
         """
-        graph, size = self.graph, self.config["head_size"]
+        graph, heads, size = self.graph, self.config["kv_heads"], self.config["head_size"]
+        if not 0 < size <= keys.width or heads * size != keys.width:
+            raise ModelError(f"{heads} heads of {size} values are not the {keys.width} of the keys")
         gains = self._steady_gains if turned else [1.0] * size
-        factors = graph.numbers([-gain for gain in gains] * self.config["kv_heads"])
+        factors = graph.numbers([-gain for gain in gains] * heads)
         return graph.multiply_add(graph.vector(f"{layer}.k_bias"), factors, keys)
 
     @cached_property

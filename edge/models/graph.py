@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from edge._core import lib
 from edge.errors import ModelError, UnsupportedError
+from edge.formats.blocks import BLOCK_TYPES
 from edge.formats.floats import FLOAT_TYPES
 from edge.formats.packed import PackedWeight
 from edge.models.ops import Buffer, Op, Ref
@@ -36,7 +37,10 @@ class Cache(NamedTuple):
 
 
 class Graph:
-    """Methods that return nothing work in place. Call `finish` at the end."""
+    """Methods that return nothing work in place. Call `finish` at the end.
+
+    The core trusts its operations, so sizes that disagree are refused here.
+    """
 
     def __init__(self, weights: Mapping[str, PackedWeight], kv: str, max_rows: int, context: int) -> None:
         self.context = context
@@ -74,7 +78,10 @@ class Graph:
     # Weights and constants.
 
     def vector(self, name: str) -> Value:
-        return Value(self._read(name), self.weights[name].columns)
+        weight = self.weights[name]
+        if weight.layout != "F32" or weight.size < 4 * weight.columns:
+            raise ModelError(f"{name} is not a vector of {weight.columns} floats")
+        return Value(self._read(name), weight.columns)
 
     def constant(self, number: float, width: int) -> Value:
         return Value(self._table(struct.pack("<f", number) * width), width)
@@ -99,6 +106,7 @@ class Graph:
     # Element by element.
 
     def add(self, x: Value, y: Value) -> None:
+        _require_width(x.width, y)
         self._emit("MAP", x, x.ref, y.ref, format=lib.EDGE_ADD)
 
     def multiply(self, a: Value, b: Value) -> Value:
@@ -150,6 +158,7 @@ class Graph:
 
     def add_bonus(self, x: Value, a: Value, b: Value, c: Value, size: int) -> None:
         """Each head of `x` gains its part of `c`, times the dot product of its parts of `a` and `b`."""
+        _require_width(x.width, a, b, c)
         self._heads("BONUS", x, size, a.ref, b.ref, c.ref)
 
     # Across positions.
@@ -161,14 +170,17 @@ class Graph:
         table = self._table(struct.pack(f"<{len(turns)}I", *turns))
         width = 2 * len(turns)
         out = Value(self._value(width + -width % lib.EDGE_TILE).ref, width)
-        return self._emit("ANGLES", out, Ref(), table, value=magnitude)
+        return self._emit("ANGLES", out, Ref(), table, value=float(magnitude))
 
     def rope(self, x: Value, angles: Value, heads: int) -> None:
         """Turns the start of each head, as far as there are angles."""
+        if not 0 < angles.width <= x.width // heads:
+            raise ModelError(f"a rope can't turn {angles.width} values in each of {heads} heads of {x.width}")
         self._heads("ROPE", x, x.width // heads, angles.ref, window=angles.width)
 
     def remember(self, keys: Value, values: Value, kv_heads: int) -> Cache:
         size = keys.width // kv_heads
+        _require_width(max(size, 1) * kv_heads, keys, values)
         if size % lib.EDGE_TILE or size > lib.EDGE_MAX_HEAD:
             raise UnsupportedError(
                 f"heads have {size} values; "
@@ -184,6 +196,8 @@ class Graph:
         size, kv_heads = cache.head_size, cache.kv_heads
         if (heads := queries.width // size) % kv_heads:
             raise ModelError(f"{heads} query heads can't share {kv_heads} key heads equally")
+        if type(window) is not int or not 0 <= window < 2**31:
+            raise ModelError(f"attention can't have a window of {window!r}")
         value = _LOG2_E / math.sqrt(size) if scale is None else _LOG2_E * scale
         fields = {"format": self._kv, "kv_heads": kv_heads, "window": window, "value": value}
         return self._heads("ATTEND", self._value(queries.width), size, queries.ref, cache.ref, **fields)
@@ -197,6 +211,7 @@ class Graph:
     ) -> Value:
         """native/cpu/scalar_recurrence.c has the operands. `size` is a head's, where there are heads."""
         width, recurrence = operands[0].width, getattr(lib, f"EDGE_{kind}")
+        _require_width(width, *operands)
         size = size or math.gcd(width, _CHANNELS)
         if size > lib.EDGE_MAX_HEAD:
             raise UnsupportedError(f"heads have {size} values; Edge takes up to {lib.EDGE_MAX_HEAD}")
@@ -207,18 +222,23 @@ class Graph:
 
     def _map(self, function: str, *operands: Value) -> Value:
         out = self._value(operands[0].width)
+        _require_width(out.width, *operands)
         return self._emit("MAP", out, *(x.ref for x in operands), format=getattr(lib, f"EDGE_{function}"))
 
     def _rms_norm(self, x: Value, weight: Value, epsilon: float) -> Value:
         return self._heads("RMS_NORM", self._value(x.width), weight.width, x.ref, weight.ref, value=epsilon)
 
     def _heads(self, code: str, out: Value, size: int, *operands: Ref, **fields: float) -> Value:
+        if type(size) is not int or size < 1 or out.width % size:
+            raise ModelError(f"heads of {size!r} values don't divide a width of {out.width}")
+        fields["value"] = float(fields.get("value", 0))
         self._emit(code, Value(out.ref, size), *operands, number=out.width // size, **fields)
         return out
 
     def _product(self, out: Value, x: Value, name: str) -> Value:
         """`x` is staged right after it is made, once for all the matrices that take it in the same form."""
         weight, writer = self.weights[name], self._writers[x.ref]
+        _require_width(weight.columns, x)
         layout, key = _layout(weight), (x.ref, weight.layout in FLOAT_TYPES)
         staged = self._staged.setdefault(writer, {})
         if key not in staged:
@@ -256,6 +276,18 @@ class Graph:
         return out
 
 
+def _require_width(width: int, *values: Value) -> None:
+    for value in values:
+        if value.width != width:
+            raise ModelError(f"a layer of {value.width} values goes where {width} are needed")
+
+
 def _layout(weight: PackedWeight) -> int:
+    """Of a matrix."""
     layout: int = getattr(lib, f"EDGE_{weight.layout}")
+    partial = weight.layout in BLOCK_TYPES and weight.columns % BLOCK_TYPES[weight.layout].columns
+    if partial or weight.size < lib.edge_matrix_bytes(layout, weight.rows, weight.columns):
+        raise ModelError(
+            f"{weight.size} bytes don't hold {weight.rows} x {weight.columns} in {weight.layout}"
+        )
     return layout

@@ -2,6 +2,7 @@
 
    usage: edge-replay ISA THREADS WEIGHTS < RECORDING > LOGITS
 
+   With 0 as THREADS, the threads and their CPUs change from step to step.
    A recording (tools/replay.py writes them) is a header, the operations, the buffers but the first, and steps.
    A buffer is its size and how many bytes follow; a step is its number of rows, and the rows. */
 #include <fcntl.h>
@@ -12,6 +13,7 @@
 #include <unistd.h>
 
 #include "edge.h"
+#include "restless.h"
 
 static void require(int condition, const char *failure)
 {
@@ -59,11 +61,13 @@ int main(int argc, char **argv)
         edge_program_new(edge_isa_kernels(isa), ops, header.ops, buffers, header.buffers, &header.limits);
     require(program != NULL, "out of memory");
     const edge_op *last = &ops[header.ops - 1];
-    const edge_placement placement = {.threads = (uint32_t)atoi(argv[2])};
+    const edge_placement fixed = {.threads = (uint32_t)atoi(argv[2])};
+    restless placer = {.seed = 1};
     for (uint32_t count; fread(&count, sizeof count, 1, stdin) == 1;) {
         require(count <= header.limits.max_rows, "a step has too many rows");
         take(rows, count * sizeof *rows);
-        require(edge_step(program, rows, count, 0, last->layer + 1, &placement) == EDGE_OK, "a step was refused");
+        const edge_placement *placement = fixed.threads ? &fixed : next_placement(&placer);
+        require(edge_step(program, rows, count, 0, last->layer + 1, placement) == EDGE_OK, "a step was refused");
         const char *logits = (char *)buffers[last->out.buffer] + last->out.offset;
         for (size_t i = 0; i < count; i++)
             if (rows[i].logits) {

@@ -89,3 +89,7 @@ def rewrite_gguf(source, target, keys, rename=None):
     writer.write_tensors_to_file()
     writer.close()
     return target
+
+
+if __name__ == "__main__":
+    make_all(Path(sys.argv[1]))

@@ -87,18 +87,20 @@ static void quantise(edge_block *block, size_t token, const float *x, size_t n)
         UNROLL for (int i = 1; i < 2 * PARTS; i++)
             top = vlarger(top, vmagnitude(load(x + i * LANES)));
         float largest = across_max(top), factor = int8_factor(largest);
-        vi whole[2 * PARTS], sums[2] = {0};
+        vi whole[2 * PARTS];
+        vu sums[2] = {0}; /* unsigned, since input that isn't finite makes them wrap */
         int8_t q[EDGE_BLOCK];
         UNROLL for (int i = 0; i < 2 * PARTS; i++) {
             whole[i] = vnearest(load(x + i * LANES) * factor);
-            sums[i / PARTS] += whole[i];
+            sums[i / PARTS] += (vu)whole[i];
         }
         UNROLL for (int i = 0; i < 2 * PARTS; i += 2)
             store_int8(q + i * LANES, whole[i], whole[i + 1]);
         UNROLL for (int i = 0; i < 4; i++)
             memcpy(block->q[i][token], q + 8 * i, 8);
         /* Each half's sum fits in 16 bits, so one pass across the lanes adds both. */
-        int32_t both = across_int(sums[0] + sums[1] * 65536), first = (int16_t)both, second = (both - first) >> 16;
+        int32_t both = across_int((vi)(sums[0] + sums[1] * 65536)), first = (int16_t)both;
+        int32_t second = (int32_t)((uint32_t)both - (uint32_t)first) >> 16;
         block->scale[token] = int8_scale(largest);
         block->offset[0][token] = -128 * first;
         block->offset[1][token] = -128 * second;
