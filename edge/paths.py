@@ -9,6 +9,8 @@ from typing import BinaryIO
 
 import platformdirs
 
+_SERVICE_SOCKET = Path("/run/edge/edge.sock")
+
 
 def _folder(name: str, default: Callable[[str], Path]) -> Path:
     home = os.environ.get("EDGE_HOME")
@@ -23,6 +25,12 @@ def cache_dir() -> Path:
 def state_dir() -> Path:
     """What must be kept, such as measured profiles, and the daemon's socket."""
     return _folder("state", platformdirs.user_state_path)
+
+
+def service_socket() -> Path | None:
+    """That of the systemd service, for a client whose user has no daemon of their own."""
+    own = os.environ.get("EDGE_HOME") or (state_dir() / "edge.sock").exists()
+    return None if own or not _SERVICE_SOCKET.exists() else _SERVICE_SOCKET
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Tries the Debian package in an emulated arm64 system."""
