@@ -1,0 +1,1 @@
+"""Sends seeded malformed and oversized requests to a daemon of its own."""

@@ -1,0 +1,168 @@
+"""Sound bodies for each route, and ways to spoil them. Some stay valid, and those must be answered."""
+
+import json
+from copy import deepcopy
+from random import Random
+from typing import Any
+
+from edge.daemon.config import Limits
+
+Json = dict[str, Any]
+LIMITS = Limits()
+
+_SCHEMA = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}
+_TOOLS = [{"type": "function", "function": {"name": "f", "parameters": _SCHEMA}}]
+_CHAT = [{"role": "user", "content": "Hi"}]
+_CALLED = [
+    *_CHAT,
+    {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "f", "arguments": {"on": True}}}]},
+    {"role": "tool", "tool_call_id": "1", "content": "ok"},
+]
+_SAMPLING = {"temperature": 0.5, "top_k": 5, "top_p": 0.9, "min_p": 0.1, "presence_penalty": 0.5}
+_OPTIONS = _SAMPLING | {"num_predict": 1, "num_ctx": 200, "seed": 1, "stop": ["x"], "repeat_penalty": 1.1}
+_SHARED = _SAMPLING | {"max_tokens": 1, "model": "any", "seed": 1, "stop": ["x"], "stream": True, "n": 1}
+_ACTION = {"action": "edit", "conversation": "c", "index": 0, "content": "Ho", "count": 1, "to": "d"}
+_CHATS: list[Json] = [
+    _SHARED | {"messages": [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}]},
+    {"max_tokens": 1, "messages": _CALLED, "tools": _TOOLS, "tool_choice": _TOOLS[0]},
+    {"max_tokens": 2, "messages": _CHAT, "response_format": {"type": "json_schema", "schema": _SCHEMA}},
+    {"max_tokens": 1, "messages": _CHAT, "conversation": "c", "reasoning": {"effort": "low"}},
+]
+_TEXTS: list[Json] = [
+    _SHARED | {"prompt": [5, 6], "raw": True, "logprobs": 2, "progress": True, "return_tokens": True},
+    {"max_tokens": 2, "prompt": "Hi", "regex": "[ab]+"},
+    {"max_tokens": 2, "prompt": "Hi", "choices": ["a", "b"]},
+]
+_RESUME = {"model": "m", "fingerprint": "0", "context": 99, "seed": 1, "date": "2026-01-02", "tokens": [5]}
+_DELIVERIES: list[Json] = [
+    {"id": "1", "max_packet": 500, "expires_in": 600},
+    {"id": 1, "resumable": True, "expires_at": 9e9},
+]
+
+ROUTES: dict[str, list[Json]] = {
+    "/v1/chat/completions": _CHATS,
+    "/v1/completions": _TEXTS,
+    "/v1/conversations": [_ACTION, _ACTION | {"action": "fork"}, _ACTION | {"action": "rollback"}],
+    "/api/chat": [
+        {"model": "any", "messages": _CALLED, "tools": _TOOLS, "options": _OPTIONS, "think": False},
+        {"messages": _CHAT, "format": _SCHEMA, "options": _OPTIONS, "stream": False, "keep_alive": "1s"},
+    ],
+    "/api/generate": [
+        {"prompt": "Hi", "system": "Be", "format": "json", "options": _OPTIONS, "top_logprobs": 1}
+    ],
+    "/api/show": [{"model": "any"}],
+    "/api/v1/generate": [
+        _SAMPLING | {"prompt": "Hi", "max_length": 1, "max_context_length": 99, "stop_sequence": ["x"]},
+        {"prompt": "Hi", "max_length": 1, "rep_pen": 1.1, "sampler_seed": 1, "memory": "Be"},
+    ],
+}
+_ASKED: list[Json] = [*_CHATS, *_TEXTS, _ACTION, _TEXTS[0] | {"resume": _RESUME}]
+ASKS = [delivery | each for delivery in _DELIVERIES for each in _ASKED]
+
+_ODD: list[Any] = [
+    *(None, True, False, 0, -1, 1, 3, 2**31, 2**63, 2**64, -(2**63) - 1, 10**400, 0.5, -0.0, 1e308, 5e-324),
+    *(float("nan"), float("inf"), "", " ", "\0", "\ud800", "é🙂\u202e", "<|im_end|>", "../../x", "a/#"),
+    *("{{ 1 }}", "%s{0}", "\r\n", "(", "a" * 5000),
+    *([], [[]], [None], [-1], [10**30], ["", ""], {}, {"": {}}, {"type": 7}),
+]
+_KEYWORDS = (
+    *("type", "properties", "required", "items", "prefixItems", "enum", "const", "anyOf", "oneOf", "allOf"),
+    *("$ref", "$defs", "pattern", "format", "minimum", "exclusiveMaximum", "multipleOf", "minItems"),
+    *("maxItems", "uniqueItems", "minLength", "additionalProperties", "patternProperties", "x-guidance"),
+    "minProperties",
+)
+_WORDS = ("object", "array", "string", "number", "integer", "#", "#/$defs/a", "#/items", "a", "date")
+_ATOMS = (*'ab.^$|()[]{}*+?\\/"\n', *r"{9} {99999} {2,1} (?i) (?= \p{L} \xff [^ (?-u:".split())
+_BYTES = (b"\xff", b"\xc3", b"\0", b"\xef\xbb\xbf", b"9" * 5000, *rb'" \ \u { ] , 1e999'.split())
+
+
+def spoiled(choose: Random, sound: Json) -> tuple[str, bytes]:
+    """The kind of fault, and the body."""
+    ways = {_values: 50, _bytes: 24, _form: 14, _oversized: 6, _nested: 6, _costly: 0.2}
+    [way] = choose.choices(list(ways), list(ways.values()))
+    result = way(choose, deepcopy(sound))
+    return way.__name__[1:], result if isinstance(result, bytes) else json.dumps(result).encode()
+
+
+def _places(value: Any) -> list[tuple[Any, Any]]:
+    keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+    return [place for key in keys for place in ((value, key), *_places(value[key]))]
+
+
+def _values(choose: Random, body: Json) -> Json:
+    for _ in range(choose.choice([1, 1, 1, 2, 3])):
+        holder, key = choose.choice(_places(body) or [(body, "prompt")])
+        if isinstance(holder, dict) and key in holder and choose.random() < 0.1:
+            del holder[key]
+        else:
+            holder[key] = deepcopy(choose.choice(_ODD))
+    return body
+
+
+def _bytes(choose: Random, body: Json) -> bytes:
+    text = json.dumps(body)
+    data, at = text.encode(), choose.randrange(len(text))
+    return choose.choice(
+        [
+            data[:at],
+            data[:at] + choose.choice(_BYTES) + data[at:],
+            data[:at] + choose.randbytes(1) + data[at + 1 :],
+            data[:at] + data[at + choose.randint(1, 20) :],
+            data + data,
+            text.encode("utf-16"),
+            b"{" + choose.randbytes(at),
+        ]
+    )
+
+
+def _with_form(choose: Random, body: Json, name: str, form: Any) -> Json:
+    body = {key: value for key, value in body.items() if key not in ("regex", "choices", "response_format")}
+    if name == "schema" and "tools" in body and choose.random() < 0.7:
+        return body | {"tools": [{"function": {"name": "f", "parameters": form}}]}
+    return body | {"format" if "options" in body else name: form}
+
+
+def _form(choose: Random, body: Json) -> Json:
+    def part(depth: int) -> Any:
+        if depth == 0 or choose.random() < 0.4:
+            return choose.choice(_WORDS if choose.random() < 0.6 else _ODD)
+        return [part(depth - 1), schema(depth - 1)] if choose.random() < 0.4 else schema(depth - 1)
+
+    def schema(depth: int) -> Json:
+        return {choose.choice(_KEYWORDS): part(depth) for _ in range(choose.randint(1, 4))}
+
+    if choose.random() < 0.25:
+        return _with_form(choose, body, "regex", "".join(choose.choices(_ATOMS, k=choose.randint(1, 8))))
+    return _with_form(choose, body, "schema", schema(3))
+
+
+def _costly(choose: Random, body: Json) -> Json:
+    """Within every limit on size."""
+    chain = {str(number): {"items": {"$ref": f"#/$defs/{number + 1}"}} for number in range(3000)}
+    forms: list[tuple[str, Any]] = [
+        ("regex", "((a{1000}){1000}){1000}"),
+        ("regex", "a?" * 20_000),
+        ("schema", {"$defs": chain | {"3000": {}}, "$ref": "#/$defs/0"}),
+        ("schema", {"allOf": [{"type": "string", "pattern": f"a.{{{number}}}b"} for number in range(40)]}),
+        ("schema", {"type": "array", "minItems": 10**9, "items": {"const": 1}}),
+    ]
+    return _with_form(choose, body, *choose.choice(forms))
+
+
+def _oversized(choose: Random, body: Json) -> Json:
+    """Past one limit or another: the request's, the schema's, the context, or a count."""
+    if choose.random() < 0.2:
+        return _with_form(choose, body, "schema", {"description": "a" * LIMITS.schema_bytes})
+    holder, key = choose.choice(_places(body))
+    size = choose.choice([LIMITS.request_bytes // 8, LIMITS.request_bytes - 2000, LIMITS.request_bytes + 1])
+    item = holder[key][0] if isinstance(holder[key], list) else None
+    holder[key] = "a " * (size // 2) if item is None else [item] * (size // (len(json.dumps(item)) + 2))
+    return body
+
+
+def _nested(choose: Random, body: Json) -> bytes:
+    holder, key = choose.choice(_places(body))
+    holder[key] = "HERE"
+    depth = choose.choice([LIMITS.json_depth - 6, LIMITS.json_depth + 1, 1000, 100_000])
+    opening, closing = choose.choice([("[", "]"), ('{"items":', "}")])
+    return json.dumps(body).replace('"HERE"', opening * depth + "{}" + closing * depth).encode()
