@@ -1,6 +1,10 @@
+"""`edge-tune` on this machine, with real trials. tests/tune has the search, on simulated boards."""
+
 import json
 import os
+import re
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -8,10 +12,13 @@ import yaml
 
 import edge
 from edge.cli.tune import main
-from edge.engines.native import NativeEngine
-from edge.tune.search import Race
+from edge.tune.live import LiveRig
+from edge.tune.search import Search
 from tests.bench.fixtures import tiny_model
-from tests.daemon.parts import Daemon, output_of, short_folder
+from tests.daemon.parts import Daemon, call, output_of, send, short_folder, until
+
+PHASES = ("prefill", "decode")
+LAST = max(os.sched_getaffinity(0))
 
 
 @pytest.fixture
@@ -20,27 +27,45 @@ def file(tmp_path, monkeypatch):
     return tiny_model(tmp_path, "<b>tiny&.gguf")
 
 
+@pytest.fixture
+def last_cpu_wins(monkeypatch):
+    """The default is every CPU, so only a profile can account for this."""
+    settle = Search.settle
+
+    def moved(search, pair):
+        return {phase: each._replace(threads=1, cpus=(LAST,)) for phase, each in settle(search, pair).items()}
+
+    monkeypatch.setattr(Search, "settle", moved)
+
+
 def tune(capsys, *arguments):
-    assert main([*arguments, "--budget", "1", "--json"]) == 0
+    assert main([*arguments, "--budget", "1", "--gpu", "off", "--json"]) == 0
     return json.loads(capsys.readouterr().out)
 
 
-def test_load_uses_the_winners(file, capsys, monkeypatch):
-    # The default is the most threads, so only a profile can account for the fewest.
-    monkeypatch.setattr(Race, "winner", lambda race: race.candidates[0])
+def test_load_and_the_daemon_run_on_the_winners_cores(file, capsys, last_cpu_wins):
     result = tune(capsys, file)
+    assert [(result[phase]["threads"], result[phase]["cpus"]) for phase in PHASES] == [(1, [LAST])] * 2
     with edge.load(file) as model:
-        for phase in ("prefill", "decode"):
-            assert model.settings[phase] == result[phase]
-            assert (result[phase]["threads"], result[phase]["gpu"]) == (1, "off")
+        assert [model.settings[phase] for phase in PHASES] == [result[phase] for phase in PHASES]
 
-
-def test_the_daemon_uses_the_winners(file, capsys, monkeypatch):
-    monkeypatch.setattr(Race, "winner", lambda race: race.candidates[0])
-    with Path(tune(capsys, file)["profile"]).open("a") as profile:
-        profile.write("context: 77\n")  # tells the profile from the defaults on one CPU too
     with short_folder() as folder, Daemon(folder, file, threads=None) as daemon:
-        assert "context of 77 tokens; engine: native; threads: prefill 1, decode 1" in daemon.log.read_text()
+        status = call(daemon.socket, "/status")[1]
+        assert [status["models"][0]["settings"][phase] for phase in PHASES] == [result[p] for p in PHASES]
+        tasks = Path(f"/proc/{status['worker']}/task")
+        busiest = {"prompt": [5, 6], "ignore_eos": True, "temperature": 2}
+
+        def seen_at_work():
+            with closing(send(daemon.socket, "/v1/completions", busiest)):
+                daemon.has_requests(1)
+                stats = [(each / "stat").read_text().rpartition(")")[2].split() for each in tasks.iterdir()]
+                masks = [os.sched_getaffinity(int(each.name)) for each in tasks.iterdir()]
+            daemon.has_requests(0)
+            ticks = [int(stat[11]) for stat in stats]
+            most = ticks.index(max(ticks)) if max(ticks) > sum(ticks) / 2 else None
+            return most is not None and (masks[most], int(stats[most][36])) == ({LAST}, LAST)
+
+        until(seen_at_work)
 
 
 def test_it_runs_as_a_module():
@@ -50,13 +75,10 @@ def test_it_runs_as_a_module():
 def test_a_profile_survives_a_narrower_mask(file, capsys):
     tune(capsys, file)
     mask = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {max(mask)})
+    os.sched_setaffinity(0, {LAST})
     try:
         with edge.load(file) as model:
-            assert (model.settings["prefill"]["threads"], model.settings["prefill"]["cpus"]) == (
-                1,
-                [max(mask)],
-            )
+            assert (model.settings["prefill"]["threads"], model.settings["prefill"]["cpus"]) == (1, [LAST])
             assert len(model.generate([5, 6], max_tokens=2, ignore_eos=True).tokens) == 2
     finally:
         os.sched_setaffinity(0, mask)
@@ -64,34 +86,59 @@ def test_a_profile_survives_a_narrower_mask(file, capsys):
 
 def test_tuning_again_keeps_what_the_user_set(file, capsys):
     path = Path(tune(capsys, file)["profile"])
-    path.write_text("version: 1\nkv: f16\nprefill: {batch: 32, threads: 64}\n")
+    path.write_text("version: 1\nkv: f16\nprefill: {threads: 64}\ndecode: {batch: 32}\n")
     result = tune(capsys, file)
     saved = yaml.safe_load(path.read_text())
-    assert saved["kv"] == "f16"
-    assert saved["prefill"] == {key: result["prefill"][key] for key in ("threads", "cpus")} | {"batch": 32}
+    assert (saved["kv"], saved["decode"]["batch"]) == ("f16", 32)
+    assert saved["prefill"]["threads"] == result["prefill"]["threads"] < 64
 
 
-def test_unequal_logits_keep_the_old_profile(file, capsys, monkeypatch):
+def test_a_run_that_ends_early_keeps_the_old_profile(file, capsys, monkeypatch):
     path = Path(tune(capsys, file)["profile"])
-    before, step, calls = path.read_bytes(), NativeEngine.step, []
+    before, measure, calls = path.read_bytes(), LiveRig.measure, []
 
-    def unstable_step(self, runs, phase):
-        calls.append(phase)
-        return step(self, runs, phase) + len(calls)
+    def unstable(*arguments):
+        calls.append(arguments)
+        return measure(*arguments)._replace(logits=str(len(calls)))
 
-    monkeypatch.setattr(NativeEngine, "step", unstable_step)
-    assert main([file]) == 1
-    assert "unstable" in capsys.readouterr().err
-    assert path.read_bytes() == before
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    for fault, status, words in [(unstable, 1, "unstable"), (interrupted, 130, "")]:
+        monkeypatch.setattr(LiveRig, "measure", fault)
+        assert main([file, "--gpu", "off"]) == status
+        assert words in capsys.readouterr().err
+        assert path.read_bytes() == before
 
 
-def test_report(file, tmp_path, capsys):
-    result = tune(capsys, file, "--report", str(tmp_path / "report.html"))
-    page = (tmp_path / "report.html").read_text()
-    assert "&lt;b&gt;tiny&amp;" in page and "<b>" not in page
-    assert page.count('<tr class="chosen">') == 2
-    for phase, measurements in result["measurements"].items():
-        assert page.count(f"<td>{phase}</td>") == len(measurements)
+def test_the_table_and_the_page(file, tmp_path, capsys):
+    report = tmp_path / "report.html"
+    assert main([file, "--budget", "2", "--soak", "1", "--report", str(report)]) == 0
+    text, page = capsys.readouterr().out, report.read_text()
+    assert re.findall(r"(prefill|decode)\W+(before|after)", text) == [
+        (phase, when) for phase in PHASES for when in ("before", "after")
+    ]
+    assert "Under sustained load" in text
+    assert "&lt;b&gt;tiny&amp;" in page and "<b>tiny" not in page
+    assert page.count('<table class="map">') == 2 and page.count("<svg") >= 2
+    assert not re.search(r"<script|<link|<img|src=|href=|url\(|@import", page)
+
+
+def test_efficiency_on_one_core_is_labelled_as_cpu_time(file, capsys, monkeypatch):
+    monkeypatch.setattr("edge.tune.tuner.find_meter", lambda root: None)
+    result = tune(capsys, file, "--goal", "Efficiency", "--max-cores", "1")
+    assert (result["goal"], result["measure"]) == ("efficiency", "cpu_seconds")
+    assert {len(each["cpus"]) for phase in PHASES for each in result["measurements"][phase]} == {1}
+    assert all(result["after"][phase]["cpu_seconds_per_token"] > 0 for phase in PHASES)
+
+
+def test_a_profile_moves_to_an_identical_board(file, tmp_path, capsys, monkeypatch, last_cpu_wins):
+    tune(capsys, file)
+    assert main([file, "--export", str(tmp_path / "tuned.yaml")]) == 0
+    monkeypatch.setenv("EDGE_HOME", str(tmp_path / "other"))
+    assert main(["--import", str(tmp_path / "tuned.yaml")]) == 0
+    with edge.load(file) as model:
+        assert model.settings["decode"]["cpus"] == [LAST]
 
 
 @pytest.mark.parametrize("budget", ["0", "-1", "nan", "inf", "soon"])
@@ -99,3 +146,8 @@ def test_bad_budgets(budget, capsys):
     with pytest.raises(SystemExit):
         main(["--budget", budget])
     assert "--budget" in capsys.readouterr().err
+
+
+def test_a_report_that_cannot_be_written_is_refused_before_the_model_is_opened(tmp_path, capsys):
+    assert main(["missing.gguf", "--report", str(tmp_path / "nowhere" / "report.html")]) == 1
+    assert "there is no folder" in capsys.readouterr().err
