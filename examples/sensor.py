@@ -60,10 +60,12 @@ def decide(client: Client, inbox: queue.SimpleQueue[bytes], reading: dict[str, f
 def main(host: str = "localhost", port: str = "1883") -> None:
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     client = Client(CallbackAPIVersion.VERSION2)
-    client.on_connect = lambda *_: client.subscribe(
-        f"edge/reply/{NAME}", qos=1
-    )  # after each reconnection too
-    client.on_message = lambda _, __, message: inbox.put(message.payload)
+
+    def subscribe(*_: object) -> None:
+        client.subscribe(f"edge/reply/{NAME}", qos=1)
+
+    client.on_connect = subscribe  # after each reconnection too
+    client.on_message = lambda _, __, message: inbox.put(bytes(message.payload))
     subscribed: queue.SimpleQueue[None] = queue.SimpleQueue()
     client.on_subscribe = lambda *_: subscribed.put(None)
     client.connect(host, int(port))

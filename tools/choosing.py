@@ -37,7 +37,7 @@ TOOLS = [
     _tool("get_temperature", "Read a room's temperature", room={"enum": ROOMS}),
     _tool("start_timer", "Start a timer", minutes={"type": "integer"}),
 ]
-CASES: list[tuple[str, str, dict[str, Any]]] = [
+CASES: list[tuple[str, str, object]] = [
     case
     for room, minutes in zip(ROOMS, (5, 12, 40), strict=True)
     for case in [

@@ -1,4 +1,4 @@
-"""A Debian in a folder, for root to try installs in. An arm64 one needs the namespaces of tools/with-arm64."""
+"""A Debian in a folder, for root to try installs in. An arm64 one needs tools/with-arm64."""
 
 import subprocess
 import tempfile

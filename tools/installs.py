@@ -14,7 +14,8 @@ _PROMPT = "The capital of France is"
 _ANSWER = """
 import json, sys, edge
 with edge.load(sys.argv[1], gpu=sys.argv[2]) as model:
-    print(json.dumps([model.settings["gpu"], model.fingerprint, model.generate(sys.argv[3], max_tokens=4).text]))
+    text = model.generate(sys.argv[3], max_tokens=4).text
+    print(json.dumps([model.settings["gpu"], model.fingerprint, text]))
 """
 
 

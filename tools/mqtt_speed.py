@@ -49,9 +49,7 @@ def run(args: argparse.Namespace) -> int:
                     raise EdgeError("the daemon's tokens differ from this process's")
                 print(f"{direct:.1f} tokens/s in process, {through:.1f} through MQTT", file=sys.stderr)
                 ratios.append(through / direct)
-    print(
-        f"{args.model} at {args.quant} on {args.threads} threads, {args.repeats} pairs of {args.tokens} tokens."
-    )
+    print(f"{args.model}:{args.quant}, {args.threads} threads, {args.repeats} pairs of {args.tokens} tokens.")
     print(f"Decode through MQTT over in process: {Spread.of(ratios[1:]):.3f}")
     return 0
 

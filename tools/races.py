@@ -1,7 +1,7 @@
 """Run the thread pool under ThreadSanitizer: made-up jobs, then real steps of small models.
 
-The thread count and the CPUs keep changing, and the workers fall asleep and are woken. `make races` builds the
-programs first.
+The thread count and the CPUs keep changing, and the workers fall asleep and are woken. `make races` builds
+the programs first.
 """
 
 import argparse

@@ -1,7 +1,8 @@
 """Compares what edge-tune picks in its budget with an exhaustive sweep, and shows it a software GPU.
 
-The sweep shares no timing code with the tuner: it reads real prompts, on a real cache. Every setting runs once.
-The picks then race the sweep's leaders afresh, so that no lucky run sets the mark. The user's profile isn't touched.
+The sweep shares no timing code with the tuner: it reads real prompts, on a real cache. Every setting runs
+once. The picks then race the sweep's leaders afresh, so that no lucky run sets the mark. The user's profile
+isn't touched.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Install the x86-64 wheel of `make dist`, offline, in a Debian with no compiler and no GPU loader. Run it as root."""
+"""As root, install the x86-64 wheel, offline, in a Debian with no compiler and no GPU loader."""
 
 import argparse
 

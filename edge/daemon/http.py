@@ -81,9 +81,6 @@ class HttpServer:
             access.check_listener(host)
         self._access, self._front.limits = access, config.limits
 
-    def drain(self) -> None:
-        """The service refuses new requests itself, and /health says so."""
-
     def set_starting(self, starting: bool) -> None:
         """Meanwhile /health says `loading`, whatever the service's state."""
         self._front.starting = starting

@@ -156,7 +156,7 @@ class Service:
 
     def _admit(self, job: Job) -> None:
         dispatcher, request, now = self._dispatcher, job.request, time.monotonic()
-        options = {"reasoning": dispatcher.config.reasoning} | request.options
+        options: dict[str, Any] = {"reasoning": dispatcher.config.reasoning} | request.options
         seed, date = options.pop("seed", None), options.pop("date", None)
         seed = secrets.randbits(48) if seed is None else seed  # exact in any JSON parser
         date = datetime.now().isoformat(timespec="seconds") if date is None else date

@@ -50,7 +50,8 @@ def chart(title: str, across: str, series: Sequence[Series], right: float = 0, f
     legend = "".join(f'<span class="key {each.style}">{escape(each.name)}</span>' for each in series)
     return (
         f"<figure><figcaption><b>{escape(title)}</b>{legend}</figcaption>"
-        f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{escape(title)}">{"".join(parts)}</svg></figure>'
+        f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{escape(title)}">'
+        f"{''.join(parts)}</svg></figure>"
     )
 
 

@@ -1,9 +1,9 @@
 """What one phase's trials say about every setting, tried or not.
 
 A minute holds a few dozen trials, and a GPU makes thousands of settings. So each trial must inform its
-neighbours. The logarithms of the CPU's and the GPU's costs are each a sum of effects (of threads, batch, tile and
-so on), which start as wide normal guesses. The two combine as the engine combines them, in a pipeline of chunks.
-Further effects take up whatever that leaves out, and the board's drift over time. The fit is Bayesian
+neighbours. The logarithms of the CPU's and the GPU's costs are each a sum of effects (of threads, batch, tile
+and so on), which start as wide normal guesses. The two combine as the engine combines them, in a pipeline of
+chunks. Further effects take up whatever that leaves out, and the board's drift over time. The fit is Bayesian
 regression, made linear around its own answer.
 """
 

@@ -18,7 +18,7 @@ _LONGEST = 86_400.0  # seconds, for a call that has no limit
 
 
 class LiveRig:
-    """The CPU's settings and the GPU's have a child each, so that they can alternate without a load between."""
+    """The CPU's settings and the GPU's have a child each, so that they alternate without a load."""
 
     def __init__(
         self, subject: worker.Subject, gpus: Mapping[str, Gpu], depths: Sequence[int], roomy: bool

@@ -51,7 +51,7 @@ class Outcome:
         return "speed" if self.search.measure == "seconds" else "efficiency"
 
     def speed(self, phase: str, setting: Setting) -> float:
-        """Tokens a second, as fitted to all the search's trials: without their noise, or the board's drift."""
+        """Tokens a second, as fitted to all the trials: without their noise, or the board's drift."""
         return 1 / float(self.search.times[phase].costs([setting])[0])
 
     def cost(self, phase: str, setting: Setting) -> float:

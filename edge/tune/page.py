@@ -20,7 +20,8 @@ _STYLE = """
 body { max-width: 62rem; margin: 1.5rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 h1 { font-size: 1.5rem; margin: 0 } h2 { font-size: 1.15rem; margin: 1.6rem 0 .4rem }
 p { margin: .5rem 0 } .aside, .key { opacity: .8; font-size: .87rem }
-.pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(26rem, 100%), 1fr)); gap: .8rem 2rem }
+.pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(26rem, 100%), 1fr));
+  gap: .8rem 2rem }
 figure { margin: 0; min-width: 0 } .wide { overflow-x: auto; overflow-wrap: normal }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem .7rem; border-bottom: 1px solid #8884; text-align: left }
@@ -58,7 +59,7 @@ def as_html(outcome: Outcome) -> str:
         _pair([_heat_map(outcome, phase) for phase in PHASES]),
         _p(
             "Greener is better, and the winner is framed. Every figure is fitted to all the trials, with each"
-            " column's best batch and kernels. Hatched cells never ran: they are estimates from their neighbours.",
+            " column's best batch and kernels. Hatched cells never ran: they are estimates.",
             "aside",
         ),
         "<h2>Speed against depth</h2>",
@@ -107,18 +108,19 @@ def _heat_map(outcome: Outcome, phase: str) -> str:
     )
     counts = "".join(f"<th>{each.gpu_layers or 'alone'}</th>" for each in grid[0])
     rows = "".join(
-        f'<tr><th scope="row">{row[0].threads} on {cpu_ranges(row[0].cpus)}</th>{"".join(map(cell, row))}</tr>'
+        f'<tr><th scope="row">{row[0].threads} on {cpu_ranges(row[0].cpus)}</th>'
+        f"{''.join(map(cell, row))}</tr>"
         for row in grid
     )
     return (
         f'<figure><figcaption><b>{phase.title()}, {unit or "tokens/s"}</b></figcaption><div class="wide">'
-        f'<table class="map"><tr><th></th>{groups}</tr><tr><th>threads on CPUs</th>{counts}</tr>{rows}</table>'
-        "</div></figure>"
+        f'<table class="map"><tr><th></th>{groups}</tr><tr><th>threads on CPUs</th>{counts}</tr>'
+        f"{rows}</table></div></figure>"
     )
 
 
 def _columns(outcome: Outcome, phase: str, best: Setting) -> list[Setting]:
-    """The best count of layers, the quarters, and then those that ran most often. None if the GPU never ran."""
+    """The best count of layers, the quarters, and then those that ran most. Empty if the GPU never ran."""
     if not best.gpu_layers:
         return [best]
     tried, space = outcome.search.tried[phase], outcome.space

@@ -24,7 +24,8 @@ class Ticker:
             print(f"{news}.", file=sys.stderr, flush=True)
             return
         heat = f", {news.vitals.celsius:.0f} C" if news.vitals.celsius else ""
-        line = f"{news.at:.0f}/{self._total:.0f} s{heat}, {news.phase} {news.speed:.1f} tokens/s: {brief(news.setting)}"
+        speed = f"{news.phase} {news.speed:.1f} tokens/s"
+        line = f"{news.at:.0f}/{self._total:.0f} s{heat}, {speed}: {brief(news.setting)}"
         if self._terminal:
             done = "#" * round(_BAR * min(1, news.at / self._total))
             self._clear()

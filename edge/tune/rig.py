@@ -5,20 +5,17 @@ from typing import Any, NamedTuple, Protocol
 
 from edge.engines.protocol import Phase
 
-PROMPT_TOKENS = (
-    32  # no task of the core's attention takes more, so a step of copies costs what one prompt would
-)
+# No task of the core's attention takes more, so a step of copies costs what one prompt would.
+PROMPT_TOKENS = 32
 DECODE_TOKENS = 2
 LEAST_SECONDS = 0.08  # a rig repeats shorter work until this has passed
-WARM_SECONDS = (
-    0.1  # of untimed work for a GPU that has been idle as long, since its clock ramps up under load
-)
+WARM_SECONDS = 0.1  # of untimed work for a GPU that has been idle as long, since its clock ramps up
 
 Logits = str | Sequence[float]  # a hash of them all, or a sample where the engine's bits may vary
 
 
 class Setting(NamedTuple):
-    """A `Phase`, and the instruction set. `gpu` is the API that holds the model, even with no layers there."""
+    """A `Phase`, and the instruction set. `gpu` is the API that holds the model, even with no layers."""
 
     threads: int
     cpus: tuple[int, ...]

@@ -64,7 +64,7 @@ class Search:
         return self.settle(winners)
 
     def settle(self, pair: Pair) -> Pair:
-        """The pair as it is saved: replaced if it has failed since it won, and with no GPU that it leaves idle."""
+        """The pair as it is saved: replaced if it has failed since it won, and without an idle GPU."""
         if not all(map(self.trials.usable, pair.values())):
             return self.winners()
         idle = not any(each.gpu_layers for each in pair.values())
@@ -157,7 +157,7 @@ class Search:
             self._try_within(0.03, phase, self.space.short(phase, few._replace(gpu_layers=self.space.layers)))
 
     def _close(self, phase: str, depth: int, winner: Setting) -> None:
-        """The speeds before and after at one more depth, if there is time for both and for their reference."""
+        """The speeds before and after at one more depth, if there is time for both and their reference."""
         trials, depths = self.trials, self.space.depths
         settings = [each for each in dict.fromkeys([self.before[phase], winner]) if each in self.tried[phase]]
         settings = list(filter(trials.usable, settings))
@@ -253,7 +253,7 @@ class Search:
 
 
 def _shifts(belief: Belief, rivals: Sequence[int] | np.ndarray, leader: int, noise: float) -> Floats:
-    """[rival, setting]: the variance of the change that timing the setting now would make to the rival's gap."""
+    """[rival, setting]: the variance of what timing the setting now would do to the rival's gap."""
     covariance = belief.covariance
     gaps = covariance[rivals] - covariance[leader]
     readings = covariance.diagonal()[:-1] + 2 * covariance[-1, :-1] + covariance[-1, -1] + noise**2 / _REPEATS
@@ -262,7 +262,7 @@ def _shifts(belief: Belief, rivals: Sequence[int] | np.ndarray, leader: int, noi
 
 
 def _gain(gaps: Floats, variances: Floats) -> Floats:
-    """How far a normal variable is expected to pass a gap. The fraction is within 3% of the exact integral."""
+    """How far a normal variable is expected to pass a gap. The fraction is within 3% of the integral."""
     spreads = np.sqrt(np.maximum(variances, 1e-18))
     far = np.minimum(gaps / spreads, 30)
     result: Floats = spreads * np.exp(-(far**2) / 2) / math.sqrt(2 * math.pi) / (1 + far + 0.85 * far**2)

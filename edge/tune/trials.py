@@ -104,13 +104,13 @@ class Trials:
         return 0.0 if self.rig.ready(setting) else self._setups[self._setup_kind(setting)]
 
     def reference(self, phase: str, expected: float, depths: Sequence[int] = ()) -> Trial | None:
-        """It must come first. Its prompt takes two steps, so that even the default is compared with another path."""
+        """It comes first. Its prompt takes two steps, so even the default is compared with another path."""
         default = self.space.default
         setting = default._replace(batch=PROMPT_TOKENS // 2) if phase == "prefill" else default
         return self.run(phase, setting, expected, depths)
 
     def run(self, phase: str, setting: Setting, expected: float, depths: Sequence[int] = ()) -> Trial | None:
-        """None if it failed. `expected` is its seconds, or infinity for a trial that the run can't do without."""
+        """None if it failed. `expected` is its seconds, or infinity for a trial that the run must have."""
         last = np.inf if expected == np.inf else self.end + GRACE * self.budget
         on_gpu = setting.gpu != "off"
         readings = {}
@@ -165,7 +165,7 @@ class Trials:
         self.note(f"{words} is left out, since {described(setting, self.space, phase)} failed: {cause}")
 
     def _suspects(self, setting: Setting) -> dict[Hashable, str]:
-        """What a failure of this setting is laid on, the likeliest first, so that its kin don't fail in turn."""
+        """What its failure is laid on, the likeliest first, so that its kin don't fail in turn."""
         default, found = self.space.default, dict[Hashable, str]()
         if setting.gpu_layers and setting.kernels[1:] != default.kernels[1:]:
             found[setting.kernels] = "That GPU kernel"

@@ -24,7 +24,8 @@ def cpu_ranges(cpus: Sequence[int]) -> str:
 
 
 def placed(setting: Setting) -> str:
-    return f"{counted(setting.threads, 'thread')} on CPU{'s' * (len(setting.cpus) > 1)} {cpu_ranges(setting.cpus)}"
+    cpus = f"CPU{'s' * (len(setting.cpus) > 1)} {cpu_ranges(setting.cpus)}"
+    return f"{counted(setting.threads, 'thread')} on {cpus}"
 
 
 def brief(setting: Setting) -> str:

@@ -130,7 +130,7 @@ def _warm(engine: Engine, phase: Phase, rows: int) -> None:
 
 
 def _time_prefill(loaded: Loaded, phase: Phase, work: Work, watch: _Stopwatch) -> NDArray[np.float32]:
-    """The logits come from one more token on each copy, after the timing: most of a prompt's steps make none."""
+    """The logits come from one more token on each copy, after the timing: most steps make none."""
     engine = loaded.engine
     *prompt, last = filler(PROMPT_TOKENS + 1, engine.vocabulary)
     copies = min(work.tokens // PROMPT_TOKENS, engine.room())
@@ -172,7 +172,7 @@ def _sequences(engine: Engine, start: Callable[[], int], count: int) -> Iterator
 
 
 def _load_native(subject: Subject, setting: Setting) -> Loaded:
-    """Its cache is synthetic: copies of one real page, each in memory of its own, as a long prompt's would be."""
+    """Its cache is synthetic: copies of one real page, each in memory of its own, like a long prompt's."""
     assert subject.packed and setting.isa
     engine = NativeEngine(subject.packed, context=subject.context, kv=subject.kv, isa=setting.isa)
     snapshots = engine.snapshots()

@@ -138,9 +138,10 @@ def test_the_documented_acl_keeps_clients_apart(folder, parrot, caplog):
             assert client("door", "door").conversation("c").generate("Hello").text == SAID
             assert client("door", "door").conversations() == ["c"]
             assert client("lamp", "lamp").conversations() == []
-            with pytest.raises(edge.EdgeError, match="refused a message on edge/ask/door.*ACL"):
+            with pytest.raises(edge.EdgeError, match=r"refused a message on edge/ask/door.*ACL"):
                 client("lamp", "door").conversation("c").delete()
-            publish = ["mosquitto_pub", *broker.flags, *"-V 5 -q 1 -u lamp -P word -n -t".split()]
+            login = ["-u", "lamp", "-P", "word"]
+            publish = ["mosquitto_pub", *broker.flags, *login, "-V", "5", "-q", "1", "-n", "-t"]
             theirs = ("reply/door", "cancel/door", "node/pi/ask/door", "node/pi/pass/lamp", "node/pi/status")
             for topic in (*theirs, "node/pi/conversations"):
                 assert "Not authorized" in finished(*publish, f"edge/{topic}").stderr
@@ -207,9 +208,12 @@ def test_a_broker_that_has_only_the_older_version(broker, folder, parrot, refusa
 
 
 def test_a_request_over_the_brokers_own_limit(folder, parrot):
-    with broker_with(folder, "max_packet_size 5000") as broker, board(parrot, folder, url=broker.url):
-        with pytest.raises(edge.EdgeError, match="no packet of over 5000 bytes"):
-            edge.Client(mqtt=broker.url).generate("a" * 5000)
+    with (
+        broker_with(folder, "max_packet_size 5000") as broker,
+        board(parrot, folder, url=broker.url),
+        pytest.raises(edge.EdgeError, match="no packet of over 5000 bytes"),
+    ):
+        edge.Client(mqtt=broker.url).generate("a" * 5000)
 
 
 def test_a_stalled_broker_costs_bounded_memory(folder, model, monkeypatch):

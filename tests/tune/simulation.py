@@ -1,9 +1,9 @@
 """SIMULATED boards running a 0.5B model at Q4_0. Nothing here was measured on hardware.
 
 A step is played out from its multiply-adds and bytes, chunk by chunk, and charged to a virtual clock, as are
-loads, self-checks, compiles and the search's own thinking. The speeds are set near published results for these
-boards. What the search has no term for is here on purpose: a roofline, a shared bus, launch costs, a driver that
-takes part of a core, tiles that suit some chunks better than others, and heat.
+loads, self-checks, compiles and the search's own thinking. The speeds are set near published results for
+these boards. What the search has no term for is here on purpose: a roofline, a shared bus, launch costs, a
+driver that takes part of a core, tiles that suit some chunks better than others, and heat.
 """
 
 import math
@@ -132,7 +132,7 @@ class SimulatedBoard:
         return seconds / rows, cpu * setting.threads / rows, joules / rows
 
     def cost(self, phase, setting, measure="seconds", sustained=False):
-        """The truth, without noise: over both depths, and if `sustained`, once the temperature has settled."""
+        """The truth, without noise: over both depths, and if `sustained`, once the heat has settled."""
 
         def at(clock):
             each = [self.token(phase, setting, depth, clock) for depth in DEPTHS]

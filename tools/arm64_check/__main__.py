@@ -1,7 +1,7 @@
 """Install the package of `make dist` in an arm64 Debian under qemu, and ask its daemon over MQTT.
 
-That daemon quantises and packs the model itself. Its fingerprint, tokens and log-probabilities must equal those of
-this machine's own build. Run it as root, through tools/with-arm64.
+That daemon quantises and packs the model itself. Its fingerprint, tokens and log-probabilities must equal
+those of this machine's own build. Run it as root, through tools/with-arm64.
 """
 
 import argparse

@@ -72,7 +72,8 @@ _KEYWORDS = (
     "minProperties",
 )
 _WORDS = ("object", "array", "string", "number", "integer", "#", "#/$defs/a", "#/items", "a", "date")
-_ATOMS = (*'ab.^$|()[]{}*+?\\/"\n', *r"{9} {99999} {2,1} (?i) (?= \p{L} \xff [^ (?-u:".split())
+_LONG_ATOMS = ("{9}", "{99999}", "{2,1}", "(?i)", "(?=", r"\p{L}", r"\xff", "[^", "(?-u:")
+_ATOMS = (*'ab.^$|()[]{}*+?\\/"\n', *_LONG_ATOMS)
 _BYTES = (b"\xff", b"\xc3", b"\0", b"\xef\xbb\xbf", b"9" * 5000, *rb'" \ \u { ] , 1e999'.split())
 
 

@@ -69,7 +69,7 @@ def _request(line: bytes, headers: list[bytes], body: bytes) -> bytes:
 
 class Http:
     def __init__(self, path: Path, port: int) -> None:
-        self._addresses = itertools.cycle(
+        self._addresses: Iterator[tuple[int, str | tuple[str, int]]] = itertools.cycle(
             [(socket.AF_UNIX, str(path)), (socket.AF_INET, ("127.0.0.1", port))]
         )
 
@@ -131,7 +131,7 @@ class Mqtt:
         self._inbox: queue.SimpleQueue[tuple[str, bytes]] = queue.SimpleQueue()
         self._names = map(str, itertools.count())
         self._client = client = Client(CallbackAPIVersion.VERSION2, protocol=MQTTv5)
-        client.on_message = lambda _, __, message: self._inbox.put((message.topic, message.payload))
+        client.on_message = lambda _, __, message: self._inbox.put((message.topic, bytes(message.payload)))
         client.connect("127.0.0.1", port)
         client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # type: ignore[union-attr]
         client.subscribe([("edge/reply/+", 1), (f"edge/node/{NODE}/status", 1)])

@@ -1,7 +1,7 @@
 """Load and run seeded mutations of model files, under AddressSanitizer and UndefinedBehaviorSanitizer.
 
-Each must run, or be refused with an EdgeError. `--first N --count 1` repeats mutation N, and leaves its files in
-build/mutants/home.
+Each must run, or be refused with an EdgeError. `--first N --count 1` repeats mutation N, and leaves its files
+in build/mutants/home.
 """
 
 import argparse

@@ -26,7 +26,7 @@ Change = Callable[[Random, Path], str]  # alters a model in place, and says how
 _SIZES = (0, 1, 2, 3, 8, 15, 16, 17, 24, 32, 48, 64, 80, 128, 160, 256, 272, 512)
 _COUNTS = (*_SIZES, -1, 65_536, 2**24, 2**31 - 1, 2**31, 2**32, 2**63 - 1, -(2**63))
 _NUMBERS = (0.0, -1.0, 1e-45, 1e-12, 0.5, 1.0000001, 1e12, 3e38, 1e300, math.inf, math.nan)
-_OTHERS = (None, True, False, "", "x", "{{", "\0", [], [0], [[1]], ["x"], {}, {"x": 1})
+_OTHERS: tuple[Any, ...] = (None, True, False, "", "x", "{{", "\0", [], [0], [[1]], ["x"], {}, {"x": 1})
 
 
 def _odd(random: Random, old: Any) -> Any:
@@ -42,7 +42,7 @@ def _odd(random: Random, old: Any) -> Any:
         return random.choice(list(ARCHITECTURES if old in ARCHITECTURES else TYPES))
     if isinstance(old, str | list) and old:
         cut = random.randrange(len(old))
-        return random.choice((old[:cut], old[cut:], old + old, old[::-1]))
+        return random.choice((old[:cut], old[cut:], old * 2, old[::-1]))
     return not old if isinstance(old, bool) else random.choice(_OTHERS)
 
 

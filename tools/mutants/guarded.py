@@ -37,7 +37,7 @@ def _zeros(size: int) -> NDArray[np.uint8]:
         runtime["__asan_poison_memory_region"](ctypes.c_void_p(start), ctypes.c_size_t(length))
     memory = (ctypes.c_uint8 * size).from_address(block + before)
     weakref.finalize(memory, runtime.free, ctypes.c_void_p(block)).atexit = False
-    return np.frombuffer(memory, np.uint8)
+    return np.frombuffer(memoryview(memory), np.uint8)
 
 
 def _weights(path: Path) -> NDArray[np.uint8]:

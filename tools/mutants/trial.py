@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 import edge
+from edge.formats.packed import Packed
 from edge.prepare import prepare
 from tools.mutants.changes import CHANGES
 
@@ -43,14 +44,14 @@ def make(number: int, originals: Path, folder: Path) -> Mutant:
 
 
 def outcome(mutant: Mutant) -> str:
-    """ "ran", "refused", or the traceback of an error that is not Edge's."""
+    """Either "ran", "refused", or the traceback of an error that is not Edge's."""
     try:
         with edge.load(mutant.path, engine="native", gpu="off", cache_mb=8, **mutant.keywords) as model:
             vocabulary = model.engine.vocabulary
             model.logits([(vocabulary - 1 - 7 * i) % vocabulary for i in range(min(70, model.context))])
             model.generate("abc, de é", max_tokens=3)
             model.generate([0], max_tokens=3, temperature=1, top_k=9, top_p=0.9, repeat_penalty=1.1, seed=1)
-            if model.packed.text.template:
+            if isinstance(model.packed, Packed) and model.packed.text.template:
                 model.generate(
                     [{"role": "user", "content": "hi"}], max_tokens=2, logprobs=True, top_logprobs=2
                 )
