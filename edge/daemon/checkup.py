@@ -11,6 +11,10 @@ from edge.errors import EdgeError, RequestError, SettingsError
 from edge.formats.hub_names import parse_name
 from edge.formats.source import resolve, split_path
 from edge.generation.options import check_options
+from edge.text.calls import TAGGED
+from edge.text.constraint import check_grammar
+from edge.text.grammar import reply_grammar
+from edge.text.reasoning import ReplyStart
 
 
 def check(config: Config) -> list[str]:
@@ -24,7 +28,8 @@ def check(config: Config) -> list[str]:
         lines.append(f"mqtt: {Broker.parse(config.mqtt.url)}, as node {config.mqtt.node}")
     for where, options in config.plain_text_options().items():
         try:
-            check_options(options)
+            if form := check_options(options).form:
+                check_grammar(reply_grammar(form, None, TAGGED, ReplyStart(), spaced=False))
         except RequestError as error:
             raise SettingsError(f"{where} in the config: {error}") from None
     for name, model in config.named_models().items():

@@ -104,7 +104,7 @@ class Constraint:
         """A bit for each token that may come next, when none is forced."""
         vocabulary = self._vocabulary
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint32)[: len(vocabulary.letter)]
-        self._check()
+        _check(self._matcher)
         if self._blank_ends and self._matcher.is_accepting():
             bits = bits | vocabulary.blank_line
         in_number = self._is_json and self._digits >= MAX_DIGITS and not (bits & vocabulary.letter).any()
@@ -130,9 +130,15 @@ class Constraint:
         while not self._matcher.is_stopped() and (tokens := self._matcher.compute_ff_tokens()):
             self._matcher.consume_tokens(tokens)
             self.forced += tokens
-        self._check()
+        _check(self._matcher)
 
-    def _check(self) -> None:
-        if self._matcher.is_error():
-            cause = " ".join(_LISTING.sub("", self._matcher.get_error()).split())[:500]
-            raise RequestError(f"the reply can't be held to its schema, regex, choices or tools: {cause}")
+
+def check_grammar(grammar: str) -> None:
+    """What is wrong with it under any vocabulary."""
+    _check(LLMatcher(LLTokenizer("byte"), grammar, log_level=0, limits=_LIMITS))
+
+
+def _check(matcher: LLMatcher) -> None:
+    if matcher.is_error():
+        cause = " ".join(_LISTING.sub("", matcher.get_error()).split())[:500]
+        raise RequestError(f"the reply can't be held to its schema, regex, choices or tools: {cause}")

@@ -20,12 +20,12 @@ class Manager:
     """What systemd hears on its notification socket."""
 
     def __init__(self, link):
-        self._link = link
+        self.link = link
         self.heard = []
 
     def wait_for(self, line):
         while True:
-            self.heard.append(message := self._link.recv(4096).decode().splitlines())
+            self.heard.append(message := self.link.recv(4096).decode().splitlines())
             if line in message:
                 return message
 
@@ -98,14 +98,14 @@ def test_the_watchdog_starves_while_the_engine_gets_nowhere(folder, model_folder
         manager.wait_for("WATCHDOG=1")
         link.unlink()
         os.kill(worker, signal.SIGKILL)
-        manager._link.settimeout(2)
+        manager.link.settimeout(2)
         with pytest.raises(TimeoutError):
             for _ in range(10 * DEADLINE):
                 manager.wait_for("WATCHDOG=1")
         assert process.poll() is None and call(path, "/health") == (503, {"state": "loading"})
 
 
-def test_the_installed_units_are_sound_and_hardened(tmp_path, capsys):
+def test_the_installed_units_are_sound_and_hardened(tmp_path):
     assert main(["service", "install", "--root", str(tmp_path)]) == 0
     units = [tmp_path / "etc/systemd/system" / name for name in ("edge.service", "edge.socket")]
     verified = finished("systemd-analyze", "verify", *units)
@@ -114,8 +114,7 @@ def test_the_installed_units_are_sound_and_hardened(tmp_path, capsys):
     assert float(re.search(r"exposure level for \S+: ([0-9.]+)", report)[1]) <= 2.5
 
     config = tmp_path / install.CONFIG
-    assert main(["serve", "--config", str(config), "--check"]) == 0
-    assert capsys.readouterr().out.endswith("the config is sound\n")
+    assert output_of(*EDGE, "serve", "--config", config, "--check").endswith("the config is sound\n")
     config.write_text("model: mine\n")
     assert main(["service", "install", "--root", str(tmp_path)]) == 0
     assert main(["service", "remove", "--root", str(tmp_path)]) == 0
@@ -141,9 +140,10 @@ def test_paths_stay_paths_in_a_unit():
         ({"http": "0.0.0.0:8080"}, "needs a key"),
         ({"mqtt": {"url": "mqtt://me@localhost", "password_file": "missing"}}, "missing"),
         ({"mqtt": {"url": "mqtt://localhost", "plain_text": {"regex": "("}}}, "mqtt.plain_text"),
+        ({"mqtt": {"url": "mqtt://localhost", "clients": {"a": {"schema": {"type": "text"}}}}}, "clients.a"),
     ],
 )
-def test_the_check_finds_what_would_stop_a_start(config, cause, tmp_path, capsys):
+def test_the_check_finds_what_would_stop_a_start(config, cause, tmp_path):
     (tmp_path / "edge.yaml").write_text(json.dumps(config))
-    assert main(["serve", "--config", str(tmp_path / "edge.yaml"), "--check"]) == 1
-    assert cause in capsys.readouterr().err
+    done = finished(*EDGE, "serve", "--config", tmp_path / "edge.yaml", "--check")
+    assert done.returncode == 1 and cause in done.stderr
