@@ -58,6 +58,7 @@ class _Daemon:
     def __init__(self, stack: ExitStack, config: Config, notifier: systemd.Notifier) -> None:
         self._config, self._notifier = config, notifier
         self._link: MqttLink | None = None
+        access.check(config)  # before any port is opened
         notifier.send(status="loading the model")
         # Sockets come first: a taken one is reported before a long download, and /health can say "loading".
         passed = [stack.enter_context(each) for each in systemd.passed_sockets()]

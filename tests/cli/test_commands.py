@@ -107,7 +107,7 @@ def test_ask_on_the_socket_and_over_mqtt(model, model_name, capsys):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--http", "0.0.0.0:8080"], "no authentication"),
+        (["--http", "0.0.0.0:8080"], "needs a key"),
         (["--node", "a/b"], "node's name"),
         (["--socket", "s" * 200], "too long"),
         (["--config", "absent.yaml"], "absent.yaml"),
