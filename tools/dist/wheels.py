@@ -13,7 +13,7 @@ POLICY = "manylinux_2_34"  # Ubuntu 22.04 has glibc 2.35
 
 
 def build(machine: str) -> Path:
-    """auditwheel refuses a core that needs a newer glibc than the policy's."""
+    """auditwheel tags it by the glibc that its core needs. It takes no other machine's policy by name."""
     settings: dict[str, object] = {"build-dir": WORK / machine, "cmake.define.EDGE_WERROR": "ON"}
     if machine == "aarch64":
         headers = _arm64_headers()
@@ -24,7 +24,7 @@ def build(machine: str) -> Path:
         }
     with tempfile.TemporaryDirectory() as folder:
         plain = pip_wheel(Path(folder), settings, machine)
-        repair = ["repair", f"--plat={POLICY}_{machine}", "--only-plat", f"--wheel-dir={DIST}", str(plain)]
+        repair = ["repair", "--plat=auto", "--only-plat", f"--wheel-dir={DIST}", str(plain)]
         subprocess.run([sys.executable, "-m", "auditwheel", *repair], check=True)
     wheel = find(machine)
     if lacking := missing(wheel):
@@ -34,7 +34,8 @@ def build(machine: str) -> Path:
 
 
 def find(machine: str) -> Path:
-    (wheel,) = DIST.glob(f"*-abi3-{POLICY}_{machine}.whl")
+    if (wheel := next(DIST.glob(f"*-abi3-{POLICY}_{machine}.whl"), None)) is None:
+        raise SystemExit(f"{DIST} has no wheel for {POLICY}_{machine}, but {sorted(os.listdir(DIST))}")
     return wheel
 
 
