@@ -60,7 +60,7 @@ test:
 	@tools/need-packages $(GPU_PACKAGES)
 	$(MAKE) .venv/cmake
 	$(MAKE) -j2 --output-sync lint checker cross .venv/llamacpp
-	$(TOOL) pytest -n 2 --dist loadfile --durations=10
+	$(TOOL) pytest -n 2 --dist loadfile --no-loadscope-reorder --durations=10
 
 lint: dev
 	$(BIN)/ruff check

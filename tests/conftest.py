@@ -16,6 +16,11 @@ os.environ["EDGE_HOME"] = str(Path(HOMES, os.environ.get("PYTEST_XDIST_WORKER", 
 pytest_plugins = ["tests.model_files", "tests.small_models"]
 
 
+def pytest_collection_modifyitems(items):
+    """The longest file starts first, so that the workers end together."""
+    items.sort(key=lambda item: item.path.name != "test_install.py")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def nothing_from_earlier_runs():
     for folder in ("cache/prefixes", "cache/gpu", "state/conversations"):

@@ -21,7 +21,6 @@ from edge.engines.llamacpp.offload import choose_offload
 from edge.errors import ModelError, SettingsError, UnsupportedError
 from edge.loading import REQUIREMENT
 from edge.summary import summarise
-from edge.tune.search import Race
 from tests.conftest import ROOT
 from tools.random_model import tokens_and_merges
 
@@ -251,13 +250,13 @@ def test_bench(file, capsys):
     assert capsys.readouterr().out.startswith("tiny: F32, llamacpp, f16 cache")
 
 
-def test_a_load_uses_what_the_tuner_found(file, tmp_path, monkeypatch, capsys):
-    # The default is the most threads, so only a profile can account for the fewest.
-    monkeypatch.setattr(Race, "winner", lambda race: race.candidates[0])
-    assert tune.main([file, "--budget", "0.1", "--json", "--report", str(tmp_path / "page.html")]) == 0
+def test_a_load_uses_what_the_tuner_found(file, tmp_path, capsys):
+    # The default is the most threads, so only a profile can account for one.
+    flags = ["--budget", "2", "--max-cores", "1", "--json", "--report", str(tmp_path / "page.html")]
+    assert tune.main([file, *flags]) == 0
     result = json.loads(capsys.readouterr().out)
     with edge.load(file) as model:
         assert model.settings["decode"] == result["decode"] and result["decode"]["threads"] == 1
     assert result["engine"] == "llamacpp"
-    assert "logits were not compared" in (tmp_path / "page.html").read_text()
+    assert "no hash was compared" in (tmp_path / "page.html").read_text()
     Path(result["profile"]).unlink()

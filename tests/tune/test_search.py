@@ -8,7 +8,7 @@ import pytest
 
 from edge.errors import EdgeError
 from edge.tune.rig import Setting, TrialError
-from edge.tune.search import Search
+from edge.tune.search import TIE, Search
 from edge.tune.trials import Trials
 from tests.tune.accuracy import WITHIN, optimum, outcome
 from tests.tune.simulation import A78, BOARDS, PI_5, Heat, SimulatedRig, tuned
@@ -68,16 +68,18 @@ def test_95_percent_of_noisy_runs_are_within_3_percent_of_the_optimum():
 
 def test_the_cheaper_setting_wins_a_tie():
     level = replace(PLAIN, bus=(9e9, 12e9, 12.2e9, 12.35e9), isas={"dotprod": 1.0, "neon": 1.005})
-    assert level.optimum()["decode"][1][::8] == (4, "neon")
+    least, best = level.optimum()["decode"]
+    behind = [level.cost("decode", level.space.default._replace(threads=n)) / least - 1 for n in (2, 3)]
+    assert best[::8] == (4, "neon") and behind[0] > TIE > behind[1] > 0
     _, winners, _ = tuned(SimulatedRig(level, noise=0))
-    assert winners["decode"][::8] == (2, "dotprod")
+    assert winners["decode"][::8] == (3, "dotprod")
 
 
 def test_rivals_alternate_and_clear_losers_are_dropped():
-    search, _, _ = tuned(SimulatedRig(replace(PLAIN, bus=(5e9, 12e9, 12.3e9, 9e9))))
+    search, _, _ = tuned(SimulatedRig(replace(PLAIN, bus=(5e9, 8e9, 12.1e9, 12e9))))
     order = [each.setting.threads for each in search.trials.done if each.phase == "decode"]
     runs = Counter(order)
-    assert runs[1] <= 2 and min(runs[2], runs[3]) >= 8
+    assert max(runs[1], runs[2]) <= 2 and min(runs[3], runs[4]) >= 8
     assert len(list(groupby(order))) >= 8
 
 
@@ -125,7 +127,7 @@ def test_placements_keep_to_the_fast_cores_and_the_quota():
 def test_efficiency_is_another_optimum(measure):
     board = replace(BOARDS["RK3588"], gpu=None)
     best = board.optimum(measure)
-    assert best["decode"][1].threads != board.optimum()["decode"][1].threads
+    assert best["decode"][1][:2] != board.optimum()["decode"][1][:2]
     for phase, winner in tuned(SimulatedRig(board), measure=measure)[1].items():
         assert best[phase][0] / board.cost(phase, winner, measure) >= WITHIN
 
