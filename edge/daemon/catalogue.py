@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,7 +12,8 @@ from edge.board.memory import board_memory, show_size
 from edge.daemon.config import Config
 from edge.daemon.status import ModelStatus
 from edge.daemon.worker.messages import Loaded, Size
-from edge.errors import SettingsError
+from edge.errors import ModelError, SettingsError
+from edge.formats.source import source_at, split_path
 from edge.keywords import PHASES, check
 from edge.paths import state_dir
 from edge.settings import MOST_CACHE_MB
@@ -24,6 +26,7 @@ class Spec(NamedTuple):
 
     name: str | None  # None where the model's own name serves
     source: str
+    stamp: str | None  # of its files, if it is given as a path
     keywords: dict[str, Any]
     step_down: bool
     budget: int | None  # bytes, for all models together
@@ -130,6 +133,7 @@ def specs_of(config: Config) -> list[Spec]:
         Spec(
             name,
             each.model,
+            _stamp(each.model),
             each.load | check(each.load).general,
             config.step_down,
             budget,
@@ -138,6 +142,12 @@ def specs_of(config: Config) -> list[Spec]:
         )
         for name, each in models.items()
     ]
+
+
+def _stamp(source: str) -> str | None:
+    with suppress(ModelError, ValueError):  # the load will say what is wrong
+        return source_at(split_path(source)[0], None, None).stamp
+    return None
 
 
 class Catalogue:

@@ -4,9 +4,10 @@ import os
 
 from edge.daemon import access
 from edge.daemon.broker import Broker
-from edge.daemon.config import Config, NamedModel
+from edge.daemon.catalogue import Slot, Spec, specs_of
+from edge.daemon.config import Config
 from edge.daemon.listeners import socket_path
-from edge.daemon.worker.loader import check_fits
+from edge.daemon.worker.loader import Loader, check_fits
 from edge.errors import EdgeError, RequestError, SettingsError
 from edge.formats.hub_names import parse_name
 from edge.formats.source import resolve, split_path
@@ -32,18 +33,21 @@ def check(config: Config) -> list[str]:
                 check_grammar(reply_grammar(form, None, TAGGED, ReplyStart(), spaced=False))
         except RequestError as error:
             raise SettingsError(f"{where} in the config: {error}") from None
-    for name, model in config.named_models().items():
-        where = "model" if name is None else f"models.{name}"
+    for spec in specs_of(config):
+        where = "model" if spec.name is None else f"models.{spec.name}"
         try:
-            lines.append(f"{where}: {_checked(model)}")
+            lines.append(f"{where}: {_checked(spec)}")
         except EdgeError as error:
             raise SettingsError(f"{where} in the config: {error}") from None
     return [*lines, "the config is sound"]
 
 
-def _checked(model: NamedModel) -> str:
-    if not os.path.lexists(split_path(model.model)[0]) and parse_name(model.model):
-        return f"{model.model} (a hub name, not looked up)"
-    resolve(model.model, model.load.get("quant")).read()
-    check_fits(model.model, model.load)
-    return model.model
+def _checked(spec: Spec) -> str:
+    source, keywords = spec.source, spec.keywords
+    if not os.path.lexists(split_path(source)[0]) and parse_name(source):
+        return f"{source} (a hub name, not looked up)"
+    resolve(source, keywords.get("quant")).read()
+    check_fits(source, keywords)
+    if spec.sharers and (error := Slot(spec, size=Loader().measure(source, keywords)).over_budget()):
+        raise error
+    return source

@@ -67,6 +67,12 @@ class Config(Section, frozen=True):
                 keywords.check({} if isinstance(each, str) else each.load)
             except SettingsError as error:
                 raise SettingsError(f"models.{name}.load: {error}") from None
+        clients = {f"clients.{name}": each for name, each in self.mqtt.clients.items()}
+        for where, plain in ({"plain_text": self.mqtt.plain_text} | clients).items():
+            if plain.model is not None and plain.model not in self.models:
+                raise SettingsError(
+                    f"mqtt.{where}.model is {plain.model!r}, which is not a name under `models`"
+                )
         if self.http is not None:
             tcp_address(self.http)
 
@@ -96,6 +102,7 @@ class Config(Section, frozen=True):
         }
 
 
+_NULL = "tag:yaml.org,2002:null"
 _KEYS = {key for section in Section.__subclasses__() for key in section.__struct_fields__}
 
 
@@ -114,6 +121,9 @@ class _Loader(yaml.SafeLoader):
                     items = value.value if isinstance(value, yaml.SequenceNode) else [value]
                     self._keep_as_written(items, every=key.value == "choices")
         # A key with nothing under it, as when its lines are commented out, counts as left out.
+        for key, value in node.value:
+            if key.value in ("clients", "models") and isinstance(value, yaml.MappingNode):
+                value.value = [entry for entry in value.value if entry[1].tag != _NULL]
         mapping = super().construct_mapping(node, deep)
         return {key: value for key, value in mapping.items() if value is not None or key not in _KEYS}
 

@@ -69,6 +69,9 @@ class Dispatcher:
             self.tickets.fill(self.parallel)
             if send:
                 self._work(now)
+        if send and self.chore:  # a load may take an hour, and its jobs' places are lent out meanwhile
+            self.tickets.fill(self.parallel, lambda ticket: ticket.slot.serves(ticket.job.request.context))
+            self._work(now)
         orders, self._orders = self._orders, []
         if send:
             for order in orders:
@@ -183,8 +186,9 @@ class Dispatcher:
             return True
         if not slot.serves(context):
             return self._prepare(slot, context, now)
-        running = sum(each.slot is slot and each.started is not None for each in self._open.values())
-        if self.config.limits.parallel or running < self.catalogue.places(slot):
+        running = [each.slot for each in self._open.values() if each.started is not None]
+        fits = self.config.limits.parallel or running.count(slot) < self.catalogue.places(slot)
+        if fits and len(running) < self.parallel:
             if ticket.number is None:
                 self._begin(ticket, now)
             if ticket.number is not None:
@@ -196,7 +200,7 @@ class Dispatcher:
         """Take the next step towards having a model loaded. Returns False if that must wait for jobs."""
         if self.chore:
             return True
-        if slot.size is None and slot.spec.sharers:
+        if slot.size is None and (slot.spec.sharers or self.catalogue.loaded()):
             self._ask(m.Measure(slot.number, slot.spec.source, slot.keywords(self.gpu)))
             return True
         grown, memory = slot.grown, slot.memory
@@ -236,7 +240,9 @@ class Dispatcher:
             self.end(ticket, UnavailableError("the engine restarted with a changed model; ask again"), now)
             return
         context = slot.context_for(request.context)
-        job.pinned = Pinned(slot.name, engine, fingerprint, context, ticket.seed, ticket.date)
+        job.pinned = Pinned(
+            slot.name, engine, fingerprint, context, ticket.seed, ticket.date, ticket.reasoning
+        )
         ticket.number, ticket.opening = next(self._numbers), now
         self._open[ticket.number] = ticket
         options = {"seed": ticket.seed, "date": ticket.date, "context": context, "truncate": request.truncate}
@@ -275,7 +281,7 @@ class Dispatcher:
             self._end_trial(None)
         elif isinstance(report, m.Measured):
             slot.size = report.size
-            if error := slot.over_budget():
+            if slot.spec.sharers and (error := slot.over_budget()):
                 slot.size = None
                 self._fail(slot, error, now)
         else:

@@ -207,7 +207,7 @@ class MqttProtocol:
     def _perform(self, client: str, envelope: Envelope, fields: dict[str, Any]) -> dict[str, Any]:
         if envelope.action == "fork" and (nodes := self.holdings.others_with(f"{client}/{envelope.to}")):
             raise ConflictError(f"there already is a conversation {envelope.to!r}, on the board {nodes[0]}")
-        result = self._service.perform(fields, f"{client}/")
+        result = self._service.perform(fields, f"mqtt/{client}", f"{client}/")
         self.holdings.touch()
         return result
 

@@ -45,6 +45,7 @@ class Pinned(NamedTuple):
     context: int
     seed: int
     date: str  # what a chat template takes for now: local time, in ISO 8601
+    reasoning: bool | None  # the request's, or else this board's default
 
 
 @dataclass(eq=False)

@@ -89,8 +89,11 @@ class Service:
         job.cancelled.set()
         self._inbox.put(None)
 
-    def perform(self, fields: dict[str, Any], scope: str = "") -> dict[str, Any]:
+    def perform(self, fields: dict[str, Any], client: str, scope: str = "") -> dict[str, Any]:
         """An action on a conversation. It must not overtake a turn that was asked for before it."""
+        with self._lock:
+            limits = self._dispatcher.config.limits
+            self._rates.take(client, limits.rate, limits.burst, time.monotonic())
         name = fields.get("conversation")
         if isinstance(name, str) and fields.get("action") not in actions.READING:
             with self._lock:
@@ -179,7 +182,8 @@ class Service:
                     raise full
                 dispatcher.end(other, full, now)
             slot = dispatcher.catalogue.named(request.model)
-            tickets.add(Ticket(job, slot, payload, seed, date, options.get("conversation"), now))
+            reasoning, conversation = options["reasoning"], options.get("conversation")
+            tickets.add(Ticket(job, slot, payload, seed, date, reasoning, conversation, now))
             tickets.fill(dispatcher.parallel)
 
     def _work(self) -> None:

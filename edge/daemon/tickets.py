@@ -1,7 +1,7 @@
 """The accepted jobs, and whose turn it is."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from edge.daemon.catalogue import Slot
@@ -17,6 +17,7 @@ class Ticket:
     request: bytes  # its prompt and options, pickled
     seed: int
     date: str
+    reasoning: bool | None
     conversation: str | None
     accepted: float
     told: list[int] = field(default_factory=list)  # the tokens that the listener has heard
@@ -65,9 +66,9 @@ class Tickets:
         if not self._clients[client]:
             del self._clients[client]
 
-    def fill(self, places: int) -> None:
-        """A free place goes to the client that has the fewest."""
-        while len(self.placed) < places and (heads := self._heads()):
+    def fill(self, places: int, counts: Callable[[Ticket], bool] = lambda ticket: True) -> None:
+        """A free place goes to the client that has the fewest. Only jobs that count take or get one."""
+        while sum(map(counts, self.placed)) < places and (heads := self._heads(counts)):
             held = Counter(ticket.job.client for ticket in self.placed)
             client = min((each for each in self._clients if each in heads), key=held.__getitem__)
             self.placed.append(heads[client])
@@ -80,11 +81,11 @@ class Tickets:
         enough = ticket and self._clients[ticket.job.client] >= self._clients.get(client, 0) + 2
         return ticket if enough else None
 
-    def _heads(self) -> dict[str, Ticket]:
+    def _heads(self, counts: Callable[[Ticket], bool]) -> dict[str, Ticket]:
         heads: dict[str, Ticket] = {}
         taken = set()
         for ticket in self._all:
-            if ticket not in self.placed and ticket.conversation not in taken:
+            if ticket not in self.placed and ticket.conversation not in taken and counts(ticket):
                 heads.setdefault(ticket.job.client, ticket)
             if ticket.conversation is not None:
                 taken.add(ticket.conversation)

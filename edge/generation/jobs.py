@@ -55,7 +55,7 @@ class Jobs:
         keep = constraint = None
         if options.conversation is None:
             if options.truncate:
-                prompt = self._truncated(prompt, encode, context, options.max_tokens)
+                prompt = self._truncated(prompt, encode, context, options)
             encoded = encode(prompt)
         else:
             exchange = Exchange(options.conversation, prompt, context, save)
@@ -76,12 +76,16 @@ class Jobs:
         return job
 
     def _truncated(
-        self, prompt: Prompt, encode: Callable[[Any], Encoded], context: int, max_tokens: int | None
+        self, prompt: Prompt, encode: Callable[[Any], Encoded], context: int, options: Options
     ) -> Prompt:
+        max_tokens = options.max_tokens
         if is_chat(prompt):
             return last_turns(prompt, encode, context - min(max_tokens or context, context // 4))
         limit = context - min(max_tokens or context // 4, context // 2)
-        return last_tokens(self.prompts.tokens_of(prompt), limit, self._tokenizer.spec.bos_id)
+        tokens = self.prompts.tokens_of(prompt)
+        if options.spare and isinstance(prompt, str) and len(tokens) > limit:
+            return last_tokens(tokens, limit, len(self.prompts.tokens_of(prompt[: options.spare])))
+        return last_tokens(tokens, limit, int(tokens[:1] == [self._tokenizer.spec.bos_id]))
 
     def _constrain(self, encoded: Encoded, options: Options) -> tuple[Encoded, "Constraint"]:
         from edge.text.constraint import Constraint  # only such a request pays for importing llguidance

@@ -60,6 +60,7 @@ class Keywords(TypedDict, total=False):
     sent: Sequence[int] | None
     context: int | None
     truncate: bool | None
+    spare: int | None
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class Options:
     sent: Sequence[int] = ()  # the reply's first tokens, which the caller has already; not yet checked
     context: int | None = None  # where less than the model's
     truncate: bool = False  # a prompt that is too long loses its start
+    spare: int = 0  # but not this many characters of a text
 
     @property
     def bound(self) -> bool:
@@ -124,6 +126,7 @@ def check_options(keywords: Mapping[str, Any]) -> Options:
         sent=given.get("sent", ()),
         context=_integer("context", given["context"], least=1) if "context" in given else None,
         truncate=bool(check_switch("truncate", given.get("truncate"))),
+        spare=_integer("spare", given.get("spare", 0), least=0),
     )
 
 

@@ -34,10 +34,11 @@ def last_turns(prompt: Any, encode: Callable[[Any], Encoded], limit: int) -> lis
     return messages if fits(0) else shown(cuts[bisect_left(cuts, True, hi=len(cuts) - 1, key=fits)])
 
 
-def last_tokens(tokens: list[int], limit: int, bos: int | None) -> list[int]:
+def last_tokens(tokens: list[int], limit: int, spared: int) -> list[int]:
+    """The first `spared` stay too, as far as they leave a quarter of the room to the end."""
     if len(tokens) <= limit:
         return tokens
-    head = tokens[:1] if tokens[0] == bos and limit > 1 else []
+    head = tokens[: min(spared, 3 * limit // 4)]
     step = max(1, limit // _STEPS)
     dropped = -(-(len(tokens) - limit) // step) * step
     return head + tokens[len(head) + dropped :]

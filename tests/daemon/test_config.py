@@ -50,7 +50,16 @@ def test_files_saved_on_windows(read, encoding):
     assert read(EXAMPLE.read_text().replace("\n", "\r\n"), encoding) == config.read(EXAMPLE)
 
 
-@pytest.mark.parametrize("text", ["", "# nothing\n", "version: 1\n", "load:\nmqtt:\n  # url: mqtt://a\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "# nothing\n",
+        "version: 1\n",
+        "load:\nmqtt:\n  # url: mqtt://a\n",
+        "models: {a: }\nmqtt: {clients: {a: }}",
+    ],
+)
 def test_what_is_left_out_takes_its_default(read, text):
     assert read(text) == config.Config()
 
@@ -78,6 +87,7 @@ def test_client_names_stay_as_written(read):
         ("mqtt: {url: 'mqtt://a:x'}", "mqtt://HOST"),
         ("models: {a: {model: b, load: {thread: 2}}}", "models.a.load: .*'thread'"),
         ("models: {a: {modle: b}}", "modle"),
+        ("mqtt: {clients: {a: {model: typo}}}", "mqtt.clients.a.model is 'typo'"),
         ("mqtt: {node: a/b}", "node's name"),
         ("mqtt: {node: '+'}", "node's name"),
         ("mqtt: {clients: {'a#': {}}}", "mqtt.clients"),

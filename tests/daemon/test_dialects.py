@@ -5,6 +5,7 @@ import json
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from edge.daemon.routes.kobold import _Body, _request
 from edge.prepare import prepare
 from tests.daemon.parts import CHAT, call
 from tests.daemon.web import serving
@@ -66,6 +67,14 @@ def test_kobold_stops_where_it_is_told(site):
 def test_kobold_keeps_the_end_of_a_story_that_is_too_long(site):
     body = {"prompt": "Long ago. " * 3000 + "Monday, Tuesday, Wednesday,", "max_context_length": 64}
     assert site.call("/api/v1/generate", body | {"max_length": 1})[1]["results"][0]["text"] == " Thursday"
+
+
+def test_kobold_keeps_its_memory_and_does_not_enlarge_the_context(site):
+    body = {"prompt": "It rained. " * 3000 + "My name is", "max_context_length": 64, "max_length": 1}
+    for name in ("Alice", "Peter"):
+        memory = f"My name is {name}. I am called {name}.\n"
+        assert site.call("/api/v1/generate", body | {"memory": memory})[1]["results"][0]["text"] == f" {name}"
+    assert _request(_Body("a", max_context_length=8192), 4096).context == 4096
 
 
 @pytest.mark.parametrize(

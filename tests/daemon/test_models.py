@@ -1,15 +1,19 @@
 """Named models, the memory budget and larger contexts, in a real worker."""
 
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from edge.daemon.catalogue import Slot
 from edge.daemon.config import Config, Limits, NamedModel
 from edge.daemon.service import Service
 from edge.errors import ContextError, ModelError, SettingsError
+from tests.bench.fixtures import TINY, tiny_model
 from tests.daemon.callers import FOREVER, Caller
 from tests.daemon.parts import until
+from tools import random_model
 
 LOAD = {"threads": 1, "context": 256, "cache": False}
 
@@ -103,3 +107,21 @@ def test_a_reload_lets_jobs_end_on_their_model_and_survives_a_bad_one(model_name
         service.cancel(old.job)
         assert old.reply().finish_reason == "cancelled"
         until(lambda: Path(f"/proc/{service.status().worker}/maps").read_text().count(".edge\n") == 1)
+
+
+def test_a_reload_takes_a_replaced_file_and_makes_room_for_it(tmp_path, monkeypatch):
+    config = Config(model=tiny_model(tmp_path), load=LOAD)
+    with served(config) as service:
+        before = service.status().default
+        service.reload(config)
+        assert service.status().default == before
+        random_model.write(Path(config.model), replace(TINY, layers=3))
+        monkeypatch.setenv("EDGE_MEMORY", f"{3 * before.memory // 2 >> 20}M")  # for one, but not for both
+        unloaded_first = []
+        monkeypatch.setattr(Slot, "take", watching(service, unloaded_first))
+        service.reload(config)
+        assert service.status().default.fingerprint != before.fingerprint and unloaded_first == [True]
+
+
+def watching(service, seen, take=Slot.take):
+    return lambda slot, report: (seen.append(not service._dispatcher.catalogue.loaded()), take(slot, report))

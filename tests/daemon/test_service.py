@@ -1,17 +1,20 @@
 """The service on the real model, with no transport, and a thread for its worker."""
 
+import json
 import logging
+import threading
 
 import pytest
 
 from edge.daemon.config import Config, Limits
 from edge.daemon.errors import BusyError, InternalError, RateLimitError, UnavailableError, WrongModelError
 from edge.daemon.logs import Formatter
+from edge.daemon.messaging.asks import parse_ask
 from edge.daemon.rates import MOST_CLIENTS, Rates
 from edge.daemon.requests import Job, Request
 from edge.errors import ContextError, RequestError
 from tests.daemon.callers import FOREVER, Caller
-from tests.daemon.parts import CHAT, quick_service, until
+from tests.daemon.parts import CHAT, DEADLINE, quick_service, until
 
 
 @pytest.fixture
@@ -111,6 +114,9 @@ def test_the_rate_limit_is_for_each_client(model):
             Caller(service, "a", client, max_tokens=1)
         with pytest.raises(RateLimitError, match=r"limits\.rate"):
             Caller(service, "a", "a")
+        service.perform({"action": "list"}, "b")
+        with pytest.raises(RateLimitError):
+            service.perform({"action": "list"}, "b")
 
 
 def test_a_bucket_refills_and_their_number_is_bounded():
@@ -122,3 +128,26 @@ def test_a_bucket_refills_and_their_number_is_bounded():
     for client in range(2 * MOST_CLIENTS):
         rates.take(str(client), 2, 2, 101)
     assert len(rates._buckets) == MOST_CLIENTS
+
+
+def test_a_model_that_is_loading_holds_up_only_its_own_jobs(model, answer):
+    class Slow(dict):
+        def __missing__(self, source):
+            assert source == "quick" or loaded.wait(DEADLINE)
+            return model
+
+    loaded, order = threading.Event(), []
+    config = Config(model="quick", models={"other": "slow"}, limits=Limits(parallel=1))
+    with quick_service(Slow(), config) as service:
+        waiting = [Caller(service, model="other", on_end=order.append) for _ in range(3)]
+        assert [Caller(service).reply() for _ in range(2)] == [answer] * 2
+        loaded.set()
+        assert [each.reply() for each in waiting] == [answer] * 3 and order == waiting
+
+
+def test_a_boards_default_for_reasoning_is_pinned(model):
+    with quick_service(model, Config(reasoning=False)) as service:
+        first = Caller(service, max_tokens=1)
+        first.reply()
+    resume = first.job.pinned._asdict() | {"tokens": []}
+    assert parse_ask(json.dumps({"messages": CHAT, "resume": resume}).encode()).options["reasoning"] is False

@@ -147,3 +147,11 @@ def test_the_check_finds_what_would_stop_a_start(config, cause, tmp_path):
     (tmp_path / "edge.yaml").write_text(json.dumps(config))
     done = finished(*EDGE, "serve", "--config", tmp_path / "edge.yaml", "--check")
     assert done.returncode == 1 and cause in done.stderr
+
+
+def test_the_check_knows_the_memory_budget(model_folder, tmp_path):
+    (tmp_path / "edge.yaml").write_text(
+        json.dumps({"model": str(model_folder), "limits": {"memory_mb": 100}})
+    )
+    done = finished(*EDGE, "serve", "--config", tmp_path / "edge.yaml", "--check")
+    assert done.returncode == 1 and "only 100 MiB (limits.memory_mb)" in done.stderr

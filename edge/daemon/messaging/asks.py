@@ -47,6 +47,7 @@ class _Resume(Struct):
     seed: int
     date: str
     tokens: list[int]
+    reasoning: bool | None = None
 
 
 class _Ask(Body):
@@ -74,7 +75,7 @@ def parse_ask(data: bytes, depth: int = JSON_DEPTH) -> Request:
         raise RequestError("a conversation's turn can't be resumed; send it again, with the same id")
     return replace(
         request,
-        options=request.options | {"seed": resume.seed, "date": resume.date},
+        options=request.options | {"seed": resume.seed, "date": resume.date, "reasoning": resume.reasoning},
         model=resume.model,
         fingerprint=resume.fingerprint,
         context=resume.context,

@@ -59,7 +59,10 @@ class Kobold:
         return json_response({"value": MAX_LENGTH})
 
     async def _generate(self, http: web.Request) -> web.Response:
-        _, piece = await self._front.complete(http, _request(await self._front.read(http, _Body)))
+        body = await self._front.read(http, _Body)
+        _, piece = await self._front.complete(
+            http, _request(body, self._front.loaded_status().default.context)
+        )
         return json_response({"results": [{"text": piece.text, "finish_reason": piece.finish_reason}]})
 
 
@@ -67,7 +70,8 @@ def error_body(error: EdgeError) -> Json:
     return {"detail": {"msg": str(error), "type": error.code}}
 
 
-def _request(body: _Body) -> Request:
+def _request(body: _Body, context: int | None) -> Request:
+    """`max_context_length` is a slider that clients leave anywhere, so it never enlarges the `context`."""
     asked = {"`n` other than 1": body.n not in (None, 1), "`grammar`": body.grammar, "`images`": body.images}
     if unsupported := [name for name, wanted in asked.items() if wanted]:
         raise UnsupportedRequestError(f"this release does not support {', '.join(unsupported)}")
@@ -85,10 +89,11 @@ def _request(body: _Body) -> Request:
         "seed": None if body.sampler_seed == -1 else body.sampler_seed,
         "stop": [*filter(None, body.stop_sequence or ()), *(["\n"] if body.singleline else [])],
         "ignore_eos": body.use_default_badwordsids,
+        "spare": len(body.memory or ""),
     }
     return Request(
         (body.memory or "") + body.prompt,
         {name: value for name, value in options.items() if value is not None},
-        context=body.max_context_length,
+        context=min(filter(None, [body.max_context_length, context]), default=None),
         truncate=True,
     )

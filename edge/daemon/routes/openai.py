@@ -58,8 +58,9 @@ class OpenAi:
 
     async def _perform(self, http: web.Request, fields: Json) -> web.Response:
         self._front.loaded_status()
-        connection_of(http).owe()
-        return json_response(await asyncio.to_thread(self._front.service.perform, fields))
+        connection = connection_of(http)
+        connection.owe()
+        return json_response(await asyncio.to_thread(self._front.service.perform, fields, connection.client))
 
 
 def _chat_shape(served: Served) -> openai.Completion:

@@ -85,7 +85,7 @@ mqtt:
   clients:
     # doorbell:
     #   system: Answer in one short sentence.
-    #   model: tiny
+    #   model: tiny # a name under `models`
     #   max_bytes: 200 # of text
     #   max_packet: 256 # with the topic; an Arduino drops larger ones
     # speaker:
