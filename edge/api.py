@@ -23,6 +23,7 @@ from edge.generation.records import check_name
 from edge.generation.reply import Reply
 from edge.generation.scheduler import Scheduler
 from edge.generation.stream import Stream
+from edge.keywords import replaced
 from edge.offloading import Offloading
 from edge.settings import RunKeywords, Settings, Wanted
 from edge.text.messages import check_text
@@ -56,6 +57,7 @@ class Model:
         self._jobs = Jobs(engine, tokenizer, settings.speculate)
         sampler = Sampler(engine.vocabulary, engine.isa)
         self._scheduler = Scheduler(engine, sampler, settings.prefill, settings.decode, prefixes)
+        self._scheduler.on_cpu = settings.on_cpu
 
     @property
     def fingerprint(self) -> str:
@@ -78,7 +80,7 @@ class Model:
         changes = resolver.check(keywords)
         if fixed := sorted(keywords.keys() - RunKeywords.__annotations__.keys()):
             raise SettingsError(f"{fixed[0]} can be set only when a model is loaded")
-        phases = {name: asked | changes.phases[name] for name, asked in self._wanted.phases.items()}
+        phases = {name: replaced(asked, changes.phases[name]) for name, asked in self._wanted.phases.items()}
         wanted = replace(self._wanted, phases=phases)
         resolved = resolver.resolve(wanted, self.packed)
         offloading = self._offloading
@@ -87,9 +89,12 @@ class Model:
             if offloading:
                 offloading.ask(resolved)
             self._wanted = wanted
-            self._settings = replace(self._settings, prefill=resolved.prefill, decode=resolved.decode)
+            self._settings = replace(
+                self._settings, prefill=resolved.prefill, decode=resolved.decode, on_cpu=resolved.on_cpu
+            )
             in_use = self._in_use()
             self._scheduler.prefill, self._scheduler.decode = in_use.prefill, in_use.decode
+            self._scheduler.on_cpu = resolved.on_cpu
 
         if offloading and offloading.differs(resolved):  # layers move
             self._scheduler.between_steps(change)

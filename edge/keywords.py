@@ -65,10 +65,10 @@ def overlaid(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any
     A keyword of `over` for both phases also replaces a phase's own in `under`.
     """
     general = _without_phases(over)
-    merged = _replaced(_without_phases(under), general)
+    merged = replaced(_without_phases(under), general)
     for name in PHASES:
         own = _without_phases(over.get(name) or {})
-        phase = _replaced(_without_phases(under.get(name) or {}), general | own)
+        phase = replaced(_without_phases(under.get(name) or {}), general | own)
         if phase := {key: value for key, value in phase.items() if key in own or key not in general}:
             merged[name] = phase
     return merged
@@ -78,11 +78,12 @@ def _without_phases(keywords: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in keywords.items() if value is not None and key not in PHASES}
 
 
-def _replaced(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+def replaced(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     """Either of `gpu` and `gpu_layers` turns the GPU on, so the other mustn't keep it off from below."""
-    if "gpu" in over and under.get("gpu_layers") == 0:
+    under = dict(under)
+    if _gpu("gpu", over.get("gpu", "off")) != "off" and under.get("gpu_layers") == 0:
         del under["gpu_layers"]
-    if "gpu_layers" in over and _gpu("gpu", under.get("gpu", "off")) == "off":
+    if over.get("gpu_layers") and _gpu("gpu", under.get("gpu", "off")) == "off":
         under.pop("gpu", None)
     return under | over
 

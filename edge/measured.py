@@ -2,6 +2,7 @@
 
 import logging
 import re
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,14 @@ def save(model: ModelInfo, keywords: Mapping[str, Any], engine: str = "native", 
         log.warning("the old profile has comments of yours, so it is kept as %s", _keep_old(path))
     profile.write(path, content | {"measured": msgspec.to_builtins(stamp)}, _COMMENT)
     return path
+
+
+def check_writable() -> None:
+    """Now, and not after a minute of measuring."""
+    path = profile.measured_path(detect(), "")
+    with profile.writing(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
 
 
 def staleness(weights_hash: str) -> list[str]:

@@ -38,7 +38,9 @@ class Offloading:
 
     def applied(self, settings: Settings) -> Settings:
         """What is really in use."""
-        changes = self._changes if self._engine.placement else {"gpu": "off", "gpu_layers": 0}
+        if not self._engine.placement:
+            return replace(settings, prefill=settings.on_cpu["prefill"], decode=settings.on_cpu["decode"])
+        changes = self._changes
         return replace(
             settings, prefill=replace(settings.prefill, **changes), decode=replace(settings.decode, **changes)
         )

@@ -15,7 +15,7 @@ from edge.keywords import PhaseKeywords as PhaseKeywords
 from edge.keywords import RunKeywords as RunKeywords
 from edge.keywords import Wanted as Wanted
 from edge.keywords import check as check
-from edge.sources import OFFLOAD_KEYS, SHIPPED, profiles_for
+from edge.sources import OFFLOAD_KEYS, SHIPPED, gpu_api, profiles_for
 
 MOST_CACHE_MB = 1024  # unless more is asked for
 DISK_CACHE_MB = 1024
@@ -38,6 +38,7 @@ class Settings:
     disk_cache_mb: int = 0
     speculate: bool = False
     sequences: int = 1  # how many may run together, with memory for all and no change to an answer
+    on_cpu: dict[str, Phase] = field(default_factory=dict, compare=False)  # by phase, should its GPU fail
     origins: dict[str, str] = field(default_factory=dict, compare=False)  # by keys such as decode.threads
 
     def as_dict(self) -> dict[str, Any]:
@@ -88,10 +89,15 @@ def resolve(
     sources.sort(key=lambda source: source.origin.startswith(SHIPPED))
 
     general = _merged(source.general for source in sources)
-    phases = [_resolve_phase(sources, name, board) for name in PHASES]
-    if native:
-        requests = _gpu_requests(sources, model.config.get("layers", 0))
-        phases = [replace(phase, **asked) for phase, asked in zip(phases, requests, strict=True)]
+    offloaded = {"gpu_layers": (wanted.offload or Offload()).layers}
+    requests = _gpu_requests(sources, model.config.get("layers", 0)) if native else [offloaded] * len(PHASES)
+    idle = [name for name, asked in zip(PHASES, requests, strict=True) if not asked["gpu_layers"]]
+    on_cpu = {name: _resolve_phase(_without_gpu(sources, [name]), name, board) for name in PHASES}
+    sources = _without_gpu(sources, idle)
+    phases = [
+        replace(_resolve_phase(sources, name, board), **asked)
+        for name, asked in zip(PHASES, requests, strict=True)
+    ]
     usual_mb = MOST_CACHE_MB if spare is None else min(MOST_CACHE_MB, spare // 4 >> 20)
     # On another engine, reusing or batching tokens could change an answer.
     cache_mb = general.get("cache_mb", usual_mb) if native and general.get("cache", True) else 0
@@ -106,6 +112,7 @@ def resolve(
         cache_mb=cache_mb,
         disk_cache_mb=general.get("disk_cache_mb", DISK_CACHE_MB) if cache_mb else 0,
         speculate=native and general.get("speculate", True),
+        on_cpu=on_cpu,
     )
     return replace(settings, origins=_origins(settings, sources))
 
@@ -151,6 +158,20 @@ def _gpu_requests(sources: Sequence[Wanted], model_layers: int) -> list[dict[str
     ]
 
 
+def _without_gpu(sources: Sequence[Wanted], names: Sequence[str]) -> list[Wanted]:
+    """A profile's threads were chosen together with its GPU layers, and may be far too few without them."""
+
+    def left(phase: dict[str, Any], name: str) -> dict[str, Any]:
+        drop = name in names and gpu_api(phase) != "off"
+        return {key: value for key, value in phase.items() if not (drop and key in ("threads", "cpus"))}
+
+    wanted, *profiles = sources
+    return [wanted] + [
+        replace(each, phases={name: left(phase, name) for name, phase in each.phases.items()})
+        for each in profiles
+    ]
+
+
 def placed(wanted: Wanted, offload: Offload) -> Wanted:
     """With the GPU's keywords replaced by what came of them."""
     actual = {"gpu": offload.gpu, "gpu_layers": offload.layers}
@@ -167,7 +188,7 @@ def _resolve_phase(sources: Sequence[Wanted], name: str, board: Board) -> Phase:
     """Keywords are obeyed or refused. A profile is only advice, and is fitted to the CPUs at hand."""
     wanted, profiled = sources[0], _merged(source.phases[name] for source in sources[1:])
     asked, offload = wanted.phases[name], wanted.offload or Offload()
-    if wanted.offload is not None and (asked["gpu"], asked["gpu_layers"]) != offload:
+    if wanted.offload is not None and (asked.get("gpu"), asked.get("gpu_layers")) != offload:
         raise SettingsError(
             "with the llamacpp engine, gpu and gpu_layers can be set only when a model is loaded"
         )

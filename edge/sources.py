@@ -80,6 +80,16 @@ def _remarks(keywords: dict[str, Any], wanted: Wanted, board: Board) -> Iterator
         hidden = all((keywords.get(name) or {}).get(key) is not None for name in PHASES)
         if hidden and any(phase[key] != value for phase in wanted.phases.values()):
             yield f"{key} has no effect, since prefill and decode each have their own; change those instead"
+    for key in sorted(wanted.general.keys() & {"gpu_close", "tokenizer"}):
+        yield f"{key} has no effect here; give it in a call, a flag or the config"
+    phases = wanted.phases.values()
+    for name, phase in wanted.phases.items():
+        if phase.get("gpu") == "off" and phase.get("gpu_layers"):
+            yield f"{name}.gpu_layers has no effect while its gpu is off; set that to opencl or vulkan"
+    if all(gpu_api(each) == "off" for each in phases) and any(
+        each.get("gpu", "off") != "off" for each in phases
+    ):
+        yield "gpu has no effect while gpu_layers is 0; raise that, or delete it to take all the layers"
     named = {cpu for phase in wanted.phases.values() for cpu in phase.get("cpus", ())}
     if board.cores and (absent := named - board.cores.keys()):
         yield f"cpus has {show_cpus(absent)}, but this board's are {show_cpus(board.cores)}; it is left out"
@@ -88,7 +98,7 @@ def _remarks(keywords: dict[str, Any], wanted: Wanted, board: Board) -> Iterator
 def still_true(measured: Measured, board: Board, above: Wanted | None = None) -> tuple[Wanted, list[str]]:
     """What is left of a profile here, and why it is stale, if it is.
 
-    A GPU's driver is asked only if the profile is about to use it, so not if `above` decides on the GPU.
+    A GPU's driver is asked only if the profile is about to use it, so not if `above` names or declines one.
     """
     wanted, stamp, _ = measured
     if cause := other_board(stamp, board):
@@ -100,11 +110,15 @@ def still_true(measured: Measured, board: Board, above: Wanted | None = None) ->
         name: api
         for name in PHASES
         if (api := gpu_api(wanted.phases[name])) != "off"
-        and not (above and above.phases[name].keys() & OFFLOAD_KEYS)
+        and not (above and ("gpu" in above.phases[name] or above.phases[name].get("gpu_layers") == 0))
     }
     if on_gpu and board.here and (cause := other_gpu(stamp, next(iter(on_gpu.values())))):
         # Threads were chosen together with the layers, and may be far too few without them.
-        wanted = replace(wanted, phases=wanted.phases | {name: {} for name in on_gpu})
+        phases = {
+            name: {key: value for key, value in phase.items() if name not in on_gpu and key != "gpu"}
+            for name, phase in wanted.phases.items()
+        }
+        wanted = replace(wanted, phases=phases)
         reasons.insert(0, f"{cause}, so its settings for {' and '.join(on_gpu)} are not used")
     return wanted, reasons
 

@@ -11,6 +11,7 @@ from edge import measured, settings
 from edge.board import profile, stamp
 from edge.board.detect import Board
 from edge.board.gpus import Found, Gpu
+from edge.engines.protocol import ANY_GPU
 from edge.errors import SettingsError
 from tests.board.sysroots import write
 
@@ -258,3 +259,25 @@ def test_a_loaded_model_keeps_the_profile_that_it_read(model_name, model):
             assert untuned.settings["decode"]["batch"] != 17
     finally:
         path.unlink()
+
+
+def test_a_count_of_layers_does_not_revive_a_stale_profiles_api(world):
+    measured.save(MODEL, ON_GPU | {"decode": {"gpu": "opencl", "gpu_layers": 0}})
+    assert resolve(gpu_layers=1).prefill.gpu == "opencl"
+    world.gpus = [replace(MALI, name="pthread", software=True)]
+    prefill = resolve(gpu_layers=1).prefill
+    assert (prefill.gpu, prefill.threads) == (ANY_GPU, 4)
+
+
+@pytest.mark.parametrize(
+    ("edit", "remark"),
+    [
+        ("prefill: {gpu: off, gpu_layers: 2}", "prefill.gpu_layers has no effect"),
+        ("prefill: {gpu: opencl, gpu_layers: 0}", "gpu has no effect while gpu_layers is 0"),
+        ("gpu_close: true", "gpu_close has no effect"),
+        ("tokenizer: 20b", "tokenizer has no effect"),
+    ],
+)
+def test_an_edit_that_does_nothing_is_pointed_out(world, caplog, edit, remark):
+    measured.save(MODEL, ON_CPU).write_text(f"version: 2\n{edit}\n")
+    assert resolve().prefill.gpu == "off" and remark in caplog.text

@@ -22,7 +22,8 @@ def seconds(text: str) -> float:
     except ValueError:
         value = math.nan
     if not 0 < value < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+        hint = "; put MODEL before this flag" * ("/" in text or os.path.exists(text))
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds{hint}")
     return value
 
 
@@ -115,7 +116,8 @@ def _move_profile(args: argparse.Namespace) -> int:
         measured.export_to(weights, path := args.export)
     else:
         path = measured.import_from(args.imported, weights)
-    print(json.dumps({"profile": str(path)}) if args.json else f"Saved in {path}")
+    if path.is_file() and not path.is_relative_to("/dev"):  # or it may be this very output
+        print(json.dumps({"profile": str(path)}) if args.json else f"Saved in {path}")
     return 0
 
 

@@ -35,6 +35,7 @@ class Scheduler:
     ) -> None:
         self.prefill = prefill
         self.decode = decode
+        self.on_cpu = {"prefill": prefill, "decode": decode}  # they take over when a GPU is lost
         self.prefixes = prefixes
         self.closed = False
         self._engine = engine
@@ -212,8 +213,8 @@ class Scheduler:
             for part in parts:
                 self._take_in(part, logits[row : row + part.run.logits])
                 row += part.run.logits
-        except DeviceError:
-            pass  # the sweep starts the jobs over
+        except DeviceError:  # the sweep starts the jobs over
+            self.prefill, self.decode = self.on_cpu["prefill"], self.on_cpu["decode"]
         except BaseException as error:
             # Nobody knows how much of the step reached these sequences. An interrupt is for one thread only.
             shared = error if isinstance(error, Exception) else EdgeError("the step was interrupted")

@@ -37,6 +37,8 @@ def logits_words(outcome: Outcome) -> str:
 
 def _against_threads(outcome: Outcome, phase: str, winner: Setting) -> str:
     name = f"For {phase}, {placed(winner)}"
+    if not outcome.was_tried(phase, winner):
+        return f"{name} was kept, with no time to measure it."
     rest = places(outcome.search.eligible(phase)) - places([winner])
     if not rest:
         why = "no other was allowed" if len(outcome.space.placements) == 1 else "no other could be tried"

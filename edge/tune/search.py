@@ -137,8 +137,9 @@ class Search:
         for api in space.gpus:
             self._open_gpu(default._replace(gpu=api, gpu_layers=space.share(1 / 8)))
         for phase, setting in self.before.items():
-            if setting not in self.tried[phase] and setting.gpu in ("off", *space.gpus):
-                self._try_within(0.05, phase, setting)
+            for each in (setting, space.short(phase, setting)):  # a slow board has time only for the second
+                if self.tried[phase].keys().isdisjoint({setting, each}) and each.gpu in ("off", *space.gpus):
+                    self._try_within(0.05, phase, each)
 
     def _open_gpu(self, few: Setting) -> None:
         """A few layers first, since it may be a hundred times slower than the CPU."""

@@ -52,6 +52,7 @@ def tune(
     watch: Callable[[Trial | str], None] = lambda news: None,
 ) -> Outcome:
     """`keywords` are `edge.load`'s. The profile is written last, so a run that ends early changes nothing."""
+    measured.check_writable()
     return save(explore(source, keywords, plan, watch))
 
 
@@ -113,6 +114,8 @@ def save(outcome: Outcome) -> Outcome:
         keywords[name] = phase_dict(setting.phase, outcome.space.native)
         if setting.gpu not in ("off", *APIS):  # as llama.cpp's CUDA, which `gpu_layers` alone reaches
             keywords[name]["gpu"] = None
+        elif setting.gpu == "off":  # so that one edit turns it on
+            keywords[name]["gpu_layers"] = None
     del keywords["decode"]["batch"]  # it was not measured
     isa = outcome.winners["prefill"].isa
     keywords["isa"] = None if isa == outcome.space.isas[0] else isa

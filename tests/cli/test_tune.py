@@ -90,6 +90,7 @@ def test_tuning_again_keeps_what_the_user_set(file, capsys):
     result = tune(capsys, file)
     saved = yaml.safe_load(path.read_text())
     assert (saved["kv"], saved["decode"]["batch"]) == ("f16", 32)
+    assert "gpu_layers" not in saved["prefill"]
     assert saved["prefill"]["threads"] == result["prefill"]["threads"] < 64
 
 
@@ -135,6 +136,8 @@ def test_efficiency_on_one_core_is_labelled_as_cpu_time(file, capsys, monkeypatc
 def test_a_profile_moves_to_an_identical_board(file, tmp_path, capsys, monkeypatch, last_cpu_wins):
     tune(capsys, file)
     assert main([file, "--export", str(tmp_path / "tuned.yaml")]) == 0
+    piped = output_of(sys.executable, "-m", "edge.cli.tune", file, "--export", "/dev/stdout")
+    assert piped == (tmp_path / "tuned.yaml").read_text()
     monkeypatch.setenv("EDGE_HOME", str(tmp_path / "other"))
     assert main(["--import", str(tmp_path / "tuned.yaml")]) == 0
     with edge.load(file) as model:
@@ -151,3 +154,9 @@ def test_bad_budgets(budget, capsys):
 def test_a_report_that_cannot_be_written_is_refused_before_the_model_is_opened(tmp_path, capsys):
     assert main(["missing.gguf", "--report", str(tmp_path / "nowhere" / "report.html")]) == 1
     assert "there is no folder" in capsys.readouterr().err
+
+
+def test_a_profile_that_cannot_be_written_is_refused_before_the_model_is_opened(file, tmp_path, capsys):
+    (tmp_path / "state").write_text("in the way")
+    assert main(["missing.gguf"]) == 1
+    assert "profiles can't be written" in capsys.readouterr().err

@@ -7,8 +7,10 @@ import logging
 import os
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import edge
+from edge import measured
 from edge.board.gpus import discover
 from edge.cli import doctor_gpu
 from edge.engines.gpu.check import Check
@@ -62,6 +64,26 @@ def ask_in_trouble(path, keywords, troubles):
             more = model.generate_many([PROMPT + tokens, PROMPT[:66]], **OPTIONS)
             outcomes.append(outcome([tokens, *(reply.tokens for reply in more)]))
     return outcomes
+
+
+def threads_around_a_gpu(path):
+    """The API and the threads of a reply's last step: with the GPU turned off, turned on, and lost."""
+    with edge.load(path) as model:
+        measured.save(model.packed, {"gpu": "opencl", "gpu_layers": 2, "gpu_tile": 1, "threads": 1})
+    seen = []
+    with edge.load(path, gpu="off", context=256, cache=False) as model:
+        for change in (
+            dict,
+            lambda: model.configure(gpu_layers=1),
+            lambda: os.putenv("SHIM_TROUBLE", "lose 1"),
+        ):
+            change()
+            with patch.object(model.engine, "step", wraps=model.engine.step) as step:
+                model.generate(PROMPT, **OPTIONS)
+            phase = step.call_args.args[1]
+            assert model.settings["decode"]["threads"] == phase.threads
+            seen.append((phase.gpu, phase.threads))
+    return seen
 
 
 def check(api, needs):

@@ -3,6 +3,7 @@
 import pytest
 
 from edge._core import lib
+from edge.board.detect import detect
 from edge.engines.gpu.variants import Need
 from tests.gpu import scenes
 
@@ -64,6 +65,19 @@ def test_a_bad_kernel_leaves_the_model_on_the_cpu(apart, tiny, right, fault, tmp
         gpus, text = apart(scenes.doctor)
         assert (gpus["opencl"]["verdict"], gpus["vulkan"]["verdict"]) == ("wrong", "unchecked")
         assert "is wrong: it gave wrong values" in text
+
+
+def test_a_tile_that_crashes_leaves_the_single_row(apart, tiny, right):
+    fault = in_opencl("crash") | {"SHIM_PUT": f"if (TILE > 1u) {EDITS['crash'][1]} {RUN}"}
+    outcome = apart(scenes.ask, tiny, {"gpu": "opencl"}, **fault)
+    assert (outcome.answer, outcome.gpu) == (right.answer, "opencl")
+    assert "gpu_tile is 1" in outcome.warnings and CAUSES["crash"] in outcome.warnings
+
+
+def test_threads_that_were_tuned_beside_a_gpu_go_with_it(apart, tiny):
+    tuned, untuned = 1, detect().threads_on(detect().fast)
+    steps = apart(scenes.threads_around_a_gpu, tiny)
+    assert steps == [("off", untuned), ("opencl", tuned), ("off", untuned)]
 
 
 @pytest.mark.parametrize("fault", ["wrong", "crash"])

@@ -29,9 +29,16 @@ def offload(engine: NativeEngine, phases: Sequence[Phase], allow_close: bool = F
             engine, "; ".join(dict.fromkeys(_absence(each, api) for each in APIS if api in (each, ANY_GPU)))
         )
     try:
-        changes = {"gpu": gpu.api}
+        changes: dict[str, Any] = {"gpu": gpu.api}
         used = [replace(phase, gpu=gpu.api) for phase in phases if phase.gpu_layers]
         placement, finding = checked(engine, gpu, used)
+        if finding.verdict == "wrong" and any(phase.gpu_tile > 1 for phase in used):
+            # A compiler that runs out of registers on a tile may well manage a single row.
+            cause, used = finding.cause, [replace(phase, gpu_tile=1) for phase in used]
+            changes["gpu_tile"] = 1
+            placement, finding = checked(engine, gpu, used)
+            if finding.verdict != "wrong":
+                log.warning("%s: gpu_tile is 1, since %s", gpu, cause)
         if finding.verdict == "close" and allow_close:
             return changes | _place_close(engine, gpu, max(used, key=lambda phase: phase.gpu_layers))
         if finding.verdict != "exact":
