@@ -122,7 +122,7 @@ tune-sweep: dev
 	$(TOOL) tools.tune_sweep $(ARGS)
 
 tune-simulated: dev
-	$(TOOL) tests.tune.accuracy $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(TOOL) tests.tune.accuracy $(ARGS)
 
 mutants: dev .venv/cmake
 	$(TOOL) tools.mutants $(ARGS)

@@ -62,7 +62,9 @@ class Trial:
         self._run("systemctl", "enable", "--now", "edge")
         yield expect("with a context of" in self._show("StatusText"), "the start ends once the model is warm")
         yield "the sandbox can open a device of the group render"
-        reply = self._run("mosquitto_rr", "-t", "edge/ask/a", "-e", "edge/reply/a", "-m", QUESTION)
+        reply = self._run(
+            "mosquitto_rr", "-h", "127.0.0.1", "-t", "edge/ask/a", "-e", "edge/reply/a", "-m", QUESTION
+        )
         yield expect(reply == self._answer, "it answers over MQTT, as the SDK does outside")
 
     def access(self) -> Iterator[str]:
@@ -70,7 +72,8 @@ class Trial:
         status = self._machine.attempt(*nobody, "--clear-groups", *CURL, "http://edge/health")[0]
         self._run(*nobody, "--groups=edge", *CURL, "http://edge/health")
         yield expect(status, "the socket admits the group edge, and no other user")
-        yield expect(self._run(*EDGE, "ask", QUESTION) == self._answer, "`edge ask` finds the socket")
+        reply = self._run("sh", "-c", '"$@" 2>/dev/null', "sh", *EDGE, "ask", QUESTION)  # without its speed
+        yield expect(reply == self._answer, "`edge ask` finds the socket")
 
     def crash(self) -> Iterator[str]:
         daemon, worker = self._show("MainPID"), self._status()["worker"]
