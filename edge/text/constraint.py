@@ -18,6 +18,8 @@ MAX_DIGITS = 17  # in a row, in a JSON number. A double holds no more, and a sma
 
 # Where an error quotes the grammar, which no user wrote.
 _LISTING = re.compile(r"^at \d+\(\d+\): |^ *(\d+ )?\|.*|^ *\^+$", re.MULTILINE)
+# Tokens that llguidance allows in one go inside a JSON string. Its own four sets take twice the memory.
+_SLICES = [r'[^"\\\x00-\x1F\x7F]{1,10}']
 _LIMITS = LLParserLimits(verbose_errors=False)
 
 
@@ -64,15 +66,17 @@ class Vocabulary:
 
     def __init__(self, tokenizer: Tokenizer, size: int) -> None:
         speller = _Speller(tokenizer, size)
-        self.inner = LLTokenizer(TokenizerWrapper(speller), eos_token=speller.ends or None)
+        self.inner = LLTokenizer(TokenizerWrapper(speller), eos_token=speller.ends or None, slices=_SLICES)
         self.visible = speller.visible
-        self.tokens = speller.tokens
-        self.blank_line = self._bits(token for token, data in enumerate(self.tokens) if data == b"\n\n")
-        self.not_digits = ~self._bits(token for token, data in enumerate(self.tokens) if data[:1].isdigit())
+        self.spell = tokenizer.token_bytes
+        self._size, tokens = size, speller.tokens
+        self.blank_line = self._bits(token for token, data in enumerate(tokens) if data == b"\n\n")
+        self.not_digits = ~self._bits(token for token, data in enumerate(tokens) if data[:1].isdigit())
         self.letter = self._bits(speller.by_byte[byte] for byte in b"xX" if byte in speller.by_byte)
+        tokens.clear()  # llguidance has its own copy, but holds on to the speller
 
     def _bits(self, tokens: Iterable[int]) -> NDArray[np.uint32]:
-        flags = np.zeros(-(-len(self.tokens) // 32) * 32, bool)
+        flags = np.zeros(-(-self._size // 32) * 32, bool)
         flags[list(tokens)] = True
         return np.packbits(flags, bitorder="little").view(np.uint32)
 
@@ -113,11 +117,11 @@ class Constraint:
         return bits
 
     def ends_turn(self, token: int) -> bool:
-        is_blank = self._blank_ends and self._vocabulary.tokens[token] == b"\n\n"
+        is_blank = self._blank_ends and self._vocabulary.spell(token) == b"\n\n"
         return is_blank and not self.forced and self._matcher.is_accepting()
 
     def advance(self, token: int) -> None:
-        data = self._vocabulary.tokens[token]
+        data = self._vocabulary.spell(token)
         digits = len(data) - len(data.rstrip(b"0123456789"))
         self._digits = digits + (self._digits if digits == len(data) else 0)
         if self.forced:

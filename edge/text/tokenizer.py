@@ -15,7 +15,6 @@ class Tokenizer:
         self.spec = spec
         self.controls = Controls(spec.controls)
         self._codec = Trie(spec) if spec.alphabet == "trie" else Bpe(spec)
-        self._bytes: dict[int, bytes] = {}
 
     def encode(self, text: str, special: bool = False) -> list[int]:
         return self.encode_parts(self.controls.split(text) if special else [text])
@@ -29,6 +28,4 @@ class Tokenizer:
         return text.removeprefix(" ") if self.spec.space_prefix else text
 
     def token_bytes(self, token: int) -> bytes:
-        if token not in self._bytes:
-            self._bytes[token] = self._codec.spell(token)
-        return self._bytes[token]
+        return self._codec.spell(token)
