@@ -27,9 +27,7 @@ DRIFTS = np.array([0.003, 0.03, 0.12])  # and one of these
 DRIFT_SECONDS = 15.0
 OUTLIER = 2.5  # noises, past which a trial counts for less
 HEAD = {"prefill": 0.02, "decode": 0.3}  # the share of the work that stays on the CPU
-_SHARPNESS = (
-    8  # of the corner where the GPU becomes the slower side; depths and layers differ, which rounds it
-)
+_SHARPNESS = 32  # of the corner where the GPU becomes the slower side; a round one misplaces the best split
 
 
 class Belief(NamedTuple):
