@@ -16,10 +16,11 @@ from edge.board.detect import detect
 from edge.board.memory import Memory, board_memory, show_size
 from edge.errors import EdgeError, ModelError, SettingsError, UnsupportedError
 from edge.formats.checkpoint import Checkpoint
+from edge.formats.file_names import tag_of
 from edge.formats.floats import FLOAT_TYPES
 from edge.formats.gguf import FILE_TYPES
 from edge.formats.hub import HubModel
-from edge.formats.hub_names import Choice, other_quants, tag_of
+from edge.formats.hub_names import Choice, other_quants
 from edge.formats.source import Source, fetched, locate, source_at
 from edge.needs import PAGE, Needs, measure, needs_of
 from edge.prepare import cached

@@ -12,6 +12,7 @@ from edge.engines.isa import isas
 from edge.engines.protocol import MAX_BATCH, MAX_THREADS, Offload
 from edge.errors import SettingsError
 
+MOST_CACHE_MB = 1024  # unless more is asked for
 PHASES = ("prefill", "decode")
 GPU_SHAPES = {"gpu_tile": (1, 2, 4, 8), "gpu_group": (16, 32, 64, 128, 256), "gpu_chunk": (16, 32, 64, 128)}
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edge.errors import EdgeError, ModelError
-from edge.formats.gguf import gguf_parts
+from edge.formats.file_names import gguf_parts, split_path
 from edge.formats.hub import HubModel, hub_dir, read_listing
 from edge.formats.hub_names import Choice, agreed, choose, has_safetensors, name_of, parse_name
 from edge.formats.lock import writing_in
 from edge.formats.packed import read_origin
-from edge.formats.source import source_at, source_key, split_path
+from edge.formats.source import source_at, source_key
 from edge.needs import needs_dir
 from edge.paths import cache_dir
 from edge.prepare import packed_dir

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from edge.defaults import DEFAULT_MODEL as DEFAULT_MODEL
 from edge.errors import EdgeError, ModelError
+from edge.formats.file_names import stamp_of
 from edge.formats.lock import writing_in
 from edge.formats.packed import Origin, Packed, read_origin, read_packed, write_packed
 from edge.formats.plan import plan
-from edge.formats.source import Source, resolve, stamp_of
+from edge.formats.source import Source, resolve
 from edge.models import describe
 from edge.paths import cache_dir
 from edge.text.spec import TextSpec, text_spec

@@ -9,6 +9,7 @@ from edge.engines.isa import isas
 from edge.engines.protocol import ANY_GPU, MAX_THREADS, ModelInfo, Offload, Phase
 from edge.errors import SettingsError
 from edge.keywords import GPU_SHAPES as GPU_SHAPES
+from edge.keywords import MOST_CACHE_MB as MOST_CACHE_MB
 from edge.keywords import PHASES as PHASES
 from edge.keywords import Check as Check
 from edge.keywords import PhaseKeywords as PhaseKeywords
@@ -17,7 +18,6 @@ from edge.keywords import Wanted as Wanted
 from edge.keywords import check as check
 from edge.sources import OFFLOAD_KEYS, SHIPPED, gpu_api, profiles_for
 
-MOST_CACHE_MB = 1024  # unless more is asked for
 DISK_CACHE_MB = 1024
 LLAMACPP_KV = "f16"  # its own default, and the only one that all its models take
 DETECTION, DEFAULT = "detection", "default"

@@ -89,7 +89,7 @@ def run(args: argparse.Namespace) -> int:
             time.sleep(args.idle)
             idle = (sum(map(cpu_seconds, pids)) - before) / args.idle
             print(f"By outcome: {daemon.get('/status')['counters']['requests']}")
-    # The first two stages fill the caches, and the table of repeated requests.
+    # The first two stages fill the caches. The bounded tables of clients and repeats add about 3 MiB later.
     growth, beyond = sizes[-1] / sizes[2], sizes[-1] - CACHE_MB
     print(f"From the third stage to the last, memory changed by {growth - 1:+.1%}.")
     print(f"Idle for {args.idle:g} s: {idle:.2%} of a core, and {beyond:.0f} MiB beyond weights and caches.")

@@ -22,9 +22,10 @@ from edge.daemon import config
 from edge.engines.protocol import ANY_GPU, ModelInfo, Offload
 from edge.errors import EdgeError, ModelError, SettingsError
 from edge.fit import check_fit
+from edge.formats.file_names import split_path
 from edge.formats.hub import HubModel, hub_dir, read_listing
 from edge.formats.hub_names import choose, parse_name
-from edge.formats.source import Source, fetched, locate, split_path
+from edge.formats.source import Source, fetched, locate
 from edge.keywords import PHASES, Wanted, check, overlaid
 from edge.needs import needs_of
 from edge.prepare import cached

@@ -12,11 +12,10 @@ from edge.board.memory import board_memory, show_size
 from edge.daemon.config import Config
 from edge.daemon.status import ModelStatus
 from edge.daemon.worker.messages import Loaded, Size
-from edge.errors import ModelError, SettingsError
-from edge.formats.source import source_at, split_path
-from edge.keywords import PHASES, check
+from edge.errors import SettingsError
+from edge.formats.file_names import files_of, split_path, stamp_of
+from edge.keywords import MOST_CACHE_MB, PHASES, check
 from edge.paths import state_dir
-from edge.settings import MOST_CACHE_MB
 
 _numbers = itertools.count()
 
@@ -26,7 +25,7 @@ class Spec(NamedTuple):
 
     name: str | None  # None where the model's own name serves
     source: str
-    stamp: str | None  # of its files, if it is given as a path
+    stamp: str | None  # of its files, of which a hub name has none
     keywords: dict[str, Any]
     step_down: bool
     budget: int | None  # bytes, for all models together
@@ -145,8 +144,8 @@ def specs_of(config: Config) -> list[Spec]:
 
 
 def _stamp(source: str) -> str | None:
-    with suppress(ModelError, ValueError):  # the load will say what is wrong
-        return source_at(split_path(source)[0], None, None).stamp
+    with suppress(OSError, ValueError):  # the load will say what is wrong
+        return stamp_of(files_of(split_path(source)[0]))
     return None
 
 

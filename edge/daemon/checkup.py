@@ -9,8 +9,9 @@ from edge.daemon.config import Config
 from edge.daemon.listeners import socket_path
 from edge.daemon.worker.loader import Loader, check_fits
 from edge.errors import EdgeError, RequestError, SettingsError
+from edge.formats.file_names import split_path
 from edge.formats.hub_names import parse_name
-from edge.formats.source import resolve, split_path
+from edge.formats.source import resolve
 from edge.generation.options import check_options
 from edge.text.calls import TAGGED
 from edge.text.constraint import check_grammar

@@ -1,7 +1,6 @@
 """Reads GGUF files of versions 2 and 3, whole or split."""
 
 import mmap
-import re
 import struct
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,8 @@ from typing import Any
 from edge.errors import ModelError
 from edge.formats.blocks import BLOCK_TYPES, TYPES, stored_size
 from edge.formats.checkpoint import Checkpoint, Tensor
+from edge.formats.file_names import gguf_name as gguf_name
+from edge.formats.file_names import gguf_parts
 from edge.formats.files import map_file, tensor_bytes
 
 # Every type that GGUF numbers, so that an error can name those without a decoder.
@@ -40,8 +41,6 @@ _STRING, _ARRAY = 8, 9
 _MAX_ENTRIES = 1 << 16
 _MAX_ITEMS = 1 << 22
 _MAX_STRING = 1 << 27
-
-_PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
 
 
 class _Header:
@@ -149,19 +148,6 @@ def _read_part(path: Path) -> tuple[dict[str, Any], list[Tensor]]:
         data = tensor_bytes(path, mapping, name, start + offset, size)
         tensors.append(Tensor(name, type, shape, data))
     return metadata, tensors
-
-
-def gguf_parts(path: Path) -> list[Path]:
-    """All the files of the model that `path` is one of, going by its name."""
-    match = _PART.fullmatch(path.name)
-    if not match or not 1 <= int(match[2]) <= int(match[3]):
-        return [path]
-    return [path.with_name(f"{match[1]}-{i + 1:05}-of-{match[3]}.gguf") for i in range(int(match[3]))]
-
-
-def gguf_name(path: Path) -> str:
-    match = _PART.fullmatch(path.name)
-    return match[1] if match else path.name.removesuffix(".gguf")
 
 
 def read_gguf(path: Path) -> Checkpoint:

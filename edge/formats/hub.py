@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from edge.errors import EdgeError, ModelError
-from edge.formats.gguf import gguf_parts
+from edge.formats.file_names import gguf_parts
 from edge.formats.hub_names import Choice, HubName, choose, name_of
 from edge.formats.lock import writing_in
 from edge.formats.safetensors import INDEX, WEIGHTS, read_index

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edge.errors import ModelError, SettingsError
+from edge.formats.file_names import TAG, gguf_name, tag_of, tag_spelling
 from edge.formats.floats import FLOAT_TYPES
-from edge.formats.gguf import gguf_name
 from edge.formats.safetensors import INDEX, WEIGHTS
 
 DEFAULT_TAGS = ("Q4_K_M", "Q8_0")  # llama.cpp's order
@@ -17,9 +17,6 @@ _NAME = re.compile(
     r"(?:(?:https://)?(?:hf|huggingface)\.co/)?(\w[\w.-]*/\w[\w.-]*)(?::([^:]+))?(?::(\w+))?", re.ASCII
 )
 _FILE_SUFFIXES = (".gguf", ".safetensors", ".bin", ".pth")
-_TAG = re.compile(
-    r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d|BF16|FP?16|FP?32|(?:MX|NV)FP4)(?:_[A-Z0-9]+)*(?![A-Z0-9])"
-)
 # GGUF files that go with a model but aren't one: vision towers, importance matrices and drafters.
 _COMPANION = re.compile(r"mmproj|imatrix|^(mtp|dflash|eagle3|dspark)-", re.IGNORECASE)
 
@@ -44,19 +41,9 @@ def parse_name(text: str) -> HubName | None:
 
 def agreed(tag: str | None, quant: str | None) -> str | None:
     """The quantisation that a name's tag and the keyword ask for."""
-    if tag is not None and quant is not None and _spelling(tag) != _spelling(quant):
+    if tag is not None and quant is not None and tag_spelling(tag) != tag_spelling(quant):
         raise SettingsError(f"the model's name asks for {tag}, but quant is {quant}; leave one of them out")
-    return _spelling(tag) if tag is not None else _spelling(quant) if isinstance(quant, str) else quant
-
-
-def tag_of(file: str) -> str | None:
-    """The quantisation that a file's name, or else its folder's, ends with."""
-    tags = _TAG.findall(file.upper())
-    return _spelling(tags[-1]) if tags else None
-
-
-def _spelling(tag: str) -> str:
-    return re.sub("^FP", "F", str(tag).upper())
+    return tag_spelling(tag) if tag is not None else tag_spelling(quant) if isinstance(quant, str) else quant
 
 
 def has_safetensors(files: Collection[str]) -> bool:
@@ -74,7 +61,7 @@ def gguf_models(files: Collection[str]) -> list[str]:
 
 
 def _tagged(tag: str, files: Collection[str]) -> list[str]:
-    models, wanted = gguf_models(files), _spelling(tag)
+    models, wanted = gguf_models(files), tag_spelling(tag)
     return [file for file in models if tag_of(file) == wanted] or [
         file for file in models if tag_of(file) == f"UD-{wanted}"
     ]
@@ -90,7 +77,7 @@ def other_quants(file: str, files: Collection[str]) -> list[str]:
     """The GGUF files whose names differ from this one's only in their quantisation."""
 
     def stem(file: str) -> str:
-        return _TAG.sub("", gguf_name(Path(file)).upper())
+        return TAG.sub("", gguf_name(Path(file)).upper())
 
     return [other for other in gguf_models(files) if other != file and stem(other) == stem(file)]
 
@@ -119,7 +106,7 @@ def choose(name: HubName, quant: str | None, files: Collection[str]) -> Choice:
         return Choice(None, agreed(tag, quant))
     if tag is None and quant is None:
         return Choice(_default(repo, files), None)
-    if tag is not None and _spelling(tag) in FLOAT_TYPES:  # which can still be quantised
+    if tag is not None and tag_spelling(tag) in FLOAT_TYPES:  # which can still be quantised
         return Choice(_only(repo, tag, _tagged(tag, files), files), quant)
     tag = str(agreed(tag, quant))
     return Choice(_only(repo, tag, _tagged(tag, files), files), None)

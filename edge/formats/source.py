@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import stat
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +9,11 @@ from typing import Literal
 
 from edge.errors import ModelError, SettingsError
 from edge.formats.checkpoint import Checkpoint
+from edge.formats.file_names import FOLDER_SUFFIXES, files_of, gguf_name, gguf_parts, split_path, stamp_of
 from edge.formats.files import first_bytes
-from edge.formats.gguf import gguf_name, gguf_parts, read_gguf
+from edge.formats.gguf import read_gguf
 from edge.formats.hub import HubModel, hub_model
-from edge.formats.hub_names import agreed, parse_name, tag_of
+from edge.formats.hub_names import agreed, parse_name
 from edge.formats.plan import QUANTS, parse_quant
 from edge.formats.rwkv import MAGIC, read_rwkv
 from edge.formats.safetensors import read_safetensors
@@ -21,7 +21,6 @@ from edge.formats.safetensors import read_safetensors
 DEFAULT_QUANT = "Q8_0"  # for safetensors; a file runs as it is stored
 
 _KINDS = "a GGUF or rwkv.cpp file, a safetensors folder or a hub name"
-_FOLDER_SUFFIXES = (".safetensors", ".json", ".jinja")  # the files of a folder that make the model
 _PYTORCH = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")  # torch.save's zip archive, and its older pickle
 _READERS = {"gguf": read_gguf, "rwkv": read_rwkv, "safetensors": read_safetensors}
 
@@ -85,28 +84,18 @@ def locate(source: str | os.PathLike[str], quant: str | None = None) -> Source |
     return source_at(path, agreed(tag, quant), None)
 
 
-def split_path(text: str) -> tuple[Path, str | None]:
-    """A path may end in a quantisation, as a hub name does, unless a file has that very name."""
-    whole = Path(os.path.expanduser(text)).absolute()
-    match = re.fullmatch(r"(.+):(\w+)", str(whole), re.DOTALL)
-    if match and tag_of(match[2]) and not os.path.lexists(whole):
-        return Path(match[1]), match[2]
-    return whole, None
-
-
 def source_at(path: Path, quant: str | None, hub: HubModel | None) -> Source:
     quant = parse_quant(quant)
     try:
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode):
             path = path.resolve()
-            files = sorted(file for file in path.iterdir() if file.suffix in _FOLDER_SUFFIXES)
             # In huggingface_hub's own cache, a model is in models--OWNER--NAME/snapshots/COMMIT.
             name = path.parents[1].name.rpartition("--")[2] if path.parent.name == "snapshots" else path.name
-            return Source(True, path, name, stamp_of(files), quant or DEFAULT_QUANT, hub)
+            return Source(True, path, name, stamp_of(files_of(path)), quant or DEFAULT_QUANT, hub)
         if not stat.S_ISREG(mode):
             raise ModelError(f"{path} is not a regular file or a folder")
-        if path.suffix in _FOLDER_SUFFIXES:
+        if path.suffix in FOLDER_SUFFIXES:
             raise ModelError(f"{path} is only one file of a model; give its folder, {path.parent}")
         parts = gguf_parts(path)
         return Source(False, parts[0], gguf_name(path).removesuffix(".bin"), stamp_of(parts), quant, hub)
@@ -116,10 +105,3 @@ def source_at(path: Path, quant: str | None, hub: HubModel | None) -> Source:
 
 def source_key(real_path: Path) -> str:
     return hashlib.sha256(os.fsencode(real_path)).hexdigest()[:16]
-
-
-def stamp_of(files: list[Path]) -> str:
-    # A file that is missing changes the stamp too. The reader says which, if it matters.
-    states = [(file.stat(), file.resolve()) for file in files if file.exists()]
-    facts = [(str(path), state.st_size, state.st_mtime_ns) for state, path in states]
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()

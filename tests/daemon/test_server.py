@@ -1,10 +1,11 @@
 import json
 import signal
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
-from tests.daemon.parts import DEADLINE, ENDLESS, Daemon, Device, finished, send
+from tests.daemon.parts import DEADLINE, ENDLESS, Daemon, Device, call, finished, send
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
@@ -40,3 +41,10 @@ def test_a_bad_model_is_one_line_and_leaves_no_socket(folder):
     _, last = done.stderr.splitlines()
     assert done.returncode == 1 and last.startswith("error: ") and "bad.gguf" in last
     assert not daemon.socket.exists()
+
+
+def test_only_the_worker_pays_for_numpy(broker, folder, model_name):
+    with Daemon(folder, model_name, "--mqtt", broker.url, "--prefix", "lean") as daemon:
+        assert call(daemon.socket, "/v1/completions", {"prompt": "a", "max_tokens": 1})[0] == 200
+        pids = daemon.process.pid, call(daemon.socket, "/status")[1]["worker"]
+        assert ["/numpy/" in Path(f"/proc/{pid}/maps").read_text() for pid in pids] == [False, True]

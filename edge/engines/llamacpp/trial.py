@@ -12,7 +12,7 @@ import msgspec
 from edge.engines.llamacpp import library
 from edge.engines.protocol import Offload
 from edge.errors import EdgeError, ModelError
-from edge.formats.gguf import gguf_parts
+from edge.formats.file_names import gguf_parts
 from edge.formats.plan import stored_type
 from edge.formats.source import Source
 from edge.paths import cache_dir, replacing
