@@ -56,7 +56,7 @@ class _Brake:
 
 
 class Governor:
-    """Call `tick` between steps, and after `idle_wait` seconds without one."""
+    """Call `tick` between steps; and with `idle`, soon after the last and every `idle_wait` seconds."""
 
     def __init__(
         self, model: Model, root: Path = Path("/"), clock: Callable[[], float] = time.monotonic
@@ -69,6 +69,7 @@ class Governor:
         self._heat = _Brake(patience=2, settle=10, hold=20)  # a chip's temperature lags its load
         self._crowd = _Brake(patience=3, settle=3, hold=10)
         self._read_at = -math.inf
+        self._idled = False  # since the last reading
         self._usage: load.Usage | None = None
         self._adopt()
 
@@ -88,9 +89,10 @@ class Governor:
         """None at full speed, when nothing need wake."""
         return IDLE_PERIOD if self.level else None
 
-    def tick(self) -> bool:
+    def tick(self, idle: bool = False) -> bool:
         """Whether it changed the model's threads."""
         now = self._clock()
+        self._idled |= idle
         if now - self._read_at < PERIOD:
             return False
         if self._placement() != self._current:  # someone else has configured it
@@ -101,7 +103,10 @@ class Governor:
             self._crowd.forget()
         self._read_at = now
         self._heat.follow(self._for_heat(), now)
-        self._crowd.follow(self._for_others(), now)
+        # What ran while the model had no work, such as speech recognition before a question, was no rival.
+        most = self._crowd.threads if self._idled else self._most
+        self._crowd.follow(min(self._for_others(), most), now)
+        self._idled = idle
         return self._apply()
 
     def _adopt(self) -> None:

@@ -38,7 +38,7 @@ class Simulation:
     def threads(self):
         return self.settings["prefill"]["threads"], self.settings["decode"]["threads"]
 
-    def run(self, seconds, celsius=50, others=0, working=True):
+    def run(self, seconds, celsius=50, others=0, working=True, ticking=True):
         """`others` is the CPUs that other programs want. The kernel shares fairly."""
         for _ in range(seconds):
             ours = self.threads[0] * working
@@ -51,7 +51,8 @@ class Simulation:
             write(
                 self.root, {"proc/stat": stat, "sys/class/thermal/thermal_zone0/temp": round(celsius * 1000)}
             )
-            self.governor.tick()
+            if ticking:
+                self.governor.tick(idle=not working)
 
 
 @pytest.fixture
@@ -101,6 +102,15 @@ def test_a_burst_is_ignored_and_a_wavering_load_causes_one_change(board):
     for _ in range(300):
         board.run(1, others=chance.uniform(0.1, 1.1))
     assert len(board.changes) == 1
+
+
+def test_programs_that_take_turns_with_the_model_cost_it_no_thread(board):
+    for _ in range(5):
+        board.run(3)
+        board.run(1, others=4, working=False)
+        board.run(6, others=4, working=False, ticking=False)  # at full speed, an idle daemon sleeps
+    board.run(3)
+    assert not board.changes
 
 
 def test_new_settings_are_the_new_full_speed(board):

@@ -97,7 +97,8 @@ class Stepper:
         return min(filter(None, [*waits, _SETTLE * self._untidy]), default=None)
 
     def _rest(self) -> None:
-        if any([each.governor.tick() for each in self._models.values() if each.governor]) or self._untidy:
+        changed = [each.governor.tick(idle=True) for each in self._models.values() if each.governor]
+        if any(changed) or self._untidy:
             self._pulse()
         if self._untidy:
             self._untidy = False
