@@ -1,6 +1,6 @@
 """Decode speed through a broker and a daemon, over that of the same model in this process.
 
-python -m tools.mqtt_speed [--model M] [--threads 2] [--repeats 10]
+python -m tools.mqtt_speed [--model M] [--threads 2] [--repeats 60]
 """
 
 import argparse
@@ -61,7 +61,7 @@ def main() -> int:
     add("--quant", default="Q8_0")
     add("--threads", type=int, default=2)
     add("--tokens", type=int, default=200)
-    add("--repeats", type=int, default=10)
+    add("--repeats", type=int, default=60)
     return guarded(lambda: run(parser.parse_args()))
 
 

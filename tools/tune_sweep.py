@@ -134,7 +134,7 @@ def main() -> int | str:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--budget", type=float, default=60)
-    parser.add_argument("--rounds", type=int, default=7, help="of the final")
+    parser.add_argument("--rounds", type=int, default=41, help="of the final; single runs are noisy")
     parser.add_argument("--gpus", nargs="+", default=["off", "opencl"], help="one run for each")
     args = parser.parse_args()
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edge.keywords import PHASES
-from edge.tune.estimates import Belief, Estimates, Floats
+from edge.tune.estimates import DRIFT_SECONDS, Belief, Estimates, Floats
 from edge.tune.rig import LEAST_SECONDS, Setting
 from edge.tune.space import Space, places
 from edge.tune.trials import Measure, Trials
@@ -16,6 +16,7 @@ from edge.tune.words import gpu_name
 
 TIE = 0.015  # the most that is given up for a cheaper setting
 DECIDED = 0.0002  # a phase is done when no rival is expected to gain this share over its leader
+LEAST_SEARCH = 2 * DRIFT_SECONDS  # but no sooner: trials in a quiet spell look surer than they are
 MOST_TRIALS = 160  # of one phase; the fit's own cost grows with their cube
 CLOSING = 0.04  # of the budget, for the winners' speed at further depths
 _RIVALS = 24  # that a trial's worth is judged by
@@ -245,7 +246,7 @@ class Search:
             soon = trials.left < 0.1 * trials.budget + 2 * (seconds + setups)[leader]
             if soon or hopes.max() < DECIDED:
                 return [Offer(math.inf, phase, pool[leader])]
-        if hopes.max() < DECIDED or not fits.any():
+        if (hopes.max() < DECIDED and trials.now > LEAST_SEARCH) or not fits.any():
             return []
         shifts = _shifts(belief, rivals, leader, self.costs[phase].noise)
         worths = _gain(gaps[rivals, None], shifts).max(axis=0) / (_REPEATS * seconds + setups)
