@@ -1,6 +1,5 @@
 """Profile files: a version, some of `edge.load`'s keywords, and what they were made for, in YAML."""
 
-import io
 import reprlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ import yaml
 from edge.board.detect import Board
 from edge.errors import SettingsError
 from edge.paths import replacing, state_dir
+from edge.yaml_text import load_yaml
 
 VERSION = 2  # version 1 has no sections
 SECTIONS = ("board", "measured")  # of a shipped profile, and of a measured one
@@ -80,13 +80,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def parse(data: bytes) -> dict[str, Any]:
-    try:
-        content = yaml.load(io.BytesIO(data), _Loader)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        cause = " ".join(str(error).split()).replace('in "<file>",', "at")
-        if "\xa0".encode() in data:
-            cause += ". It has a no-break space, as text from a web page does; type a plain one"
-        raise SettingsError(f"it isn't valid YAML: {cause}") from None
+    content = load_yaml(data, _Loader)
     if not isinstance(content, dict) or "version" not in content:
         raise SettingsError(f"it has no 'version: {VERSION}' line")
     if (version := content.pop("version")) not in range(1, VERSION + 1):

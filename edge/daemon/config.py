@@ -14,6 +14,7 @@ from edge.daemon.sections import Positive, Section, Text
 from edge.defaults import DEFAULT_MODEL
 from edge.engines.protocol import MAX_SEQUENCES
 from edge.errors import SettingsError
+from edge.yaml_text import load_yaml
 
 VERSION = 1
 MAX_MODEL_NAME = 256
@@ -140,8 +141,7 @@ class _Loader(yaml.SafeLoader):
 
 def read(path: Path) -> Config:
     try:
-        with path.open("rb") as file:
-            document = yaml.load(file, _Loader)
+        document = load_yaml(path.read_bytes(), _Loader)
         # Before anything else, since a newer file may well have keys that are unknown here.
         version = document.get("version") if isinstance(document, dict) else None
         if isinstance(version, int) and version > VERSION:
@@ -151,7 +151,7 @@ def read(path: Path) -> Config:
         return msgspec.convert({} if document is None else document, Config)
     except OSError as error:
         raise SettingsError(f"config {path}: {error.strerror}") from None
-    except (yaml.YAMLError, msgspec.ValidationError, ValueError, SettingsError) as error:
+    except (msgspec.ValidationError, ValueError, SettingsError) as error:
         raise SettingsError(f"config {path}: {' '.join(str(error).split())}") from None
 
 

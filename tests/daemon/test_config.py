@@ -81,6 +81,8 @@ def test_client_names_stay_as_written(read):
         ("limits: {queue: many}", "limits.queue"),
         ("model: a\nmodel: b", "line 2 repeats the key `model`"),
         ("model: [a", "line 1"),
+        ("model:\xa0a\nhttp: b", "line 2.*no-break space"),
+        pytest.param("model: " + "[" * 5000, "isn't valid YAML", id="deep"),
         ("- a", "Expected `object`"),
         ("mqtt: {url: localhost}", "mqtt://HOST"),
         ("mqtt: {url: 'mqtt://a..b'}", "mqtt://HOST"),
