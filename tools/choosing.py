@@ -81,7 +81,7 @@ def main() -> None:
             write_hollow(path := Path(folder, "shape.gguf"), shape)
             print(memory_row(name, str(path)), flush=True)
     print(f"\nRight calls of {len(CASES)}, with tool_choice auto and required")
-    for model in MODELS:
+    for model in [*MODELS, f"{MODELS[-1]}:Q4_0"]:
         with edge.load(model, gpu="off") as loaded:
             print(
                 f"| {model} | {right_calls(loaded, 'auto')} | {right_calls(loaded, 'required')} |", flush=True
