@@ -46,7 +46,7 @@ dev: install .venv/dev
 	@touch $@
 
 # Quick to compile, and slower to run than the extra as users install it. So pip must not cache the wheel.
-.venv/llamacpp: tools/llamacpp.cmake | .venv/dev
+.venv/llamacpp: tools/fixtures/llamacpp.cmake | .venv/dev
 	CMAKE_ARGS="-DLLAVA_BUILD=OFF -DCMAKE_PROJECT_llama.cpp_INCLUDE='$(abspath $<)'" \
 		$(BIN)/pip install --quiet --no-cache-dir --group llamacpp
 	@touch $@
@@ -78,28 +78,28 @@ cross: .venv/cmake
 
 # Slow comparisons with llama.cpp. ARGS goes to the tool.
 compare: dev .venv/cmake
-	$(TOOL) tools.compare $(ARGS)
+	$(TOOL) tools.bench.compare $(ARGS)
 
 quality: dev .venv/cmake .venv/llamacpp
-	$(TOOL) tools.quality $(ARGS)
-	$(BIN)/python -m tools.startup
+	$(TOOL) tools.bench.quality $(ARGS)
+	$(BIN)/python -m tools.bench.startup
 
 serving: dev .venv/cmake
-	$(TOOL) tools.serving $(ARGS)
+	$(TOOL) tools.bench.serving $(ARGS)
 
 gpu:
 	@tools/need-packages $(GPU_PACKAGES)
 	$(MAKE) dev
-	$(BIN)/python -m tools.gpu $(ARGS)
+	$(BIN)/python -m tools.stress.gpu $(ARGS)
 
 mca: dev cross
 	@tools/need-packages qemu-user llvm-19
 	@tools/need-packages --unless "command -v aarch64-linux-gnu-g++" g++-aarch64-linux-gnu
-	$(TOOL) tools.mca $(ARGS)
+	$(TOOL) tools.bench.mca $(ARGS)
 
 dist: .venv/dist
 	@tools/need-packages $(CROSS_PACKAGES) $(VULKAN_PACKAGES) mmdebstrap
-	$(TOOL) tools.dist
+	$(TOOL) tools.packaging.dist
 
 .venv/dist: pyproject.toml | dev .venv/cmake
 	$(BIN)/pip install --quiet --group dist
@@ -108,34 +108,37 @@ dist: .venv/dist
 # As root. It installs the package in an arm64 Debian, and compares its daemon with this machine's.
 arm64-check: dist
 	@tools/need-packages qemu-user-static mosquitto mosquitto-clients
-	tools/with-arm64 $(BIN)/python -m tools.arm64_check $(ARGS)
+	tools/packaging/with-arm64 $(BIN)/python -m tools.packaging.arm64_check $(ARGS)
 
 # As root. It installs the x86-64 wheel in a Debian that has no compiler and no GPU loader.
 wheel-check: dist
-	$(TOOL) tools.wheel_check
+	$(TOOL) tools.packaging.wheel_check
 
 defaults choosing: dev
-	$(TOOL) tools.$@ $(ARGS)
+	$(TOOL) tools.bench.$@ $(ARGS)
 
 tune-sweep: dev
 	@tools/need-packages $(GPU_PACKAGES)
-	$(TOOL) tools.tune_sweep $(ARGS)
+	$(TOOL) tools.bench.tune_sweep $(ARGS)
 
 tune-simulated: dev
 	OPENBLAS_NUM_THREADS=1 $(TOOL) tests.tune.accuracy $(ARGS)
 
 mutants: dev .venv/cmake
-	$(TOOL) tools.mutants $(ARGS)
+	$(TOOL) tools.stress.mutants $(ARGS)
 
 # Unlike the tests' build, this one has the vector kernels under the sanitizer too.
 races: dev checker
 	$(CONFIGURE) -B build/tsan -DEDGE_TSAN=ON -DCMAKE_C_FLAGS_RELEASE='-fsanitize=thread -g1 -O1'
 	$(CMAKE) --build build/tsan --target tsan-threads tsan-replay
-	$(TOOL) tools.races $(ARGS)
+	$(TOOL) tools.stress.races $(ARGS)
 
+chaos malformed soak: PACKAGE := stress
+mqtt-speed status-latency: PACKAGE := bench
+systemd-check: PACKAGE := packaging
 $(DAEMON_TRIALS): dev
 	@tools/need-packages --unless "command -v mosquitto" mosquitto
-	$(TOOL) tools.$(subst -,_,$@) $(ARGS)
+	$(TOOL) tools.$(PACKAGE).$(subst -,_,$@) $(ARGS)
 
 clean:
 	rm -rf .venv build dist

@@ -14,16 +14,16 @@ from edge.errors import (
     StorageError,
     UnsupportedError,
 )
+from edge.util.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from edge.api import Model
+    from edge.board.isa import isas
     from edge.client import Client
-    from edge.engines.isa import isas
-    from edge.generation.conversation import Conversation
-    from edge.generation.reply import Logprob, Piece, Reply, Usage
-    from edge.loading import load
+    from edge.protocol.conversation import Conversation
+    from edge.protocol.reply import Logprob, Piece, Reply, Usage
+    from edge.runtime.loading import load
+    from edge.runtime.model import Model
 
-__version__ = "0.1.0"
 __all__ = [
     "Client",
     "ConflictError",
@@ -48,14 +48,14 @@ __all__ = [
 # Imported on first use, so that a client or `edge --help` loads neither NumPy nor the core.
 _HOMES = {
     "Client": "edge.client",
-    "Conversation": "edge.generation.conversation",
-    "Logprob": "edge.generation.reply",
-    "Model": "edge.api",
-    "Piece": "edge.generation.reply",
-    "Reply": "edge.generation.reply",
-    "Usage": "edge.generation.reply",
-    "isas": "edge.engines.isa",
-    "load": "edge.loading",
+    "Conversation": "edge.protocol.conversation",
+    "Logprob": "edge.protocol.reply",
+    "Model": "edge.runtime.model",
+    "Piece": "edge.protocol.reply",
+    "Reply": "edge.protocol.reply",
+    "Usage": "edge.protocol.reply",
+    "isas": "edge.board.isa",
+    "load": "edge.runtime.loading",
 }
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for valid

@@ -8,8 +8,8 @@ import gguf
 import numpy as np
 import pytest
 
-from edge.formats.hub import hub_folder
-from tools import llamacpp
+from edge.store.hub import hub_folder
+from tools.fixtures import llamacpp
 
 ANY_ROW_TYPES = ("Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "F32", "F16", "BF16")
 LONG_ROW_TYPES = ("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS")  # need rows of a multiple of 256

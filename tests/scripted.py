@@ -14,13 +14,13 @@ import msgspec
 import numpy as np
 
 import edge
-from edge import settings
+from edge.config import settings
 from edge.daemon.worker.loader import Loader
 from edge.daemon.worker.messages import Size
-from edge.prepare import prepare
-from edge.text.spec import Control
-from edge.text.tokenizer import Tokenizer
-from tools import llamacpp
+from edge.formats.text_spec import Control
+from edge.store.prepare import prepare
+from edge.text.tokenizers.tokenizer import Tokenizer
+from tools.fixtures import llamacpp
 
 THOUGHT, ANSWER = "France, so Paris.\n\nÇa va 🙂", "It is <think>Paris</think>."
 
@@ -119,7 +119,7 @@ class ScriptedLoader(Loader):
 def main(module, loader):
     """`edge`, whose daemon starts `module` again as its worker."""
     from edge.cli.main import main as command
-    from edge.daemon import process
+    from edge.daemon.service import process
     from edge.daemon.worker.__main__ import main as worker
 
     if sys.argv[1] == "worker":

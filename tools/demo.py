@@ -14,9 +14,10 @@ from pathlib import Path
 from socket import AF_UNIX, socket
 
 from edge.cli.main import guarded
+from edge.config.keywords import DEFAULT_MODEL
 from edge.errors import EdgeError
-from edge.fit import check_fit
-from edge.prepare import DEFAULT_MODEL, prepare
+from edge.store.fit import check_fit
+from edge.store.prepare import prepare
 
 EDGE = [sys.executable, "-m", "edge"]
 QUESTION = "Why is the sky blue? Answer in two sentences."

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edge.bench.work import Work
-from edge.engines.protocol import Phase
+from edge.config.phase import Phase
 from edge.errors import EdgeError
 
 Flags = tuple[str, ...]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from edge.bench.peer import Flags, Peer, PeerError
 from edge.bench.work import Work
-from edge.engines.protocol import Phase
+from edge.config.phase import Phase
 
 TOKENS = {"prefill": 512, "decode": 32}
 DEPTH = 1024

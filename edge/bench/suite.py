@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edge.api import Model
 from edge.bench.memory import peak_memory
 from edge.bench.peer import Peer
 from edge.bench.probe import best_flags
@@ -17,6 +16,7 @@ from edge.bench.work import Work, filler
 from edge.engines.native import NativeEngine
 from edge.formats.plan import stored_type
 from edge.formats.source import Source
+from edge.runtime.model import Model
 
 HASHED_TOKENS = 16
 

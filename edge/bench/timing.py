@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.api import Model
 from edge.bench.work import Work, filler
+from edge.config.phase import Phase
 from edge.engines.native import NativeEngine
-from edge.engines.protocol import Engine, Phase, Run
+from edge.engines.protocol import Engine, Run
+from edge.runtime.model import Model
 
 BANDWIDTH_PASSES = 5
 

@@ -9,8 +9,8 @@ from itertools import count, takewhile
 from typing import Any
 
 from edge._core import ffi, lib
-from edge.child import Child, ChildError
 from edge.errors import SettingsError
+from edge.util.child import Child, ChildError
 
 APIS = ("opencl", "vulkan")  # as edge_api
 API_NAMES = {"opencl": "OpenCL", "vulkan": "Vulkan"}

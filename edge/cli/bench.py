@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     from edge.bench.suite import measure, stored_gguf
     from edge.bench.text import render
     from edge.bench.work import plan
-    from edge.formats.source import resolve
+    from edge.store.locate import resolve
 
     if args.repeats < 1:
         raise SettingsError("--repeats must be at least 1")

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from edge.generation.actions import perform
+    from edge.generation.conversations.actions import perform
 
     if args.name is None:
         if args.delete:

@@ -14,22 +14,24 @@ from typing import Any
 
 import msgspec
 
-from edge import settings
-from edge.board import profile, shipped
 from edge.board.detect import Board
 from edge.board.files import show_cpus
+from edge.config import profile, settings, shipped
+from edge.config.keywords import PHASES, RequestedSettings, check, overlaid
+from edge.config.phase import ANY_GPU, Offload
+from edge.config.sources import read_measured, shipped_for, still_true
 from edge.daemon import config
-from edge.engines.protocol import ANY_GPU, ModelInfo, Offload
 from edge.errors import EdgeError, ModelError, SettingsError
-from edge.fit import check_fit
 from edge.formats.file_names import split_path
-from edge.formats.hub import HubModel, hub_dir, read_listing
-from edge.formats.hub_names import choose, parse_name
-from edge.formats.source import Source, fetched, locate
-from edge.keywords import PHASES, Wanted, check, overlaid
-from edge.needs import needs_of
-from edge.prepare import cached
-from edge.sources import read_measured, shipped_for, still_true
+from edge.formats.model_info import ModelInfo
+from edge.formats.source import Source
+from edge.store.estimate import needs_of
+from edge.store.fit import check_fit
+from edge.store.hub import HubModel, read_listing
+from edge.store.hub_names import choose, parse_name
+from edge.store.locate import fetched, locate
+from edge.store.prepare import cached
+from edge.util.download import hub_dir
 
 _ANY_SIZE = 1 << 30  # for the context and layers of a model that has not been read
 
@@ -88,7 +90,9 @@ def _configured(daemon: config.Config, model: str | None) -> tuple[str, dict[str
     return named.model, named.load
 
 
-def _resolve(found: Findings, board: Board, name: str, wanted: Wanted, flags: Wanted) -> None:
+def _resolve(
+    found: Findings, board: Board, name: str, wanted: RequestedSettings, flags: RequestedSettings
+) -> None:
     source = _on_disk(name, wanted.quant)
     info, engine, endless = _describe(name, source, wanted)
     profiles = shipped_for(board)
@@ -119,7 +123,9 @@ def _resolve(found: Findings, board: Board, name: str, wanted: Wanted, flags: Wa
         found.facts["origins"]["engine"] = settings.DEFAULT
 
 
-def _explain(resolved: settings.Settings, wanted: Wanted, info: ModelInfo, flags: Wanted) -> dict[str, Any]:
+def _explain(
+    resolved: settings.Settings, wanted: RequestedSettings, info: ModelInfo, flags: RequestedSettings
+) -> dict[str, Any]:
     """Keywords are told apart as flags or the config."""
     values, origins = resolved.as_dict(), resolved.origins
     for phase in PHASES:
@@ -152,7 +158,7 @@ def _on_disk(name: str, quant: str | None) -> Source | None:
     return None
 
 
-def _describe(name: str, source: Source | None, wanted: Wanted) -> tuple[ModelInfo, str, bool]:
+def _describe(name: str, source: Source | None, wanted: RequestedSettings) -> tuple[ModelInfo, str, bool]:
     """The model, its engine, and whether its context is endless."""
     engine = wanted.general.get("engine")
     sizes = {"context": _ANY_SIZE, "layers": _ANY_SIZE}

@@ -6,7 +6,7 @@ import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from edge.library import Item
+    from edge.store.library import Item
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from edge.bench.table import table
     from edge.board.memory import show_size
-    from edge.library import items
-    from edge.paths import cache_dir
+    from edge.store.library import items
+    from edge.util.paths import cache_dir
 
     found = items()
     if args.json:

@@ -7,8 +7,8 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from edge import __version__
 from edge.errors import EdgeError
+from edge.util.version import __version__
 
 COMMANDS = {
     "run": "answer once, or chat in the terminal",

@@ -13,15 +13,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from edge import settings
     from edge.board.memory import show_size
+    from edge.config.keywords import check
     from edge.errors import SettingsError, UnsupportedError
-    from edge.fit import check_fit
-    from edge.formats.source import resolve
-    from edge.needs import PAGE, needs_of
-    from edge.prepare import prepare
+    from edge.store.estimate import PAGE, needs_of
+    from edge.store.fit import check_fit
+    from edge.store.locate import resolve
+    from edge.store.prepare import prepare
 
-    engine = settings.check(model_keywords(args)).general.get("engine")
+    engine = check(model_keywords(args)).general.get("engine")
     # The context is chosen later, so only a model that fits at none is refused.
     check_fit(args.model, quant=args.quant, tokenizer=args.tokenizer, context=PAGE, kv="q8", engine=engine)
     source = resolve(args.model, args.quant)

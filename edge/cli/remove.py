@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from edge.board.memory import show_size
     from edge.errors import SettingsError
-    from edge.library import remove
+    from edge.store.library import remove
 
     if args.leftovers and args.quant:
         raise SettingsError("--quant needs a model")

@@ -24,7 +24,7 @@ from edge.cli.terminal import (
 )
 
 if TYPE_CHECKING:
-    from edge.api import Model
+    from edge.runtime.model import Model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from edge.prepare import DEFAULT_MODEL
+    from edge.config.keywords import DEFAULT_MODEL
 
     if args.raw and args.prompt is None:
         raise edge.SettingsError("--raw needs --prompt, the text to continue")

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from edge.daemon import install
+    from edge.daemon.systemd import install
 
     root, live = (Path("/"), True) if args.root is None else (args.root.expanduser(), False)
     if live:

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from edge.summary import summarise
+    from edge.store.summary import summarise
 
     facts = summarise(args.model, **model_keywords(args))
     print(json.dumps(facts, indent=2) if args.json else _as_text(facts))

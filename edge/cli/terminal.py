@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from edge.errors import RequestError
-from edge.generation.reply import Piece
+from edge.protocol.reply import Piece
 
 FIRST_PROGRESS = 1.0  # seconds; a shorter wait needs no word
 

@@ -83,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _tune(args: argparse.Namespace) -> int:
-    from edge.prepare import DEFAULT_MODEL
+    from edge.config.keywords import DEFAULT_MODEL
     from edge.tune import page, report
     from edge.tune.progress import Ticker
     from edge.tune.tuner import Plan, tune
@@ -102,8 +102,8 @@ def _tune(args: argparse.Namespace) -> int:
 
 
 def _move_profile(args: argparse.Namespace) -> int:
-    from edge import measured
-    from edge.prepare import DEFAULT_MODEL
+    from edge.config import measured
+    from edge.config.keywords import DEFAULT_MODEL
     from edge.tune.tuner import open_model
 
     if args.budget or args.report or args.soak or args.max_cores or args.api or args.goal != "speed":

@@ -10,12 +10,12 @@ from edge.client.asking import Waits
 from edge.client.http import HttpTransport
 from edge.client.mqtt import MqttTransport
 from edge.client.wire import Report, request_body
-from edge.daemon.broker import FILES, Broker
-from edge.daemon.secrets import read_secret
-from edge.daemon.topics import DEFAULT_PREFIX
 from edge.errors import RequestError, SettingsError
-from edge.generation.conversation import Conversation
-from edge.generation.reply import Piece, Reply, reply_from
+from edge.protocol.conversation import Conversation
+from edge.protocol.mqtt.broker import FILES, Broker
+from edge.protocol.mqtt.topics import DEFAULT_PREFIX
+from edge.protocol.reply import Piece, Reply, reply_from
+from edge.util.secrets import read_secret
 
 _Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
 _Path = str | os.PathLike[str] | None

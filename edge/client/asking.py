@@ -12,11 +12,11 @@ import msgspec
 
 from edge.client.watch import Subscribed, Watch
 from edge.client.wire import WireError, decode, encode, silence
-from edge.daemon.errors import UnavailableError, rebuild
-from edge.daemon.messaging.connection import Trouble
-from edge.daemon.messaging.fleet import Board
-from edge.daemon.topics import Topics
+from edge.daemon.mqtt.fleet import Board
 from edge.errors import EdgeError
+from edge.protocol.errors import UnavailableError, rebuild
+from edge.protocol.mqtt.connection import Trouble
+from edge.protocol.mqtt.topics import Topics
 
 HEAR = 3.0  # seconds to hear of a daemon, once the broker is reached
 ACCEPT = 5.0  # seconds for a board to say that it has the request

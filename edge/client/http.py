@@ -21,12 +21,12 @@ from edge.client.wire import (
     result_of,
     silence,
 )
-from edge.daemon.errors import UnavailableError, rebuild
-from edge.daemon.listeners import socket_path
-from edge.daemon.status import Status
+from edge.daemon.http.listeners import socket_path
 from edge.errors import SettingsError
-from edge.generation.reply import Piece, ToolCall
-from edge.paths import service_socket
+from edge.protocol.errors import UnavailableError, rebuild
+from edge.protocol.reply import Piece, ToolCall
+from edge.protocol.status import Status
+from edge.util.paths import service_socket
 
 
 class _Delta(msgspec.Struct):

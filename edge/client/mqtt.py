@@ -10,10 +10,10 @@ import msgspec
 from edge.client.asking import Asking, Waits
 from edge.client.watch import Watch
 from edge.client.wire import Report, WireLogprob, WireProgress, WireUsage, decode, encode
-from edge.daemon.broker import Broker
-from edge.daemon.messaging.fleet import Board
-from edge.daemon.topics import Topics, check_name
-from edge.generation.reply import Piece, ToolCall
+from edge.daemon.mqtt.fleet import Board
+from edge.protocol.mqtt.broker import Broker
+from edge.protocol.mqtt.topics import Topics, check_name
+from edge.protocol.reply import Piece, ToolCall
 
 
 class _Reply(msgspec.Struct):

@@ -5,12 +5,12 @@ import time
 import uuid
 from typing import NamedTuple
 
-from edge.daemon.broker import Broker
-from edge.daemon.errors import UnavailableError
-from edge.daemon.messaging.connection import REACH, Connection, Trouble
-from edge.daemon.messaging.fleet import Board
-from edge.daemon.messaging.packets import Message
-from edge.daemon.topics import Topics
+from edge.daemon.mqtt.fleet import Board
+from edge.protocol.errors import UnavailableError
+from edge.protocol.mqtt.broker import Broker
+from edge.protocol.mqtt.connection import REACH, Connection, Trouble
+from edge.protocol.mqtt.packets import Message
+from edge.protocol.mqtt.topics import Topics
 
 _SETTLE = 0.3  # seconds without a retained status, after which there are taken to be no more
 

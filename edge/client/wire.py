@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from edge.daemon.bodies import Options
-from edge.daemon.errors import UnavailableError, rebuild
+from edge.daemon.openai.bodies import Options
 from edge.errors import RequestError
-from edge.generation.reply import Logprob, Usage
+from edge.protocol.errors import UnavailableError, rebuild
+from edge.protocol.reply import Logprob, Usage
 
 T = TypeVar("T")
 

@@ -2,21 +2,21 @@
 
 import os
 
-from edge.daemon import access
-from edge.daemon.broker import Broker
-from edge.daemon.catalogue import Slot, Spec, specs_of
 from edge.daemon.config import Config
-from edge.daemon.listeners import socket_path
+from edge.daemon.http import access
+from edge.daemon.http.listeners import socket_path
+from edge.daemon.service.catalogue import Slot, Spec, specs_of
 from edge.daemon.worker.loader import Loader, check_fits
 from edge.errors import EdgeError, RequestError, SettingsError
 from edge.formats.file_names import split_path
-from edge.formats.hub_names import parse_name
-from edge.formats.source import resolve
 from edge.generation.options import check_options
-from edge.text.calls import TAGGED
-from edge.text.constraint import check_grammar
-from edge.text.grammar import reply_grammar
-from edge.text.reasoning import ReplyStart
+from edge.protocol.mqtt.broker import Broker
+from edge.store.hub_names import parse_name
+from edge.store.locate import resolve
+from edge.text.chat.calls import TAGGED
+from edge.text.chat.reasoning import ReplyStart
+from edge.text.grammar.constraint import check_grammar
+from edge.text.grammar.lark import reply_grammar
 
 
 def check(config: Config) -> list[str]:

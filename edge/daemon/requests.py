@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from edge.errors import EdgeError
-from edge.generation.reply import Piece
+from edge.protocol.reply import Piece
 
 Prompt = str | list[int] | list[dict[str, Any]]
 

@@ -11,15 +11,17 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 
-from edge.daemon import access, process, systemd
+from edge.config.keywords import PHASES
 from edge.daemon.config import Config
-from edge.daemon.errors import InternalError
-from edge.daemon.http import HttpServer
-from edge.daemon.listeners import socket_path, tcp_listener, unix_listener
-from edge.daemon.mqtt import MqttLink
-from edge.daemon.service import Service
+from edge.daemon.http import access
+from edge.daemon.http.listeners import socket_path, tcp_listener, unix_listener
+from edge.daemon.http.server import HttpServer
+from edge.daemon.mqtt.link import MqttLink
+from edge.daemon.service import process
+from edge.daemon.service.service import Service
+from edge.daemon.systemd import notify as systemd
 from edge.errors import EdgeError
-from edge.keywords import PHASES
+from edge.protocol.errors import InternalError
 
 log = logging.getLogger(__name__)
 

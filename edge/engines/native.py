@@ -10,16 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge._core import ffi, lib
+from edge.config.phase import Phase
 from edge.engines.memory import Allocator, HostMemory
 from edge.engines.pages import Pages
 from edge.engines.program import Program, Row
-from edge.engines.protocol import MAX_SEQUENCES, Phase, Run
+from edge.engines.protocol import Run
 from edge.engines.snapshots import Snapshots, pages_within
 from edge.engines.store import Store
 from edge.errors import ContextError, DeviceError, EdgeError, RequestError
 from edge.formats.packed import Packed
 from edge.models import record
 from edge.models.ops import Buffer
+from edge.protocol.limits import MAX_SEQUENCES
 
 if TYPE_CHECKING:
     from edge.engines.gpu.split import Placement

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from edge._core import ffi, lib
-from edge.engines.isa import kernels_for
+from edge.board.isa import kernels_for
+from edge.config.phase import Phase
 from edge.engines.memory import Allocator
-from edge.engines.protocol import MAX_BATCH, Phase
 from edge.engines.store import Bytes, HostPart, Part
 from edge.errors import RequestError, SettingsError
 from edge.models.graph import Graph
 from edge.models.ops import Buffer, Ref
+from edge.protocol.limits import MAX_BATCH
 
 Row = tuple[int, int, int, bool]  # sequence, position, token, whether it wants logits
 

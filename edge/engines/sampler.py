@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge._core import ffi, lib
-from edge.engines.isa import kernels_for
+from edge.board.isa import kernels_for
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 
@@ -22,10 +22,8 @@ from edge.formats.checkpoint import Description, Weight
 from edge.formats.files import release
 from edge.formats.pack import pack_matrix, pack_vector
 from edge.formats.plan import Plan
-from edge.paths import replacing
-
-if TYPE_CHECKING:
-    from edge.text.spec import TextSpec
+from edge.formats.text_spec import TextSpec
+from edge.util.paths import replacing
 
 # Raise this when the same source would give a different file: a change to the layouts, the quantisers,
 # an architecture's description, or TextSpec.
@@ -56,7 +54,7 @@ class Packed:
     weights: dict[str, PackedWeight]  # in the order in which they lie in the file
     weights_hash: str  # SHA-256 of the packed weights
     source_bytes: int  # what the weights would take in a GGUF file
-    text: "TextSpec"
+    text: TextSpec
     text_hash: str  # SHA-256 of the encoded `text`
 
 
@@ -124,7 +122,7 @@ def read_origin(path: Path) -> Origin | None:
         return None
 
 
-def read_packed(path: Path, name: str, origin: Origin, text_type: "type[TextSpec]") -> Packed | None:
+def read_packed(path: Path, name: str, origin: Origin) -> Packed | None:
     """None if the file is absent, damaged, of another version, or made from something else."""
     try:
         with path.open("rb") as file:
@@ -136,7 +134,7 @@ def read_packed(path: Path, name: str, origin: Origin, text_type: "type[TextSpec
                 if _hash_weights(file, start) != index.weights_hash:
                     return None
                 _seal(file, index.sealed)
-        text = msgspec.msgpack.decode(index.text, type=text_type)
+        text = msgspec.msgpack.decode(index.text, type=TextSpec)
     except (OSError, msgspec.DecodeError):
         return None
     return Packed(
@@ -158,7 +156,7 @@ def write_packed(
     origin: Origin,
     description: Description,
     plan: Plan,
-    text: "TextSpec",
+    text: TextSpec,
     advance: Callable[[int], object],
 ) -> None:
     """`advance` is told how many more of the source's bytes are done."""

@@ -1,4 +1,4 @@
-"""Turns what a user typed into the files of a model."""
+"""A model's files on disk, before they are opened."""
 
 import hashlib
 import os
@@ -7,20 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from edge.errors import ModelError, SettingsError
+from edge.errors import ModelError
 from edge.formats.checkpoint import Checkpoint
-from edge.formats.file_names import FOLDER_SUFFIXES, files_of, gguf_name, gguf_parts, split_path, stamp_of
+from edge.formats.file_names import FOLDER_SUFFIXES, files_of, gguf_name, gguf_parts, stamp_of
 from edge.formats.files import first_bytes
 from edge.formats.gguf import read_gguf
-from edge.formats.hub import HubModel, hub_model
-from edge.formats.hub_names import agreed, parse_name
-from edge.formats.plan import QUANTS, parse_quant
+from edge.formats.plan import parse_quant
 from edge.formats.rwkv import MAGIC, read_rwkv
 from edge.formats.safetensors import read_safetensors
+from edge.store.hub import HubModel
 
 DEFAULT_QUANT = "Q8_0"  # for safetensors; a file runs as it is stored
 
-_KINDS = "a GGUF or rwkv.cpp file, a safetensors folder or a hub name"
 _PYTORCH = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")  # torch.save's zip archive, and its older pickle
 _READERS = {"gguf": read_gguf, "rwkv": read_rwkv, "safetensors": read_safetensors}
 
@@ -54,34 +52,6 @@ class Source:
 
     def read(self) -> Checkpoint:
         return _READERS[self.format](self.path)
-
-
-def resolve(source: str | os.PathLike[str], quant: str | None = None) -> Source:
-    """Find a model, and download it if need be. No file of its weights is opened."""
-    return fetched(locate(source, quant))
-
-
-def fetched(found: Source | HubModel) -> Source:
-    return found if isinstance(found, Source) else source_at(found.download(), found.choice.quant, found)
-
-
-def locate(source: str | os.PathLike[str], quant: str | None = None) -> Source | HubModel:
-    """A model that is here, or what would have to be downloaded."""
-    if not isinstance(source, str | os.PathLike) or not (text := os.fspath(source)) or "\0" in text:
-        raise ModelError(f"a model is {_KINDS}, not {source!r}")
-    path, tag = split_path(text)
-    if isinstance(source, str) and not os.path.lexists(path) and (name := parse_name(text)):
-        model = hub_model(name, quant)
-        made = parse_quant(model.choice.quant)
-        if model.choice.file is None and made not in (None, *QUANTS):  # known before the download
-            raise SettingsError(
-                f"{name.repo} has no {made} GGUF file, and Edge doesn't make them;"
-                f" choose from {', '.join(QUANTS)}"
-            )
-        return fetched(model) if model.is_here() else model
-    if not os.path.lexists(path) and not os.path.isfile(path.parent):
-        raise ModelError(f"{text}: no such file or folder; a model is {_KINDS} such as owner/model")
-    return source_at(path, agreed(tag, quant), None)
 
 
 def source_at(path: Path, quant: str | None, hub: HubModel | None) -> Source:

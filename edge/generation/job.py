@@ -14,14 +14,14 @@ from edge.engines.sampler import Sampler
 from edge.errors import ConflictError, EdgeError
 from edge.generation.drafts import Drafter
 from edge.generation.options import Options
-from edge.generation.reply import Logprob, Piece, Reply, ToolCall, Usage, joined, reply_from
-from edge.text.calls import CallSplitter
-from edge.text.prompt import Encoded
-from edge.text.reply_text import ReplyText
-from edge.text.tokenizer import Tokenizer
+from edge.protocol.reply import Logprob, Piece, Reply, ToolCall, Usage, joined, reply_from
+from edge.text.chat.calls import CallSplitter
+from edge.text.chat.prompt import Encoded
+from edge.text.chat.reply_text import ReplyText
+from edge.text.tokenizers.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from edge.text.constraint import Constraint
+    from edge.text.grammar.constraint import Constraint
 
 
 class Job:

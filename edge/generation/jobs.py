@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 from edge.engines.protocol import Engine
 from edge.errors import RequestError
+from edge.generation.conversations.exchange import Exchange, Save
+from edge.generation.conversations.records import Turn
 from edge.generation.drafts import Drafter
-from edge.generation.exchange import Exchange, Save
 from edge.generation.job import Job
 from edge.generation.options import Options, check_options
-from edge.generation.prefixes import PrefixCache
-from edge.generation.records import Turn
+from edge.generation.prefix_cache.cache import PrefixCache
 from edge.generation.truncation import is_chat, last_tokens, last_turns
-from edge.text.prompt import Encoded, Prompt, PromptEncoder, check_tokens
-from edge.text.reasoning import ReplyStart
-from edge.text.tokenizer import Tokenizer
+from edge.text.chat.prompt import Encoded, Prompt, PromptEncoder, check_tokens
+from edge.text.chat.reasoning import ReplyStart
+from edge.text.tokenizers.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from edge.text.constraint import Constraint, Vocabulary
+    from edge.text.grammar.constraint import Constraint, Vocabulary
 
 LONGEST_REPLY = 4096  # without `max_tokens`, where no cache would fill up and end it
 
@@ -88,8 +88,10 @@ class Jobs:
         return last_tokens(tokens, limit, int(tokens[:1] == [self._tokenizer.spec.bos_id]))
 
     def _constrain(self, encoded: Encoded, options: Options) -> tuple[Encoded, "Constraint"]:
-        from edge.text.constraint import Constraint  # only such a request pays for importing llguidance
-        from edge.text.grammar import reply_grammar
+        from edge.text.grammar.constraint import (
+            Constraint,  # only such a request pays for importing llguidance
+        )
+        from edge.text.grammar.lark import reply_grammar
 
         start, spec = encoded.chat or ReplyStart(), self._tokenizer.spec
         # Where turns are plain text, nothing says that the model can reason, and a mask may push it to.
@@ -108,7 +110,7 @@ class Jobs:
 
     @cached_property
     def _vocabulary(self) -> "Vocabulary":
-        from edge.text.constraint import Vocabulary
+        from edge.text.grammar.constraint import Vocabulary
 
         return Vocabulary(self._tokenizer, self._engine.vocabulary)
 

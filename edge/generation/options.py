@@ -10,10 +10,10 @@ from typing import Any, TypedDict
 
 from edge.engines.sampler import Sampling
 from edge.errors import RequestError
-from edge.generation.records import check_name
-from edge.text.form import Form, check_form
-from edge.text.messages import check_text
-from edge.text.tools import Tools, check_tools
+from edge.generation.conversations.records import check_name
+from edge.text.chat.messages import check_text
+from edge.text.chat.tools import Tools, check_tools
+from edge.text.grammar.form import Form, check_form
 
 DEFAULT_MAX_TOKENS = 64
 MAX_STOPS = 256

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from edge.engines.protocol import Phase, Run
+from edge.config.phase import Phase
+from edge.engines.protocol import Run
 from edge.generation.job import Job
 
 MIXED_ROWS = 32  # of a step in which replies wait for a prompt

@@ -10,14 +10,15 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.engines.protocol import Engine, Phase
+from edge.config.phase import Phase
+from edge.engines.protocol import Engine
 from edge.engines.sampler import Sampler
 from edge.errors import DeviceError, EdgeError, RequestError
+from edge.generation.fair_lock import FairLock
 from edge.generation.job import Job
 from edge.generation.plan import Part, plan
-from edge.generation.prefixes import PrefixCache
-from edge.generation.tokens import shared_length
-from edge.generation.turns import Turns
+from edge.generation.prefix_cache.cache import PrefixCache
+from edge.generation.prefix_cache.tokens import shared_length
 
 WORTH_WAITING = 32  # tokens that another job is about to compute
 
@@ -42,7 +43,7 @@ class Scheduler:
         self._sampler = sampler
         self._arrivals: deque[Job] = deque()  # the only state that is touched outside a turn
         self._jobs: list[Job] = []  # oldest first
-        self._turns = Turns()
+        self._turns = FairLock()
         self._losses = engine.losses
 
     def run(self, jobs: Sequence[Job]) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Self
 
 from edge.generation.job import Job
-from edge.generation.reply import Piece
 from edge.generation.scheduler import Scheduler
+from edge.protocol.reply import Piece
 
 
 class Stream:

@@ -6,8 +6,8 @@ from functools import cache
 from typing import Any
 
 from edge.errors import ContextError
-from edge.text.messages import check_messages
-from edge.text.prompt import Encoded
+from edge.text.chat.messages import check_messages
+from edge.text.chat.prompt import Encoded
 
 _STEPS = 16  # a text loses this part of the context at a time, so that the next prompt finds its start cached
 

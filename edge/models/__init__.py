@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-from edge.engines.protocol import MAX_BATCH
 from edge.errors import ModelError, UnsupportedError
 from edge.formats.checkpoint import Checkpoint, Description
 from edge.formats.packed import PackedWeight
@@ -61,7 +60,7 @@ def describe(checkpoint: Checkpoint) -> Description:
 def record(
     architecture: str, config: dict[str, Any], weights: Mapping[str, PackedWeight], kv: str, context: int
 ) -> Graph:
-    graph = Graph(weights, kv, MAX_BATCH, context)
+    graph = Graph(weights, kv, context)
     try:
         ARCHITECTURES[architecture].build(graph, config)
         graph.finish()

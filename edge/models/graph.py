@@ -13,6 +13,7 @@ from edge.formats.floats import FLOAT_TYPES
 from edge.formats.packed import PackedWeight
 from edge.models.ops import Buffer, Op, Ref
 from edge.models.placement import place
+from edge.protocol.limits import MAX_BATCH
 
 _LINE = 64
 _TURN = Decimal("6.283185307179586476925286766559")
@@ -42,7 +43,7 @@ class Graph:
     The core trusts its operations, so sizes that disagree are refused here.
     """
 
-    def __init__(self, weights: Mapping[str, PackedWeight], kv: str, max_rows: int, context: int) -> None:
+    def __init__(self, weights: Mapping[str, PackedWeight], kv: str, context: int) -> None:
         self.context = context
         self.ops: list[Op] = []
         self.constants = bytearray()
@@ -53,7 +54,6 @@ class Graph:
         self.bytes_per_token = 0  # of weights
         self.weights = weights
         self._kv = getattr(lib, f"EDGE_KV_{kv.upper()}")
-        self._max_rows = max_rows
         self._layer = 0
         self._sizes: list[int] = []  # of the activations
         self._tables: dict[bytes, Ref] = {}
@@ -242,7 +242,7 @@ class Graph:
         layout, key = _layout(weight), (x.ref, weight.layout in FLOAT_TYPES)
         staged = self._staged.setdefault(writer, {})
         if key not in staged:
-            ref = self._reserve(lib.edge_staged_bytes(layout, x.width), self._max_rows // lib.EDGE_QUAD)
+            ref = self._reserve(lib.edge_staged_bytes(layout, x.width), MAX_BATCH // lib.EDGE_QUAD)
             staged[key] = Op(lib.EDGE_OP_STAGE, self.ops[writer].layer, layout, x.width, refs=(ref, x.ref))
         return self._emit("MATMUL", out, staged[key].refs[0], self._read(name), format=layout, number=x.width)
 
@@ -263,7 +263,7 @@ class Graph:
                 f"a layer is {width} values wide; Edge needs a multiple of {lib.EDGE_TILE}"
             )
         # An odd number of lines, so that a column of rows spreads over all of a cache's sets.
-        return Value(self._reserve((width // lib.EDGE_TILE | 1) * _LINE, self._max_rows), width)
+        return Value(self._reserve((width // lib.EDGE_TILE | 1) * _LINE, MAX_BATCH), width)
 
     def _reserve(self, stride: int, count: int) -> Ref:
         self._sizes.append(stride * count)

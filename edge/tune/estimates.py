@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.engines.protocol import MAX_GPU_CHUNK
+from edge.protocol.limits import MAX_GPU_CHUNK
 from edge.tune.rig import PROMPT_TOKENS, Setting
 from edge.tune.space import Space
 

@@ -7,10 +7,10 @@ from typing import Any, Self, TypeVar
 from edge.board.clocks import policies
 from edge.board.gpus import Gpu
 from edge.board.thermal import Thermometer
-from edge.child import Child
 from edge.errors import EdgeError
 from edge.tune import worker
 from edge.tune.rig import Reading, Setting, TrialError, Vitals, Work
+from edge.util.child import Child
 
 Result = TypeVar("Result")
 

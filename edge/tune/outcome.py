@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from edge.engines.protocol import ModelInfo
+from edge.formats.model_info import ModelInfo
 from edge.tune.rig import Setting
 from edge.tune.search import Pair, Search
 from edge.tune.soak import Soaked

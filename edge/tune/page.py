@@ -6,7 +6,7 @@ from statistics import median
 
 from edge.bench.spread import Spread
 from edge.board.memory import show_size
-from edge.keywords import PHASES
+from edge.config.keywords import PHASES
 from edge.tune.charts import Series, chart
 from edge.tune.outcome import UNITS, Outcome
 from edge.tune.reasons import logits_words, reason

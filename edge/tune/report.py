@@ -5,8 +5,8 @@ from typing import Any
 
 from edge.bench.spread import Spread
 from edge.bench.table import table
-from edge.keywords import PHASES
-from edge.settings import phase_dict
+from edge.config.keywords import PHASES
+from edge.config.settings import phase_dict
 from edge.tune.outcome import UNITS, Outcome
 from edge.tune.reasons import logits_words, measure_words, reason
 from edge.tune.rig import Setting

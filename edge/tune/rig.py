@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from edge.engines.protocol import Phase
+from edge.config.phase import Phase
 
 # No task of the core's attention takes more, so a step of copies costs what one prompt would.
 PROMPT_TOKENS = 32

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge.keywords import PHASES
+from edge.config.keywords import PHASES
 from edge.tune.estimates import DRIFT_SECONDS, Belief, Estimates, Floats
 from edge.tune.rig import LEAST_SECONDS, Setting
 from edge.tune.space import Space, places

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from edge.engines.protocol import MAX_GPU_CHUNK, MAX_THREADS
+from edge.protocol.limits import MAX_GPU_CHUNK, MAX_THREADS
 from edge.tune.rig import DECODE_TOKENS, PROMPT_TOKENS, Setting
 
 COUNTS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48)  # of threads

@@ -7,19 +7,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from edge import settings
-from edge.api import Model
 from edge.bench.timing import append, open_sequence, phase_of
 from edge.bench.work import DEEP, filler
 from edge.board.detect import Board
 from edge.board.gpu_advice import advice
 from edge.board.gpus import API_NAMES, APIS, Found, Gpu, discover
-from edge.engines.isa import isas
+from edge.board.isa import isas
+from edge.config import settings
+from edge.config.keywords import PHASES, check
+from edge.config.phase import ANY_GPU
 from edge.engines.llamacpp.offload import choose_offload
-from edge.engines.protocol import ANY_GPU
 from edge.engines.snapshots import PAGE
 from edge.errors import SettingsError
-from edge.keywords import PHASES, check
+from edge.runtime.model import Model
 from edge.tune.rig import PROMPT_TOKENS, Setting
 from edge.tune.search import Pair
 from edge.tune.space import Cores, Space

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import edge
-from edge import measured
-from edge.api import Model
 from edge.board.detect import detect
 from edge.board.gpus import APIS, patience
 from edge.board.memory import board_memory
 from edge.board.power import find_meter
-from edge.board.profile import ProfileError
 from edge.board.thermal import Thermometer
-from edge.fit import check_fit
+from edge.config import measured
+from edge.config.profile import ProfileError
+from edge.config.settings import phase_dict
 from edge.formats.packed import Packed
-from edge.settings import phase_dict
+from edge.runtime.model import Model
+from edge.store.fit import check_fit
 from edge.tune import survey
 from edge.tune.live import LiveRig
 from edge.tune.outcome import MemoryUse, Outcome

@@ -21,10 +21,11 @@ from edge.bench.timing import append, open_sequence, phase_of
 from edge.bench.work import filler
 from edge.board.gpus import APIS, Gpu
 from edge.board.power import Meter, find_meter
+from edge.config.phase import Phase
 from edge.engines.gpu.offload import checked
 from edge.engines.gpu.split import Placement
 from edge.engines.native import NativeEngine
-from edge.engines.protocol import Engine, Phase, Run
+from edge.engines.protocol import Engine, Run
 from edge.engines.snapshots import PAGE, Snapshot
 from edge.errors import DeviceError
 from edge.formats.packed import Packed

@@ -3,7 +3,7 @@
    usage: edge-replay ISA THREADS WEIGHTS < RECORDING > LOGITS
 
    With 0 as THREADS, the threads and their CPUs change from step to step.
-   A recording (tools/replay.py writes them) is a header, the operations, the buffers but the first, and steps.
+   A recording (tools/fixtures/replay.py writes them) is a header, the operations, the buffers but the first, and steps.
    A buffer is its size and how many bytes follow; a step is its number of rows, and the rows. */
 #include <fcntl.h>
 #include <stdio.h>

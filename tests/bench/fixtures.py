@@ -2,7 +2,7 @@
 
 import sys
 
-from tools import random_model
+from tools.fixtures import random_model
 
 TINY = random_model.Shape(width=256, ffn=512, layers=2, heads=4, kv_heads=2, vocabulary=1024, quant="Q4_K_M")
 

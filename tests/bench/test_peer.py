@@ -6,7 +6,7 @@ import pytest
 from edge.bench.peer import Peer, PeerError
 from edge.bench.probe import best_flags
 from edge.bench.work import Work
-from edge.engines.protocol import Phase
+from edge.config.phase import Phase
 from tests.bench.fixtures import simulated_llama_bench
 
 CPU = min(os.sched_getaffinity(0))

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from edge.board import shipped
 from edge.board.detect import Board, detect, read_cores
 from edge.board.files import show_cpus
-from edge.engines.isa import isas
+from edge.board.isa import isas
+from edge.config import shipped
 from tests.board.sysroots import A53, A55, A72, A73, A76, A78, CPU, RK3588, cpuinfo, policy, tree, write
 
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tools import defaults
+from tools.bench import defaults
 
 SHOW = """
 import json

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from edge import measured
 from edge.cli import doctor_gpu
 from edge.cli.main import main
-from edge.prepare import prepare
+from edge.config import measured
+from edge.store.prepare import prepare
 from tests.board.sysroots import A53, A76, CPU, RK3588, cpuinfo, policy, write, zone
 
 

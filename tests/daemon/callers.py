@@ -4,7 +4,7 @@ import threading
 
 from edge.daemon.requests import Job, Progress, Request
 from edge.errors import EdgeError
-from edge.generation.reply import reply_from
+from edge.protocol.reply import reply_from
 from tests.daemon.parts import CHAT, DEADLINE
 
 FOREVER = {"prompt": "Once upon a time", "ignore_eos": True, "temperature": 2}

@@ -17,12 +17,12 @@ from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 
-from edge.daemon.broker import Broker
 from edge.daemon.config import Config
-from edge.daemon.service import Service
+from edge.daemon.service.service import Service
 from edge.daemon.worker.loader import Loader
 from edge.daemon.worker.messages import Size
 from edge.daemon.worker.orders import Worker
+from edge.protocol.mqtt.broker import Broker
 from tests.conftest import ROOT
 
 DEADLINE = 120

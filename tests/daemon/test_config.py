@@ -5,9 +5,9 @@ import pytest
 import yaml
 
 from edge.daemon import config
-from edge.daemon.broker import Broker
-from edge.daemon.messaging.config import Mqtt, PlainText
+from edge.daemon.config.mqtt import Mqtt, PlainText
 from edge.errors import SettingsError
+from edge.protocol.mqtt.broker import Broker
 from tests.conftest import ROOT
 
 EXAMPLE = ROOT / "examples" / "edge.yaml"

@@ -4,7 +4,7 @@ import torch
 import transformers
 
 from tests.daemon.parts import Daemon, Device, Mosquitto, call
-from tests.engines.test_llamacpp_gpt2 import PROMPT, gpt2_file, oracle
+from tests.engines.llamacpp.test_gpt2 import PROMPT, gpt2_file, oracle
 
 
 def greedy_text(count):

@@ -11,9 +11,9 @@ import ollama
 import openai
 
 from edge.daemon.config import Config
-from edge.daemon.http import HttpServer
-from edge.daemon.listeners import tcp_listener, unix_listener
-from edge.daemon.service import Service
+from edge.daemon.http.listeners import tcp_listener, unix_listener
+from edge.daemon.http.server import HttpServer
+from edge.daemon.service.service import Service
 from tests.daemon.parts import DEADLINE, quick_service, short_folder
 
 

@@ -13,10 +13,12 @@ import pytest
 import safetensors.numpy
 
 import edge
+from edge.config.phase import Phase
 from edge.engines.memory import HostMemory
 from edge.engines.native import NativeEngine
-from edge.engines.protocol import MAX_SEQUENCES, Phase, Run
+from edge.engines.protocol import Run
 from edge.models.ops import Buffer
+from edge.protocol.limits import MAX_SEQUENCES
 from tests.small_models import SMALL_VOCABULARY, assert_same_bits, small_tokens
 
 PHASE = Phase(2, (), 512)

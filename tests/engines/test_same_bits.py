@@ -7,7 +7,7 @@ import pytest
 import edge
 from tests.native.builds import ARM_CPUS, emulated
 from tests.small_models import assert_same_bits, small_tokens
-from tools.replay import replay
+from tools.fixtures.replay import replay
 
 BATCHES = (1, 3, 7, 64, 512)
 

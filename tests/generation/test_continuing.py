@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 
 import edge
-from edge.generation.reply import joined
+from edge.protocol.reply import joined
 from tests.scripted import ANSWER, THOUGHT, scripted_model, shipped
 
 CHAT = [{"role": "user", "content": "What is the capital of France?"}]

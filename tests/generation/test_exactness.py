@@ -8,11 +8,11 @@ import threading
 import pytest
 
 import edge
-from edge.generation.reply import reply_from
 from edge.generation.stream import Stream
+from edge.protocol.reply import reply_from
 from tests.models.variants import VARIANTS
 from tests.small_models import SMALL_VOCABULARY, small_tokens
-from tools import random_rwkv
+from tools.fixtures import random_rwkv
 
 KINDS = ("transformer", "window", "rwkv", "hybrid")
 FORMS = [

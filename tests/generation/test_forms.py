@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import edge
-from edge.text.schemas import narrowed
+from edge.text.grammar.schemas import narrowed
 from tests.daemon.parts import CHAT
-from tools.workloads import schema_request
+from tools.fixtures.workloads import schema_request
 
 
 def marked(name, value=1):

@@ -6,7 +6,7 @@ import random
 import pytest
 
 import edge
-from edge.prepare import prepare
+from edge.store.prepare import prepare
 from tests.scripted import ANSWER, THOUGHT, scripted_model, shipped, with_tokens
 
 CHAT = [{"role": "user", "content": "Where? <think>"}]

@@ -10,18 +10,18 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from edge.engines.protocol import Phase
+from edge.config.phase import Phase
 from edge.engines.sampler import Sampler
 from edge.errors import EdgeError, RequestError
 from edge.formats.safetensors import read_safetensors
 from edge.generation.job import Job
 from edge.generation.options import check_options
-from edge.generation.reply import Usage
 from edge.generation.scheduler import Scheduler
 from edge.generation.stream import Stream
-from edge.text.prompt import Encoded
-from edge.text.spec import text_spec
-from edge.text.tokenizer import Tokenizer
+from edge.protocol.reply import Usage
+from edge.text.chat.prompt import Encoded
+from edge.text.tokenizers.reading import text_spec
+from edge.text.tokenizers.tokenizer import Tokenizer
 
 PREFILL, DECODE = Phase(2, (0,), batch=8), Phase(1, (0,), batch=4)
 CONTEXT, VOCABULARY = 64, 512

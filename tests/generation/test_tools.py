@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 import edge
 from edge.formats.gguf import read_gguf
-from edge.prepare import prepare
-from edge.text.rwkv_turns import with_turns
-from edge.text.spec import text_spec
+from edge.store.prepare import prepare
+from edge.text.tokenizers.reading import text_spec
+from edge.text.tokenizers.rwkv_turns import with_turns
 from tests.scripted import scripted_model, shipped, with_tokens
 
 LAMP = {

@@ -15,7 +15,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from tests.models.variants import LEFT_OUT, NOT_IN_GGUF, VARIANTS, VOCABULARY
 from tests.small_models import logits_of, small_tokens
-from tools.random_model import tokens_and_merges
+from tools.fixtures.random_model import tokens_and_merges
 
 TOKENS = small_tokens(150)
 SHORT = 64  # LongRope's original context

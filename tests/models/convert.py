@@ -6,7 +6,7 @@ It needs a process of its own, as it brings its own version of the gguf package.
 import sys
 from pathlib import Path
 
-from tools import llamacpp
+from tools.fixtures import llamacpp
 
 
 def main():
@@ -14,7 +14,7 @@ def main():
     import gguf
     from conversion import ModelBase, ModelType, get_model_architecture, get_model_class
 
-    from tools.random_model import add_vocabulary
+    from tools.fixtures.random_model import add_vocabulary
 
     for folder in map(Path, sys.argv[1:]):
         config = ModelBase.load_hparams(folder, is_mistral_format=False, guess=False)

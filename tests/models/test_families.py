@@ -15,7 +15,7 @@ from tests.models.checkpoints import SHORT, TOKENS, make_all, rewrite_gguf
 from tests.models.variants import NOT_IN_GGUF, VARIANTS
 from tests.native.builds import ARM_CPUS, emulated
 from tests.small_models import assert_same_bits
-from tools.replay import replay
+from tools.fixtures.replay import replay
 
 LIMIT = 0.003  # for the rounding of the cache to f16; logits spread by about 1
 # One of each family, chosen so that all the operations are used.

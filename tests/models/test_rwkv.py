@@ -10,12 +10,13 @@ import pytest
 import torch
 
 import edge
-from edge.engines.protocol import Phase, Run
+from edge.config.phase import Phase
+from edge.engines.protocol import Run
 from tests.native.builds import ARM_CPUS, emulated
 from tests.small_models import assert_same_bits, small_tokens
-from tools import random_rwkv
-from tools.replay import replay
-from tools.rwkv_cpp import RwkvCpp
+from tools.fixtures import random_rwkv
+from tools.fixtures.replay import replay
+from tools.fixtures.rwkv_cpp import RwkvCpp
 
 VERSIONS = (4, 5, 6, 7)
 TOKENS = small_tokens(150)

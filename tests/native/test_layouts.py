@@ -6,16 +6,16 @@ import gguf
 import numpy as np
 import pytest
 
+from edge.config.phase import Phase
 from edge.engines.memory import HostMemory
 from edge.engines.program import Program
-from edge.engines.protocol import Phase
 from edge.formats.checkpoint import Tensor
 from edge.formats.pack import pack_matrix
 from edge.formats.packed import PackedWeight
 from edge.models.graph import Graph
 from edge.models.ops import Buffer
 from tests.model_files import ANY_ROW_TYPES, LONG_ROW_TYPES, ggml_quantize
-from tools import llamacpp
+from tools.fixtures import llamacpp
 
 ROWS, COLUMNS = 21, 512
 

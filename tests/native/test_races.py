@@ -2,8 +2,8 @@
 
 import pytest
 
-from tools import races
-from tools.mutants.originals import quantised_and_recurrent
+from tools.stress import races
+from tools.stress.mutants.originals import quantised_and_recurrent
 
 
 def test_the_sanitizer_is_watching():

@@ -2,8 +2,8 @@ import pytest
 
 from edge.formats.gguf import read_gguf
 from edge.formats.safetensors import read_safetensors
-from edge.text.spec import text_spec
-from edge.text.tokenizer import Tokenizer
+from edge.text.tokenizers.reading import text_spec
+from edge.text.tokenizers.tokenizer import Tokenizer
 
 
 @pytest.fixture(scope="session")

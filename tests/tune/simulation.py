@@ -11,7 +11,7 @@ import random
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from edge.keywords import PHASES
+from edge.config.keywords import PHASES
 from edge.tune.rig import LEAST_SECONDS, PROMPT_TOKENS, WARM_SECONDS, Reading, Setting, TrialError, Vitals
 from edge.tune.search import Search
 from edge.tune.soak import soak

@@ -3,17 +3,17 @@
 from contextlib import suppress
 from typing import Any
 
-from edge.api import Model
 from edge.daemon.requests import conversation
-from edge.daemon.status import ModelStatus
 from edge.daemon.worker.messages import Size
 from edge.errors import RequestError, SettingsError
-from edge.fit import check_fit, fill_in
-from edge.formats.hub import HubModel
-from edge.formats.source import fetched, locate
-from edge.generation.records import check_name
-from edge.loading import load
-from edge.needs import PAGE, needs_of
+from edge.generation.conversations.records import check_name
+from edge.protocol.status import ModelStatus
+from edge.runtime.loading import load
+from edge.runtime.model import Model
+from edge.store.estimate import PAGE, needs_of
+from edge.store.fit import check_fit, fill_in
+from edge.store.hub import HubModel
+from edge.store.locate import fetched, locate
 
 
 class Loader:

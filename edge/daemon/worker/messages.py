@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 from edge.daemon.requests import Event
-from edge.daemon.status import ModelStatus
 from edge.errors import EdgeError
-from edge.generation.records import Turn
+from edge.generation.conversations.records import Turn
+from edge.protocol.status import ModelStatus
 
 
 class Size(NamedTuple):

@@ -6,11 +6,11 @@ import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from edge.daemon.errors import for_client
 from edge.daemon.worker import messages as m
 from edge.daemon.worker.loader import Loader, check_options, describe
 from edge.daemon.worker.stepper import Stepper
 from edge.daemon.worker.task import Task
+from edge.protocol.errors import for_client
 
 
 class Worker:

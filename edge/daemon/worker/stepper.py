@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from edge.api import Model
 from edge.daemon.worker.loader import describe
 from edge.daemon.worker.messages import Pulse, Report
 from edge.daemon.worker.task import Task
 from edge.generation.stream import Stream
-from edge.tune.governor import Governor
+from edge.runtime.governor import Governor
+from edge.runtime.model import Model
 
 PULSE_INTERVAL = 0.25  # seconds
 _SETTLE = 1.0  # idle seconds before freed memory goes back to the system

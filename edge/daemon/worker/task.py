@@ -6,12 +6,12 @@ import threading
 import time
 from collections.abc import Callable
 
-from edge.api import Model
-from edge.daemon.errors import for_client
 from edge.daemon.requests import Progress
 from edge.daemon.worker.messages import Open, Report, Told
-from edge.generation.records import Turn
-from edge.generation.reply import Piece, joined
+from edge.generation.conversations.records import Turn
+from edge.protocol.errors import for_client
+from edge.protocol.reply import Piece, joined
+from edge.runtime.model import Model
 
 PROGRESS_INTERVAL = 1.0  # seconds
 

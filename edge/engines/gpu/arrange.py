@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from edge._core import lib
 from edge.engines.gpu.layers import crossing, numbered, offloaded
-from edge.engines.protocol import MAX_BATCH, MAX_GPU_CHUNK, MAX_SEQUENCES
 from edge.models.graph import Graph
 from edge.models.ops import Buffer, Op, Ref
+from edge.protocol.limits import MAX_BATCH, MAX_GPU_CHUNK, MAX_SEQUENCES
 
 OP_BYTES = 160
 SPAN = 512  # positions

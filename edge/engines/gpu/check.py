@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from edge.board.gpus import Gpu, patience
-from edge.child import Child, ChildError
+from edge.config.phase import Phase
 from edge.engines.gpu.split import Placement
 from edge.engines.gpu.trials import try_layers, try_variant
 from edge.engines.gpu.variants import Need, Variant, candidates
 from edge.engines.gpu.verdicts import VERDICTS, Finding, ModelFinding, Verdicts, worse
-from edge.engines.protocol import Phase
 from edge.errors import DeviceError
 from edge.models.graph import Graph
+from edge.util.child import Child, ChildError
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from edge.board.gpus import APIS, Gpu, describe, error_of, patience
 from edge.engines.gpu.variants import VERSION, Variant, code_of, folder_of
 from edge.engines.store import Bytes
 from edge.errors import DeviceError
-from edge.paths import replacing
+from edge.util.paths import replacing
 
 _HEAD = struct.Struct("<8sII")  # of a compiled kernel's file: the magic, the version and a checksum
 _MAGIC = b"EDGEKERN"

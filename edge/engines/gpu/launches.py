@@ -7,8 +7,8 @@ from typing import NamedTuple
 from edge._core import lib
 from edge.engines.gpu.arrange import FIRST_HELD, MOVE, SPAN, SPAN_BYTES
 from edge.engines.gpu.layers import activations
-from edge.engines.protocol import MAX_GPU_CHUNK
 from edge.models.ops import Op, Ref
+from edge.protocol.limits import MAX_GPU_CHUNK
 
 _KERNELS = {
     lib.EDGE_OP_MATMUL: "product",

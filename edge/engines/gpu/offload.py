@@ -8,13 +8,13 @@ from typing import Any
 
 from edge.board.gpu_advice import advice
 from edge.board.gpus import APIS, Gpu, discover
+from edge.config.phase import ANY_GPU, Phase
 from edge.engines.gpu.check import Check, Subject
 from edge.engines.gpu.layers import numbered, offloaded
 from edge.engines.gpu.split import Placement
 from edge.engines.gpu.variants import folder_name, needs_of
 from edge.engines.gpu.verdicts import Finding, worse
 from edge.engines.native import NativeEngine
-from edge.engines.protocol import ANY_GPU, Phase
 from edge.errors import DeviceError
 
 log = logging.getLogger(__name__)

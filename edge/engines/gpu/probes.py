@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from edge._core import lib
 from edge.engines.gpu.variants import Need
 from edge.engines.program import Row
-from edge.engines.protocol import MAX_BATCH, MAX_GPU_CHUNK
 from edge.formats.blocks import BLOCK_TYPES
 from edge.formats.checkpoint import Tensor
 from edge.formats.floats import FLOAT_TYPES, narrow
 from edge.formats.pack import pack_matrix
 from edge.formats.packed import PackedWeight
 from edge.models.graph import Graph, Value
+from edge.protocol.limits import MAX_GPU_CHUNK
 
 CONTEXT = 576  # more than a span
 _TOKENS = 48
@@ -37,7 +37,7 @@ class _Maker:
     def __init__(self, kv: str) -> None:
         self.random = np.random.default_rng(0)
         self.weights: dict[str, PackedWeight] = {}
-        self.graph = Graph(self.weights, kv, MAX_BATCH, CONTEXT)
+        self.graph = Graph(self.weights, kv, CONTEXT)
         self.content = bytearray(64)
 
     def normal(self, *shape: int) -> Floats:

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge._core import ffi, lib
+from edge.config.phase import Phase
 from edge.engines.gpu.arrange import OP_BYTES, PAGE_TABLES, ROW_TABLES, SPAN, Arrangement, Matrix
 from edge.engines.gpu.device import Device, GrowingPart, Memory
 from edge.engines.gpu.launches import Launch, lower
 from edge.engines.gpu.variants import Need, Variant, need_of
 from edge.engines.program import Row
-from edge.engines.protocol import Phase
 from edge.engines.store import Bytes
 from edge.errors import DeviceError
 from edge.models.ops import Op

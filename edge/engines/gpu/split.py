@@ -9,16 +9,17 @@ from typing import NamedTuple
 
 from edge._core import lib
 from edge.board.gpus import Gpu
+from edge.config.phase import Phase
 from edge.engines.gpu.arrange import FIRST_HELD, Arrangement
 from edge.engines.gpu.device import Device
 from edge.engines.gpu.runner import Chunk, Runner
 from edge.engines.gpu.variants import Need, Variant
 from edge.engines.memory import Allocator
 from edge.engines.program import Program, Row
-from edge.engines.protocol import MAX_GPU_CHUNK, Phase
 from edge.errors import DeviceError
 from edge.models.graph import Graph
 from edge.models.ops import Buffer
+from edge.protocol.limits import MAX_GPU_CHUNK
 
 
 class Placement(NamedTuple):

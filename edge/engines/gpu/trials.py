@@ -10,6 +10,7 @@ import numpy as np
 
 from edge._core import lib
 from edge.board.gpus import Gpu
+from edge.config.phase import Phase
 from edge.engines.gpu.device import Device
 from edge.engines.gpu.probes import CONTEXT, Floats, Probe, probes
 from edge.engines.gpu.split import Placement, SplitProgram
@@ -17,9 +18,9 @@ from edge.engines.gpu.variants import Need, Variant
 from edge.engines.gpu.verdicts import Finding
 from edge.engines.memory import HostMemory
 from edge.engines.program import Program, Row
-from edge.engines.protocol import MAX_BATCH, MAX_GPU_CHUNK, Phase
 from edge.models.graph import Graph
 from edge.models.ops import Buffer
+from edge.protocol.limits import MAX_BATCH, MAX_GPU_CHUNK
 
 CLOSE = 0.05  # of a row's length. A last bit that differs can round an int8 the other way, and so grows
 _PROMPT = 9  # tokens, followed by one more

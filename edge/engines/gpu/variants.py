@@ -6,14 +6,14 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from edge import _core
+import edge._core as core
 from edge._core import ffi, lib
 from edge.board.gpus import DOTS, Gpu
-from edge.engines.protocol import Phase
+from edge.config.phase import Phase
 from edge.models.ops import Op
-from edge.paths import cache_dir
+from edge.util.paths import cache_dir
 
-KERNELS = Path(_core.__file__).with_name("kernels")
+KERNELS = Path(core.__file__).with_name("kernels")
 VERSION = 1  # of the launches, the probes and the files that remember verdicts and compiled kernels
 
 _FAMILIES = {

@@ -8,7 +8,7 @@ import msgspec
 
 from edge.board.gpus import Gpu
 from edge.engines.gpu.variants import VERSION, Variant, folder_of
-from edge.paths import replacing
+from edge.util.paths import replacing
 
 Verdict = Literal["exact", "close", "wrong"]
 VERDICTS: tuple[Verdict, ...] = ("exact", "close", "wrong")  # the best first

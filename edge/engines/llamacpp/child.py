@@ -8,12 +8,13 @@ from pathlib import Path
 import llama_cpp as llama
 import msgspec
 
+from edge.config.phase import Offload, Phase
 from edge.engines.llamacpp.engine import LlamaCppEngine
 from edge.engines.llamacpp.trial import Findings
 from edge.engines.llamacpp.weights import Weights
-from edge.engines.protocol import Offload, Phase, Run
+from edge.engines.protocol import Run
 from edge.errors import EdgeError, ModelError
-from edge.text.llamacpp import LlamaCppTokenizer, read_spec
+from edge.text.tokenizers.llamacpp import LlamaCppTokenizer, read_spec
 
 _ERROR = 4  # GGML_LOG_LEVEL_ERROR
 # Has every byte that UTF-8 can: llama.cpp aborts on one that its vocabulary can't spell.

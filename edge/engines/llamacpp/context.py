@@ -9,10 +9,11 @@ import llama_cpp as llama
 import numpy as np
 from numpy.typing import NDArray
 
+from edge.config.phase import Phase
 from edge.engines.llamacpp import library
 from edge.engines.llamacpp.weights import Weights
-from edge.engines.protocol import MAX_BATCH, Phase
 from edge.errors import EdgeError, RequestError
+from edge.protocol.limits import MAX_BATCH
 
 Row = tuple[int, int, int, bool]  # sequence, position, token, and whether it wants logits
 Pools = dict[tuple[int, tuple[int, ...]], int]  # thread pools, by their threads and CPUs

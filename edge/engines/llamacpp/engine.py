@@ -6,11 +6,13 @@ import llama_cpp as llama
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.engines.isa import isas
+from edge.board.isa import isas
+from edge.config.phase import Phase
 from edge.engines.llamacpp.context import Context, Row
 from edge.engines.llamacpp.weights import Weights
-from edge.engines.protocol import MAX_SEQUENCES, Phase, Run
+from edge.engines.protocol import Run
 from edge.errors import ContextError, EdgeError, RequestError
+from edge.protocol.limits import MAX_SEQUENCES
 
 
 class LlamaCppEngine:

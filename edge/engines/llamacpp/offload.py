@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection
 
-from edge.engines.protocol import Offload
+from edge.config.phase import Offload
 
 log = logging.getLogger(__name__)
 

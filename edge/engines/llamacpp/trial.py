@@ -9,15 +9,15 @@ from typing import Any
 
 import msgspec
 
+from edge.config.phase import Offload
 from edge.engines.llamacpp import library
-from edge.engines.protocol import Offload
 from edge.errors import EdgeError, ModelError
 from edge.formats.file_names import gguf_parts
 from edge.formats.plan import stored_type
 from edge.formats.source import Source
-from edge.paths import cache_dir, replacing
-from edge.text.spec import TextSpec
-from edge.text.splitting import UNNAMED
+from edge.formats.text_spec import TextSpec
+from edge.text.tokenizers.splitting import UNNAMED
+from edge.util.paths import cache_dir, replacing
 
 VERSION = 1  # of what a trial does and finds
 

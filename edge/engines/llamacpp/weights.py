@@ -10,8 +10,8 @@ from pathlib import Path
 
 import llama_cpp as llama
 
+from edge.config.phase import Offload
 from edge.engines.llamacpp import library
-from edge.engines.protocol import Offload
 from edge.errors import EdgeError, ModelError
 
 

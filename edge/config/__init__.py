@@ -1,0 +1,1 @@
+"""Settings: their schema, the profiles that hold them, and which source wins."""

@@ -1,0 +1,134 @@
+"""Keeps what `edge-tune` has measured, and carries it to identical boards."""
+
+import logging
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from edge.board.detect import Board, detect
+from edge.config import profile
+from edge.config.keywords import GPU_SHAPES, PHASES, check
+from edge.config.sources import check_measured, gpu_api, read_measured, still_true
+from edge.config.stamp import other_board, stamp_of
+from edge.errors import SettingsError
+from edge.formats.model_info import ModelInfo
+
+log = logging.getLogger(__name__)
+
+_COMMENT = """Measured by edge-tune. Delete this file to undo it.
+You may edit the settings. `measured` says what they hold for, so that a change is noticed."""
+_OWN_COMMENT = re.compile(rb"(?<!\S)#(?! Measured by edge-tune| You may edit)")
+
+
+def save(model: ModelInfo, keywords: Mapping[str, Any], engine: str = "native", goal: str = "speed") -> Path:
+    """Replace the settings in `keywords`, remove those that are None there, and keep the user's others."""
+    board = detect()
+    path = profile.measured_path(board, model.weights_hash)
+    check(keywords)
+    kept, damage = _kept(path, board)
+    content = _given(kept | dict(keywords))
+    for name in PHASES:
+        if new := keywords.get(name):
+            outdated = dict.fromkeys(GPU_SHAPES if "gpu" in new else ())
+            content[name] = _given((kept.get(name) or {}) | outdated | dict(new))
+    phases = check_measured(content, board).wanted.phases.values()
+    api = next((api for api in map(gpu_api, phases) if api != "off"), "off")
+    # llama.cpp has its own back ends, so the core's view of the GPU says nothing of them.
+    api = api if engine == "native" else "off"
+    stamp = stamp_of(board, api, model=model.name, weights=model.weights_hash, engine=engine, goal=goal)
+    if damage:
+        log.warning("%s. It is replaced, and kept as %s", damage, _keep_old(path).name)
+    elif path.exists() and _OWN_COMMENT.search(path.read_bytes()):
+        log.warning("the old profile has comments of yours, so it is kept as %s", _keep_old(path))
+    profile.write(path, content | {"measured": msgspec.to_builtins(stamp)}, _COMMENT)
+    return path
+
+
+def check_writable() -> None:
+    """Now, and not after a minute of measuring."""
+    path = profile.measured_path(detect(), "")
+    with profile.writing(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+
+
+def staleness(weights_hash: str) -> list[str]:
+    """Why this model's profile should be measured again. Empty if it needn't be, or there is none."""
+    board = detect()
+    path = profile.measured_path(board, weights_hash)
+    return still_true(read_measured(path, board), board)[1] if path.exists() else []
+
+
+def export_to(weights_hash: str, file: Path) -> None:
+    """Copy this model's profile. One that doesn't name its board and model gains a section that does."""
+    board = detect()
+    path = profile.measured_path(board, weights_hash)
+    if not path.exists():
+        raise SettingsError("this model has no measured profile on this board; run edge-tune on it first")
+    stamp = read_measured(path, board).stamp
+    if stamp.weights and stamp.cores:
+        content = path.read_bytes()
+    else:
+        here = stamp_of(board)
+        stamp = msgspec.structs.replace(stamp, weights=weights_hash, cores=here.cores, soc=here.soc)
+        content = profile.dump(profile.read(path) | {"measured": msgspec.to_builtins(stamp)}, _COMMENT)
+    if file.exists() and not file.is_file():  # a pipe or a device is written to, and never replaced
+        with profile.writing(file):
+            file.write_bytes(content)
+    else:
+        profile.store(file.resolve(), content)
+
+
+def import_from(file: Path, weights_hash: str | None = None) -> Path:
+    """Install a profile from an identical board. The one that it replaces is kept, as *.old."""
+    board = detect()
+    with profile.blaming(file):
+        content = profile.read_bytes(file)  # once, since it may be a pipe
+        measured = check_measured(profile.parse(content), board)
+        stamp = measured.stamp
+        weights = stamp.weights.lower() or weights_hash
+        if cause := other_board(stamp, board):
+            raise SettingsError(f"{cause}. Run edge-tune here instead")
+        if not weights:
+            raise SettingsError("it doesn't say which model it is for, so name the model too")
+        if weights_hash and weights[:16] != weights_hash[:16]:
+            name = stamp.model or "another model"
+            raise SettingsError(
+                f"it is for {name}, whose weights, quantisation or engine differ from this one's"
+            )
+    path = profile.measured_path(board, weights)
+    if path.exists() and path.read_bytes() != content:
+        _keep_old(path)
+    profile.store(path, content)
+    if reasons := still_true(measured, board)[1]:
+        log.warning("the profile is stale on this board: %s", "; ".join(reasons))
+    return path
+
+
+def _kept(path: Path, board: Board) -> tuple[dict[str, Any], str]:
+    """The keywords of the profile that is there, or what is wrong with it."""
+    if not path.exists():
+        return {}, ""
+    try:
+        read_measured(path, board, remedy="")
+    except profile.ProfileError as error:
+        return {}, str(error)
+    return profile.read(path), ""
+
+
+def _keep_old(path: Path) -> Path:
+    """A copy, not a move, so that there is a profile at every moment."""
+    old = path.with_suffix(".old")
+    try:
+        profile.store(old, path.read_bytes())
+    except OSError as error:
+        raise SettingsError(f"the profile {path} can't be read, to keep a copy: {error.strerror}") from None
+    return old
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}

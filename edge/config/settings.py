@@ -1,0 +1,243 @@
+"""Fills in what `edge.load`'s keywords leave out, from profiles and detection."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from edge.board.detect import Board, detect
+from edge.board.isa import isas
+from edge.config.keywords import (
+    GPU_SHAPES,
+    MOST_CACHE_MB,
+    PHASES,
+    RequestedSettings,
+    check,
+)
+from edge.config.phase import ANY_GPU, Offload, Phase
+from edge.config.sources import OFFLOAD_KEYS, SHIPPED, gpu_api, profiles_for
+from edge.errors import SettingsError
+from edge.formats.model_info import ModelInfo
+from edge.protocol.limits import MAX_THREADS
+
+DISK_CACHE_MB = 1024
+LLAMACPP_KV = "f16"  # its own default, and the only one that all its models take
+DETECTION, DEFAULT = "detection", "default"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What is really in use."""
+
+    context: int
+    quant: str | None
+    kv: str
+    isa: str | None  # None with llama.cpp, whose instruction set is fixed when it is compiled
+    prefill: Phase
+    decode: Phase
+    engine: str = "native"
+    cache_mb: int = 0  # the prefix cache's budget; 0 when it is off
+    disk_cache_mb: int = 0
+    speculate: bool = False
+    sequences: int = 1  # how many may run together, with memory for all and no change to an answer
+    on_cpu: dict[str, Phase] = field(default_factory=dict, compare=False)  # by phase, should its GPU fail
+    origins: dict[str, str] = field(default_factory=dict, compare=False)  # by keys such as decode.threads
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "engine": self.engine,
+            "isa": self.isa,
+            "gpu": self.decode.gpu,
+            "kv": self.kv,
+            "context": self.context,
+            "quant": self.quant,
+            "cache": self.cache_mb > 0,
+            "cache_mb": self.cache_mb,
+            "disk_cache_mb": self.disk_cache_mb,
+            "speculate": self.speculate,
+            "prefill": phase_dict(self.prefill, self.engine == "native"),
+            "decode": phase_dict(self.decode, self.engine == "native"),
+        }
+
+
+def with_profiles(wanted: RequestedSettings, model: ModelInfo) -> RequestedSettings:
+    """Reads them once, so that a file which changes later can't change a loaded model."""
+    return replace(wanted, profiles=_profiles(wanted, model, detect()))
+
+
+def resolve(
+    wanted: RequestedSettings,
+    model: ModelInfo,
+    spare: int | None = None,
+    endless: bool = False,
+    board: Board | None = None,
+) -> Settings:
+    """Take each setting from the keywords, the measured profile, the shipped ones or detection.
+
+    `spare` is the bytes of the board's memory that the model leaves, if that is known. An `endless` model
+    has no cache, so its context costs nothing.
+    """
+    board = board or detect()
+    engine = wanted.general.get("engine", "native")
+    native = engine == "native"
+    trained = model.config["context"]
+    if wanted.general.get("context", 0) > trained:
+        raise SettingsError(
+            f"context is {wanted.general['context']}, but {model.name} was trained on {trained} tokens"
+        )
+    own = {"context": trained if endless else None, "kv": None if native else LLAMACPP_KV}
+    # What the model or its engine needs comes before the shipped profiles, which know of neither.
+    sources = [wanted, *_profiles(wanted, model, board), replace(check(own), origin=DEFAULT)]
+    sources.sort(key=lambda source: source.origin.startswith(SHIPPED))
+
+    general = _merged(source.general for source in sources)
+    offloaded = {"gpu_layers": (wanted.offload or Offload()).layers}
+    requests = _gpu_requests(sources, model.config.get("layers", 0)) if native else [offloaded] * len(PHASES)
+    idle = [name for name, asked in zip(PHASES, requests, strict=True) if not asked["gpu_layers"]]
+    on_cpu = {name: _resolve_phase(_without_gpu(sources, [name]), name, board) for name in PHASES}
+    sources = _without_gpu(sources, idle)
+    phases = [
+        replace(_resolve_phase(sources, name, board), **asked)
+        for name, asked in zip(PHASES, requests, strict=True)
+    ]
+    usual_mb = MOST_CACHE_MB if spare is None else min(MOST_CACHE_MB, spare // 4 >> 20)
+    # On another engine, reusing or batching tokens could change an answer.
+    cache_mb = general.get("cache_mb", usual_mb) if native and general.get("cache", True) else 0
+    settings = Settings(
+        context=min(general["context"], trained),
+        quant=model.quant,
+        kv=general["kv"],
+        isa=general.get("isa", isas()[-1] if board.here else board.isa) if native else None,
+        prefill=phases[0],
+        decode=phases[1],
+        engine=engine,
+        cache_mb=cache_mb,
+        disk_cache_mb=general.get("disk_cache_mb", DISK_CACHE_MB) if cache_mb else 0,
+        speculate=native and general.get("speculate", True),
+        on_cpu=on_cpu,
+    )
+    return replace(settings, origins=_origins(settings, sources))
+
+
+def gpu_request(wanted: RequestedSettings, model: ModelInfo) -> tuple[str | None, int | None]:
+    """`gpu` and `gpu_layers` for llama.cpp, from the first source that has either."""
+    for source in (wanted, *_profiles(wanted, model, detect())):
+        asked = {(phase.get("gpu"), phase.get("gpu_layers")) for phase in source.phases.values()}
+        if len(asked) > 1:
+            raise SettingsError(
+                "the llamacpp engine takes one gpu and gpu_layers for both prefill and decode"
+            )
+        if asked != {(None, None)}:
+            return asked.pop()
+    return None, None
+
+
+def _gpu_requests(sources: Sequence[RequestedSettings], model_layers: int) -> list[dict[str, Any]]:
+    """For each native phase. Its layers come from the first source that has `gpu` or `gpu_layers`."""
+    layers = []
+    for name in PHASES:
+        asked = next(
+            (each for source in sources if (each := source.phases[name]).keys() & OFFLOAD_KEYS),
+            {"gpu": "off"},
+        )
+        layers.append(
+            0 if asked.get("gpu") == "off" else min(asked.get("gpu_layers", model_layers), model_layers)
+        )
+    api = ANY_GPU
+    for source in reversed(sources):
+        named = {phase.get("gpu", "off") for phase in source.phases.values()} - {"off"}
+        if len(named) > 1:
+            raise SettingsError("a model uses one GPU API, but prefill.gpu and decode.gpu differ")
+        api = next(iter(named), api)
+    return [
+        {
+            key: value
+            for key, value in _merged(each.phases[name] for each in sources).items()
+            if key in GPU_SHAPES
+        }
+        | {"gpu": api if any(layers) else "off", "gpu_layers": count}
+        for name, count in zip(PHASES, layers, strict=True)
+    ]
+
+
+def _without_gpu(sources: Sequence[RequestedSettings], names: Sequence[str]) -> list[RequestedSettings]:
+    """A profile's threads were chosen together with its GPU layers, and may be far too few without them."""
+
+    def left(phase: dict[str, Any], name: str) -> dict[str, Any]:
+        drop = name in names and gpu_api(phase) != "off"
+        return {key: value for key, value in phase.items() if not (drop and key in ("threads", "cpus"))}
+
+    wanted, *profiles = sources
+    return [wanted] + [
+        replace(each, phases={name: left(phase, name) for name, phase in each.phases.items()})
+        for each in profiles
+    ]
+
+
+def placed(wanted: RequestedSettings, offload: Offload) -> RequestedSettings:
+    """With the GPU's keywords replaced by what came of them."""
+    actual = {"gpu": offload.gpu, "gpu_layers": offload.layers}
+    return replace(
+        wanted, phases={name: asked | actual for name, asked in wanted.phases.items()}, offload=offload
+    )
+
+
+def _profiles(wanted: RequestedSettings, model: ModelInfo, board: Board) -> tuple[RequestedSettings, ...]:
+    return profiles_for(wanted, model.weights_hash, board) if wanted.profiles is None else wanted.profiles
+
+
+def _resolve_phase(sources: Sequence[RequestedSettings], name: str, board: Board) -> Phase:
+    """Keywords are obeyed or refused. A profile is only advice, and is fitted to the CPUs at hand."""
+    wanted, profiled = sources[0], _merged(source.phases[name] for source in sources[1:])
+    asked, offload = wanted.phases[name], wanted.offload or Offload()
+    if wanted.offload is not None and (asked.get("gpu"), asked.get("gpu_layers")) != offload:
+        raise SettingsError(
+            "with the llamacpp engine, gpu and gpu_layers can be set only when a model is loaded"
+        )
+    if "cpus" in asked:
+        cpus = asked["cpus"]
+        if not set(cpus) <= set(board.allowed):
+            raise SettingsError(f"cpus is {list(cpus)}, but this process may only use {list(board.allowed)}")
+    else:
+        advised = tuple(cpu for cpu in profiled.get("cpus", ()) if cpu in board.allowed)
+        # More threads than these CPUs can hold spread to the fast cores, and then to all.
+        needed = asked.get("threads", 1 if advised else profiled.get("threads", 1))
+        cpus = next((group for group in (advised, board.fast) if len(group) >= needed), board.allowed)
+    threads = asked.get("threads", min(profiled.get("threads", MAX_THREADS), board.threads_on(cpus)))
+    return Phase(threads, cpus, asked.get("batch", profiled["batch"]), offload.layers, offload.gpu)
+
+
+def _origins(settings: Settings, sources: Sequence[RequestedSettings]) -> dict[str, str]:
+    def origin(key: str, value: Any, given: Iterable[dict[str, Any]]) -> str:
+        for source, values in zip(sources, given, strict=True):
+            if key in values:
+                asked = list(values[key]) if key == "cpus" else values[key]
+                return source.origin if asked == value else f"{source.origin}, adjusted from {asked}"
+            if key in OFFLOAD_KEYS and values.keys() & OFFLOAD_KEYS:  # either one implies the other
+                return source.origin
+        return DETECTION if key in ("threads", "cpus", "isa", "cache_mb") else DEFAULT
+
+    values = settings.as_dict()
+    found = {
+        key: origin(key, value, (source.general for source in sources))
+        for key, value in values.items()
+        if key not in (*PHASES, "gpu", "quant")
+    }
+    for name in PHASES:
+        for key, value in values[name].items():
+            found[f"{name}.{key}"] = origin(key, value, (source.phases[name] for source in sources))
+    return found
+
+
+def _merged(sources: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """The first source that has a key wins."""
+    return {key: value for source in reversed(list(sources)) for key, value in source.items()}
+
+
+def phase_dict(phase: Phase, native: bool = True) -> dict[str, Any]:
+    return {
+        "threads": phase.threads,
+        "cpus": list(phase.cpus),
+        "batch": phase.batch,
+        "gpu": phase.gpu,
+        "gpu_layers": phase.gpu_layers,
+    } | {key: getattr(phase, key) for key in GPU_SHAPES if phase.gpu_layers and native}

@@ -1,0 +1,45 @@
+"""Finds which of the profiles in boards/ is this board's."""
+
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from edge.board.detect import Board
+from edge.config import profile
+from edge.errors import SettingsError
+
+
+class _Section(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    compatible: list[str]  # any one of them, among the device tree's names
+    cores: dict[str, int]
+
+
+class Match(NamedTuple):
+    path: Path
+    name: str
+    by: str  # "device tree" or "cores"
+
+
+def match(board: Board) -> Match | None:
+    """A device tree has the last word: another chip with the same cores has another memory bus."""
+    for path, section in _sections(profile.GENERIC.parent).items():
+        if set(section.compatible) & set(board.compatible):
+            return Match(path, section.name, "device tree")
+        if not board.compatible and section.cores == board.counts:
+            return Match(path, section.name, "cores")
+    return None
+
+
+@cache
+def _sections(folder: Path) -> dict[Path, _Section]:
+    sections = {}
+    for path in sorted(set(folder.glob("*.yaml")) - {profile.GENERIC}):
+        with profile.blaming(path):
+            try:
+                sections[path] = msgspec.convert(profile.read_whole(path).get("board"), _Section)
+            except msgspec.ValidationError as error:
+                raise SettingsError(f"board must have name, compatible and cores: {error}") from None
+    return sections

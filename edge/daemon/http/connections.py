@@ -1,0 +1,136 @@
+"""Bounds what a listener's connections cost: their number, their silence and the bytes that they hold."""
+
+import asyncio
+import socket
+import struct
+from collections import Counter
+from collections.abc import Callable
+from typing import cast
+
+import msgspec
+
+from edge.daemon.config import Limits
+from edge.daemon.openai import replies as openai
+from edge.protocol.errors import UnavailableError
+
+PATIENCE = 60.0  # seconds for a client to take the rest of a reply, and to send its next request whole
+HELD_REQUESTS = 16  # a listener holds the bytes of this many of the largest requests, and of one reply buffer
+
+_FEW_BYTES = 1 << 14  # a connection that holds less is bounded by the number of connections
+
+
+class Pool:
+    """One for each listener, so that a crowd on the TCP port can't shut the Unix socket."""
+
+    def __init__(self, handler: Callable[[], asyncio.Protocol], limits: Callable[[], Limits]) -> None:
+        self._handler = handler
+        self.limits = limits
+        self.open: set[Connection] = set()
+
+    def connection(self) -> "Connection":
+        return Connection(self, self._handler())
+
+    def admit(self, new: "Connection") -> None:
+        """Where there are too many, the client with the most loses the one that has been idle longest."""
+        self.open.add(new)
+        if len(self.open) > (most := self.limits().connections):
+            counts = Counter(each.client for each in self.open)
+            idle = [each for each in self.open if each.idle_since is not None]
+            victim = max(
+                idle, key=lambda each: (each is not new, counts[each.client], -(each.idle_since or 0))
+            )
+            cause = f"there are more than {most} connections (limits.connections); ask again later"
+            victim.drop(cause if victim is new or victim.received else None)
+
+    def trim(self) -> None:
+        limits = self.limits()
+        most = HELD_REQUESTS * limits.request_bytes + limits.reply_buffer_bytes
+        held = {each: each.held for each in self.open if each.held > _FEW_BYTES}
+        while len(held) > 1 and sum(held.values()) > most:
+            victim = max(held, key=held.__getitem__)
+            del held[victim]
+            victim.drop(f"unfinished requests and replies hold more than {most} bytes; ask again later")
+
+
+class Connection(asyncio.Protocol):
+    """Stands between the transport and aiohttp's protocol."""
+
+    def __init__(self, pool: Pool, inner: asyncio.Protocol) -> None:
+        self._pool = pool
+        self._inner = inner
+        self._timer: asyncio.TimerHandle | None = None
+        self.idle_since: float | None = None  # None while the daemon owes it a reply
+        self.received = 0  # bytes of requests that the queue has not taken
+
+    @property
+    def held(self) -> int:
+        return self.received + self._transport.get_write_buffer_size()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(1 << 40)  # a write never waits; `keeps_up` is the bound
+        peer = transport.get_extra_info("socket")
+        self.is_local: bool = peer.family == socket.AF_UNIX
+        if self.is_local:
+            process, user, _ = struct.unpack(
+                "iII", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+            )
+            self.client = f"http/{user}/{process}"
+        else:
+            self.client = f"http/{(transport.get_extra_info('peername') or ['gone'])[0]}"
+        self._inner.connection_made(transport)
+        self._wait()
+        self._pool.admit(self)
+
+    def data_received(self, data: bytes) -> None:
+        self.hold(len(data))
+        if self in self._pool.open:
+            self._inner.data_received(data)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._pool.open.discard(self)
+        self.owe()
+        self._inner.connection_lost(error)
+
+    def hold(self, count: int) -> None:
+        self.received += count
+        if self.held > _FEW_BYTES:
+            self._pool.trim()
+
+    def owe(self) -> None:
+        """Its request is whole, and may take any time."""
+        self.idle_since = None
+        if self._timer:
+            self._timer.cancel()
+
+    def settle(self) -> None:
+        """Its reply is written, though perhaps not read."""
+        self.received = 0
+        if self in self._pool.open:
+            self._wait()
+            self.hold(0)
+
+    def keeps_up(self) -> bool:
+        """To be asked before each write. A reader that is too far behind is dropped."""
+        if self._transport.get_write_buffer_size() > self._pool.limits().reply_buffer_bytes:
+            self.drop(None)
+        self.hold(0)
+        return self in self._pool.open
+
+    def drop(self, cause: str | None) -> None:
+        """The cause is sent if that can't land inside another reply."""
+        self._pool.open.discard(self)
+        if cause and self.idle_since is not None and not self._transport.get_write_buffer_size():
+            body = msgspec.json.encode(openai.error_body(UnavailableError(cause)))
+            head = b"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Type: application/json"
+            self._transport.write(b"%s\r\nContent-Length: %d\r\n\r\n%s" % (head, len(body), body))
+        self._transport.abort()
+
+    def _wait(self) -> None:
+        self.owe()
+        loop = asyncio.get_running_loop()
+        self.idle_since = loop.time()
+        self._timer = loop.call_later(PATIENCE, self._expire)
+
+    def _expire(self) -> None:
+        self.drop(f"the request did not arrive whole within {PATIENCE:g} s" if self.received else None)

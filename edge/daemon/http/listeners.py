@@ -1,0 +1,80 @@
+"""The sockets that HTTP listens on."""
+
+import ipaddress
+import os
+import socket
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from edge.errors import SettingsError
+from edge.util.paths import state_dir
+
+_MAX_PATH_BYTES = 107  # sun_path, less its terminator
+
+
+def socket_path(given: str | os.PathLike[str] | None) -> Path:
+    path = state_dir() / "edge.sock" if given is None else Path(os.path.expanduser(given))
+    if (size := len(os.fsencode(path))) > _MAX_PATH_BYTES:
+        raise SettingsError(
+            f"the socket's path {path} is too long: {size} bytes, where Linux allows {_MAX_PATH_BYTES}; "
+            "give a shorter one with --socket"
+        )
+    return path
+
+
+@contextmanager
+def unix_listener(path: Path) -> Iterator[socket.socket]:
+    """A socket for its owner and group alone, removed afterwards."""
+    with socket.socket(socket.AF_UNIX) as listener:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _remove_stale(path)
+            listener.bind(os.fspath(path))
+            path.chmod(0o660)  # nobody can connect before `listen`
+            listener.listen()
+        except OSError as error:
+            raise SettingsError(f"can't listen on {path}: {error.strerror}") from None
+        try:
+            yield listener
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def _remove_stale(path: Path) -> None:
+    if not os.path.lexists(path):
+        return
+    if not stat.S_ISSOCK(path.lstat().st_mode):
+        raise SettingsError(f"{path} exists and is not a socket; move it, or choose another with --socket")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        try:
+            probe.connect(os.fspath(path))
+        except ConnectionRefusedError:
+            path.unlink()
+            return
+    raise SettingsError(f"a daemon already listens on {path}; stop it, or choose another with --socket")
+
+
+def tcp_address(text: str) -> tuple[str, int]:
+    """Read HOST:PORT."""
+    host, _, port = text.rpartition(":")
+    if not (host and port.isdecimal() and len(port) <= 5 and int(port) < 65536):
+        raise SettingsError(f"http must be HOST:PORT, such as 127.0.0.1:8080, not {text!r}")
+    host = "127.0.0.1" if host == "localhost" else host.strip("[]")
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        raise SettingsError(
+            f"http needs an IP address or localhost, not the name {host!r}; 0.0.0.0 is every interface"
+        ) from None
+    return host, int(port)
+
+
+def tcp_listener(text: str) -> socket.socket:
+    host, port = tcp_address(text)
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise SettingsError(f"can't listen on {text}: {error.strerror}") from None

@@ -1,0 +1,174 @@
+"""What every dialect does: read a body within its limits, run a job, and send its reply."""
+
+import asyncio
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from edge.daemon.config import Limits
+from edge.daemon.http.connections import Connection
+from edge.daemon.openai.bodies import check_forms, decode
+from edge.daemon.requests import Event, Job, Progress, Request
+from edge.daemon.service.gather import WHOLE, Gatherer
+from edge.daemon.service.service import Service
+from edge.errors import EdgeError, RequestError
+from edge.protocol.errors import TooLargeError, UnavailableError, UnsupportedRequestError
+from edge.protocol.reply import Piece
+from edge.protocol.status import Status
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Served:
+    """How a request is answered. The times are `time.monotonic_ns`."""
+
+    request: Request
+    model: str
+    engine: str
+    submitted: int
+    first_piece: int
+
+
+class Shape(Protocol):
+    """One reply, in a dialect's words."""
+
+    stream_type: str
+
+    def whole(self, piece: Piece) -> Json: ...
+
+    def events(self, event: Event) -> Iterator[bytes]: ...
+
+
+def json_response(body: object, status: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(body), status=status, content_type="application/json")
+
+
+def connection_of(http: web.Request) -> Connection:
+    protocol = http.transport and http.transport.get_protocol()
+    if not isinstance(protocol, Connection):
+        raise ConnectionResetError
+    return protocol
+
+
+class Front:
+    def __init__(self, service: Service, limits: Limits) -> None:
+        self.service = service
+        self.limits = limits
+        self.started = int(time.time())
+        self.starting = False  # the daemon's other transports would still miss a request
+
+    def loaded_status(self) -> Status:
+        status = self.service.status()
+        if status.state == "loading":
+            raise UnavailableError("the daemon is still loading its model; ask again shortly")
+        return status
+
+    async def read(self, http: web.Request, kind: type[T]) -> T:
+        connection, limit = connection_of(http), self.limits.request_bytes
+        if (http.content_length or 0) > limit:
+            raise TooLargeError.over(limit)
+        body = bytearray()
+        try:
+            async for chunk in http.content.iter_any():
+                body += chunk
+                if len(body) > limit:
+                    raise TooLargeError.over(limit)
+        except (web.RequestPayloadError, HttpProcessingError):
+            raise RequestError("the request's body can't be read: its chunks are malformed") from None
+        data = _inflated(bytes(body), http.headers.get("Content-Encoding", "identity").lower(), limit)
+        connection.hold(max(0, len(data) - len(body)))
+        connection.owe()
+        return decode(data, kind, self.limits.json_depth)
+
+    async def answer(
+        self, http: web.Request, request: Request, shape: Callable[[Served], Shape]
+    ) -> web.StreamResponse:
+        if not request.stream:
+            served, piece = await self.complete(http, request)
+            return json_response(shape(served).whole(piece))
+        run = _Run(self, http, request)
+        try:
+            # Headers wait for the first event, so that a job that fails before it gets its status.
+            served, event = await run.start()
+            return await _stream(http, shape(served), event, run.events)
+        finally:
+            self.service.cancel(run.job)
+
+    async def complete(self, http: web.Request, request: Request) -> tuple[Served, Piece]:
+        """For a request that is not streamed."""
+        run = _Run(self, http, request)
+        try:
+            served, piece = await run.start()
+        finally:
+            self.service.cancel(run.job)
+        assert isinstance(piece, Piece)
+        return served, piece
+
+
+class _Run:
+    """Brings a job's events onto the event loop."""
+
+    def __init__(self, front: Front, http: web.Request, request: Request) -> None:
+        check_forms(request.options, front.limits.schema_bytes)
+        self._service, self._connection = front.service, connection_of(http)
+        self._submitted, self._first_piece = time.monotonic_ns(), 0
+        self._gatherer = Gatherer(0.0 if request.stream else WHOLE)
+        self._loop = asyncio.get_running_loop()
+        self.events: asyncio.Queue[Event] = asyncio.Queue()  # it never waits for the client, so it is short
+        self.job = Job(request, self._listen, self._connection.client)
+
+    async def start(self) -> tuple[Served, Event]:
+        job = self.job
+        await asyncio.to_thread(self._service.submit, job)  # a long prompt takes a while to check
+        self._connection.received = 0  # from here on, the queue's length bounds it
+        if isinstance(event := await self.events.get(), EdgeError):
+            raise event
+        model = self._service.status().model(job.request.model)
+        name, engine = (job.pinned.model, job.pinned.engine) if job.pinned else (model.name, model.engine)
+        return Served(job.request, name, engine or "", self._submitted, self._first_piece), event
+
+    def _listen(self, event: Event) -> None:
+        due: Event | None = event
+        if isinstance(event, Piece):
+            self._first_piece = self._first_piece or time.monotonic_ns()
+            due = self._gatherer.add(event)
+        if due is None or self._loop.is_closed():
+            return
+        if self.job.request.stream or not isinstance(due, Progress):
+            self._loop.call_soon_threadsafe(self.events.put_nowait, due)
+
+
+async def _stream(
+    http: web.Request, shape: Shape, event: Event, events: asyncio.Queue[Event]
+) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Type": shape.stream_type, "Cache-Control": "no-cache"})
+    await response.prepare(http)
+    while connection_of(http).keeps_up():
+        if data := b"".join(shape.events(event)):
+            await response.write(data)
+        if isinstance(event, EdgeError) or (isinstance(event, Piece) and event.finish_reason):
+            return response
+        event = await events.get()
+    raise ConnectionResetError
+
+
+def _inflated(data: bytes, encoding: str, limit: int) -> bytes:
+    if encoding == "identity":
+        return data
+    if encoding not in ("gzip", "deflate"):
+        raise UnsupportedRequestError(f"a body may be in gzip or deflate, but not in {encoding[:40]!a}")
+    try:
+        data = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, limit + 1)  # 32: either header
+    except zlib.error as error:
+        raise RequestError(f"the request's body can't be read as {encoding}: {error}") from None
+    if len(data) > limit:
+        raise TooLargeError.over(limit)
+    return data

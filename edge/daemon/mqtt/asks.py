@@ -1,0 +1,101 @@
+"""Reads the JSON that comes over MQTT."""
+
+import codecs
+from contextlib import suppress
+from dataclasses import replace
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from edge.daemon.openai.bodies import JSON_DEPTH, Body, decode
+from edge.daemon.openai.requests import messages_of, raw_prompt, request_from
+from edge.daemon.requests import Request, conversation
+from edge.errors import RequestError
+from edge.generation.conversations.actions import READING
+from edge.protocol.mqtt.packets import SMALLEST
+from edge.protocol.mqtt.topics import MAX_NAME
+
+
+class _Named(Struct):
+    id: Annotated[str, Meta(max_length=MAX_NAME)] | int | None = None
+
+
+class Envelope(_Named):
+    """What a request says of its delivery."""
+
+    action: Any = None
+    conversation: str | None = None
+    to: Any = None  # of a fork
+    max_packet: Annotated[int, Meta(ge=SMALLEST)] | None = None
+    expires_in: float | None = None  # seconds after its arrival
+    expires_at: float | None = None  # Unix time
+    resumable: bool | None = None
+
+    @property
+    def changes(self) -> bool:
+        """Done twice, it would leave a conversation wrong."""
+        return self.conversation is not None and self.action not in READING
+
+
+class _Resume(Struct):
+    """The `pinned` of a reply that broke off, and the tokens of it that arrived."""
+
+    model: str
+    fingerprint: str
+    context: Annotated[int, Meta(ge=1)]
+    seed: int
+    date: str
+    tokens: list[int]
+    reasoning: bool | None = None
+
+
+class _Ask(Body):
+    resume: _Resume | None = None
+
+
+def is_json(payload: bytes) -> bool:
+    return _bare(payload).startswith(b"{")
+
+
+def identify(payload: bytes) -> str | int | None:
+    """The id, if it can be read, so that an error can carry it. It builds nothing else, at any size."""
+    with suppress(ValueError, msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(_bare(payload), type=_Named).id
+    return None
+
+
+def parse_ask(data: bytes, depth: int = JSON_DEPTH) -> Request:
+    """A JSON request over MQTT: a chat body, or `prompt`, which is a user's message unless `raw` is true."""
+    body = decode(data, _Ask, depth)
+    request = _request(body)
+    if (resume := body.resume) is None:
+        return request
+    if body.conversation is not None:
+        raise RequestError("a conversation's turn can't be resumed; send it again, with the same id")
+    return replace(
+        request,
+        options=request.options | {"seed": resume.seed, "date": resume.date, "reasoning": resume.reasoning},
+        model=resume.model,
+        fingerprint=resume.fingerprint,
+        context=resume.context,
+        sent=resume.tokens,
+    )
+
+
+def _request(body: Body) -> Request:
+    if body.conversation is not None and body.prompt is None:
+        body.messages = body.messages or []
+    if (body.prompt is None) == (body.messages is None):
+        raise RequestError("the request needs either `messages` or `prompt`, and not both")
+    if body.raw:
+        return request_from(body, raw_prompt(body))
+    if body.prompt is None:
+        return request_from(body, messages_of(body))
+    if not isinstance(body.prompt, str):
+        raise RequestError("`prompt` must be a string, unless `raw` is true")
+    return request_from(body, conversation(body.prompt))
+
+
+def _bare(payload: bytes) -> bytes:
+    return payload.removeprefix(codecs.BOM_UTF8).lstrip()

@@ -1,0 +1,62 @@
+"""Home Assistant's MQTT discovery: retained messages that make sensors out of a board's status."""
+
+import hashlib
+import re
+from typing import Any
+
+import msgspec
+
+from edge.protocol.mqtt.packets import Message
+from edge.protocol.mqtt.topics import Topics
+from edge.util.version import __version__
+
+_SPEED = {"unit_of_measurement": "tokens/s", "state_class": "measurement", "icon": "mdi:speedometer"}
+
+# By their keys in the status.
+_SENSORS: dict[str, dict[str, Any]] = {
+    "state": {
+        "name": "State",
+        "device_class": "enum",
+        "options": ["loading", "ready", "draining", "offline"],
+    },
+    "prefill_speed": {"name": "Prefill speed", **_SPEED},
+    "decode_speed": {"name": "Decode speed", **_SPEED},
+    "temperature": {
+        "name": "Temperature",
+        "device_class": "temperature",
+        "unit_of_measurement": "°C",
+        "state_class": "measurement",
+    },
+}
+
+
+def sensors(prefix: str, topics: Topics, node: str) -> list[Message]:
+    """`prefix` is Home Assistant's."""
+    status = topics.status(node)
+    # An id has only these characters. The hash keeps apart the names, and the fleets, that then look alike.
+    device = (
+        f"edge_{re.sub('[^a-zA-Z0-9]+', '_', node)[:40]}_{hashlib.sha256(status.encode()).hexdigest()[:8]}"
+    )
+    common = {
+        "state_topic": status,
+        "device": {
+            "identifiers": [device],
+            "name": f"Edge {node}",
+            "model": "Edge",
+            "sw_version": __version__,
+        },
+        "origin": {"name": "Edge", "sw_version": __version__},
+    }
+    while_online = {
+        "availability_topic": status,
+        "availability_template": "{{ 'offline' if value_json.state == 'offline' else 'online' }}",
+    }
+    messages = []
+    for key, own in _SENSORS.items():
+        # A null is rendered as None, which Home Assistant takes for an unknown value.
+        config = (
+            common | own | {"unique_id": f"{device}_{key}", "value_template": f"{{{{ value_json.{key} }}}}"}
+        )
+        payload = msgspec.json.encode(config if key == "state" else config | while_online)
+        messages.append(Message(f"{prefix}/sensor/{device}/{key}/config", payload, retained=True))
+    return messages

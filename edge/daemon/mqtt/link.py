@@ -1,0 +1,163 @@
+"""The daemon on a broker: its subscriptions, and what it keeps retained there."""
+
+import hashlib
+import logging
+import threading
+import time
+import uuid
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from edge.daemon.config import Config
+from edge.daemon.mqtt import discovery
+from edge.daemon.mqtt.fleet import Board, Fleet
+from edge.daemon.mqtt.handler import MqttProtocol
+from edge.daemon.service.service import Service
+from edge.protocol.mqtt.connection import REACH, Connection, Trouble
+from edge.protocol.mqtt.packets import Message
+from edge.protocol.mqtt.topics import Topics
+
+log = logging.getLogger(__name__)
+
+MAX_UNSENT = 8 << 20  # bytes of replies that are kept while the broker is slow or away
+_QUIET = 60.0  # seconds between warnings of one kind
+_FIXED = ("url", "protocol", "prefix", "node")  # until a restart
+
+
+class MqttLink:
+    """The methods from `will` on are its connection's handler."""
+
+    def __init__(self, service: Service, config: Config, socket: Path) -> None:
+        mqtt = self._first = config.mqtt
+        mqtt.check_files()
+        self._service = service
+        self._topics = Topics(mqtt.prefix)
+        self._node = mqtt.node
+        self._fleet = Fleet(mqtt.node)
+        self._settled = threading.Event()  # the first attempt to connect has had its outcome
+        self._trouble = ""  # the last one logged, so that retries don't repeat it
+        self._warned: dict[str, float] = {}
+        self._closing = False
+        self._announcing = threading.Lock()
+
+        # The same id after a restart, so that the broker drops the dead session at once. That would
+        # otherwise swallow shared requests, and its will would later mark the new daemon offline.
+        identity = repr((uuid.getnode(), socket.absolute(), mqtt.prefix, mqtt.node))
+        identifier = "edge" + hashlib.sha256(identity.encode()).hexdigest()[:19]
+        self._connection = Connection(mqtt.broker(), identifier, self, mqtt.version, resend=True)
+        self._protocol = MqttProtocol(service, config, self._fleet, self._connection.publish, self._congested)
+        service.watch(self._connection.wake)
+
+    def start(self) -> None:
+        """Return once subscribed, or once the first attempt has failed. Attempts go on either way."""
+        self._connection.start()
+        self._settled.wait(REACH)
+
+    def reload(self, config: Config) -> None:
+        """A change of password or certificate counts from the next connection on."""
+        old, new = self._first, config.mqtt
+        new.check_files()
+        if changed := [key for key in _FIXED if getattr(old, key) != getattr(new, key)]:
+            log.warning("a change of mqtt.%s needs a restart", " or mqtt.".join(changed))
+        else:
+            self._connection.broker = new.broker()
+        new = msgspec.structs.replace(new, prefix=old.prefix, node=old.node)
+        before = self._sensors()
+        self._protocol.config = msgspec.structs.replace(config, mqtt=new)
+        if before != (after := self._sensors()):
+            for message in [replace(each, payload=b"") for each in before] + after:
+                self._connection.publish(message)
+
+    def drain(self) -> None:
+        """The service's state says so, and the board then leaves the group as a full one does."""
+        self._connection.wake()
+
+    def close(self) -> None:
+        # A clean disconnection discards the will, so the status is set here. It follows the last replies.
+        self._connection.flush()
+        with self._announcing:
+            self._closing = True
+            self._connection.publish(self.will())
+        self._connection.close()
+
+    def will(self) -> Message:
+        return self._status(self._fleet.offline(self._service.status()))
+
+    def connected(self) -> None:
+        topics, node, connection = self._topics, self._node, self._connection
+        self._fleet.reset()
+        connection.subscribe(topics.subscriptions(node))
+        self._protocol.holdings.refresh(self._protocol.conversations)
+        for message in (self._conversations(), *self._sensors()):
+            connection.publish(message)
+        how = f"as node {node}, with MQTT {connection.version}"
+        log.info("connected to %s %s; ask on %s", connection.broker, how, topics.ask("<client>"))
+        self._trouble = ""
+
+    def disconnected(self, trouble: Trouble) -> None:
+        if trouble.text != self._trouble:
+            log.warning("the broker at %s %s; trying again", self._connection.broker, trouble.text)
+        self._trouble = trouble.text
+        self._settled.set()
+
+    def received(self, message: Message) -> None:
+        node = self._topics.node_of(message.topic)
+        if message.topic == self._topics.status(node):
+            self._fleet.hear(Board.read(node, message.payload), retained=message.retained)
+        elif message.topic == self._topics.conversations(node):
+            if node != self._node:
+                self._protocol.holdings.hear(node, message.payload)
+        elif message.topic == self._topics.claims(node):
+            if node in self._fleet.peers:
+                self._protocol.claims.hear(node, message.payload)
+        else:
+            self._protocol.receive(message)
+            self._advertise_conversations()  # the next message may be for the same one
+
+    def refused(self, topic: str, what: str) -> None:
+        self._fleet.barred |= topic == self._topics.shared()
+        self._warn("subscription" if "+" in topic else "message", what)
+
+    def tick(self) -> None:
+        self._protocol.expire()
+        self._advertise_conversations()
+        with self._announcing:
+            if self._closing:
+                return
+            join, announcement, leave = self._fleet.step(self._service.status())
+            if join:
+                self._connection.subscribe([self._topics.shared()], then=self._settled.set)
+            if announcement:
+                self._connection.publish(self._status(announcement))
+            if leave:
+                self._connection.unsubscribe(self._topics.shared())
+
+    def _advertise_conversations(self) -> None:
+        if self._protocol.holdings.refresh(self._protocol.conversations):
+            self._connection.publish(self._conversations())
+
+    def _conversations(self) -> Message:
+        return Message(
+            self._topics.conversations(self._node), self._protocol.holdings.listed(), retained=True
+        )
+
+    def _status(self, board: Board) -> Message:
+        return Message(self._topics.status(self._node), msgspec.json.encode(board), retained=True)
+
+    def _sensors(self) -> list[Message]:
+        mqtt = self._protocol.config.mqtt
+        return discovery.sensors(mqtt.discovery_prefix, self._topics, self._node) if mqtt.discovery else []
+
+    def _congested(self) -> bool:
+        if congested := self._connection.outbox.size > MAX_UNSENT:
+            self._warn(
+                "backlog", f"is {MAX_UNSENT >> 20} MiB behind, so requests are dropped and streams ended"
+            )
+        return congested
+
+    def _warn(self, kind: str, what: str) -> None:
+        if (now := time.monotonic()) >= self._warned.get(kind, 0):
+            self._warned[kind] = now + _QUIET
+            log.warning("the broker at %s %s", self._connection.broker, what)

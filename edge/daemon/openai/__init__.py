@@ -1,0 +1,1 @@
+"""OpenAI's requests and replies, which both HTTP and MQTT carry."""

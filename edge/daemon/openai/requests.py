@@ -1,0 +1,121 @@
+"""Turns OpenAI's bodies into requests. The model checks the ranges of the values."""
+
+from typing import Any
+
+import msgspec
+
+from edge.daemon.openai.bodies import Body, Message, Options, Reasoning
+from edge.daemon.requests import Prompt, Request
+from edge.errors import RequestError
+from edge.protocol.errors import UnsupportedRequestError
+
+_SWITCHES = ("enable_thinking", "thinking")  # in `chat_template_kwargs`
+
+
+def request_from(body: Body, prompt: Prompt) -> Request:
+    _refuse_unsupported(body)
+    if body.max_completion_tokens is not None:
+        body.max_tokens = body.max_completion_tokens
+    body.reasoning = _reasoning(body)
+    body.schema = _schema(body)
+    if not isinstance(body.logprobs, bool | None):
+        body.logprobs, body.top_logprobs = True, body.logprobs
+    given = {name: value for name in Options.__struct_fields__ if (value := getattr(body, name)) is not None}
+    return Request(
+        prompt,
+        {"temperature": 0.0, "max_tokens": None} | given,
+        stream=bool(body.stream),
+        include_usage=bool(body.stream_options and body.stream_options.include_usage),
+        return_tokens=bool(body.return_tokens),
+        progress=bool(body.progress),
+        model=body.model if isinstance(body.model, str) else None,
+    )
+
+
+def _schema(body: Body) -> dict[str, Any] | None:
+    """Edge's own field, llama.cpp's or OpenAI's."""
+    given = [schema for schema in (body.schema, body.json_schema) if schema is not None]
+    if (wanted := body.response_format) and wanted.type != "text":
+        if (schema := (wanted.json_schema or wanted).schema) is not None:
+            given.append(schema)
+        elif wanted.type == "json_schema":
+            raise RequestError("`response_format` has no `json_schema.schema`")
+        elif not given:
+            given.append({"type": "object"})
+    if len(given) > 1:
+        raise RequestError("give only one of `schema`, `json_schema` and `response_format`")
+    return given[0] if given else None
+
+
+def _reasoning(body: Body) -> bool | None:
+    """Clients have several ways to say it. The first that is given counts."""
+    choices = [(body.chat_template_kwargs or {}).get(name) for name in _SWITCHES]
+    if not all(isinstance(choice, bool | None) for choice in choices):
+        raise RequestError(f"in `chat_template_kwargs`, {' and '.join(_SWITCHES)} must be true or false")
+    asked = body.reasoning if isinstance(body.reasoning, Reasoning) else Reasoning(body.reasoning)
+    choices += [
+        asked.enabled,
+        *(effort != "none" for effort in (asked.effort, body.reasoning_effort) if effort),
+    ]
+    return next((choice for choice in choices if choice is not None), None)
+
+
+def _refuse_unsupported(body: Body) -> None:
+    variables = (body.chat_template_kwargs or {}).keys() - _SWITCHES
+    asked = {
+        f"`chat_template_kwargs` other than {' and '.join(_SWITCHES)}": variables,
+        "`functions` (use `tools`)": body.functions,
+        "`grammar`": body.grammar,
+        "`n` other than 1": body.n not in (None, 1),
+        "`best_of` other than 1": body.best_of not in (None, 1),
+        "`logit_bias`": body.logit_bias,
+        "`echo`": body.echo,
+        "`suffix`": body.suffix,
+        "`modalities` other than text": set(body.modalities or ()) - {"text"},
+    }
+    if unsupported := [name for name, wanted in asked.items() if wanted]:
+        raise UnsupportedRequestError(f"this release does not support {', '.join(unsupported)}")
+
+
+def messages_of(body: Body) -> list[dict[str, Any]]:
+    if not body.messages and body.conversation is None:
+        raise RequestError("the request needs `messages`, with at least one message")
+    return [_message(message, f"messages[{index}]") for index, message in enumerate(body.messages or ())]
+
+
+def _message(message: Message, where: str) -> dict[str, Any]:
+    if message.function_call or message.role == "function":
+        raise UnsupportedRequestError(f"{where} has a function call in the old form; use `tool_calls`")
+    role = "system" if message.role == "developer" else message.role
+    if role not in ("system", "user", "assistant", "tool"):
+        raise RequestError(f"{where} has the role {role[:40]!r}; use system, user, assistant or tool")
+    names = ("reasoning_content", "tool_calls", *(("tool_call_id", "name") if role == "tool" else ()))
+    more = {name: value for name in names if (value := getattr(message, name))}
+    if message.content is None and not more.keys() & {"reasoning_content", "tool_calls"}:
+        raise RequestError(f"{where} has no `content`")
+    if isinstance(message.content, list):
+        for part in message.content:
+            if part.type != "text":
+                raise UnsupportedRequestError(
+                    f"this release reads only text, but {where} has {part.type[:40]!r}"
+                )
+            if part.text is None:
+                raise RequestError(f"{where} has a text part without `text`")
+    return {"role": role, "content": msgspec.to_builtins(message.content)} | more
+
+
+def raw_prompt(body: Body) -> str | list[int]:
+    if body.prompt is None:
+        raise RequestError("the request needs `prompt`")
+    if isinstance(body.prompt, str):
+        return body.prompt
+    tokens = [item for item in body.prompt if isinstance(item, int)]
+    if len(tokens) == len(body.prompt):
+        return tokens
+    # OpenAI's batch form, in which some clients send even a single prompt.
+    first, *others = body.prompt
+    if others or isinstance(first, int):
+        raise UnsupportedRequestError(
+            "this release takes one `prompt` in a request: a string or a list of tokens"
+        )
+    return first

@@ -1,0 +1,204 @@
+"""The config's models: which are loaded, what memory they take, and which must make way."""
+
+import itertools
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from edge.board.memory import board_memory, show_size
+from edge.config.keywords import MOST_CACHE_MB, PHASES, check
+from edge.daemon.config import Config
+from edge.daemon.worker.messages import Loaded, Size
+from edge.errors import SettingsError
+from edge.formats.file_names import files_of, split_path, stamp_of
+from edge.protocol.status import ModelStatus
+from edge.util.paths import state_dir
+
+_numbers = itertools.count()
+
+
+class Spec(NamedTuple):
+    """A change in any of this means loading the model again."""
+
+    name: str | None  # None where the model's own name serves
+    source: str
+    stamp: str | None  # of its files, of which a hub name has none
+    keywords: dict[str, Any]
+    step_down: bool
+    budget: int | None  # bytes, for all models together
+    sharers: int  # how many models divide the budget; 0 if `edge.load` can be left to fit the board
+    profiles: tuple[tuple[str, int], ...]  # the measured ones, and when they were written
+
+
+@dataclass(eq=False)
+class Slot:
+    spec: Spec
+    number: int = field(default_factory=_numbers.__next__)
+    size: Size | None = None
+    about: ModelStatus | None = None  # from its last load
+    loaded: bool = False
+    sequences: int = 1
+    grown: int = 0  # a context above its own, for which a request has asked
+    used: float = 0.0
+    deaths: int = 0  # of workers that were loading it
+
+    @property
+    def name(self) -> str:
+        return self.spec.name or (self.about.name if self.about else self.spec.source)
+
+    @property
+    def may_use_gpu(self) -> bool:
+        """Until it has been loaded once, only its profile knows."""
+        if self.about is None or self.about.settings is None:
+            return self.spec.keywords.get("gpu") not in ("off", False)
+        return any(self.about.settings[phase]["gpu_layers"] for phase in PHASES)
+
+    @property
+    def memory(self) -> int:
+        """Bytes, for one full context and the prefix cache."""
+        if self.size is None:
+            return 0
+        return self.size.at(self.grown or self.size.context) + (self._cache_mb() << 20)
+
+    def context_for(self, asked: int | None) -> int:
+        """As much of it as the model and the budget allow."""
+        assert self.size
+        size, budget = self.size, self.spec.budget
+        most = size.trained
+        if budget is not None and size.per_token:
+            most = min(most, (budget - size.fixed - (self._cache_mb() << 20)) // size.per_token)
+        return min(asked or size.context, max(most, size.context))
+
+    def serves(self, asked: int | None) -> bool:
+        if not (self.loaded and self.size):
+            return False
+        return self.context_for(asked) <= (self.grown or self.size.context)
+
+    def keywords(self, gpu: bool) -> dict[str, Any]:
+        keywords = dict(self.spec.keywords)
+        if self.grown:
+            keywords["context"] = self.grown
+        if self.spec.sharers and self.size:
+            keywords["cache_mb"] = self._cache_mb()
+        if not gpu:
+            off = {"gpu": "off", "gpu_layers": 0}
+            keywords |= off | {phase: (keywords.get(phase) or {}) | off for phase in PHASES}
+        return keywords
+
+    def over_budget(self) -> SettingsError | None:
+        if self.spec.budget is None or self.memory <= self.spec.budget:
+            return None
+        return SettingsError(
+            f"{self.name} needs {show_size(self.memory)} of memory, but the models may have only"
+            f" {show_size(self.spec.budget)} (limits.memory_mb); lower its context or its cache_mb"
+        )
+
+    def take(self, report: Loaded) -> None:
+        own = self.size.context if self.size and self.grown else report.size.context
+        self.size, self.about = report.size._replace(context=own), report.about
+        self.loaded, self.sequences, self.deaths = True, report.sequences, 0
+
+    def status(self, default: bool) -> ModelStatus:
+        about = replace(
+            self.about or ModelStatus(name=""), name=self.name, default=default, loaded=self.loaded
+        )
+        if self.about is None or self.size is None:
+            return about
+        return replace(about, context=self.size.context, parameters=self.size.parameters, memory=self.memory)
+
+    def _cache_mb(self) -> int:
+        spec = self.spec
+        if spec.keywords.get("cache") is False:
+            return 0
+        if (given := spec.keywords.get("cache_mb")) is not None:
+            return int(given)
+        if self.size is None or spec.budget is None:
+            return MOST_CACHE_MB
+        spare = max(0, spec.budget - self.size.at(self.size.context))
+        return min(MOST_CACHE_MB, spare // 4 // max(1, spec.sharers) >> 20)
+
+
+def specs_of(config: Config) -> list[Spec]:
+    """The default model first. This reads the disk."""
+    given, models = config.limits.memory_mb, config.named_models()
+    budget = board_memory().limit if given is None else given << 20
+    sharers = len(models) if given or len(models) > 1 else 0
+    files = sorted((state_dir() / "profiles").rglob("*.yaml"))
+    profiles = tuple((str(file), file.stat().st_mtime_ns) for file in files if file.exists())
+    return [
+        Spec(
+            name,
+            each.model,
+            _stamp(each.model),
+            each.load | check(each.load).general,
+            config.step_down,
+            budget,
+            sharers,
+            profiles,
+        )
+        for name, each in models.items()
+    ]
+
+
+def _stamp(source: str) -> str | None:
+    with suppress(OSError, ValueError):  # the load will say what is wrong
+        return stamp_of(files_of(split_path(source)[0]))
+    return None
+
+
+class Catalogue:
+    def __init__(self, specs: list[Spec]) -> None:
+        self.current = [Slot(spec) for spec in specs]  # the default first
+        self._known = {slot.number: slot for slot in self.current}  # and those of other configs, still in use
+
+    def __getitem__(self, number: int) -> Slot:
+        return self._known[number]
+
+    @property
+    def default(self) -> Slot:
+        return self.current[0]
+
+    def named(self, name: str | None) -> Slot:
+        return next((slot for slot in self.current if slot.name == name), self.default)
+
+    def loaded(self) -> list[Slot]:
+        return [slot for slot in self._known.values() if slot.loaded]
+
+    def slots_for(self, specs: list[Spec], renew: bool) -> list[Slot]:
+        """For another config. A model that is unchanged stays loaded, unless all are to be renewed."""
+        kept = [] if renew else self.current
+        slots = [next((old for old in kept if old.spec == spec), None) or Slot(spec) for spec in specs]
+        self._known |= {slot.number: slot for slot in slots}
+        return slots
+
+    def retire(self, in_use: Collection[Slot]) -> list[Slot]:
+        """Forget, and return, those that belong to no config and to no job."""
+        gone = [slot for slot in self._known.values() if slot not in self.current and slot not in in_use]
+        for slot in gone:
+            del self._known[slot.number]
+        return gone
+
+    def making_way(self, slot: Slot, memory: int, busy: Collection[Slot]) -> list[Slot] | None:
+        """What to unload, longest unused first, so that `slot` can have `memory`. None if it must wait."""
+        if slot.loaded and slot in busy:
+            return None
+        leaving = [slot] if slot.loaded else []
+        staying = sorted((each for each in self.loaded() if each is not slot), key=lambda each: each.used)
+        budget = slot.spec.budget
+        while staying and budget is not None and memory + sum(each.memory for each in staying) > budget:
+            if (idle := next((each for each in staying if each not in busy), None)) is None:
+                return None
+            staying.remove(idle)
+            leaving.append(idle)
+        return leaving
+
+    def places(self, slot: Slot) -> int:
+        """How many replies it may make together, each with a full context."""
+        size, budget, loaded = slot.size, slot.spec.budget, self.loaded()
+        if not (slot.loaded and slot.spec.sharers and size and size.per_token and budget):
+            return slot.sequences
+        free = max(0, budget - sum(each.memory for each in loaded)) // len(loaded)
+        return min(slot.sequences, 1 + free // (size.per_token * (slot.grown or size.context)))

@@ -1,0 +1,31 @@
+"""Joins pieces, so that a weak link or an idle event loop is not woken for every token."""
+
+import math
+import time
+from collections.abc import Callable
+
+from edge.protocol.reply import Piece, joined
+
+WHOLE = math.inf  # the interval of a reply that is not streamed
+
+
+class Gatherer:
+    """Lets the first text through at once, and then one piece in each `interval` seconds."""
+
+    def __init__(self, interval: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._interval = interval
+        self._clock = clock
+        self._due = math.inf if interval == WHOLE else -math.inf
+        self._held: list[Piece] = []
+        self._has_text = False
+
+    def add(self, piece: Piece) -> Piece | None:
+        """All that is held, if it is time to send it."""
+        self._held.append(piece)
+        self._has_text |= bool(piece.text or piece.reasoning)
+        now = self._clock()
+        if piece.finish_reason is None and (not self._has_text or now < self._due):
+            return None
+        gathered = joined(self._held)
+        self._held, self._has_text, self._due = [], False, now + self._interval
+        return gathered

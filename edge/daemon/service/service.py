@@ -1,0 +1,245 @@
+"""A fair, bounded queue in front of a supervised worker. It knows no transport."""
+
+import logging
+import pickle
+import queue
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from edge.board.thermal import Thermometer
+from edge.daemon.config import Config
+from edge.daemon.requests import Job
+from edge.daemon.service import process
+from edge.daemon.service.catalogue import Catalogue, specs_of
+from edge.daemon.service.dispatch import Dispatcher, Trial
+from edge.daemon.service.process import Spawn, WorkerProcess
+from edge.daemon.service.rates import Rates
+from edge.daemon.service.supervisor import Supervisor
+from edge.daemon.service.tickets import Ticket
+from edge.daemon.worker.messages import Report, Told
+from edge.errors import ConflictError, EdgeError, RequestError
+from edge.generation.conversations import actions
+from edge.protocol.errors import BusyError, UnavailableError
+from edge.protocol.status import State, Status
+
+log = logging.getLogger(__name__)
+
+_STOPPING = "the daemon is stopping"
+_THERMOMETER_INTERVAL = 2.0  # seconds
+
+
+class Service:
+    """Any thread may call it. Listeners and watchers are called on its own, and may call it too."""
+
+    def __init__(self, config: Config, spawn: Spawn = process.spawn) -> None:
+        self._lock = threading.Lock()  # held for bookkeeping alone
+        self._inbox: queue.SimpleQueue[tuple[WorkerProcess, Report | None] | None] = queue.SimpleQueue()
+        self._dispatcher = Dispatcher(config, Catalogue(specs_of(config)))
+        self._supervisor = Supervisor(
+            self._dispatcher, self._lock, spawn, lambda *both: self._inbox.put(both)
+        )
+        self._rates = Rates()
+        self._watchers: list[Callable[[], None]] = []
+        self._seen: object = None  # what the watchers last heard of
+        self._thermometer = Thermometer()
+        self._temperature: float | None = None
+        self._measured = -_THERMOMETER_INTERVAL
+        self._draining = self._closed = False
+        self._thread = threading.Thread(target=self._work, name="service", daemon=True)
+
+    def start(self) -> None:
+        """Return once the default model is loaded and warm, or raise the reason why it can't be."""
+        self.reload(self._dispatcher.config)
+
+    def reload(self, config: Config) -> None:
+        """Take another config once its default model is warm, or raise and keep the old one.
+
+        Jobs that were accepted end on the model that they were accepted for.
+        """
+        specs, dispatcher = specs_of(config), self._dispatcher
+        with self._lock:
+            slots = dispatcher.catalogue.slots_for(specs, renew=not dispatcher.gpu)
+            trial = dispatcher.trial = Trial(config, slots, config.plain_text_options())
+            dispatcher.gpu = True
+        if self._thread.ident is None:
+            self._thread.start()
+        self._inbox.put(None)
+        trial.outcome.result()
+
+    def submit(self, job: Job) -> None:
+        """Queue a job, or raise at once if there is no room for it. A refused job hears nothing.
+
+        A job with a wrong prompt or option hears so from the worker, without waiting for its turn.
+        """
+        try:
+            self._admit(job)
+        except EdgeError as error:
+            with self._lock:
+                self._dispatcher.tally.outcomes[error.code] += 1
+            raise
+        self._inbox.put(None)
+
+    def cancel(self, job: Job) -> None:
+        """End a waiting job now, or a running one after its current step. A finished one is left alone."""
+        job.cancelled.set()
+        self._inbox.put(None)
+
+    def perform(self, fields: dict[str, Any], client: str, scope: str = "") -> dict[str, Any]:
+        """An action on a conversation. It must not overtake a turn that was asked for before it."""
+        with self._lock:
+            limits = self._dispatcher.config.limits
+            self._rates.take(client, limits.rate, limits.burst, time.monotonic())
+        name = fields.get("conversation")
+        if isinstance(name, str) and fields.get("action") not in actions.READING:
+            with self._lock:
+                live = [ticket for ticket in self._dispatcher.tickets if not ticket.job.cancelled.is_set()]
+            if any(ticket.conversation == scope + name for ticket in live):
+                raise ConflictError(
+                    f"the conversation {name!r} has a turn under way; wait for it, or cancel it"
+                )
+        return actions.perform(fields, scope)
+
+    def status(self) -> Status:
+        dispatcher, worker = self._dispatcher, self._supervisor.worker
+        if time.monotonic() > self._measured + _THERMOMETER_INTERVAL:
+            self._measured = time.monotonic()
+            self._temperature = heat.celsius if (heat := self._thermometer.read()) else None
+        with self._lock:
+            state, tally, slots = self._state(), dispatcher.tally, dispatcher.catalogue.current
+            running = len(dispatcher.tickets.placed)
+            return Status(
+                state=state,
+                room=state == "ready" and not self._is_full(),
+                running=running,
+                waiting=len(dispatcher.tickets) - running,
+                models=[slot.status(slot is slots[0]) for slot in slots],
+                prefill_speed=tally.prefill_speed,
+                decode_speed=tally.decode_speed,
+                temperature=self._temperature,
+                step_down=dispatcher.step_down,
+                gpu_disabled=not dispatcher.gpu,
+                worker=worker.pid if worker else None,
+                counters=tally.counters(),
+            )
+
+    def watch(self, callback: Callable[[], None]) -> None:
+        """Call back when the state or the room may have changed."""
+        self._watchers.append(callback)
+
+    def is_alive(self) -> bool:
+        """False once the engine has got nowhere for longer than a restart of the worker should take."""
+        with self._lock:
+            patience = 2 * self._dispatcher.config.limits.hang_seconds
+        return self._thread.is_alive() and time.monotonic() < self._supervisor.progress + patience
+
+    def drain(self) -> None:
+        """Refuse new jobs, and go on with the others."""
+        self._draining = True
+        self._inbox.put(None)
+
+    def close(self) -> None:
+        """End every unfinished job with an error, and stop the worker."""
+        with self._lock:
+            self._draining = self._closed = True
+        self._inbox.put(None)
+        if self._thread.ident is not None:
+            self._thread.join()
+
+    def _state(self) -> State:
+        return "draining" if self._draining else "loading" if self._dispatcher.unready else "ready"
+
+    def _is_full(self) -> bool:
+        dispatcher = self._dispatcher
+        return len(dispatcher.tickets) >= dispatcher.parallel + dispatcher.config.limits.queue
+
+    def _admit(self, job: Job) -> None:
+        dispatcher, request, now = self._dispatcher, job.request, time.monotonic()
+        options: dict[str, Any] = {"reasoning": dispatcher.config.reasoning} | request.options
+        seed, date = options.pop("seed", None), options.pop("date", None)
+        seed = secrets.randbits(48) if seed is None else seed  # exact in any JSON parser
+        date = datetime.now().isoformat(timespec="seconds") if date is None else date
+        if request.context is not None and request.context < 1:
+            raise RequestError(f"the context must be at least 1, not {request.context}")
+        try:
+            payload = pickle.dumps((request.prompt, options))
+        except RecursionError:
+            raise RequestError("the request is nested too deeply") from None
+        with self._lock:
+            limits, tickets = dispatcher.config.limits, dispatcher.tickets
+            if self._draining:
+                raise UnavailableError(_STOPPING)
+            if dispatcher.unready:
+                raise UnavailableError(f"{dispatcher.unready}; ask again shortly")
+            self._rates.take(job.client, limits.rate, limits.burst, now)
+            if self._is_full():
+                full = BusyError(f"the queue is full (limits.queue is {limits.queue}); ask again later")
+                if (other := tickets.yielding_to(job.client)) is None:
+                    raise full
+                dispatcher.end(other, full, now)
+            slot = dispatcher.catalogue.named(request.model)
+            reasoning, conversation = options["reasoning"], options.get("conversation")
+            tickets.add(Ticket(job, slot, payload, seed, date, reasoning, conversation, now))
+            tickets.fill(dispatcher.parallel)
+
+    def _work(self) -> None:
+        dispatcher, supervisor = self._dispatcher, self._supervisor
+        try:
+            while not self._closed:
+                supervisor.tend(time.monotonic())
+                send = supervisor.worker.send if supervisor.worker else None
+                with self._lock:
+                    dispatcher.advance(time.monotonic(), send)
+                self._deliver()
+                with suppress(queue.Empty):
+                    self._take(self._inbox.get(timeout=supervisor.interval))
+        except Exception:
+            log.exception("the service failed")
+        finally:
+            with self._lock:
+                self._draining = True
+                dispatcher.abort(UnavailableError(_STOPPING), time.monotonic())
+            self._deliver()
+            supervisor.close()
+
+    def _take(self, item: tuple[WorkerProcess, Report | None] | None) -> None:
+        if item is None or item[0] is not self._supervisor.worker:
+            return
+        if (report := item[1]) is None:
+            self._supervisor.bury()
+            return
+        if isinstance(report, Told) and report.turn and self._dispatcher.is_open(report.number):
+            try:
+                report.turn.save()
+            except EdgeError as error:
+                report = Told(report.number, error)
+        self._supervisor.note(report, time.monotonic())
+        with self._lock:
+            self._dispatcher.receive(report, time.monotonic())
+
+    def _deliver(self) -> None:
+        with self._lock:
+            events, self._dispatcher.events = self._dispatcher.events, []
+            seen = (
+                self._state(),
+                self._is_full(),
+                len(self._dispatcher.tickets),
+                self._dispatcher.catalogue.loaded(),
+            )
+        for job, event in events:
+            try:
+                job.listener(event)
+            except Exception:
+                log.exception("a reply could not be sent")
+                self.cancel(job)
+        if seen != self._seen:
+            self._seen = seen
+            for callback in self._watchers:
+                try:
+                    callback()
+                except Exception:
+                    log.exception("a change of state could not be announced")

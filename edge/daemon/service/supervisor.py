@@ -1,0 +1,115 @@
+"""Keeps a worker alive: notices its death or its hang, and starts the next."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from edge.daemon.service.dispatch import Dispatcher
+from edge.daemon.service.process import Spawn, WorkerProcess
+from edge.daemon.worker import messages as m
+
+log = logging.getLogger(__name__)
+
+ASLEEP = 15.0  # seconds without using a CPU, after which a worker that has work for one is stuck
+GPU_DEATHS, GPU_MEMORY = 2, 3600.0  # this many deaths in this many seconds put the GPU out of use
+LONGEST_PAUSE = 10.0  # seconds before a restart
+GRACE = 10.0  # seconds for the worker to end its step and write its caches
+
+
+class Supervisor:
+    """One thread calls it, without holding `lock`, which guards the dispatcher."""
+
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        lock: AbstractContextManager[object],
+        spawn: Spawn,
+        receive: Callable[[WorkerProcess, m.Report | None], None],
+    ) -> None:
+        self.worker: WorkerProcess | None = None
+        self.progress = time.monotonic()  # when the engine last got further, or had nothing to do
+        self._dispatcher, self._lock, self._spawn, self._receive = dispatcher, lock, spawn, receive
+        self._stepped = self._busy_since = self._born = self._start_at = self._looked = 0.0
+        self._pause = 0.0
+        self._gpu_deaths: list[float] = []
+
+    def note(self, report: m.Report, now: float) -> None:
+        if isinstance(report, m.Pulse):
+            self._stepped = self.progress = now
+        elif isinstance(report, m.Loaded):
+            self.progress = now
+
+    def tend(self, now: float) -> None:
+        if self.worker is None:
+            if now >= self._start_at:
+                self._start(now)
+        elif now >= self._looked + self.interval / 2:
+            self._looked = now
+            if hang := self._hang(self.worker, now):
+                self.bury(hang)
+
+    @property
+    def interval(self) -> float:
+        """Seconds between calls of `tend`."""
+        if self.worker is None:
+            return max(0.0, self._start_at - time.monotonic())
+        return min(1.0, self._dispatcher.config.limits.hang_seconds / 4)
+
+    def bury(self, hang: str | None = None) -> None:
+        assert self.worker
+        worker, self.worker, dispatcher = self.worker, None, self._dispatcher
+        how = worker.end(0 if hang else 2)
+        how, now = hang or how, time.monotonic()
+        # The first restart is at once, and a worker that keeps dying young is given longer and longer.
+        self._pause = 0.0 if now > self._born + 60 else self._pause
+        self._start_at, self._pause = now + self._pause, min(LONGEST_PAUSE, max(0.1, 2 * self._pause))
+        log.error("the worker %s; starting another", how)
+        with self._lock:
+            dispatcher.tally.restarts += 1
+            if dispatcher.gpu and self._may_use_gpu():
+                self._gpu_deaths = [*(at for at in self._gpu_deaths if at > now - GPU_MEMORY), now]
+                if len(self._gpu_deaths) >= GPU_DEATHS:
+                    log.error("a GPU driver may be the cause, so the CPU does all the work until a reload")
+                    dispatcher.gpu, self._gpu_deaths = False, []
+                    dispatcher.pardon()
+            dispatcher.lose(how, now)
+
+    def close(self) -> None:
+        if self.worker:
+            worker, self.worker = self.worker, None
+            worker.end(GRACE)
+
+    def _start(self, now: float) -> None:
+        try:
+            self.worker = WorkerProcess(self._spawn, self._receive)
+        except OSError as error:
+            log.error("the worker can't be started: %s", error.strerror)
+            self._start_at = now + LONGEST_PAUSE
+        self._born = self._stepped = self._busy_since = now
+
+    def _may_use_gpu(self) -> bool:
+        catalogue, chore = self._dispatcher.catalogue, self._dispatcher.chore
+        loading = isinstance(chore, m.Load) and catalogue[chore.slot].may_use_gpu
+        return loading or any(slot.may_use_gpu for slot in catalogue.loaded())
+
+    def _hang(self, worker: WorkerProcess, now: float) -> str | None:
+        with self._lock:
+            dispatcher = self._dispatcher
+            started = [ticket.started for ticket in dispatcher.tickets if ticket.started is not None]
+            opening = [ticket.opening for ticket in dispatcher.tickets if ticket.opening is not None]
+            chore, patience = dispatcher.chore, dispatcher.config.limits.hang_seconds
+            waits = chore is not None or self._may_use_gpu()  # for a network or a GPU, without using a CPU
+            if not (started or opening or chore):
+                self._busy_since = now
+                self.progress = self.progress if dispatcher.unready else now
+                return None
+        # A load has no limit of its own, since packing a model on a board can take an hour.
+        owed = [*opening, *([max(self._stepped, min(started))] if started else [])]
+        if owed and now > min(owed) + patience:
+            return f"made no progress for {patience:g} s (limits.hang_seconds)"
+        active = worker.last_active()
+        if chore and not owed:
+            self.progress = max(self.progress, active)
+        limit = patience if waits else min(patience, ASLEEP)
+        return f"hung, using no CPU for {limit:g} s" if now > max(active, self._busy_since) + limit else None

@@ -1,0 +1,1 @@
+"""The daemon's units, their installation, and systemd's protocols."""

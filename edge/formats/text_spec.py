@@ -1,0 +1,30 @@
+"""All that a model needs to turn text into tokens and back. Worked out once, and kept in the packed cache."""
+
+from typing import Literal
+
+import msgspec
+
+
+class Control(msgspec.Struct, frozen=True, array_like=True):
+    """A token that gives a prompt its structure. Plain text never becomes one, and replies don't print it."""
+
+    id: int
+    spelling: str
+    lstrip: bool = False  # it swallows the white space before it
+    rstrip: bool = False  # and after it
+
+
+class TextSpec(msgspec.Struct, frozen=True):
+    tokenizer: str  # JSON, as the `tokenizers` package reads it; for a trie, a list of every token's name
+    alphabet: Literal["bytes", "sentencepiece", "trie"]  # how a token's name spells its bytes
+    space_prefix: bool  # encoding puts a space before the text, which decoding takes off
+    longest_token: int  # in characters
+    template: str | None
+    named_tokens: dict[str, str]  # spellings by the template's names for them: "bos_token", "eos_token", ...
+    bos_id: int | None
+    eos_id: int | None
+    add_bos: bool
+    end_ids: tuple[int, ...]  # every token that ends a reply
+    controls: tuple[Control, ...]
+    chat_stops: tuple[str, ...] = ()  # text that ends a chat's reply, where no token marks the end of a turn
+    spaced_controls: bool = False  # a space after a control is the one that encoding puts there anyway

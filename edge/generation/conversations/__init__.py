@@ -1,0 +1,1 @@
+"""Named conversations: how they are stored, listed and continued."""

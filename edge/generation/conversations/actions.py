@@ -1,0 +1,75 @@
+"""What can be done to a named conversation, besides adding a turn. The API and the daemon share these."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from edge.errors import ConflictError, RequestError
+from edge.generation.conversations.records import Record, Records
+from edge.text.chat.messages import check_text
+
+READING = ("list", "show")  # the others change a conversation
+
+
+class Action(msgspec.Struct, frozen=True):
+    action: Literal["list", "show", "rollback", "edit", "fork", "delete"]
+    conversation: str | None = None
+    count: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    index: int | None = None
+    content: str | None = None
+    to: str | None = None
+
+
+def perform(fields: Mapping[str, Any], scope: str = "") -> dict[str, Any]:
+    """Takes and returns JSON's objects. Only the names that start with `scope` are seen, and without it."""
+    try:
+        asked = msgspec.convert(fields, Action)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise RequestError(f"the request has a wrong field: {error}") from None
+    records = Records()
+    if asked.action == "list":
+        return {"conversations": [name[len(scope) :] for name in records.names() if name.startswith(scope)]}
+    if asked.conversation is None:
+        raise RequestError(f"{asked.action} needs `conversation`, a name")
+    name = scope + asked.conversation
+    if asked.action == "show":
+        messages = records.get(name).messages
+        return {"conversation": asked.conversation, "length": len(messages), "messages": messages}
+    with records.changing():
+        if asked.action == "delete":
+            records.delete(name)
+            return {"conversation": asked.conversation, "length": 0}
+        record = records.get(name)
+        if asked.action == "rollback":
+            record = _rolled_back(record, 1 if asked.count is None else asked.count)
+        elif asked.action == "edit":
+            record = _edited(record, asked.index, asked.content)
+        elif asked.to is None:
+            raise RequestError("fork needs `to`, the copy's name")
+        elif records.find(scope + asked.to):
+            raise ConflictError(f"there already is a conversation {asked.to!r}")
+        else:
+            record = replace(record, name=scope + asked.to)
+        records.write(record)
+    return {"conversation": record.name[len(scope) :], "length": len(record.messages)}
+
+
+def _rolled_back(record: Record, count: int) -> Record:
+    if count > len(record.messages):
+        raise RequestError(f"can't take back {count} messages; the conversation has {len(record.messages)}")
+    messages = record.messages[: len(record.messages) - count]
+    # Where none of the prompt's messages is left, older ones come back into it.
+    in_prompt = len(messages) - bool(messages and messages[0]["role"] == "system") - record.dropped
+    return replace(record, messages=messages, dropped=record.dropped if in_prompt > 0 else 0)
+
+
+def _edited(record: Record, index: int | None, content: str | None) -> Record:
+    if index is None or content is None:
+        raise RequestError("edit needs `index` and `content`")
+    messages = list(record.messages)
+    if not -len(messages) <= index < len(messages):
+        raise RequestError(f"there is no message {index}; the conversation has {len(messages)}")
+    messages[index] = messages[index] | {"content": check_text(content, "content")}
+    return replace(record, messages=messages)

@@ -1,0 +1,1 @@
+"""Keeps the state of prompts, in memory and on disk, so that a shared start is prefilled once."""

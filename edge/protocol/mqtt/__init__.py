@@ -1,0 +1,1 @@
+"""What both sides of a broker need: topics, packets and a connection that reconnects."""

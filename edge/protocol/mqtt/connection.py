@@ -1,0 +1,249 @@
+"""A connection to a broker that comes back by itself. The daemon and the client both use it."""
+
+import logging
+import os
+import random
+import select
+import ssl
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol
+
+from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+
+from edge.errors import SettingsError
+from edge.protocol.mqtt.broker import KEEPALIVE, QOS, Broker, Version
+from edge.protocol.mqtt.outbox import Outbox
+from edge.protocol.mqtt.packets import Message
+
+log = logging.getLogger(__name__)
+
+REACH = 5.0  # seconds for a broker to take a connection, and a last message
+FIRST_DELAY, LONGEST_DELAY = 0.25, 15.0  # seconds between attempts
+_WINDOW = 20  # messages under way, unless the broker allows fewer
+_UNSUPPORTED_VERSION = 0x84
+
+
+class Trouble(NamedTuple):
+    """Why there is no connection."""
+
+    text: str  # follows "the broker at ..."
+    refusal: bool = False  # trying again won't help, until someone changes something
+
+
+class Handler(Protocol):
+    """Called on the connection's thread alone."""
+
+    def will(self) -> Message: ...
+
+    def connected(self) -> None:
+        """The session is new, so it has no subscriptions."""
+
+    def disconnected(self, trouble: Trouble) -> None:
+        """Also after each attempt that fails."""
+
+    def received(self, message: Message) -> None: ...
+
+    def refused(self, topic: str, what: str) -> None:
+        """`what` follows "the broker at ..."."""
+
+    def tick(self) -> None:
+        """While connected: after whatever happens, after `wake`, and at least once a second."""
+
+
+class Connection:
+    """One thread drives paho, which so needs no lock, no queue and no socket pair of its own."""
+
+    def __init__(
+        self, broker: Broker, identifier: str, handler: Handler, version: Version | None, *, resend: bool
+    ) -> None:
+        """Without a `version`, it is 5 where the broker has it. With `resend`, messages outlast a break."""
+        self.broker = broker
+        self.outbox = Outbox()
+        self.version: Version | None = None  # while connected
+        self.max_packet: int | None = None  # the broker's, if it names one
+        self._identifier = identifier
+        self._handler = handler
+        self._versions: list[Version] = [5, "3.1.1"] if version is None else [version]
+        self._resend = resend
+        self._closed = threading.Event()
+        self._bell: int | None = None
+        self._bell_lock = threading.Lock()
+        self._thread = threading.Thread(target=self._keep_up, name="mqtt", daemon=True)
+
+    def start(self) -> None:
+        self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._thread.start()
+
+    def publish(self, message: Message) -> None:
+        """From any thread. It never waits, so the caller must mind `outbox.size`."""
+        self.outbox.put(message)
+        self.wake()
+
+    def wake(self) -> None:
+        with self._bell_lock:
+            if self._bell is not None:
+                os.eventfd_write(self._bell, 1)
+
+    def flush(self) -> None:
+        if self.version is not None:
+            self.outbox.wait_until_empty(REACH)
+
+    def close(self) -> None:
+        """A clean end, which discards the will."""
+        self.flush()
+        self._closed.set()
+        self.wake()
+        if self.version is not None:  # otherwise it may be waiting for a host, and then ends by itself
+            self._thread.join(REACH)
+
+    def subscribe(self, topics: Sequence[str], then: Callable[[], None] = lambda: None) -> None:
+        """Only from the handler. `then` is called once the broker has answered."""
+        _, number = self._client.subscribe([(topic, QOS) for topic in topics])
+        self._subscribing[number] = (topics, then)
+
+    def unsubscribe(self, topic: str) -> None:
+        """Only from the handler."""
+        self._client.unsubscribe(topic)
+
+    def _keep_up(self) -> None:
+        delay = FIRST_DELAY
+        while not self._closed.is_set():
+            for version in self._versions:
+                self._trouble: Trouble | None = None
+                self._wrong_version = False
+                trouble = self._session(version)
+                if not self._wrong_version or self._closed.is_set():
+                    break
+            if self.version is not None:
+                self.version, delay = None, FIRST_DELAY
+                self.outbox.lost(keep=self._resend)
+            if not self._closed.is_set():
+                self._call(self._handler.disconnected, trouble)
+            self._closed.wait(delay * random.uniform(0.5, 1))  # so that a fleet doesn't come back as one
+            delay = min(2 * delay, LONGEST_DELAY)
+        with self._bell_lock:
+            assert self._bell is not None
+            os.close(self._bell)
+            self._bell = None
+
+    def _session(self, version: Version) -> Trouble:
+        try:
+            client = self._client = self._new_client(version)
+            client.connect(self.broker.host, self.broker.port, KEEPALIVE)
+        except SettingsError as error:
+            return Trouble(f"can't be used: {error}", refusal=True)
+        except ssl.SSLCertVerificationError as error:
+            advice = "ca_file must hold its authority, and the URL one of its names"
+            return Trouble(f"has a certificate that is not trusted ({error.verify_message}); {advice}", True)
+        except ssl.SSLError as error:
+            return Trouble(f"failed at TLS ({error.reason})")
+        except OSError as error:
+            return Trouble(f"can't be reached ({error.strerror or error})")
+        try:
+            self._converse(client)
+        except Exception:  # paho raises on some packets that a broker passes on unchecked
+            log.exception("the connection to the broker failed")
+        finally:
+            if connection := client.socket():
+                connection.close()
+        if self._trouble or self.version is not None:
+            return self._trouble or Trouble("was lost")
+        self._wrong_version = True  # some brokers hang up on one that they don't know
+        cause = "a client certificate, or another one" if self.broker.tls else "TLS (mqtts://)"
+        return Trouble(f"did not answer in MQTT; it may need {cause}")
+
+    def _new_client(self, version: Version) -> Client:
+        client = self.broker.client(self._identifier, version)
+        client.connect_timeout = REACH
+        will = self._handler.will()
+        client.will_set(will.topic, will.payload, QOS, will.retained)
+        client.on_connect = lambda _, __, ___, reason, limits: self._on_connect(version, reason, limits)
+        client.on_subscribe = lambda _, __, number, reasons, ___: self._on_subscribe(number, reasons)
+        client.on_publish = lambda _, __, number, reason, ___: self._on_publish(number, reason)
+        client.on_message = lambda _, __, message: self._on_message(message)
+        self._subscribing: dict[int | None, tuple[Sequence[str], Callable[[], None]]] = {}
+        self._publishing: dict[int, int] = {}  # paho's numbers, and the outbox's
+        return client
+
+    def _converse(self, client: Client) -> None:
+        assert self._bell is not None
+        while not self._closed.is_set():
+            if self.version is not None:
+                self._call(self._handler.tick)
+                self._send(client)
+            connection: Any = client.socket()
+            if connection is None:
+                return
+            poll = select.poll()
+            poll.register(self._bell, select.POLLIN)
+            poll.register(connection, select.POLLIN | (select.POLLOUT if client.want_write() else 0))
+            decrypted = self.broker.tls and connection.pending()
+            ready = dict(poll.poll(0 if decrypted else 1000))
+            if ready.pop(self._bell, None):
+                os.eventfd_read(self._bell)
+            if (ready or decrypted) and (client.loop_read() or client.loop_write()):
+                return
+            client.loop_misc()
+        with suppress(OSError):
+            client.disconnect()
+
+    def _send(self, client: Client) -> None:
+        while client.socket() and (taken := self.outbox.take(self._window)):
+            number, message = taken
+            if self.max_packet is not None and message.size > self.max_packet:
+                self.outbox.done(number)
+                what = f"takes no packet of over {self.max_packet} bytes"
+                self._call(self._handler.refused, message.topic, what)
+                continue
+            properties = None
+            if message.correlation is not None and self.version == 5:
+                properties = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
+                properties.CorrelationData = message.correlation
+            sent = client.publish(message.topic, message.payload, QOS, message.retained, properties)
+            self._publishing[sent.mid] = number
+
+    def _on_connect(self, version: Version, reason: ReasonCode, limits: Properties | None) -> None:
+        if reason.is_failure:
+            self._wrong_version = reason.value == _UNSUPPORTED_VERSION
+            passing = str(reason) in ("Server unavailable", "Server busy")
+            self._trouble = Trouble(f"refused the connection: {reason}", refusal=not passing)
+            return
+        self._window = min(_WINDOW, getattr(limits, "ReceiveMaximum", _WINDOW))
+        self.max_packet = getattr(limits, "MaximumPacketSize", None)
+        self.version = version
+        self._call(self._handler.connected)
+
+    def _on_subscribe(self, number: int, reasons: list[ReasonCode]) -> None:
+        topics, then = self._subscribing.pop(number)
+        for topic, reason in zip(topics, reasons, strict=False):
+            if reason.is_failure:
+                self._call(self._handler.refused, topic, f"refused the subscription to {topic}: {reason}")
+        self._call(then)
+
+    def _on_publish(self, number: int, reason: ReasonCode) -> None:
+        topic = self.outbox.done(self._publishing.pop(number)).topic
+        if reason.is_failure:
+            self._call(self._handler.refused, topic, f"refused a message on {topic}: {reason}")
+
+    def _on_message(self, message: MQTTMessage) -> None:
+        names = ("ResponseTopic", "CorrelationData", "MessageExpiryInterval")
+        more = (getattr(message.properties, name, None) for name in names)
+        response_topic, correlation, expires_in = more
+        correlation = None if correlation is None else bytes(correlation)
+        self._call(
+            self._handler.received,
+            Message(
+                message.topic, bytes(message.payload), message.retain, response_topic, correlation, expires_in
+            ),
+        )
+
+    def _call(self, function: Callable[..., None], *arguments: Any) -> None:
+        try:
+            function(*arguments)
+        except Exception:  # a fault over one message must not cost the connection
+            log.exception("an MQTT event could not be handled")

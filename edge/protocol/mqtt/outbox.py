@@ -1,0 +1,70 @@
+"""The messages that a broker has not yet acknowledged. It has no connection of its own."""
+
+import threading
+from collections import deque
+
+from edge.protocol.mqtt.packets import Message
+
+_OVERHEAD = 300  # bytes that Python spends on a message, besides its packet
+
+
+class Outbox:
+    """Any thread may `put`. The rest is for the connection's."""
+
+    def __init__(self) -> None:
+        self.size = 0  # bytes, without the retained messages: there is only the latest on each topic
+        self._retained: dict[str, Message] = {}
+        self._waiting: deque[tuple[Message, bool]] = deque()  # and whether it has been sent before
+        self._sent: dict[int, tuple[Message, bool]] = {}  # by their numbers, oldest first
+        self._changed = threading.Condition()
+
+    def put(self, message: Message) -> None:
+        with self._changed:
+            if message.retained:
+                self._retained[message.topic] = message
+            else:
+                self._waiting.append((message, False))
+                self.size += message.size + _OVERHEAD
+
+    def take(self, window: int) -> tuple[int, Message] | None:
+        """The next to send, with a number for `done`, unless `window` are under way. Retained go first."""
+        with self._changed:
+            if len(self._sent) >= window or not (self._retained or self._waiting):
+                return None
+            topic = next(iter(self._retained), None)
+            entry = self._waiting.popleft() if topic is None else (self._retained.pop(topic), False)
+            number = max(self._sent, default=0) + 1
+            self._sent[number] = entry
+            return number, entry[0]
+
+    def done(self, number: int) -> Message:
+        with self._changed:
+            message, _ = self._sent.pop(number)
+            self._release(message)
+            return message
+
+    def lost(self, keep: bool) -> None:
+        """The connection has ended. With `keep`, what is not retained waits for the next.
+
+        None is sent a third time: it may be the very message for which the broker hangs up.
+        """
+        with self._changed:
+            for message, again in reversed(self._sent.values()):
+                if again or message.retained:
+                    self._release(message)
+                else:
+                    self._waiting.appendleft((message, True))
+            self._sent.clear()
+            self._retained.clear()
+            while self._waiting and not keep:
+                self._release(self._waiting.pop()[0])
+            self._changed.notify_all()
+
+    def wait_until_empty(self, seconds: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not (self._retained or self._waiting or self._sent), seconds)
+
+    def _release(self, message: Message) -> None:
+        if not message.retained:
+            self.size -= message.size + _OVERHEAD
+        self._changed.notify_all()

@@ -1,0 +1,1 @@
+"""`edge.load`, and the `Model` that it returns."""

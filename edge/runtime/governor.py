@@ -1,0 +1,166 @@
+"""Runs a model on fewer threads while the board is too hot, or other programs need its CPUs.
+
+It has no thread or timer of its own, and no native answer changes with it.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from edge.board import load
+from edge.board.thermal import Thermometer
+from edge.config.keywords import PHASES
+from edge.errors import EdgeError
+from edge.runtime.model import Model
+
+log = logging.getLogger(__name__)
+
+PERIOD = 1.0  # seconds between readings
+IDLE_PERIOD = 5.0  # and between them while it waits, with no work, to step back up
+GAP = 60.0  # a reading that is older tells nothing of the load now
+HOT, COOL = 2.0, 10.0  # °C below the limit. The kernel holds a chip just under it, so the first isn't 0
+CROWDED, CLEAR = 0.35, 0.2  # CPUs' worth that is wanted beyond what there is
+LONGEST_HOLD = 600.0
+RELAPSE = 120.0  # a step down this soon after a step up shows that the step up was wrong
+
+
+class _Brake:
+    """The threads that one cause takes away. A wish must last before it is followed."""
+
+    def __init__(self, patience: float, settle: float, hold: float) -> None:
+        self.threads = 0
+        self._patience = patience  # seconds before a step down
+        self._settle = settle  # between two of them
+        self._hold = self._first_hold = hold  # before a step up
+        self._direction = 0
+        self._since = 0.0
+        self._down_at = self._up_at = -math.inf
+
+    def follow(self, wish: int, now: float) -> None:
+        direction = (wish > self.threads) - (wish < self.threads)
+        if direction != self._direction:
+            self._direction, self._since = direction, now
+        if direction > 0 and now - self._since >= self._patience and now - self._down_at >= self._settle:
+            if self._up_at > self._down_at:  # each relapse doubles the wait, so that it doesn't flap
+                relapse = now - self._up_at < RELAPSE
+                self._hold = min(2 * self._hold, LONGEST_HOLD) if relapse else self._first_hold
+            self.threads, self._since, self._down_at = wish, now, now
+        elif direction < 0 and now - self._since >= self._hold:
+            self.threads, self._since, self._up_at = wish, now, now
+
+    def forget(self) -> None:
+        self._direction = 0
+
+
+class Governor:
+    """Call `tick` between steps; and with `idle`, soon after the last and every `idle_wait` seconds."""
+
+    def __init__(
+        self, model: Model, root: Path = Path("/"), clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self.celsius: float | None = None
+        self._model = model
+        self._root = root
+        self._clock = clock
+        self._thermometer = Thermometer(root)
+        self._heat = _Brake(patience=2, settle=10, hold=20)  # a chip's temperature lags its load
+        self._crowd = _Brake(patience=3, settle=3, hold=10)
+        self._read_at = -math.inf
+        self._idled = False  # since the last reading
+        self._usage: load.Usage | None = None
+        self._adopt()
+
+    @property
+    def level(self) -> int:
+        """The most threads that a phase has given up."""
+        return int(max(self._full[name]["threads"] - self._current[name]["threads"] for name in PHASES))
+
+    @property
+    def cause(self) -> Literal["heat", "contention"] | None:
+        if not self.level:
+            return None
+        return "heat" if self._heat.threads >= self._crowd.threads else "contention"
+
+    @property
+    def idle_wait(self) -> float | None:
+        """None at full speed, when nothing need wake."""
+        return IDLE_PERIOD if self.level else None
+
+    def tick(self, idle: bool = False) -> bool:
+        """Whether it changed the model's threads."""
+        now = self._clock()
+        self._idled |= idle
+        if now - self._read_at < PERIOD:
+            return False
+        if self._placement() != self._current:  # someone else has configured it
+            self._adopt()
+        if now - self._read_at > GAP:
+            self._usage = None
+            self._heat.forget()
+            self._crowd.forget()
+        self._read_at = now
+        self._heat.follow(self._for_heat(), now)
+        # What ran while the model had no work, such as speech recognition before a question, was no rival.
+        most = self._crowd.threads if self._idled else self._most
+        self._crowd.follow(min(self._for_others(), most), now)
+        self._idled = idle
+        return self._apply()
+
+    def _adopt(self) -> None:
+        """Take the model's present settings for full speed."""
+        self._full = self._current = self._placement()
+        self._most: int = max(phase["threads"] for phase in self._full.values())
+        self._cpus = sorted({cpu for phase in self._full.values() for cpu in phase["cpus"]})
+        self._usage = None
+        self._heat.threads = self._crowd.threads = 0
+
+    def _placement(self) -> dict[str, Any]:
+        settings = self._model.settings
+        return {name: {key: settings[name][key] for key in ("threads", "cpus")} for name in PHASES}
+
+    def _for_heat(self) -> int:
+        heat, taken = self._thermometer.read(), self._heat.threads
+        self.celsius = heat.celsius if heat else None
+        stride = max(1, self._most // 4)
+        if heat is None or heat.headroom >= 2 * COOL:
+            return 0
+        if heat.headroom <= HOT:
+            return min(taken + stride, self._most - 1)
+        return max(taken - stride, 0) if heat.headroom >= COOL else taken
+
+    def _for_others(self) -> int:
+        """A thread that loses its CPU in the middle of a task holds up all the rest."""
+        before, self._usage = self._usage, load.usage(self._cpus, self._root)
+        others = load.others(before, self._usage)
+        if others is None:
+            return self._crowd.threads if self._usage else 0
+
+        def excess(slack: float) -> int:
+            room = max(1, math.floor(len(self._cpus) - others + slack))
+            # Threads beyond the CPUs were asked for, and are no sign of other programs.
+            return self._most - room if room < min(self._most, len(self._cpus)) else 0
+
+        return min(max(self._crowd.threads, excess(CROWDED)), excess(CLEAR))
+
+    def _apply(self) -> bool:
+        wanted: dict[str, Any] = {}
+        for name, full in self._full.items():
+            threads = max(1, min(full["threads"] - self._heat.threads, self._most - self._crowd.threads))
+            # Among others, the kernel needs a choice of CPUs, but never one that neither phase was given.
+            wanted[name] = {"threads": threads, "cpus": self._cpus if self._crowd.threads else full["cpus"]}
+        if wanted == self._current:
+            return False
+        try:
+            self._model.configure(prefill=wanted["prefill"], decode=wanted["decode"])
+        except EdgeError as error:  # as when one of its CPUs has gone offline
+            log.warning("the threads stay as they are: %s", error)
+            self._adopt()
+            return False
+        self._current = self._placement()
+        threads = ", ".join(f"{name} {self._current[name]['threads']}" for name in PHASES)
+        why = f"heat, at {self.celsius:.0f} °C" if self.cause == "heat" and self.celsius else self.cause
+        log.info("%s; threads: %s", f"stepped down for {why}" if why else "back at full speed", threads)
+        return True

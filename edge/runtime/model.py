@@ -1,0 +1,183 @@
+"""The model that `edge.load` returns."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge.config import settings as resolver
+from edge.config.keywords import RequestedSettings, RunKeywords, check, replaced
+from edge.config.settings import Settings
+from edge.engines.protocol import Engine, Run
+from edge.engines.sampler import Sampler
+from edge.errors import DeviceError, RequestError, SettingsError
+from edge.formats.model_info import ModelInfo
+from edge.generation.conversations.actions import perform
+from edge.generation.conversations.exchange import Save
+from edge.generation.conversations.records import check_name
+from edge.generation.job import Job
+from edge.generation.jobs import Jobs
+from edge.generation.options import Keywords, check_switch
+from edge.generation.prefix_cache.cache import PrefixCache
+from edge.generation.scheduler import Scheduler
+from edge.generation.stream import Stream
+from edge.protocol.conversation import Conversation
+from edge.protocol.reply import Reply
+from edge.runtime.offloading import Offloading
+from edge.text.chat.messages import check_text
+from edge.text.chat.prompt import Prompt, check_tokens
+from edge.text.tokenizers.tokenizer import Tokenizer
+
+
+class Model:
+    """Made by `load`. Any thread may call it."""
+
+    def __init__(
+        self,
+        packed: ModelInfo,
+        tokenizer: Tokenizer,
+        engine: Engine,
+        wanted: RequestedSettings,
+        settings: Settings,
+        prefixes: PrefixCache | None = None,
+        offloading: Offloading | None = None,
+    ) -> None:
+        self.packed = packed
+        self.engine = engine
+        self.name = packed.name
+        self.context = engine.context
+        self.sequences = settings.sequences
+        self._tokenizer = tokenizer
+        self._wanted = wanted
+        self._settings = settings
+        self._offloading = offloading
+        settings = self._in_use()
+        self._jobs = Jobs(engine, tokenizer, settings.speculate)
+        sampler = Sampler(engine.vocabulary, engine.isa)
+        self._scheduler = Scheduler(engine, sampler, settings.prefill, settings.decode, prefixes)
+        self._scheduler.on_cpu = settings.on_cpu
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal fingerprints and equal tokens give equal logits."""
+        return self.engine.fingerprint
+
+    @property
+    def reasons(self) -> bool:
+        """Whether it can reason before it answers."""
+        return self._jobs.prompts.markers is not None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What is really in use, after any fallback."""
+        return self._in_use().as_dict()
+
+    def configure(self, **keywords: Unpack[RunKeywords]) -> None:
+        """Change how steps run, from the next one on. What is left out stays as it was asked for."""
+        self._scheduler.check_open()
+        changes = check(keywords)
+        if fixed := sorted(keywords.keys() - RunKeywords.__annotations__.keys()):
+            raise SettingsError(f"{fixed[0]} can be set only when a model is loaded")
+        phases = {name: replaced(asked, changes.phases[name]) for name, asked in self._wanted.phases.items()}
+        wanted = replace(self._wanted, phases=phases)
+        resolved = resolver.resolve(wanted, self.packed)
+        offloading = self._offloading
+
+        def change() -> None:
+            if offloading:
+                offloading.ask(resolved)
+            self._wanted = wanted
+            self._settings = replace(
+                self._settings, prefill=resolved.prefill, decode=resolved.decode, on_cpu=resolved.on_cpu
+            )
+            in_use = self._in_use()
+            self._scheduler.prefill, self._scheduler.decode = in_use.prefill, in_use.decode
+            self._scheduler.on_cpu = resolved.on_cpu
+
+        if offloading and offloading.differs(resolved):  # layers move
+            self._scheduler.between_steps(change)
+        else:
+            change()
+
+    def tokenize(self, text: str, special: bool = False) -> list[int]:
+        """Adds no BOS. A control token's spelling becomes that token only if `special`."""
+        self._scheduler.check_open()
+        return self._tokenizer.encode(check_text(text, "the text"), special)
+
+    def detokenize(self, tokens: Sequence[int]) -> str:
+        self._scheduler.check_open()
+        return self._tokenizer.decode(check_tokens(tokens, self.engine.vocabulary))
+
+    def encode(self, prompt: Prompt, reasoning: bool | None = None) -> list[int]:
+        """The tokens that `generate` would continue."""
+        self._scheduler.check_open()
+        return self._jobs.prompts.encode(prompt, check_switch("reasoning", reasoning)).tokens
+
+    def logits(self, tokens: Sequence[int]) -> NDArray[np.float32]:
+        """[len(tokens), vocabulary], from an empty state."""
+        tokens = check_tokens(tokens, self.engine.vocabulary, self.context)
+        result = np.empty((len(tokens), self.engine.vocabulary), np.float32)
+        phase = self._scheduler.prefill
+
+        def fill(start: int, sequence: int) -> None:
+            chunk = tokens[start : start + phase.batch]
+            result[start : start + len(chunk)] = self.engine.step([Run(sequence, chunk, len(chunk))], phase)
+
+        steps = [partial(fill, start) for start in range(0, len(tokens), phase.batch)]
+        try:
+            self._scheduler.with_sequence(steps)
+        except DeviceError:  # the CPU has taken over
+            self._scheduler.with_sequence(steps)
+        return result
+
+    def generate(self, prompt: Prompt, **options: Unpack[Keywords]) -> Reply:
+        """Continue a string or a list of token ids, or answer a list of chat messages."""
+        return self.generate_many([prompt], **options)[0]
+
+    def generate_many(self, prompts: Sequence[Prompt], **options: Unpack[Keywords]) -> list[Reply]:
+        """Answer several prompts in one batch. Each reply is the one that `generate` would give."""
+        self._scheduler.check_open()
+        if not isinstance(prompts, list | tuple):
+            raise RequestError(f"expected a list of prompts, not {type(prompts).__name__}")
+        if len(prompts) > 1 and options.get("conversation") is not None:
+            raise RequestError("a conversation takes one turn at a time")
+        jobs = [self._job(prompt, options) for prompt in prompts]
+        self._scheduler.run(jobs)
+        return [job.reply() for job in jobs]
+
+    def stream(self, prompt: Prompt, **options: Unpack[Keywords]) -> Stream:
+        """`generate`, a piece at a time. A bad request fails here; the work starts with the first read."""
+        return Stream(self._scheduler, self._job(prompt, options))
+
+    def stream_unsaved(self, prompt: Prompt, options: Keywords, save: Save) -> Stream:
+        """`stream`, but a conversation's turn is handed to `save` just before the last piece."""
+        self._scheduler.check_open()
+        return Stream(self._scheduler, self._jobs.make(prompt, options, self._scheduler.prefixes, save))
+
+    def conversation(self, name: str) -> Conversation:
+        """A chat that is kept on disk. It exists from its first reply on."""
+        return Conversation(check_name(name), self.stream, perform)
+
+    def conversations(self) -> list[str]:
+        """The names of all that are kept, whichever model answered in them."""
+        return list(perform({"action": "list"})["conversations"])
+
+    def close(self) -> None:
+        """Free the weights and threads. Requests under way fail."""
+        self._scheduler.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _in_use(self) -> Settings:
+        return self._offloading.applied(self._settings) if self._offloading else self._settings
+
+    def _job(self, prompt: Prompt, keywords: Keywords) -> Job:
+        self._scheduler.check_open()
+        return self._jobs.make(prompt, keywords, self._scheduler.prefixes)

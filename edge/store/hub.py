@@ -1,0 +1,157 @@
+"""Downloads models from the Hugging Face hub, once."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from edge.errors import ModelError
+from edge.formats.file_names import gguf_parts
+from edge.formats.safetensors import INDEX, WEIGHTS, read_index
+from edge.store.hub_names import Choice, HubName, choose, name_of
+from edge.util.download import explained, fetch, hub_dir
+from edge.util.lock import writing_in
+from edge.util.paths import replacing
+
+_SMALL_FILES = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+)
+_LISTING = ".listing"  # kept beside the downloads, so that a name picks the same files without a network
+_HEADER_BYTES = {".safetensors": 1 << 20, ".gguf": 24 << 20, ".json": 24 << 20}  # a GGUF's has a vocabulary
+
+
+class Listing(msgspec.Struct):
+    revision: str | None
+    sizes: dict[str, int | None]  # of every file in the repository; a mirror may not give them
+
+
+@dataclass(frozen=True)
+class HubModel:
+    """The files that a hub name picks, whether or not they are here yet."""
+
+    repo: str
+    listing: Listing
+    choice: Choice
+
+    @property
+    def folder(self) -> Path:
+        return hub_dir() / self.repo
+
+    @property
+    def path(self) -> Path:
+        return self.folder / (self.choice.file or "")
+
+    @property
+    def name(self) -> str:
+        return name_of(self.repo, self.choice, self.listing.sizes)
+
+    @property
+    def size(self) -> int | None:
+        """At most what would be downloaded, if the hub says."""
+        if self.choice.file is None:
+            files = [file for file in self.listing.sizes if file.endswith(".safetensors")]
+        else:
+            files = list(self.files())
+        sizes = [self.listing.sizes.get(file) for file in files]
+        return None if None in sizes else sum(filter(None, sizes))
+
+    def files(self, folder: Path | None = None) -> Iterator[str]:
+        """The index of shards is read from `folder` only after its own name has been yielded."""
+        offered = self.listing.sizes
+        if self.choice.file is not None:
+            yield from map(str, gguf_parts(Path(self.choice.file)))
+            return
+        yield from (file for file in _SMALL_FILES if file in offered)
+        if WEIGHTS in offered:
+            yield WEIGHTS
+        else:
+            yield INDEX
+            yield from read_index((folder or self.folder) / INDEX)
+
+    def is_here(self) -> bool:
+        with suppress(OSError, ModelError):
+            return all((self.folder / file).is_file() for file in self.files())
+        return False
+
+    def download(self) -> Path:
+        if self.is_here() and read_listing(self.folder) == self.listing:
+            return self.path
+        with writing_in(self.folder):
+            # What is here stays usable, even if the hub has since dropped it.
+            known = read_listing(self.folder).sizes
+            kept = {file: size for file, size in known.items() if (self.folder / file).is_file()}
+            with replacing(self.folder / _LISTING) as out:
+                out.write(msgspec.json.encode(Listing(self.listing.revision, kept | self.listing.sizes)))
+            if not self.is_here():
+                for file in self.files():
+                    fetch(self.repo, file, self.folder, self.listing.revision)
+        return self.path
+
+    def sketch(self, folder: Path) -> Path:
+        """Fetch only the files' headers, into sparse files of the true sizes, whose weights read as zeros."""
+        for file in self.files(folder):
+            path = folder / file
+            if path.suffix == ".bin":
+                raise ModelError(f"{self.name} has its headers among its weights; download it with edge pull")
+            if file == "config.json" or file not in _SMALL_FILES:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("wb") as out, explained(self.repo):
+                    out.truncate(self._read_start(file, _HEADER_BYTES[path.suffix], out.write))
+        return folder / (self.choice.file or "")
+
+    def _read_start(self, file: str, count: int, write: Callable[[bytes], int]) -> int:
+        """Returns the size of the whole file."""
+        from huggingface_hub import get_session, hf_hub_url
+        from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+
+        url = hf_hub_url(self.repo, file, revision=self.listing.revision)
+        headers = build_hf_headers() | {"Range": f"bytes=0-{count - 1}", "Accept-Encoding": "identity"}
+        with get_session().stream("GET", url, headers=headers, follow_redirects=True, timeout=60) as reply:
+            hf_raise_for_status(reply)
+            for chunk in reply.iter_bytes():
+                count -= write(chunk)
+                if count <= 0:  # a server may ignore the range
+                    break
+            whole = reply.headers.get("Content-Range") or reply.headers["Content-Length"]
+            return int(whole.rpartition("/")[2])
+
+
+def read_listing(folder: Path) -> Listing:
+    try:
+        return msgspec.json.decode((folder / _LISTING).read_bytes(), type=Listing)
+    except (OSError, msgspec.DecodeError):
+        return Listing(None, {})
+
+
+def hub_model(name: HubName, quant: str | None = None) -> HubModel:
+    """The hub is asked only if some of the model is not here yet, and then only for its list of files."""
+    listing = read_listing(hub_dir() / name.repo)
+    with suppress(ModelError):
+        model = HubModel(name.repo, listing, choose(name, quant, listing.sizes))
+        if model.is_here():
+            return model
+
+    from huggingface_hub import model_info  # slow to import
+
+    print(f"{name.repo} is not a file or folder here; looking on the Hugging Face hub", file=sys.stderr)
+    with explained(name.repo):
+        info = model_info(name.repo, files_metadata=True)
+    listing = Listing(info.sha, {file.rfilename: file.size for file in info.siblings or ()})
+    model = HubModel(name.repo, listing, choose(name, quant, listing.sizes))
+    if model.choice.file is not None:
+        print(f"Using {model.choice.file}", file=sys.stderr)
+    return model
+
+
+def hub_folder(repo: str) -> Path:
+    """The folder that holds the safetensors model `owner/model`."""
+    return hub_model(HubName(repo)).download()

@@ -1,0 +1,177 @@
+"""The models in Edge's cache: what is there, and removing it."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from edge.errors import EdgeError, ModelError
+from edge.formats.file_names import gguf_parts, split_path
+from edge.formats.packed import read_origin
+from edge.formats.source import source_at, source_key
+from edge.store.estimate import needs_dir
+from edge.store.hub import HubModel, read_listing
+from edge.store.hub_names import Choice, agreed, choose, has_safetensors, name_of, parse_name
+from edge.store.prepare import packed_dir
+from edge.util.download import hub_dir
+from edge.util.lock import writing_in
+from edge.util.paths import cache_dir
+
+_UNFINISHED = "it is being written, or was cut short"
+_INCOMPLETE = ".incomplete"  # the hub client's suffix
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str  # which `edge remove` takes, and `edge run` too, unless this is a leftover or has no model
+    kind: str  # "download", "packed", or "other" for the rest of a repository, such as a tokenizer
+    files: tuple[Path, ...]
+    size: int
+    source: Path | None = None  # the real path of the model that it is, or was packed from
+    quant: str | None = None  # what packing made of the source
+    tokenizer: str | None = None  # if it was packed with one of the user's choice
+    leftover: str | None = None  # why it is of no use any more
+
+
+def items() -> list[Item]:
+    found = [item for folder in _repositories() for item in _downloads(folder)]
+    found += [_packed(path) for path in _files(packed_dir()) if path.suffix in (".edge", ".partial")]
+    return sorted(found, key=lambda item: (item.name.lower(), item.kind))
+
+
+def remove(name: str | None, quant: str | None = None) -> list[Item]:
+    """Remove a model, or with no name, the leftovers. A process that has mapped the files keeps them."""
+    if not (before := _select(name, quant)):  # which also finds a wrong name before any wait
+        return []
+    _check_inside(packed_dir())
+    with writing_in(packed_dir()):  # after any pack under way; this clears what a killed one left
+        chosen = _select(name, quant, required=False)
+        for item in chosen:
+            for file in item.files:
+                _check_inside(file.parent)
+        for item in chosen:
+            _delete(item)
+    return chosen + [item for item in before if item.files[0].suffix == ".partial"]
+
+
+def _files(folder: Path) -> list[Path]:
+    """A link to a folder is not followed."""
+    return [Path(top, name) for top, _, names in os.walk(folder) for name in names]
+
+
+def _size(files: list[Path]) -> int:
+    size = 0
+    for file in files:
+        with suppress(FileNotFoundError):  # another process has just moved it
+            size += file.lstat().st_size
+    return size
+
+
+def _repositories() -> list[Path]:
+    return sorted(folder for folder in hub_dir().glob("*/*") if folder.is_dir())
+
+
+def _downloads(folder: Path) -> Iterator[Item]:
+    repo, listing = str(folder.relative_to(hub_dir())), read_listing(folder)
+    rest = set(_files(folder))
+    firsts: list[str | None] = [None] if has_safetensors(listing.sizes) else []
+    firsts += [file for file in listing.sizes if file.endswith((".gguf", ".bin")) and folder / file in rest]
+    for first in firsts:
+        model = HubModel(repo, listing, Choice(first, None))
+        if model.is_here() and (first is None or gguf_parts(model.path)[0] == model.path):
+            files = [folder / file for file in model.files()]
+            rest -= set(files)
+            yield Item(model.name, "download", tuple(files), _size(files), model.path.resolve())
+    if cut := [file for file in rest if file.suffix == _INCOMPLETE]:
+        yield Item(f"{repo}:unfinished", "download", tuple(cut), _size(cut), leftover=_UNFINISHED)
+    if others := sorted(file for file in rest - set(cut) if not _is_bookkeeping(file, folder)):
+        yield Item(repo, "other", tuple(others), _size(others))
+
+
+def _is_bookkeeping(file: Path, folder: Path) -> bool:
+    """Ours, or the hub client's. An unfinished download isn't: it takes room."""
+    return file.relative_to(folder).parts[0].startswith(".") and file.suffix != _INCOMPLETE
+
+
+def _packed(path: Path) -> Item:
+    files, size = (path,), _size([path])
+    if path.suffix == ".partial":
+        return Item(path.name, "packed", files, size, leftover=_UNFINISHED)
+    if not (origin := read_origin(path)):
+        return Item(path.name, "packed", files, size, leftover="it is damaged, or from another release")
+    source = Path(os.fsdecode(origin.source))
+    try:
+        leftover = None if source_at(source, None, None).stamp == origin.stamp else "its source has changed"
+    except ModelError:
+        leftover = "its source is gone"
+    name = f"{source}:{origin.quant}" if origin.quant else str(source)
+    if source.is_relative_to(hub := hub_dir().resolve()) and len(parts := source.relative_to(hub).parts) > 1:
+        repo = "/".join(parts[:2])
+        name = name_of(
+            repo, Choice("/".join(parts[2:]) or None, origin.quant), read_listing(hub / repo).sizes
+        )
+    tokenizer = None if origin.tokenizer is None else os.fsdecode(origin.tokenizer)
+    return Item(name, "packed", files, size, source, origin.quant, tokenizer, leftover)
+
+
+def _select(name: str | None, quant: str | None, required: bool = True) -> list[Item]:
+    everything = items()
+    if name is None:
+        return [item for item in everything if item.leftover]
+    chosen = _by_path(name, quant, everything) or _by_hub_name(name, quant, everything)
+    chosen = chosen or [item for item in everything if item.name == name and quant is None]
+    if required and not chosen:
+        raise ModelError(
+            f"the cache holds nothing for {name}{f' at {quant}' if quant else ''}; see edge list"
+        )
+    return chosen
+
+
+def _by_path(name: str, quant: str | None, everything: list[Item]) -> list[Item]:
+    """Only what was packed from it, wherever it is."""
+    path, tag = split_path(name)
+    source, quant = Path(os.path.realpath(gguf_parts(path)[0])), agreed(tag, quant)
+    return [
+        item
+        for item in everything
+        if item.kind == "packed" and item.source == source and (quant is None or item.quant == quant)
+    ]
+
+
+def _by_hub_name(text: str, quant: str | None, everything: list[Item]) -> list[Item]:
+    if not (name := parse_name(text)):
+        return []
+    ours = [item for item in everything if item.name.partition(":")[0] == name.repo]
+    if name.tag is None and name.quant is None and quant is None:
+        return ours
+    try:
+        file, quant = choose(name, quant, read_listing(hub_dir() / name.repo).sizes)
+    except ModelError:
+        return []
+    source = (hub_dir() / name.repo / (file or "")).resolve()
+    return [item for item in ours if item.source == source and quant in (None, item.quant)]
+
+
+def _check_inside(folder: Path) -> None:
+    """The cache itself may be a link, but past a link inside it, the files may be anybody's."""
+    if folder.resolve() != cache_dir().resolve() / folder.relative_to(cache_dir()):
+        raise EdgeError(f"{folder} leads through a link to {folder.resolve()}, where Edge deletes nothing")
+
+
+def _delete(item: Item) -> None:
+    if item.kind == "packed":
+        item.files[0].unlink(missing_ok=True)
+    else:
+        folder = hub_dir() / item.name.partition(":")[0]
+        with writing_in(folder):  # after any download under way
+            for file in item.files:
+                file.unlink(missing_ok=True)
+            if all(_is_bookkeeping(file, folder) for file in _files(folder)):
+                shutil.rmtree(folder)
+        with suppress(OSError):  # the owner has other models
+            folder.parent.rmdir()
+    if item.source is not None and not needs_dir().is_symlink():
+        for note in needs_dir().glob(f"{source_key(item.source)}.*"):
+            note.unlink(missing_ok=True)

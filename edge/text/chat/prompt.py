@@ -1,0 +1,194 @@
+"""Turns a prompt (text, token ids or chat messages) into tokens that fit the context."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import cached_property, partial
+from itertools import takewhile
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from edge.errors import ContextError, EdgeError, RequestError
+from edge.text.chat.calls import TAGGED, CallSyntax, syntax_of
+from edge.text.chat.messages import (
+    alternating,
+    check_messages,
+    check_text,
+    map_text,
+    map_tools,
+    without_system,
+)
+from edge.text.chat.reasoning import Markers, ReplyStart, markers_of, reply_start
+from edge.text.chat.tool_prompt import Messages, ToolPrompt
+from edge.text.chat.tools import with_parsed_calls
+from edge.text.tokenizers.controls import Parts
+from edge.text.tokenizers.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from edge.text.template import ChatTemplate
+
+Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
+
+EXACT_CHARACTERS = 1 << 17  # a text up to this long is always counted exactly
+SLICE_CHARACTERS = 1 << 14
+_WORDY = 8  # characters in a token; prose has about four
+
+
+class Encoded(NamedTuple):
+    tokens: list[int]
+    chat: ReplyStart | None  # None where the prompt is to be continued as it is
+    syntax: CallSyntax = TAGGED  # of the calls that the prompt asks for
+
+
+def check_tokens(tokens: object, vocabulary: int, context: int | None = None) -> list[int]:
+    if not isinstance(tokens, list | tuple | range) and not (isinstance(tokens, np.ndarray) and tokens.ndim):
+        raise RequestError(f"expected a list of token ids, not {type(tokens).__name__}")
+    if context is not None and len(tokens) > context:
+        raise _too_long(f"{len(tokens)} tokens", context)
+    for token in tokens:
+        if type(token) is not int and (isinstance(token, bool) or not isinstance(token, Integral)):
+            raise RequestError(f"a token id must be an integer, not {type(token).__name__}")
+        if not 0 <= int(token) < vocabulary:
+            shown = token if int(token).bit_length() <= 64 else "of more than 64 bits"
+            raise RequestError(f"token id {shown} is outside the vocabulary (0 to {vocabulary - 1})")
+    return [int(token) for token in tokens]
+
+
+def _too_long(size: str, context: int) -> ContextError:
+    return ContextError(f"the prompt has {size}, but the context holds {context} tokens")
+
+
+class PromptEncoder:
+    def __init__(self, tokenizer: Tokenizer, vocabulary: int, context: int) -> None:
+        self._tokenizer = tokenizer
+        self._spec = tokenizer.spec
+        self._vocabulary = vocabulary
+        self._context = context
+
+    def encode(
+        self,
+        prompt: object,
+        reasoning: bool | None = None,
+        tools: Messages | None = None,
+        now: datetime | None = None,
+        context: int | None = None,
+    ) -> Encoded:
+        """`context` may be less than the model's."""
+        chat = None
+        if isinstance(prompt, str):
+            self._refuse_huge(check_text(prompt, "the prompt"))
+            prompt = self._continuation(prompt)
+        elif not isinstance(prompt, list | tuple | range | np.ndarray):
+            kind = type(prompt).__name__
+            raise RequestError(f"a prompt is a string, a list of token ids or a list of messages, not {kind}")
+        elif isinstance(prompt, list | tuple) and prompt and isinstance(prompt[0], Mapping):
+            parts, chat = self._chat(prompt, reasoning, tools, now or datetime.now())
+            prompt = self._tokenizer.encode_parts(parts)
+        tokens = check_tokens(prompt, self._vocabulary, context or self._context)
+        if not tokens:
+            raise RequestError("the prompt is empty")
+        if tools and chat is None:
+            raise RequestError("tools need a chat's messages, not a text or tokens to continue")
+        return Encoded(tokens, chat, self._tool_prompt.syntax if tools else TAGGED)
+
+    def tokens_of(self, prompt: object) -> list[int]:
+        """Of a text or tokens to continue, however long. Of a huge text, only the end."""
+        if not isinstance(prompt, str):
+            return check_tokens(prompt, self._vocabulary)
+        most = max(EXACT_CHARACTERS, self._context * _WORDY)
+        return self._continuation(check_text(prompt, "the prompt")[-most:])
+
+    @staticmethod
+    def boundaries(prompt: Any, encoded: Encoded, encode: Callable[[Prompt], Encoded]) -> list[int]:
+        """Places just before the text of a chat's last message, and of the one after its system message."""
+        if encoded.chat is None:
+            return []
+        places = []
+        for index in {
+            len(prompt) - 1,
+            min(int(prompt[0]["role"] in ("system", "developer")), len(prompt) - 1),
+        }:
+            with suppress(EdgeError):  # a template may refuse a chat that ends there
+                other = encode([*prompt[:index], {**prompt[index], "content": "."}]).tokens
+                same = (ours == theirs for ours, theirs in zip(encoded.tokens, other, strict=False))
+                # One less, since the last token that they share may merge with another text's start.
+                places.append(sum(takewhile(bool, same)) - 1)
+        return places
+
+    def _continuation(self, text: str) -> list[int]:
+        tokens = self._tokenizer.encode(text, special=True)
+        bos = self._spec.bos_id
+        if tokens and self._spec.add_bos and bos is not None and tokens[0] != bos:
+            tokens.insert(0, bos)
+        return tokens
+
+    def _chat(
+        self, prompt: Sequence[object], reasoning: bool | None, tools: Messages | None, now: datetime
+    ) -> tuple[Parts, ReplyStart]:
+        """The rendered conversation, whose only control tokens are those that the template wrote."""
+        if len(prompt) > self._context:
+            raise _too_long(f"{len(prompt)} messages", self._context)
+        controls = self._tokenizer.controls
+        messages = with_parsed_calls(check_messages(prompt))
+        render = partial(self._render, reasoning=reasoning, now=now)
+        try:
+            text = render(messages, tools)
+        except RequestError:  # many templates insist that roles alternate
+            render = partial(render, alternate=True)
+            text = render(messages, tools)
+        self._refuse_huge(text)
+        start = reply_start(text, self.markers)
+        parts = controls.split(text)
+        hidden = map_text(messages, controls.hide), tools and map_tools(tools, controls.hide)
+        if hidden == (messages, tools):
+            return parts, start
+
+        # A template can trim, cut and join messages, so searching them for spellings is not enough. Rendering
+        # them in disguise is always safe, but blinds a template that looks for "</think>" or the like. So
+        # the plain rendering is kept if the disguise makes no difference to the control tokens.
+        safe = controls.split(render(*hidden))
+        return parts if parts[1::2] == safe[1::2] else safe, start
+
+    def _render(
+        self,
+        messages: Messages,
+        tools: Messages | None,
+        reasoning: bool | None,
+        now: datetime,
+        alternate: bool = False,
+    ) -> str:
+        if tools or any(message["role"] == "tool" or "tool_calls" in message for message in messages):
+            messages, tools = self._tool_prompt.adapt(messages, tools)
+        if not self._template.has_system_role:
+            messages = without_system(messages)
+        return self._template.render(alternating(messages) if alternate else messages, reasoning, now, tools)
+
+    @cached_property
+    def _tool_prompt(self) -> ToolPrompt:
+        return ToolPrompt(self._template, syntax_of(self._spec.template))
+
+    @cached_property
+    def markers(self) -> Markers | None:
+        return markers_of(self._tokenizer)
+
+    @cached_property
+    def _template(self) -> "ChatTemplate":
+        from edge.text.template import ChatTemplate  # only a chat pays for importing jinja2
+
+        if self._spec.template is None:
+            raise RequestError("this model has no chat template; give it a string to continue instead")
+        return ChatTemplate(self._spec.template, self._spec.named_tokens)
+
+    def _refuse_huge(self, text: str) -> None:
+        """Stop at the first slices of a text that is far too long, rather than tokenize it all."""
+        if len(text) <= EXACT_CHARACTERS:
+            return
+        count = 0
+        for end in range(SLICE_CHARACTERS, len(text), SLICE_CHARACTERS):
+            tokens = self._tokenizer.encode(text[end - SLICE_CHARACTERS : end], special=True)
+            # Characters that the vocabulary lacks give no tokens, but still cost time.
+            count += max(len(tokens), SLICE_CHARACTERS // self._spec.longest_token)
+            if count > 2 * self._context:  # far more than cutting words at the slices' ends can add
+                raise _too_long(f"about {count * len(text) // end} tokens", self._context)

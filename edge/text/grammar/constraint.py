@@ -1,0 +1,148 @@
+"""Holds a reply's tokens to a grammar, through llguidance."""
+
+import re
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+
+import numpy as np
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+from numpy.typing import NDArray
+
+from edge.errors import EdgeError, RequestError
+from edge.text.chat.calls import TAGGED, syntax_of
+from edge.text.chat.reasoning import markers_of
+from edge.text.tokenizers.tokenizer import Tokenizer
+
+MAX_DIGITS = 17  # in a row, in a JSON number. A double holds no more, and a small model may never stop
+
+# Where an error quotes the grammar, which no user wrote.
+_LISTING = re.compile(r"^at \d+\(\d+\): |^ *(\d+ )?\|.*|^ *\^+$", re.MULTILINE)
+# Tokens that llguidance allows in one go inside a JSON string. Its own four sets take twice the memory.
+_SLICES = [r'[^"\\\x00-\x1F\x7F]{1,10}']
+_LIMITS = LLParserLimits(verbose_errors=False)
+
+
+class _Speller:
+    """The vocabulary as llguidance takes it. Control tokens that mark reasoning or calls count as text."""
+
+    bos_token_id = None
+
+    def __init__(self, tokenizer: Tokenizer, size: int) -> None:
+        self._tokenizer = tokenizer
+        spec, markers = tokenizer.spec, markers_of(tokenizer)
+        marks = [markers.opening, markers.closing] if markers else []
+        for syntax in filter(None, (TAGGED, syntax_of(spec.template))):
+            marks += [*syntax.openings, syntax.head, syntax.closing]
+        self.ends = [token for token in spec.end_ids if token < size]
+        visible = {each.id for each in spec.controls if any(each.spelling in mark for mark in marks)}
+        self.visible = frozenset(visible - {*self.ends})
+        self.eos_token_id = self.ends[0] if self.ends else None
+        self.tokens = [tokenizer.token_bytes(token) for token in range(size)]
+        hidden = tokenizer.controls.ids - self.visible | {*self.ends}
+        self.special_token_ids = sorted(hidden)
+        self.by_byte = {
+            data[0]: i for i, data in enumerate(self.tokens) if len(data) == 1 and i not in hidden
+        }
+
+    def __call__(self, data: bytes) -> list[int]:
+        """Tokens that spell exactly `data`, though a tokenizer may add a space or normalise."""
+        with suppress(EdgeError):
+            for lead in ("", "\n"):
+                tokens = self._encode(lead + data.decode())[len(self._encode(lead)) :]
+                if b"".join(map(self._tokenizer.token_bytes, tokens)) == data:
+                    return tokens
+        return [self.by_byte[byte] for byte in data if byte in self.by_byte]
+
+    def _encode(self, text: str) -> list[int]:
+        parts = self._tokenizer.controls.split(text)
+        return self._tokenizer.encode_parts(
+            [part if isinstance(part, str) or part.id in self.visible else part.spelling for part in parts]
+        )
+
+
+class Vocabulary:
+    """Slow to make, so a model makes one, when it first needs it."""
+
+    def __init__(self, tokenizer: Tokenizer, size: int) -> None:
+        speller = _Speller(tokenizer, size)
+        self.inner = LLTokenizer(TokenizerWrapper(speller), eos_token=speller.ends or None, slices=_SLICES)
+        self.visible = speller.visible
+        self.spell = tokenizer.token_bytes
+        self._size, tokens = size, speller.tokens
+        self.blank_line = self._bits(token for token, data in enumerate(tokens) if data == b"\n\n")
+        self.not_digits = ~self._bits(token for token, data in enumerate(tokens) if data[:1].isdigit())
+        self.letter = self._bits(speller.by_byte[byte] for byte in b"xX" if byte in speller.by_byte)
+        tokens.clear()  # llguidance has its own copy, but holds on to the speller
+
+    def _bits(self, tokens: Iterable[int]) -> NDArray[np.uint32]:
+        flags = np.zeros(-(-self._size // 32) * 32, bool)
+        flags[list(tokens)] = True
+        return np.packbits(flags, bitorder="little").view(np.uint32)
+
+
+class Constraint:
+    """One reply's way through its grammar."""
+
+    def __init__(self, vocabulary: Vocabulary, grammar: str, is_json: bool, blank_ends: bool) -> None:
+        """With `blank_ends`, a blank line after a whole answer ends the turn, as an end token does."""
+        self._blank_ends = blank_ends
+        self.visible = vocabulary.visible
+        self.forced: deque[int] = deque()  # the next tokens, where the grammar leaves no choice
+        self._vocabulary = vocabulary
+        self._is_json = is_json
+        self._digits = 0  # at the end of the text
+        self._matcher = LLMatcher(vocabulary.inner, grammar, log_level=0, limits=_LIMITS)
+        self._look_ahead()
+
+    @property
+    def closing(self) -> bool:
+        """Nothing can follow the forced tokens."""
+        return self._matcher.is_stopped()
+
+    @property
+    def complete(self) -> bool:
+        return self.closing and not self.forced
+
+    def allowed(self) -> NDArray[np.uint32]:
+        """A bit for each token that may come next, when none is forced."""
+        vocabulary = self._vocabulary
+        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint32)[: len(vocabulary.letter)]
+        _check(self._matcher)
+        if self._blank_ends and self._matcher.is_accepting():
+            bits = bits | vocabulary.blank_line
+        in_number = self._is_json and self._digits >= MAX_DIGITS and not (bits & vocabulary.letter).any()
+        if in_number and (others := bits & vocabulary.not_digits).any():
+            return others
+        return bits
+
+    def ends_turn(self, token: int) -> bool:
+        is_blank = self._blank_ends and self._vocabulary.spell(token) == b"\n\n"
+        return is_blank and not self.forced and self._matcher.is_accepting()
+
+    def advance(self, token: int) -> None:
+        data = self._vocabulary.spell(token)
+        digits = len(data) - len(data.rstrip(b"0123456789"))
+        self._digits = digits + (self._digits if digits == len(data) else 0)
+        if self.forced:
+            self.forced.popleft()
+        else:
+            self._matcher.consume_token(token)
+            self._look_ahead()
+
+    def _look_ahead(self) -> None:
+        while not self._matcher.is_stopped() and (tokens := self._matcher.compute_ff_tokens()):
+            self._matcher.consume_tokens(tokens)
+            self.forced += tokens
+        _check(self._matcher)
+
+
+def check_grammar(grammar: str) -> None:
+    """What is wrong with it under any vocabulary."""
+    _check(LLMatcher(LLTokenizer("byte"), grammar, log_level=0, limits=_LIMITS))
+
+
+def _check(matcher: LLMatcher) -> None:
+    if matcher.is_error():
+        cause = " ".join(_LISTING.sub("", matcher.get_error()).split())[:500]
+        raise RequestError(f"the reply can't be held to its schema, regex, choices or tools: {cause}")

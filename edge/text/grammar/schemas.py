@@ -1,0 +1,120 @@
+"""Narrows a JSON Schema to what a device expects: one layout, and only the properties that it lists."""
+
+import json
+from collections.abc import Iterator
+from copy import deepcopy
+from itertools import combinations
+from math import comb
+from typing import Any
+
+from llguidance import LLMatcher
+
+from edge.errors import RequestError
+from edge.text.grammar.trial import check_cost
+
+Schema = dict[str, Any]
+
+# Free white space would let a small model pad for ever, and would leave the grammar little to force.
+_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+_EXACT = 2**53  # llguidance holds numbers as doubles
+_BOUNDS = {"minimum": -1, "exclusiveMinimum": -1, "maximum": 1, "exclusiveMaximum": 1}
+_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
+_NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
+_OPEN = {"additionalProperties", "patternProperties", "minProperties", "const", "enum"}
+# JSON Schema's own. Any other format, such as Home Assistant's `entity_id`, is only a note to the reader.
+_FORMATS = (
+    *("date-time", "date", "time", "duration", "email", "idn-email", "hostname", "idn-hostname"),
+    *("ipv4", "ipv6", "uri", "uri-reference", "iri", "iri-reference", "uri-template", "uuid"),
+    *("json-pointer", "relative-json-pointer", "regex"),
+)
+_SELECTIONS = 128  # lists that stand for one array of unique items; each slows every token
+_SHORT_LIST = 1024  # characters; of a longer list, such an array has one item at most
+_SELECTING = 32  # such arrays in a schema
+
+
+def narrowed(schema: Schema) -> Schema:
+    """What the result allows, `schema` allows too."""
+    own = schema.get("x-guidance", {})
+    if not isinstance(own, dict):
+        raise RequestError("the schema's x-guidance must be an object")
+    schema = deepcopy(schema) | {"x-guidance": _LAYOUT | own}
+    parts = list(_parts(schema))
+    for part in parts:
+        _keep_exact(part)
+        if isinstance(part.get("format"), str) and part["format"] not in _FORMATS:
+            del part["format"]
+    for part in [part for part in parts if "uniqueItems" in part][:_SELECTING]:
+        _spell_out_selections(part)
+    if any("oneOf" in part for part in parts):
+        check_cost(alone := f"start: %json {json.dumps(schema)}", has_regex=False)
+        if LLMatcher.validate_grammar(alone):
+            return schema  # to be refused: closing its objects would only hide that they overlap
+    if not any(map(_merges, parts)):  # or else one part's properties could be shut out by another's
+        for part in parts:
+            listed, required = part.get("properties"), part.get("required", [])
+            closable = isinstance(listed, dict) and isinstance(required, list) and not part.keys() & _OPEN
+            if closable and all(name in list(part["properties"]) for name in required):
+                part["additionalProperties"] = False
+    return schema
+
+
+def _keep_exact(part: Schema) -> None:
+    for key, sign in _BOUNDS.items():
+        if isinstance(part.get(key), int | float) and sign * part[key] > _EXACT:
+            part[key] = sign * _EXACT
+    for key in ("const", "enum", *_BOUNDS):
+        if _is_huge(part.get(key)):
+            raise RequestError(
+                f"the schema's {key} has a whole number beyond 2^53, which can't be kept exact"
+            )
+
+
+def _spell_out_selections(part: Schema) -> None:
+    """A grammar can't remember items, but unique ones from a list can be written as all their sets."""
+    items, least, most = part.get("items"), part.get("minItems", 0), part.get("maxItems", _EXACT)
+    texts = items.get("enum") if isinstance(items, dict) else None
+    if part["uniqueItems"] is False:
+        del part["uniqueItems"]
+    elif (
+        isinstance(texts, list)
+        and all(isinstance(text, str) for text in texts)
+        and type(least) is type(most) is int
+        and 0 <= least <= 1
+        and not part.keys() & {"enum", "const"}
+    ):
+        texts = list(dict.fromkeys(texts))
+        size, room = 1, _SELECTIONS - 1 - len(texts) if len(json.dumps(texts)) <= _SHORT_LIST else 0
+        while size < len(texts) and (room := room - comb(len(texts), size + 1)) >= 0:
+            size += 1
+        del part["uniqueItems"]
+        if size == 1:
+            part["maxItems"] = min(most, 1)
+        else:
+            counts = range(least, min(most, size) + 1)
+            part["enum"] = [list(chosen) for count in counts for chosen in combinations(texts, count)]
+
+
+def _is_huge(value: object) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_is_huge, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, int) and abs(value) > _EXACT
+
+
+def _merges(part: Schema) -> bool:
+    alternatives = part.keys() & {"anyOf", "oneOf", "$ref"}
+    own = part.keys() & {"properties", "required", "minProperties"}
+    return "allOf" in part or len(alternatives) + bool(own) > 1
+
+
+def _parts(schema: object) -> Iterator[Schema]:
+    if isinstance(schema, list):
+        for each in schema:
+            yield from _parts(each)
+    elif isinstance(schema, dict):
+        yield schema
+        for key, value in schema.items():
+            if key in _BY_NAME and isinstance(value, dict):
+                yield from _parts(list(value.values()))
+            elif key in _NESTED:
+                yield from _parts(value)

@@ -1,0 +1,1 @@
+"""Text to tokens and back, and how each file format describes its tokenizer."""

@@ -1,0 +1,56 @@
+"""Fetches a file from the Hugging Face hub into the cache, and explains a failure."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from edge.errors import EdgeError, ModelError
+from edge.util.lock import writing_in
+from edge.util.paths import cache_dir
+
+
+def hub_dir() -> Path:
+    return cache_dir() / "hub"
+
+
+def hub_file(repo: str, filename: str) -> Path:
+    """One file of `owner/model`. The hub is asked only if it is not here yet."""
+    folder = hub_dir() / repo
+    if not (folder / filename).is_file():
+        with writing_in(folder):
+            fetch(repo, filename, folder, None)
+    return folder / filename
+
+
+def fetch(repo: str, file: str, folder: Path, revision: str | None) -> None:
+    from huggingface_hub import hf_hub_download
+
+    from edge.util.progress import Progress
+
+    with explained(repo):
+        hf_hub_download(repo, file, revision=revision, local_dir=folder, tqdm_class=Progress)
+
+
+@contextmanager
+def explained(repo: str) -> Iterator[None]:
+    """The hub's client raises its HTTP library's errors too, and those differ between its versions."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES):
+            raise
+        raise _explain(repo, error) from error
+
+
+def _explain(repo: str, error: Exception) -> EdgeError:
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+    if isinstance(error, GatedRepoError):
+        cause = "it is gated on the Hugging Face hub: accept its terms there, then set HF_TOKEN"
+    elif isinstance(error, RepositoryNotFoundError):
+        cause = "the Hugging Face hub has no such model (a private one needs HF_TOKEN)"
+    else:
+        detail = str(error).strip().partition("\n")[0] or type(error).__name__
+        cause = f"downloading it from the Hugging Face hub failed: {detail}"
+    return ModelError(f"{repo} is not a file or folder here, and {cause}")

@@ -1,0 +1,132 @@
+"""PoCL and lavapipe against the CPU."""
+
+import numpy as np
+import pytest
+
+import edge
+from edge.board.gpus import discover
+from edge.config.phase import Phase
+from edge.engines.gpu.check import Check
+from edge.engines.gpu.device import Device
+from edge.engines.gpu.runner import Runner
+from edge.engines.gpu.variants import every_need
+from edge.engines.program import Program
+from edge.engines.protocol import Run
+from tests.models.checkpoints import make_one
+from tests.models.variants import VARIANTS
+from tests.small_models import assert_same_bits, small_tokens
+
+
+def prefill_and_decode(model, tokens, decoded):
+    """The logits of a prompt's rows, and then of single steps."""
+    settings, engine = model.settings, model.engine
+    prefill, decode = (Phase(**settings[name] | {"cpus": ()}) for name in ("prefill", "decode"))
+    sequence, prompt = engine.open(), tokens[:-decoded]
+    rows = [engine.step([Run(sequence, prompt, len(prompt))], prefill).copy()]
+    rows += [engine.step([Run(sequence, [token], 1)], decode).copy() for token in tokens[-decoded:]]
+    engine.release(sequence)
+    return np.concatenate(rows)
+
+
+def assert_splits_agree(source, api, tokens, splits, **keywords):
+    """A split is a number of layers, or one for prefill and one for decode."""
+    with edge.load(source, threads=1, **keywords) as model:
+        expected, fingerprint = model.logits(tokens), model.fingerprint
+        for split in splits:
+            first, second = split if isinstance(split, tuple) else (split, split)
+            model.configure(gpu=api, prefill={"gpu_layers": first}, decode={"gpu_layers": second})
+            assert_same_bits(prefill_and_decode(model, tokens, 2), expected)
+            settings = model.settings
+            assert (settings["prefill"]["gpu_layers"], settings["decode"]["gpu_layers"]) == (first, second)
+            assert settings["gpu"] == (api if first or second else "off")
+            assert model.fingerprint == fingerprint
+
+
+def test_the_real_model(api, model_name, prose):
+    assert_splits_agree(model_name, api, prose[:21], (30, 29, 15, 1, 0), gpu_chunk=16)
+
+
+def test_every_kernel_in_every_format(api):
+    needs = every_need()
+    assert len(needs) == 1 + 15 + 2 + 4
+    with Check(discover(api).gpus[0]) as check:
+        variants, finding = check.choose(needs)
+    assert finding.verdict == "exact", finding.cause
+    assert sorted(variants) == sorted(needs)
+
+
+@pytest.mark.parametrize("version", [4, 5, 6, 7])
+def test_rwkv(api, tiny_rwkv, version):
+    splits = (3, 2, 1, 0, (3, 1), (0, 2))
+    assert_splits_agree(tiny_rwkv(version), api, small_tokens(37), splits, gpu_chunk=16)
+
+
+@pytest.mark.parametrize(
+    "family", ["llama-biased-fused", "qwen3", "gemma3", "phi4-mini", "smollm3-window", "granite", "lfm2"]
+)
+def test_families(api, family, tmp_path):
+    folder = make_one(tmp_path, VARIANTS[family]).published
+    layers = VARIANTS[family]["num_hidden_layers"]
+    assert_splits_agree(folder, api, small_tokens(70), (layers, (1, layers - 1)), quant="Q8_0")
+
+
+@pytest.mark.parametrize("kv", ["q8", "f16"])
+def test_several_spans_and_sequences(api, tiny, kv):
+    prompts = [small_tokens(count, seed=count) for count in (1030, 5, 130)]
+    options = {"max_tokens": 4, "ignore_eos": True, "top_logprobs": 3}
+    with edge.load(tiny, threads=1, kv=kv, cache=False) as model:
+        expected = model.generate_many(prompts, **options)
+        model.configure(gpu=api, prefill={"gpu_layers": 2}, decode={"gpu_layers": 3})
+        assert model.generate_many(prompts, **options) == expected
+        assert model.settings["gpu"] == api
+
+
+@pytest.mark.parametrize(("tile", "group"), [(2, 16), (8, 256)])
+def test_tiles_and_groups(api, tiny, tile, group):
+    assert_splits_agree(tiny, api, small_tokens(29), [3], gpu_tile=tile, gpu_group=group)
+
+
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_cached_prefixes_and_open_replies_move_with_the_layers(api, tiny, tiny_rwkv, recurrent):
+    source, prompt = tiny_rwkv(7) if recurrent else tiny, small_tokens(200)
+    options = {"max_tokens": 9, "ignore_eos": True, "temperature": 1, "seed": 1}
+    with edge.load(source, threads=1, cache=False) as plain:
+        expected = plain.generate(prompt, **options).tokens
+        following = plain.generate([*prompt, *expected, 5], **options).tokens
+    with edge.load(source, threads=1, gpu=api, disk_cache_mb=0, speculate=False) as model:
+        tokens = []
+        for number, piece in enumerate(model.stream(prompt, **options)):
+            tokens += piece.tokens
+            model.configure(gpu_layers=(1, 0, 3, 2)[number % 4])
+        model.configure(gpu_layers=2)
+        reply = model.generate([*prompt, *tokens, 5], **options)
+        assert (tokens, reply.tokens, model.settings["gpu"]) == (expected, following, api)
+        assert reply.usage.cached_tokens >= len(prompt)
+
+
+def test_the_gpu_has_the_next_chunk_while_the_cpu_ends_the_last(api, tiny, monkeypatch):
+    with edge.load(tiny, threads=1, gpu=api, gpu_layers=1, gpu_chunk=16) as model:
+        events, submit, step = [], Runner.submit, Program.step
+
+        def submitting(runner, slot, rows, *rest):
+            events.append(f"gpu {rows[0][1]}")
+            return submit(runner, slot, rows, *rest)
+
+        def stepping(program, rows, phase, first_layer=0, end_layer=None):
+            if first_layer:
+                events.append(f"cpu {rows[0][1]}")
+            step(program, rows, phase, first_layer, end_layer)
+
+        monkeypatch.setattr(Runner, "submit", submitting)
+        monkeypatch.setattr(Program, "step", stepping)
+        model.logits(small_tokens(48))
+    assert events == ["gpu 0", "gpu 16", "cpu 0", "gpu 32", "cpu 16", "cpu 32"]
+
+
+def test_long_work_is_cut_into_submissions(api, model_name, prose, monkeypatch):
+    counts, submit = [], Device.submit
+    monkeypatch.setattr(Device, "submit", lambda *given: counts.append(submit(*given)) or counts[-1])
+    with edge.load(model_name, threads=1, gpu=api, gpu_layers=3) as model:
+        model.logits(prose[:64])
+    # Three layers make 680 million multiply-adds of these rows, and a first submission has 2^27 at most.
+    assert counts[0][1] >= 6

@@ -1,0 +1,102 @@
+"""What a load opens, compiles and says."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from edge.board.gpu_advice import advice
+from edge.board.gpus import Found, Gpu, patience
+from edge.errors import SettingsError
+from tests.conftest import ROOT
+from tests.engines.gpu import scenes
+
+LOADERS = ("libOpenCL", "libvulkan")
+
+
+@pytest.mark.parametrize(
+    "keywords", [{}, {"gpu": "opencl", "gpu_layers": 0}, {"gpu": "off", "gpu_layers": 2}]
+)
+def test_no_layers_open_no_driver_in_any_process(apart, tiny, tmp_path, keywords):
+    trace = {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": tmp_path / "trace"}
+    assert apart(scenes.ask, tiny, keywords, **trace).warnings == ""
+    opened = "".join(path.read_text() for path in tmp_path.glob("trace.*"))
+    assert "_core.abi3.so" in opened and not any(name in opened for name in LOADERS)
+
+
+def test_software_is_used_only_by_name(apart, tiny):
+    outcome = apart(scenes.ask, tiny, {"gpu_layers": 2})
+    assert outcome.gpu == "off" and "is software, which is used only if gpu is opencl" in outcome.warnings
+
+
+def test_a_second_start_compiles_nothing(apart, api, tiny, tmp_path):
+    def start(name):
+        outcome = apart(scenes.ask, tiny, {"gpu": api, "gpu_tile": 1}, SHIM_LOG=tmp_path / name)
+        assert (outcome.gpu, outcome.warnings) == (api, "")
+        return outcome.answer, (tmp_path / name).read_text().split()
+
+    answer, first = start("first")
+    again, second = start("second")
+    assert "compiled" in first and set(second) == {"loaded"} and again == answer
+
+    damaged = next(tmp_path.glob("home/cache/gpu/*/product*.bin"))
+    damaged.write_bytes(damaged.read_bytes()[:-9])
+    again, third = start("third")
+    assert sorted(third) == ["compiled", *second[1:]] and again == answer
+
+
+@pytest.fixture
+def no_loaders(tmp_path):
+    """Empty files come before the real loaders, so that opening one fails as it does where there is none."""
+    for name in LOADERS:
+        (tmp_path / f"{name}.so.1").touch()
+    return {"LD_LIBRARY_PATH": tmp_path}
+
+
+def test_a_machine_with_neither_loader(apart, api, tiny, no_loaders):
+    outcome = apart(scenes.ask, tiny, {"gpu": api}, **no_loaders)
+    assert (outcome.answer, outcome.gpu) == (scenes.ask(tiny, {}).answer, "off")
+    assert "loader is missing; install it with" in outcome.warnings
+
+
+def test_pyopencl_sees_the_driver_behind_a_missing_loader(apart, no_loaders):
+    gpus, text = apart(scenes.doctor, **no_loaders)
+    assert gpus == {} and "ocl-icd-libopencl1`; pyopencl's own loader finds pthread" in text
+
+
+def test_loaders_with_no_driver(apart, api, tiny, tmp_path):
+    (tmp_path / "none").mkdir()
+    none = {"OCL_ICD_VENDORS": tmp_path / "none", "VK_ICD_FILENAMES": tmp_path / "none"}
+    outcome = apart(scenes.ask, tiny, {"gpu": api}, **none)
+    assert outcome.gpu == "off" and ("finds no GPU" in outcome.warnings or "no driver" in outcome.warnings)
+
+
+def test_a_build_without_a_shader_compiler(tmp_path):
+    configure = ["cmake", "-S", ROOT / "native", "-B", tmp_path, "-GNinja", "-DEDGE_WERROR=ON", "-DGLSLC=OFF"]
+    assert (
+        "Vulkan is left out" in subprocess.run(configure, capture_output=True, text=True, check=True).stderr
+    )
+    subprocess.run(["cmake", "--build", tmp_path, "-t", "gpu"], check=True)
+    assert b"Vulkan was left out" in (tmp_path / "libgpu.a").read_bytes()
+    subprocess.run([sys.executable, ROOT / "native/gpu/assemble.py", tmp_path / "kernels"], check=True)
+    assert {path.suffix for path in (tmp_path / "kernels").iterdir()} == {".cl", ""}
+
+
+def test_advice(tmp_path, monkeypatch):
+    mali = Gpu("opencl", 0, "Mali-G610", "r1", False, True, ("plain",), False, 256, 1 << 30)
+    assert advice("opencl", Found([mali]), tmp_path) == ""
+    assert "the kernel has no driver" in advice("opencl", Found(), tmp_path)
+    assert "install glslc" in advice("vulkan", Found(problem="Vulkan was left out of this build"), tmp_path)
+    (node := tmp_path / "dev/mali0").parent.mkdir()
+    node.touch(0o600)
+    assert "/etc/OpenCL/vendors" in advice("opencl", Found(), tmp_path)
+    monkeypatch.setattr(os, "access", lambda *_: False)  # root may open anything
+    assert f'may not open {node}; add the udev rule `KERNEL=="mali0"' in advice("vulkan", Found(), tmp_path)
+
+
+@pytest.mark.parametrize("text", ["0", "-1", "soon", "nan", "inf"])
+def test_a_bad_time_limit(text, monkeypatch):
+    monkeypatch.setenv("EDGE_GPU_TIMEOUT", text)
+    with pytest.raises(SettingsError, match="EDGE_GPU_TIMEOUT must be a positive number"):
+        patience()

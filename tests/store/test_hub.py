@@ -1,0 +1,226 @@
+"""Downloads, against a small hub on a loopback port."""
+
+import hashlib
+import http.server
+import json
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from tests.conftest import ROOT
+from tests.formats.blank import blank_gguf
+from tests.formats.samples import tiny_folder
+
+COMMIT = "c" * 40
+SCRIPT = """
+import sys
+from edge.errors import EdgeError
+from edge.store.prepare import prepare
+try:
+    print(prepare(sys.argv[1]).name)
+except EdgeError as error:
+    sys.exit(f"{type(error).__name__}: {error}")
+"""
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        path = self.path.partition("?")[0].replace("/resolve/main/", f"/resolve/{COMMIT}/")
+        name, _, file = path.removeprefix("/api/models").lstrip("/").partition(f"/resolve/{COMMIT}/")
+        folder = self.server.root / name
+        if name == "owner/gated":
+            self.answer(403, b"", {"X-Error-Code": "GatedRepo"})
+        elif not folder.is_dir():
+            self.answer(404, b"", {"X-Error-Code": "RepoNotFound"})
+        elif not file:
+            siblings = [
+                {"rfilename": str(entry.relative_to(folder)), "size": entry.stat().st_size}
+                for entry in folder.rglob("*.*")
+            ]
+            self.answer(200, json.dumps({"id": name, "sha": COMMIT, "siblings": siblings}).encode(), {})
+        elif file in self.server.broken:
+            self.answer(404, b"", {"X-Error-Code": "EntryNotFound"})
+        elif span := self.headers["Range"]:
+            self.server.requests[-1] += " (start)"
+            whole = (folder / file).read_bytes()
+            body = whole[: int(span.removeprefix("bytes=0-")) + 1]
+            self.answer(206, body, {"Content-Range": f"bytes 0-{len(body) - 1}/{len(whole)}"})
+        else:
+            body = (folder / file).read_bytes()
+            self.answer(200, body, {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha1(body).hexdigest()})
+
+    do_HEAD = do_GET
+
+    def answer(self, status, body, headers):
+        self.send_response(status)
+        for key, value in {"Content-Length": len(body), **headers}.items():
+            self.send_header(key, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.root, server.requests, server.broken = tmp_path / "served", [], set()
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def pull(hub, tmp_path):
+    """In a new process, since huggingface_hub reads its address when it is imported."""
+
+    def run(*arguments, program=("-c", SCRIPT), **variables):
+        environment = {
+            "PYTHONPATH": str(ROOT),
+            "PATH": os.environ["PATH"],
+            "EDGE_HOME": str(tmp_path / "home"),
+            "HF_HOME": str(tmp_path / "hf"),
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            **variables,
+        }
+        command = [sys.executable, *program, *arguments]
+        return subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, timeout=120)
+
+    return run
+
+
+@pytest.fixture
+def command(pull):
+    def run(*arguments, status=0, **variables):
+        done = pull(*arguments, program=("-m", "edge"), **variables)
+        assert done.returncode == status, done.stderr
+        return (done.stderr if status else done.stdout).decode()
+
+    return run
+
+
+def fetched(hub):
+    return {path.partition(f"{COMMIT}/")[2] for path in hub.requests if "/resolve/" in path}
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_only_what_is_needed_is_fetched_and_only_once(hub, pull, tmp_path, sharded):
+    served = tiny_folder(hub.root / "owner/tiny", sharded=sharded)
+    needed = {file.name for file in served.iterdir()}
+    for extra in ("pytorch_model.bin", "consolidated.safetensors", "trainer_state.json"):
+        (served / extra).write_text("not needed")
+
+    first = pull("owner/tiny")
+    assert first.stdout == b"tiny\n", first.stderr
+    assert b"owner/tiny is not a file or folder here" in first.stderr
+    assert b"safetensors: 100%" in first.stderr
+    assert b"\r" not in first.stderr
+    assert fetched(hub) == needed
+    assert (tmp_path / "home/cache/hub/owner/tiny/config.json").exists()
+
+    hub.requests.clear()
+    second = pull("owner/tiny")
+    assert (second.stdout, second.stderr, hub.requests) == (b"tiny\n", b"", [])
+
+
+def test_an_unfinished_download_is_finished(hub, pull, tmp_path):
+    tiny_folder(hub.root / "owner/tiny")
+    hub.broken.add("model.safetensors")
+    assert b"downloading it from the Hugging Face hub failed: 404" in pull("owner/tiny").stderr
+    hub.broken.clear()
+    assert pull("owner/tiny").stdout == b"tiny\n"
+    (tmp_path / "home/cache/hub/owner/tiny/model.safetensors").unlink()
+    assert pull("owner/tiny").stdout == b"tiny\n"
+
+
+def test_a_local_folder_wins(hub, pull, tmp_path):
+    tiny_folder(tmp_path / "owner/tiny")
+    assert (pull("owner/tiny").stdout, hub.requests) == (b"tiny\n", [])
+
+
+@pytest.mark.parametrize(
+    ("name", "variables", "cause"),
+    [
+        ("models/tpyo", {}, "is not a file or folder here, and the Hugging Face hub has no such model"),
+        ("owner/gated", {}, "accept its terms"),
+        ("owner/ggufs", {}, "name one of these as owner/ggufs:TAG: Q2_K, Q4_0"),
+        ("owner/ggufs", {"HF_HUB_OFFLINE": "1"}, "downloading it from the Hugging Face hub failed"),
+    ],
+)
+def test_errors(hub, pull, tmp_path, name, variables, cause):
+    (hub.root / "owner/ggufs").mkdir(parents=True)
+    (hub.root / "owner/ggufs/small-Q2_K.gguf").touch()
+    (hub.root / "owner/ggufs/small-Q4_0.gguf").touch()
+    last = pull(name, **variables).stderr.decode().splitlines()[-1]
+    assert last.startswith(f"ModelError: {name} ")
+    assert cause in last
+    assert not (tmp_path / "home").exists()
+
+
+@pytest.mark.parametrize("path", ["models/tpyo.gguf", "./models/tpyo", "models/tpyo/", "tpyo", "a/b/c"])
+def test_what_can_only_be_a_path_never_reaches_the_hub(hub, pull, path):
+    assert pull(path).stderr.startswith(f"ModelError: {path}: no such file or folder".encode())
+    assert not hub.requests
+
+
+def listed(command):
+    return [(item["name"], item["kind"]) for item in json.loads(command("list", "--json"))]
+
+
+def test_tags_from_download_to_removal(hub, command, tmp_path):
+    served = hub.root / "owner/ggufs"
+    blank_gguf(served / "Q4_0/m-Q4_0.gguf", "Q4_0", split_max_tensors=12)
+    for name in ("m-Q8_0", "m-Q5_0", "mmproj-Q8_0"):
+        blank_gguf(served / f"{name}.gguf", name[-4:])
+    assert command("pull", "hf.co/owner/ggufs:q4_0").startswith("m-Q4_0 (Q4_0")
+    assert command("pull", "owner/ggufs").startswith("m-Q8_0 (Q8_0")
+    assert fetched(hub) == {"m-Q8_0.gguf", *(f"Q4_0/m-Q4_0-0000{n}-of-00002.gguf" for n in (1, 2))}
+
+    hub.requests.clear()
+    command("run", "owner/ggufs:m-Q8_0.gguf", "--raw", "--prompt=a", "--max-tokens=1")
+    command("pull", "owner/ggufs", "--quant=Q4_0")
+    both = [(f"owner/ggufs:{tag}", kind) for tag in ("Q4_0", "Q8_0") for kind in ("download", "packed")]
+    assert listed(command) == both
+    assert "holds nothing for owner/ggufs:Q5_0" in command("remove", "owner/ggufs:Q5_0", status=1)
+    command("remove", "owner/ggufs:q4_0")
+    assert listed(command) == both[2:]
+    command("remove", "owner/ggufs")
+    assert [path.name for path in (tmp_path / "home").rglob("*") if path.is_file()] == [".lock"]
+    assert not hub.requests
+
+
+def test_a_tag_on_safetensors_is_the_quant(hub, pull, command, tmp_path):
+    tiny_folder(hub.root / "owner/tiny")
+    assert b"doesn't make them" in pull("owner/tiny:Q4_K_M").stderr
+    assert not fetched(hub)
+    assert pull("owner/tiny:q4_0").stdout == pull("owner/tiny").stdout == b"tiny\n"
+    (tmp_path / "home/cache/hub/owner/tiny/.cache/cut.incomplete").write_text("half of a download")
+    command("remove", "--leftovers")
+    command("remove", "owner/tiny:Q8_0")
+    assert listed(command) == [("owner/tiny", "download"), ("owner/tiny:Q4_0", "packed")]
+
+
+def test_a_model_that_is_too_large_is_not_downloaded(hub, command, tmp_path):
+    for type in ("Q8_0", "Q4_0"):
+        blank_gguf(hub.root / f"owner/big/m-{type}.gguf", type, width=1024, layers=9, context=64)
+    assert "It would fit as owner/big:Q4_0." in command("pull", "owner/big", status=1, EDGE_MEMORY="120M")
+    far = json.loads(command("show", "owner/big:Q4_0", "--json"))
+    assert fetched(hub) == {"m-Q8_0.gguf (start)", "m-Q4_0.gguf (start)"}
+    assert not (tmp_path / "home").exists()
+    command("pull", "owner/big:Q4_0", EDGE_MEMORY="120M")
+    near = json.loads(command("show", "owner/big:Q4_0", "--json"))
+    assert (far["on_disk"], near["on_disk"], far["memory"]) == (False, True, near["memory"])
+
+
+def test_one_file_is_fetched_once(hub, pull):
+    tiny_folder(hub.root / "owner/tiny")
+    script = "from edge.store.hub import hub_file; print(hub_file('owner/tiny', 'config.json').read_text())"
+    assert b"llama" in pull(program=("-c", script)).stdout
+    hub.requests.clear()
+    assert b"llama" in pull(program=("-c", script)).stdout and not hub.requests

@@ -1,0 +1,1 @@
+"""Builds the wheels and the Debian package, and tries them on bare systems."""

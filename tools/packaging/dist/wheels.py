@@ -1,0 +1,81 @@
+"""An abi3 wheel for each machine. The aarch64 one is cross-built."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from zipfile import ZipFile
+
+from tools.packaging.dist import DEBIAN, DIST, PYTHON, ROOT, WORK
+
+POLICY = "manylinux_2_34"  # Ubuntu 22.04 has glibc 2.35
+
+
+def build(machine: str) -> Path:
+    """auditwheel tags it by the glibc that its core needs. It takes no other machine's policy by name."""
+    settings: dict[str, object] = {"build-dir": WORK / machine, "cmake.define.EDGE_WERROR": "ON"}
+    if machine == "aarch64":
+        headers = _arm64_headers()
+        settings |= {
+            "cmake.toolchain-file": ROOT / "native" / "aarch64.cmake",
+            "cmake.define.Python_INCLUDE_DIR": headers / f"python{PYTHON}",
+            "cmake.define.CMAKE_C_FLAGS": f"-idirafter {headers}",
+        }
+    with tempfile.TemporaryDirectory() as folder:
+        plain = pip_wheel(Path(folder), settings, machine)
+        repair = ["repair", "--plat=auto", "--only-plat", f"--wheel-dir={DIST}", str(plain)]
+        subprocess.run([sys.executable, "-m", "auditwheel", *repair], check=True)
+    wheel = find(machine)
+    if lacking := missing(wheel):
+        wheel.unlink()
+        raise SystemExit(f"{wheel.name} was built without {', '.join(lacking)}")
+    return wheel
+
+
+def find(machine: str) -> Path:
+    if (wheel := next(DIST.glob(f"*-abi3-{POLICY}_{machine}.whl"), None)) is None:
+        raise SystemExit(f"{DIST} has no wheel for {POLICY}_{machine}, but {sorted(os.listdir(DIST))}")
+    return wheel
+
+
+def pip_wheel(folder: Path, settings: dict[str, object], machine: str = os.uname().machine) -> Path:
+    """`settings` are scikit-build-core's."""
+    options = [f"--config-settings={key}={value}" for key, value in settings.items()]
+    pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--no-build-isolation"]
+    environment = os.environ | {"_PYTHON_HOST_PLATFORM": f"linux-{machine}"}
+    subprocess.run([*pip, *options, f"--wheel-dir={folder}", str(ROOT)], env=environment, check=True)
+    (wheel,) = folder.glob("*.whl")
+    return wheel
+
+
+def missing(wheel: Path) -> list[str]:
+    """What a build can leave out and still succeed."""
+    with ZipFile(wheel) as archive:
+        names, core = archive.namelist(), archive.read("edge/_core.abi3.so")
+    endings = {Path(name).suffix for name in names if name.startswith("edge/kernels/")}
+    has = {
+        "OpenCL": b"libOpenCL.so" in core and ".cl" in endings,
+        "Vulkan": b"libvulkan.so" in core and ".spv" in endings,
+        "the boards' profiles": _has_all(names, "edge/boards"),
+        "the units": _has_all(names, "edge/daemon/systemd/units"),
+    }
+    return [name for name, there in has.items() if not there]
+
+
+def _has_all(names: list[str], folder: str) -> bool:
+    return all(f"{folder}/{each.name}" in names for each in (ROOT / folder).iterdir() if each.is_file())
+
+
+def _arm64_headers() -> Path:
+    """Debian's own, for Python. They are only unpacked, so this needs neither root nor an emulator."""
+    root = WORK / f"{DEBIAN}-arm64"
+    if not root.exists():
+        WORK.mkdir(parents=True, exist_ok=True)
+        options = ["--mode=chrootless", "--variant=extract", "--arch=arm64", "--skip=check/qemu"]
+        with tempfile.TemporaryDirectory(dir=WORK) as folder:
+            made = Path(folder, "root")
+            include = f"--include=libpython{PYTHON}-dev"
+            subprocess.run(["mmdebstrap", "--quiet", *options, include, DEBIAN, made], check=True)
+            made.rename(root)
+    return root / "usr" / "include"

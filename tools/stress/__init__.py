@@ -1,0 +1,1 @@
+"""Long checks under load, damage and sanitizers."""

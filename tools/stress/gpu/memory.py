@@ -1,0 +1,51 @@
+"""Resident memory with GPU layers. Each function needs a process of its own."""
+
+import gc
+from pathlib import Path
+
+import edge
+from edge.board.gpus import discover
+from edge.config.phase import Phase
+from edge.engines.gpu.layers import numbered, offloaded
+from edge.engines.gpu.trials import try_variant
+from edge.engines.gpu.variants import needs_of
+from edge.engines.native import NativeEngine
+from tools.stress.gpu.checkers import exact_variants
+
+
+def resident() -> float:
+    """In MiB."""
+    return int(Path("/proc/self/status").read_text().partition("VmRSS:")[2].split()[0]) / 1024
+
+
+def after_a_reply(source: str, api: str) -> float:
+    with edge.load(source, gpu=api, cache=False) as model:
+        model.generate(list(range(128)), max_tokens=4, ignore_eos=True)
+        assert model.settings["gpu"] == api
+        return resident()
+
+
+def of_the_driver(source: str, api: str) -> float:
+    """What it takes to open the device and run the model's kernels on the self-check's small inputs."""
+    with edge.load(source) as model:
+        assert isinstance(model.engine, NativeEngine)
+        needs = needs_of(offloaded(numbered(model.engine.graph), 1), Phase(1, (), 1))
+    gpu = discover(api).gpus[0]
+    variants = {need: exact_variants(gpu, need)[0] for need in needs}
+    before = resident()
+    for variant in variants.values():
+        try_variant(gpu, variant, variants)
+    return resident() - before
+
+
+def over_loads(source: str, api: str, count: int) -> list[float]:
+    """After each unload."""
+    sizes = []
+    for _ in range(count):
+        with edge.load(source, gpu=api, gpu_layers=4, cache=False) as model:
+            model.generate(list(range(5)), max_tokens=2, ignore_eos=True)
+            assert model.settings["gpu"] == api
+        del model
+        gc.collect()
+        sizes.append(resident())
+    return sizes

@@ -1,0 +1,89 @@
+"""Spoil requests until COUNT of them have been refused, over HTTP and MQTT in turn.
+
+It fails at a crash, a hang, a restart of the worker, an `internal` error or a traceback in the log, and if a
+sound request gets another answer afterwards than before.
+"""
+
+import argparse
+import queue
+import sys
+import time
+from collections import Counter
+from contextlib import closing
+from http.client import HTTPException
+from random import Random
+
+import edge
+from edge.store.prepare import prepare
+from tools.fixtures.own_daemon import SMALL_MODEL, OwnDaemon, own_broker, own_daemon
+from tools.stress.malformed.senders import ANSWERED, IGNORED, NODE, Http, Mqtt
+
+
+def run(count: int, seed: int, model: str) -> list[str]:
+    """Prints the outcomes, and returns the faults."""
+    prepare(model, None)
+    with own_broker() as broker:
+        config = {
+            "model": model,
+            "load": {"context": 256, "threads": 1},  # a request that has lost its `max_tokens` soon ends
+            "limits": {"burst": 10**9},  # the rate limit would spare the parsers
+            "mqtt": {"url": f"mqtt://127.0.0.1:{broker}", "node": NODE},
+        }
+        with own_daemon(config) as daemon, closing(Mqtt(broker)) as mqtt:
+            client = edge.Client(daemon.socket)
+            before = client.generate("Once upon a time", max_tokens=8)
+            senders: list[Http | Mqtt] = [Http(daemon.socket, daemon.port), mqtt]
+            faults = _unsound(senders) or _send_all(count, seed, daemon, senders)
+            if client.generate("Once upon a time", max_tokens=8) != before:
+                faults.append("a sound request got another answer afterwards")
+            status, log = daemon.get("/status"), daemon.log.read_text()
+    if restarts := status["counters"]["worker_restarts"]:
+        faults.append(f"the worker restarted {restarts} times")
+    if "Traceback" in log:
+        faults.append(f"the log has a traceback:\n{log[log.index('Traceback') :][:8000]}")
+    return faults
+
+
+def _unsound(senders: list[Http | Mqtt]) -> list[str]:
+    """A body that is wrong before it is spoiled would never reach the checks behind the first."""
+    return [
+        f"a sound request got {outcome}: {case.data!r}"
+        for sender in senders
+        for case in sender.sound()
+        if (outcome := sender.send(case)) not in (ANSWERED, "not_found", "wrong_model")
+    ]
+
+
+def _send_all(count: int, seed: int, daemon: OwnDaemon, senders: list[Http | Mqtt]) -> list[str]:
+    outcomes: Counter[tuple[str, str]] = Counter()
+    faults: list[str] = []
+    refused = number = 0
+    slowest = (0.0, "")
+    while refused < count and len(faults) < 20 and daemon.process.poll() is None:
+        sender = senders[number % 2]
+        transport, case = type(sender).__name__.upper(), sender.case(Random(f"{seed}/{number}"))
+        start = time.monotonic()
+        try:
+            outcome = sender.send(case)
+        except (RuntimeError, OSError, HTTPException, ValueError, queue.Empty) as error:
+            faults.append(f"request {number} ({transport}, {case.kind}): {error!r}\n  {case.data[:700]!r}")
+        else:
+            outcomes[transport, outcome] += 1
+            if outcome not in (ANSWERED, IGNORED):
+                refused += 1
+                slowest = max(slowest, (time.monotonic() - start, f"request {number}, {case.kind}"))
+        number += 1
+    for (transport, outcome), times in sorted(outcomes.items()):
+        print(f"{transport:5}{outcome:25}{times:6}")
+    print(f"{number} sent, {refused} refused; the slowest refusal took {slowest[0]:.2f} s ({slowest[1]})")
+    return faults
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=10_000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--model", default=SMALL_MODEL)
+    found = run(**vars(parser.parse_args()))
+    print("\n".join(found) or "No crash, hang, restart or internal error.")
+    sys.exit(bool(found))
