@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from edge.generation.conversations.actions import perform
+    from edge.generation.conversations.management import perform
 
     if args.name is None:
         if args.delete:

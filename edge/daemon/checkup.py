@@ -13,10 +13,10 @@ from edge.generation.options import check_options
 from edge.protocol.mqtt.broker import Broker
 from edge.store.hub_names import parse_name
 from edge.store.locate import resolve
-from edge.text.chat.calls import TAGGED
 from edge.text.chat.reasoning import ReplyStart
+from edge.text.chat.tool_syntaxes import TAGGED
 from edge.text.grammar.constraint import check_grammar
-from edge.text.grammar.lark import reply_grammar
+from edge.text.grammar.reply_grammar import reply_grammar
 
 
 def check(config: Config) -> list[str]:

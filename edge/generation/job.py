@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from edge.engines.sampler import Sampler
 from edge.errors import ConflictError, EdgeError
-from edge.generation.drafts import Drafter
+from edge.generation.drafter import Drafter
 from edge.generation.options import Options
 from edge.protocol.reply import Logprob, Piece, Reply, ToolCall, Usage, joined, reply_from
-from edge.text.chat.calls import CallSplitter
 from edge.text.chat.prompt import Encoded
 from edge.text.chat.reply_text import ReplyText
+from edge.text.chat.tool_syntaxes import CallSplitter
 from edge.text.tokenizers.tokenizer import Tokenizer
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ from typing import Any, TypedDict
 
 from edge.engines.sampler import Sampling
 from edge.errors import RequestError
-from edge.generation.conversations.records import check_name
+from edge.generation.conversations.storage import check_name
 from edge.text.chat.messages import check_text
 from edge.text.chat.tools import Tools, check_tools
-from edge.text.grammar.form import Form, check_form
+from edge.text.grammar.output_format import Form, check_form
 
 DEFAULT_MAX_TOKENS = 64
 MAX_STOPS = 256

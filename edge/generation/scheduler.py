@@ -14,9 +14,9 @@ from edge.config.phase import Phase
 from edge.engines.protocol import Engine
 from edge.engines.sampler import Sampler
 from edge.errors import DeviceError, EdgeError, RequestError
+from edge.generation.batching import Part, plan
 from edge.generation.fair_lock import FairLock
 from edge.generation.job import Job
-from edge.generation.plan import Part, plan
 from edge.generation.prefix_cache.cache import PrefixCache
 from edge.generation.prefix_cache.tokens import shared_length
 

@@ -15,11 +15,11 @@ from edge.engines.protocol import Engine, Run
 from edge.engines.sampler import Sampler
 from edge.errors import DeviceError, RequestError, SettingsError
 from edge.formats.model_info import ModelInfo
-from edge.generation.conversations.actions import perform
-from edge.generation.conversations.exchange import Save
-from edge.generation.conversations.records import check_name
+from edge.generation.conversations.history import Save
+from edge.generation.conversations.management import perform
+from edge.generation.conversations.storage import check_name
 from edge.generation.job import Job
-from edge.generation.jobs import Jobs
+from edge.generation.job_factory import JobFactory
 from edge.generation.options import Keywords, check_switch
 from edge.generation.prefix_cache.cache import PrefixCache
 from edge.generation.scheduler import Scheduler
@@ -55,7 +55,7 @@ class Model:
         self._settings = settings
         self._offloading = offloading
         settings = self._in_use()
-        self._jobs = Jobs(engine, tokenizer, settings.speculate)
+        self._jobs = JobFactory(engine, tokenizer, settings.speculate)
         sampler = Sampler(engine.vocabulary, engine.isa)
         self._scheduler = Scheduler(engine, sampler, settings.prefill, settings.decode, prefixes)
         self._scheduler.on_cpu = settings.on_cpu

@@ -11,7 +11,7 @@ from edge.formats.plan import plan
 from edge.formats.source import Source
 from edge.models import describe
 from edge.store.locate import resolve
-from edge.text.tokenizers.reading import text_spec
+from edge.text.tokenizers.from_checkpoint import text_spec
 from edge.util.lock import writing_in
 from edge.util.paths import cache_dir
 

@@ -12,7 +12,7 @@ from edge.formats.source import Source
 from edge.store.estimate import measure
 from edge.store.fit import fill_in, longest_context, sketched
 from edge.store.locate import locate
-from edge.text.tokenizers.reading import text_spec
+from edge.text.tokenizers.from_checkpoint import text_spec
 
 
 def summarise(model: str, **keywords: Any) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import edge
-from edge.text.grammar.schemas import narrowed
+from edge.text.grammar.json_schema import narrowed
 from tests.daemon.parts import CHAT
 from tools.fixtures.workloads import schema_request
 

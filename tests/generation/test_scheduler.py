@@ -20,7 +20,7 @@ from edge.generation.scheduler import Scheduler
 from edge.generation.stream import Stream
 from edge.protocol.reply import Usage
 from edge.text.chat.prompt import Encoded
-from edge.text.tokenizers.reading import text_spec
+from edge.text.tokenizers.from_checkpoint import text_spec
 from edge.text.tokenizers.tokenizer import Tokenizer
 
 PREFILL, DECODE = Phase(2, (0,), batch=8), Phase(1, (0,), batch=4)

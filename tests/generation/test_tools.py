@@ -10,8 +10,8 @@ from msgspec.structs import replace
 import edge
 from edge.formats.gguf import read_gguf
 from edge.store.prepare import prepare
-from edge.text.tokenizers.reading import text_spec
-from edge.text.tokenizers.rwkv_turns import with_turns
+from edge.text.tokenizers.from_checkpoint import text_spec
+from edge.text.tokenizers.rwkv_template import with_turns
 from tests.scripted import scripted_model, shipped, with_tokens
 
 LAMP = {

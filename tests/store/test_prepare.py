@@ -20,7 +20,7 @@ from edge.formats.plan import plan
 from edge.models import describe
 from edge.store.locate import resolve
 from edge.store.prepare import prepare
-from edge.text.tokenizers.reading import text_spec
+from edge.text.tokenizers.from_checkpoint import text_spec
 from tests.conftest import ROOT
 from tests.formats.samples import (
     TINY_TOKENS,

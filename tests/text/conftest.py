@@ -2,7 +2,7 @@ import pytest
 
 from edge.formats.gguf import read_gguf
 from edge.formats.safetensors import read_safetensors
-from edge.text.tokenizers.reading import text_spec
+from edge.text.tokenizers.from_checkpoint import text_spec
 from edge.text.tokenizers.tokenizer import Tokenizer
 
 

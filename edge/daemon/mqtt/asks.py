@@ -12,7 +12,7 @@ from edge.daemon.openai.bodies import JSON_DEPTH, Body, decode
 from edge.daemon.openai.requests import messages_of, raw_prompt, request_from
 from edge.daemon.requests import Request, conversation
 from edge.errors import RequestError
-from edge.generation.conversations.actions import READING
+from edge.generation.conversations.management import READ_ONLY
 from edge.protocol.mqtt.packets import SMALLEST
 from edge.protocol.mqtt.topics import MAX_NAME
 
@@ -35,7 +35,7 @@ class Envelope(_Named):
     @property
     def changes(self) -> bool:
         """Done twice, it would leave a conversation wrong."""
-        return self.conversation is not None and self.action not in READING
+        return self.conversation is not None and self.action not in READ_ONLY
 
 
 class _Resume(Struct):

@@ -8,7 +8,7 @@ import msgspec
 
 from edge.daemon.mqtt.fleet import VERSION, Board, Fleet
 from edge.daemon.requests import Request
-from edge.generation.conversations.records import Records, digest
+from edge.generation.conversations.storage import Records, digest
 from edge.protocol.errors import UnavailableError
 from edge.protocol.status import Status
 

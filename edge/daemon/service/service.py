@@ -23,7 +23,7 @@ from edge.daemon.service.supervisor import Supervisor
 from edge.daemon.service.tickets import Ticket
 from edge.daemon.worker.messages import Report, Told
 from edge.errors import ConflictError, EdgeError, RequestError
-from edge.generation.conversations import actions
+from edge.generation.conversations import management
 from edge.protocol.errors import BusyError, UnavailableError
 from edge.protocol.status import State, Status
 
@@ -95,14 +95,14 @@ class Service:
             limits = self._dispatcher.config.limits
             self._rates.take(client, limits.rate, limits.burst, time.monotonic())
         name = fields.get("conversation")
-        if isinstance(name, str) and fields.get("action") not in actions.READING:
+        if isinstance(name, str) and fields.get("action") not in management.READ_ONLY:
             with self._lock:
                 live = [ticket for ticket in self._dispatcher.tickets if not ticket.job.cancelled.is_set()]
             if any(ticket.conversation == scope + name for ticket in live):
                 raise ConflictError(
                     f"the conversation {name!r} has a turn under way; wait for it, or cancel it"
                 )
-        return actions.perform(fields, scope)
+        return management.perform(fields, scope)
 
     def status(self) -> Status:
         dispatcher, worker = self._dispatcher, self._supervisor.worker

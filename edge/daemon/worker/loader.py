@@ -6,7 +6,7 @@ from typing import Any
 from edge.daemon.requests import conversation
 from edge.daemon.worker.messages import Size
 from edge.errors import RequestError, SettingsError
-from edge.generation.conversations.records import check_name
+from edge.generation.conversations.storage import check_name
 from edge.protocol.status import ModelStatus
 from edge.runtime.loading import load
 from edge.runtime.model import Model

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from edge.daemon.requests import Progress
 from edge.daemon.worker.messages import Open, Report, Told
-from edge.generation.conversations.records import Turn
+from edge.generation.conversations.storage import Turn
 from edge.protocol.errors import for_client
 from edge.protocol.reply import Piece, joined
 from edge.runtime.model import Model

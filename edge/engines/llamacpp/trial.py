@@ -16,7 +16,7 @@ from edge.formats.file_names import gguf_parts
 from edge.formats.plan import stored_type
 from edge.formats.source import Source
 from edge.formats.text_spec import TextSpec
-from edge.text.tokenizers.splitting import UNNAMED
+from edge.text.tokenizers.pre_tokenizers import UNNAMED
 from edge.util.paths import cache_dir, replacing
 
 VERSION = 1  # of what a trial does and finds

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from edge.errors import ContextError, EdgeError, RequestError
-from edge.text.chat.calls import TAGGED, CallSyntax, syntax_of
 from edge.text.chat.messages import (
     alternating,
     check_messages,
@@ -22,12 +21,13 @@ from edge.text.chat.messages import (
 )
 from edge.text.chat.reasoning import Markers, ReplyStart, markers_of, reply_start
 from edge.text.chat.tool_prompt import Messages, ToolPrompt
+from edge.text.chat.tool_syntaxes import TAGGED, CallSyntax, syntax_of
 from edge.text.chat.tools import with_parsed_calls
-from edge.text.tokenizers.controls import Parts
+from edge.text.tokenizers.control_tokens import Parts
 from edge.text.tokenizers.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from edge.text.template import ChatTemplate
+    from edge.text.tokenizers.chat_template import ChatTemplate
 
 Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
 
@@ -175,7 +175,7 @@ class PromptEncoder:
 
     @cached_property
     def _template(self) -> "ChatTemplate":
-        from edge.text.template import ChatTemplate  # only a chat pays for importing jinja2
+        from edge.text.tokenizers.chat_template import ChatTemplate  # only a chat pays for importing jinja2
 
         if self._spec.template is None:
             raise RequestError("this model has no chat template; give it a string to continue instead")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from edge.text.chat.stops import StopFilter
+from edge.text.chat.stop_strings import StopFilter
 from edge.text.tokenizers.tokenizer import Tokenizer
 
 Part = Literal["undecided", "reasoning", "answer"]

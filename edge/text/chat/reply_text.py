@@ -3,9 +3,9 @@
 import codecs
 from collections.abc import Sequence
 
-from edge.text.chat.calls import CallSplitter
 from edge.text.chat.reasoning import Lead, ReplyStart, Splitter
-from edge.text.chat.stops import StopFilter
+from edge.text.chat.stop_strings import StopFilter
+from edge.text.chat.tool_syntaxes import CallSplitter
 from edge.text.tokenizers.tokenizer import Tokenizer
 
 

@@ -5,10 +5,10 @@ import zlib
 from typing import TYPE_CHECKING, Any
 
 from edge.errors import RequestError
-from edge.text.chat.calls import TAGGED, CallSyntax
+from edge.text.chat.tool_syntaxes import TAGGED, CallSyntax
 
 if TYPE_CHECKING:
-    from edge.text.template import ChatTemplate
+    from edge.text.tokenizers.chat_template import ChatTemplate
 
 Messages = list[dict[str, Any]]
 

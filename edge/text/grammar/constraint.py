@@ -10,8 +10,8 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from numpy.typing import NDArray
 
 from edge.errors import EdgeError, RequestError
-from edge.text.chat.calls import TAGGED, syntax_of
 from edge.text.chat.reasoning import markers_of
+from edge.text.chat.tool_syntaxes import TAGGED, syntax_of
 from edge.text.tokenizers.tokenizer import Tokenizer
 
 MAX_DIGITS = 17  # in a row, in a JSON number. A double holds no more, and a small model may never stop

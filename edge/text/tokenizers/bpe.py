@@ -7,7 +7,7 @@ import tokenizers
 
 from edge.errors import ModelError
 from edge.formats.text_spec import TextSpec
-from edge.text.tokenizers.controls import Parts
+from edge.text.tokenizers.control_tokens import Parts
 
 # Byte-level vocabularies write a visible Latin-1 byte as itself, and the others as U+0100 onwards.
 _INVISIBLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]

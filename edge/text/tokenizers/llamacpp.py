@@ -10,9 +10,9 @@ import llama_cpp as llama
 
 from edge.errors import ModelError
 from edge.formats.text_spec import Control, TextSpec
-from edge.text.tokenizers.controls import Controls, Parts
+from edge.text.tokenizers.build_spec import MARKER
+from edge.text.tokenizers.control_tokens import Controls, Parts
 from edge.text.tokenizers.tokenizer import Tokenizer
-from edge.text.tokenizers.vocabulary import MARKER
 
 Lender = Callable[[], AbstractContextManager[int]]  # of a llama_vocab pointer
 

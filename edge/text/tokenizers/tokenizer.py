@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from edge.formats.text_spec import TextSpec
 from edge.text.tokenizers.bpe import Bpe
-from edge.text.tokenizers.controls import Controls, Parts
+from edge.text.tokenizers.control_tokens import Controls, Parts
 from edge.text.tokenizers.trie import Trie
 
 

@@ -6,7 +6,7 @@ import msgspec
 
 from edge.errors import RequestError
 from edge.formats.text_spec import TextSpec
-from edge.text.tokenizers.controls import Parts
+from edge.text.tokenizers.control_tokens import Parts
 
 
 def stored(tokens: Sequence[bytes]) -> str:

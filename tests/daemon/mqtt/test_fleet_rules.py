@@ -11,7 +11,7 @@ from edge.daemon.mqtt.fleet import Fleet
 from edge.daemon.mqtt.repeats import MOST
 from edge.daemon.mqtt.steering import Holdings, Steering
 from edge.daemon.requests import Request
-from edge.generation.conversations.records import digest
+from edge.generation.conversations.storage import digest
 from edge.protocol.errors import UnavailableError
 from edge.protocol.status import ModelStatus, Status
 

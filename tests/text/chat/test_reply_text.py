@@ -2,7 +2,7 @@ import random
 
 from edge.text.chat.reasoning import ReplyStart
 from edge.text.chat.reply_text import ReplyText
-from edge.text.chat.stops import StopFilter
+from edge.text.chat.stop_strings import StopFilter
 from tests.text.samples import texts
 
 

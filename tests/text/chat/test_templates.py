@@ -14,7 +14,7 @@ from edge.errors import RequestError
 from edge.formats.gguf import read_gguf
 from edge.text.chat import prompt
 from edge.text.chat.prompt import PromptEncoder
-from edge.text.tokenizers.rwkv_turns import with_turns
+from edge.text.tokenizers.rwkv_template import with_turns
 from edge.text.tokenizers.tokenizer import Tokenizer
 from tests.scripted import shipped
 from tools.fixtures import llamacpp

@@ -12,11 +12,11 @@ import tokenizers
 
 from edge.formats.checkpoint import Checkpoint
 from edge.formats.gguf import read_gguf
-from edge.text.tokenizers import gguf
-from edge.text.tokenizers.gguf import CONTROL, NORMAL, UNKNOWN, USER_DEFINED
+from edge.text.tokenizers import from_gguf
+from edge.text.tokenizers.from_checkpoint import text_spec
+from edge.text.tokenizers.from_gguf import CONTROL, NORMAL, UNKNOWN, USER_DEFINED
 from edge.text.tokenizers.merges import needed_merges
-from edge.text.tokenizers.reading import text_spec
-from edge.text.tokenizers.splitting import RULES
+from edge.text.tokenizers.pre_tokenizers import RULES
 from edge.text.tokenizers.tokenizer import Tokenizer
 from tests.conftest import ROOT
 from tests.text.samples import texts
@@ -32,7 +32,7 @@ def load(name, template=None, **keys):
     metadata = checkpoint.metadata | {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
     if template:
         metadata["tokenizer.chat_template"] = template
-    return Tokenizer(gguf.read(checkpoint.architecture, metadata))  # `text_spec` would load it twice
+    return Tokenizer(from_gguf.read(checkpoint.architecture, metadata))  # `text_spec` would load it twice
 
 
 def check_vectors(tokenizer, path):

@@ -8,7 +8,7 @@ from edge.errors import ModelError, SettingsError, UnsupportedError
 from edge.formats.checkpoint import Checkpoint
 from edge.formats.gguf import read_gguf
 from edge.formats.text_spec import TextSpec
-from edge.text.tokenizers.reading import text_spec
+from edge.text.tokenizers.from_checkpoint import text_spec
 from edge.text.tokenizers.tokenizer import Tokenizer
 
 TOKENS = ["<s>", "</s>", "<|eot_id|>", "[DONE]", "[TOOL]", *"123abc<s>Ġ'SÃ©", "12", "123", "abc", "<s", "'S"]

@@ -12,9 +12,9 @@ from rwkv.rwkv_tokenizer import TRIE_TOKENIZER
 
 from edge.errors import RequestError, SettingsError
 from edge.formats.checkpoint import Checkpoint
-from edge.text.template import ChatTemplate
-from edge.text.tokenizers.reading import text_spec
-from edge.text.tokenizers.rwkv import NEOX_REPO
+from edge.text.tokenizers.chat_template import ChatTemplate
+from edge.text.tokenizers.from_checkpoint import text_spec
+from edge.text.tokenizers.from_rwkv import NEOX_REPO
 from edge.text.tokenizers.tokenizer import Tokenizer
 from edge.util.download import hub_file
 from tests.conftest import ROOT
@@ -108,7 +108,7 @@ def test_20b_needs_the_network_once(tmp_path):
         command = [
             sys.executable,
             "-c",
-            "from edge.text.tokenizers.rwkv import for_bin; for_bin('rwkv4', 50277, None)",
+            "from edge.text.tokenizers.from_rwkv import for_bin; for_bin('rwkv4', 50277, None)",
         ]
         environment = os.environ | {"HF_HUB_OFFLINE": "1"} | variables
         return subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)

@@ -4,7 +4,7 @@ import tokenizers
 
 from edge.formats.gguf import read_gguf
 from edge.formats.text_spec import Control
-from edge.text.tokenizers.reading import text_spec
+from edge.text.tokenizers.from_checkpoint import text_spec
 from edge.text.tokenizers.tokenizer import Tokenizer
 from tests.text.samples import texts
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from edge.errors import ModelError, RequestError, UnsupportedError
 from edge.formats.text_spec import Control, TextSpec
-from edge.text.template import ChatTemplate
+from edge.text.tokenizers.chat_template import ChatTemplate
 from edge.text.tokenizers.merges import needed_merges
 
 # Files often name one end token, though the model was trained to stop with another of these.

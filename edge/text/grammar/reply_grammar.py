@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 
 from llguidance import regex_to_lark
 
-from edge.text.chat.calls import CallSyntax
 from edge.text.chat.reasoning import ReplyStart
+from edge.text.chat.tool_syntaxes import CallSyntax
 from edge.text.chat.tools import Tools
-from edge.text.grammar.form import Form
-from edge.text.grammar.schemas import Schema, narrowed
-from edge.text.grammar.trial import check_cost
+from edge.text.grammar.compile_limits import check_cost
+from edge.text.grammar.json_schema import Schema, narrowed
+from edge.text.grammar.output_format import Form
 
 MAX_CALLS = 8  # in one reply; a small model may otherwise repeat a call until the context is full
 

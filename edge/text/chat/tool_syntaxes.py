@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from edge.text.chat.stops import StopFilter
+from edge.text.chat.stop_strings import StopFilter
 
 Call = tuple[str, dict[str, Any]]  # a tool's name, and its arguments
 

@@ -8,7 +8,7 @@ import msgspec
 
 from edge.errors import ModelError
 from edge.formats.text_spec import TextSpec
-from edge.text.tokenizers.vocabulary import Vocabulary, added_token, complete, components
+from edge.text.tokenizers.build_spec import Vocabulary, added_token, complete, components
 
 
 def read(folder: Path, model_config: dict[str, Any]) -> TextSpec:

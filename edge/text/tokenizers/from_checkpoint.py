@@ -3,7 +3,7 @@
 from edge.errors import ModelError, SettingsError
 from edge.formats.checkpoint import Checkpoint
 from edge.formats.text_spec import TextSpec
-from edge.text.tokenizers import folder, gguf, rwkv
+from edge.text.tokenizers import from_gguf, from_huggingface, from_rwkv
 from edge.text.tokenizers.tokenizer import Tokenizer
 
 
@@ -11,13 +11,13 @@ def text_spec(checkpoint: Checkpoint, tokenizer: str | None = None) -> TextSpec:
     """`tokenizer` is for rwkv.cpp's files, which hold none: "world", "20b", "bytes" or a file's path."""
     try:
         if checkpoint.format == "rwkv":
-            spec = rwkv.for_bin(checkpoint.architecture, checkpoint.metadata["vocabulary"], tokenizer)
+            spec = from_rwkv.for_bin(checkpoint.architecture, checkpoint.metadata["vocabulary"], tokenizer)
         elif tokenizer is not None:
             raise SettingsError("it has its own tokenizer; `tokenizer` is only for rwkv.cpp's .bin files")
         elif checkpoint.format == "gguf":
-            spec = gguf.read(checkpoint.architecture, checkpoint.metadata)
+            spec = from_gguf.read(checkpoint.architecture, checkpoint.metadata)
         else:
-            spec = folder.read(checkpoint.path, checkpoint.metadata)
+            spec = from_huggingface.read(checkpoint.path, checkpoint.metadata)
         Tokenizer(spec)  # a tokenizer that can't be loaded must not reach the cache
     except (ModelError, SettingsError) as error:
         raise type(error)(f"{checkpoint.path}: {error}") from error

@@ -7,10 +7,10 @@ import msgspec
 from msgspec.structs import replace
 
 from edge.errors import ConflictError, RequestError
-from edge.generation.conversations.records import Record, Records
+from edge.generation.conversations.storage import Record, Records
 from edge.text.chat.messages import check_text
 
-READING = ("list", "show")  # the others change a conversation
+READ_ONLY = ("list", "show")  # the others change a conversation
 
 
 class Action(msgspec.Struct, frozen=True):

@@ -8,7 +8,7 @@ from math import inf
 from typing import Any
 
 from edge.errors import ContextError, RequestError
-from edge.generation.conversations.records import Record, Records, Turn
+from edge.generation.conversations.storage import Record, Records, Turn
 from edge.protocol.reply import Piece, message_from
 from edge.text.chat.messages import check_messages
 from edge.text.chat.prompt import Encoded

@@ -7,10 +7,10 @@ import msgspec
 
 from edge.errors import ModelError, UnsupportedError
 from edge.formats.text_spec import TextSpec
-from edge.text.tokenizers.rwkv import NEOX_SIZES, trie_spec
-from edge.text.tokenizers.rwkv_turns import TEMPLATE_NAME, with_turns
-from edge.text.tokenizers.splitting import Rule, rule_named
-from edge.text.tokenizers.vocabulary import Vocabulary, added_token, complete
+from edge.text.tokenizers.build_spec import Vocabulary, added_token, complete
+from edge.text.tokenizers.from_rwkv import NEOX_SIZES, trie_spec
+from edge.text.tokenizers.pre_tokenizers import Rule, rule_named
+from edge.text.tokenizers.rwkv_template import TEMPLATE_NAME, with_turns
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED = 1, 2, 3, 4, 5  # values of tokenizer.ggml.token_type
 

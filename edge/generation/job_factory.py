@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from edge.engines.protocol import Engine
 from edge.errors import RequestError
-from edge.generation.conversations.exchange import Exchange, Save
-from edge.generation.conversations.records import Turn
-from edge.generation.drafts import Drafter
+from edge.generation.conversations.history import Exchange, Save
+from edge.generation.conversations.storage import Turn
+from edge.generation.drafter import Drafter
 from edge.generation.job import Job
 from edge.generation.options import Options, check_options
 from edge.generation.prefix_cache.cache import PrefixCache
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 LONGEST_REPLY = 4096  # without `max_tokens`, where no cache would fill up and end it
 
 
-class Jobs:
+class JobFactory:
     """Any thread may call it."""
 
     def __init__(self, engine: Engine, tokenizer: Tokenizer, speculate: bool) -> None:
@@ -91,7 +91,7 @@ class Jobs:
         from edge.text.grammar.constraint import (
             Constraint,  # only such a request pays for importing llguidance
         )
-        from edge.text.grammar.lark import reply_grammar
+        from edge.text.grammar.reply_grammar import reply_grammar
 
         start, spec = encoded.chat or ReplyStart(), self._tokenizer.spec
         # Where turns are plain text, nothing says that the model can reason, and a mask may push it to.

@@ -11,8 +11,8 @@ import msgspec
 from edge.errors import ModelError, SettingsError
 from edge.formats.text_spec import Control, TextSpec
 from edge.text.tokenizers import trie
-from edge.text.tokenizers.rwkv_turns import with_turns
-from edge.text.tokenizers.vocabulary import Vocabulary, complete
+from edge.text.tokenizers.build_spec import Vocabulary, complete
+from edge.text.tokenizers.rwkv_template import with_turns
 from edge.util.download import hub_file
 
 END = "<|endoftext|>"  # token 0

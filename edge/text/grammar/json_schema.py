@@ -10,7 +10,7 @@ from typing import Any
 from llguidance import LLMatcher
 
 from edge.errors import RequestError
-from edge.text.grammar.trial import check_cost
+from edge.text.grammar.compile_limits import check_cost
 
 Schema = dict[str, Any]
 
