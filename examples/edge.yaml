@@ -1,1 +1,1 @@
-../edge/daemon/units/edge.yaml
+../edge/daemon/systemd/units/edge.yaml

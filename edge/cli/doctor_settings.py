@@ -20,7 +20,8 @@ from edge.config import profile, settings, shipped
 from edge.config.keywords import PHASES, RequestedSettings, check, overlaid
 from edge.config.phase import ANY_GPU, Offload
 from edge.config.sources import read_measured, shipped_for, still_true
-from edge.daemon import config
+from edge.daemon.config import Config
+from edge.daemon.config_file import read
 from edge.errors import EdgeError, ModelError, SettingsError
 from edge.formats.file_names import split_path
 from edge.formats.model_info import ModelInfo
@@ -72,7 +73,7 @@ def gather(board: Board, model: str | None, config_file: Path | None, flags: dic
     sets = None if board.here else board.isas
     asked = check(flags, sets)
     try:
-        name, load = _configured(config.read(config_file) if config_file else config.Config(), model)
+        name, load = _configured(read(config_file) if config_file else Config(), model)
         wanted = check(overlaid(load, flags), sets)
         found.facts["model"] = name
         if board.allowed and not board.unsupported:
@@ -84,7 +85,7 @@ def gather(board: Board, model: str | None, config_file: Path | None, flags: dic
     return found
 
 
-def _configured(daemon: config.Config, model: str | None) -> tuple[str, dict[str, Any]]:
+def _configured(daemon: Config, model: str | None) -> tuple[str, dict[str, Any]]:
     """The model and its keywords, as `edge serve --model` would have them."""
     named = (msgspec.structs.replace(daemon, model=model) if model else daemon).default_model()
     return named.model, named.load

@@ -21,11 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from edge.daemon import config, logs
+    from edge.daemon import config, config_file, logs
 
     def read() -> config.Config:
-        return config.override(
-            config.Config() if args.config is None else config.read(args.config),
+        return config_file.override(
+            config.Config() if args.config is None else config_file.read(args.config),
             top={"model": args.model, "socket": args.socket, "http": args.http, "reasoning": args.reasoning},
             mqtt={"url": args.mqtt, "node": args.node, "prefix": args.prefix},
             load=model_keywords(args),

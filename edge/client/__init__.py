@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from edge.client.asking import Waits
+from edge.client.failover import Timeouts
 from edge.client.http import HttpTransport
 from edge.client.mqtt import MqttTransport
-from edge.client.wire import Report, request_body
+from edge.client.wire import OnProgress, request_body
 from edge.errors import RequestError, SettingsError
 from edge.protocol.conversation import Conversation
 from edge.protocol.mqtt.broker import FILES, Broker
@@ -70,8 +70,8 @@ class Client:
 
         self._transport: HttpTransport | MqttTransport
         if mqtt is not None:
-            waits = Waits(timeout, patience)
-            self._transport = MqttTransport(Broker.parse(mqtt, **paths), prefix, node, name, waits)
+            timeouts = Timeouts(timeout, patience)
+            self._transport = MqttTransport(Broker.parse(mqtt, **paths), prefix, node, name, timeouts)
         elif node is not None or name is not None or prefix != DEFAULT_PREFIX:
             raise SettingsError("name, node and prefix go into MQTT topics, so they need a broker's URL")
         elif paths:
@@ -81,7 +81,12 @@ class Client:
             self._transport = HttpTransport(socket, http, key, timeout)
 
     def stream(
-        self, prompt: _Prompt, *, max_tokens: int | None = 64, progress: Report | None = None, **options: Any
+        self,
+        prompt: _Prompt,
+        *,
+        max_tokens: int | None = 64,
+        progress: OnProgress | None = None,
+        **options: Any,
     ) -> Generator[Piece, None, None]:
         """As `Model.stream`. The first `next` sends the request, and closing the iterator cancels it."""
         if progress is not None and not callable(progress):

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from edge.client.wire import (
-    Report,
+    OnProgress,
     WireError,
     WireLogprob,
     WireProgress,
@@ -19,11 +19,11 @@ from edge.client.wire import (
     decode,
     encode,
     result_of,
-    silence,
+    timed_out,
 )
-from edge.daemon.http.listeners import socket_path
 from edge.errors import SettingsError
-from edge.protocol.errors import UnavailableError, rebuild
+from edge.protocol.addresses import socket_path
+from edge.protocol.errors import UnavailableError, error_from_code
 from edge.protocol.reply import Piece, ToolCall
 from edge.protocol.status import Status
 from edge.util.paths import service_socket
@@ -71,9 +71,9 @@ class HttpTransport:
                 raise SettingsError("the HTTP key must be printable ASCII")
             self._headers["Authorization"] = f"Bearer {key}"
 
-    def stream(self, body: dict[str, Any], report: Report) -> Generator[Piece, None, None]:
+    def stream(self, body: dict[str, Any], on_progress: OnProgress) -> Generator[Piece, None, None]:
         with self._ask("/v1/chat/completions" if "messages" in body else "/v1/completions", body) as response:
-            yield from _pieces(_chunks(response), report)
+            yield from _pieces(_chunks(response), on_progress)
 
     def perform(self, body: dict[str, Any]) -> dict[str, Any]:
         with self._ask("/v1/conversations", body) as response:
@@ -95,7 +95,7 @@ class HttpTransport:
                 with connection.getresponse() as response:
                     yield response
             except TimeoutError:
-                raise silence(self._timeout) from None
+                raise timed_out(self._timeout) from None
             except (OSError, HTTPException) as error:
                 raise UnavailableError(f"lost the daemon at {self._where}: {error}") from None
 
@@ -137,14 +137,14 @@ def _chunks(response: HTTPResponse) -> Iterable[_Chunk]:
     return (decode(line.removeprefix(b"data:"), _Chunk) for line in response if line.startswith(b"data:"))
 
 
-def _pieces(chunks: Iterable[_Chunk], report: Report) -> Generator[Piece, None, None]:
+def _pieces(chunks: Iterable[_Chunk], on_progress: OnProgress) -> Generator[Piece, None, None]:
     finish_reason, dropped = None, 0
     calls: list[ToolCall] = []
     for chunk in chunks:
         if chunk.error is not None:
-            raise rebuild(chunk.error.code, chunk.error.message)
+            raise error_from_code(chunk.error.code, chunk.error.message)
         if chunk.progress is not None:
-            report(chunk.progress.read, chunk.progress.total)
+            on_progress(chunk.progress.read, chunk.progress.total)
         for choice in chunk.choices:
             finish_reason, dropped = choice.finish_reason, chunk.dropped_messages
             delta = choice.delta or _Delta(choice.text)

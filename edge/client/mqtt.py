@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-from edge.client.asking import Asking, Waits
-from edge.client.watch import Watch
-from edge.client.wire import Report, WireLogprob, WireProgress, WireUsage, decode, encode
-from edge.daemon.mqtt.fleet import Board
+from edge.client.broker_session import BrokerSession
+from edge.client.failover import FailoverRequest, Timeouts
+from edge.client.wire import OnProgress, WireLogprob, WireProgress, WireUsage, decode, encode
 from edge.protocol.mqtt.broker import Broker
+from edge.protocol.mqtt.status import BoardStatus
 from edge.protocol.mqtt.topics import Topics, check_name
 from edge.protocol.reply import Piece, ToolCall
 
@@ -38,21 +38,23 @@ class _Reply(msgspec.Struct):
 
 
 class MqttTransport:
-    def __init__(self, broker: Broker, prefix: str, node: str | None, name: str | None, waits: Waits) -> None:
+    def __init__(
+        self, broker: Broker, prefix: str, node: str | None, name: str | None, timeouts: Timeouts
+    ) -> None:
         self._broker = broker
         self._topics = Topics(prefix)
         self._node = None if node is None else check_name("the node's name", node)
         self._name = None if name is None else check_name("the client's name", name)
-        self._waits = waits
+        self._timeouts = timeouts
         self._answered = False  # from then on, an absent broker is an outage to wait out, not a wrong address
         broker.check_files()
 
-    def stream(self, body: dict[str, Any], report: Report) -> Generator[Piece, None, None]:
+    def stream(self, body: dict[str, Any], on_progress: OnProgress) -> Generator[Piece, None, None]:
         with closing(self._messages(body, self._node)) as messages:
             for message in messages:
                 reply = decode(message, _Reply)
                 if reply.progress is not None:
-                    report(reply.progress.read, reply.progress.total)
+                    on_progress(reply.progress.read, reply.progress.total)
                 else:
                     yield reply.piece()
 
@@ -63,9 +65,9 @@ class MqttTransport:
         lists = [self._act(body, node)["conversations"] for node in nodes or [None]]
         return {"conversations": sorted(set().union(*lists))}
 
-    def boards(self) -> list[Board]:
-        with closing(Watch(self._broker, self._topics, self._name)) as watch:
-            return [board for board in watch.survey() if self._node in (None, board.node)]
+    def boards(self) -> list[BoardStatus]:
+        with closing(BrokerSession(self._broker, self._topics, self._name)) as session:
+            return [board for board in session.list_boards() if self._node in (None, board.node)]
 
     def _act(self, body: dict[str, Any], node: str | None) -> dict[str, Any]:
         *_, message = self._messages(body, node)
@@ -76,8 +78,8 @@ class MqttTransport:
         encode(body)  # refuse what can't be sent before waiting for a broker
         lasting = "action" in body or body.get("conversation") is not None
         name = self._name or (check_name("the host's name", socket.gethostname()) if lasting else None)
-        watch = Watch(self._broker, self._topics, name)
-        with closing(Asking(watch, self._topics, node, body, self._waits)) as asking:
-            for message in asking.messages(patient=self._answered):
+        session = BrokerSession(self._broker, self._topics, name)
+        with closing(FailoverRequest(session, self._topics, node, body, self._timeouts)) as request:
+            for message in request.messages(patient=self._answered):
                 self._answered = True
                 yield message

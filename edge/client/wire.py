@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from edge.daemon.openai.bodies import Options
 from edge.errors import RequestError
-from edge.protocol.errors import UnavailableError, rebuild
+from edge.protocol.errors import UnavailableError, error_from_code
+from edge.protocol.options import Options
 from edge.protocol.reply import Logprob, Usage
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class _Outcome(msgspec.Struct):
     error: WireError | None = None
 
 
-Report = Callable[[int, int], object]
+OnProgress = Callable[[int, int], object]
 
 
 class WireProgress(msgspec.Struct):
@@ -106,11 +106,11 @@ def decode(data: bytes, kind: type[T]) -> T:
 def result_of(data: bytes) -> dict[str, Any]:
     """Of a request that is not for a reply."""
     if error := decode(data, _Outcome).error:
-        raise rebuild(error.code, error.message)
+        raise error_from_code(error.code, error.message)
     return decode(data, dict[str, Any])
 
 
-def silence(timeout: float) -> UnavailableError:
+def timed_out(timeout: float) -> UnavailableError:
     return UnavailableError(
         f"the daemon sent nothing for {timeout:g} s; if it is only slow, raise the timeout"
     )

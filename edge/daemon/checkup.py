@@ -4,12 +4,12 @@ import os
 
 from edge.daemon.config import Config
 from edge.daemon.http import access
-from edge.daemon.http.listeners import socket_path
-from edge.daemon.service.catalogue import Slot, Spec, specs_of
+from edge.daemon.service.catalogue import ModelSpec, ServedModel, specs_of
 from edge.daemon.worker.loader import Loader, check_fits
 from edge.errors import EdgeError, RequestError, SettingsError
 from edge.formats.file_names import split_path
 from edge.generation.options import check_options
+from edge.protocol.addresses import socket_path
 from edge.protocol.mqtt.broker import Broker
 from edge.store.hub_names import parse_name
 from edge.store.locate import resolve
@@ -43,12 +43,12 @@ def check(config: Config) -> list[str]:
     return [*lines, "the config is sound"]
 
 
-def _checked(spec: Spec) -> str:
+def _checked(spec: ModelSpec) -> str:
     source, keywords = spec.source, spec.keywords
     if not os.path.lexists(split_path(source)[0]) and parse_name(source):
         return f"{source} (a hub name, not looked up)"
     resolve(source, keywords.get("quant")).read()
     check_fits(source, keywords)
-    if spec.sharers and (error := Slot(spec, size=Loader().measure(source, keywords)).over_budget()):
+    if spec.sharers and (error := ServedModel(spec, size=Loader().measure(source, keywords)).over_budget()):
         raise error
     return source

@@ -14,13 +14,14 @@ from types import FrameType
 from edge.config.keywords import PHASES
 from edge.daemon.config import Config
 from edge.daemon.http import access
-from edge.daemon.http.listeners import socket_path, tcp_listener, unix_listener
+from edge.daemon.http.listeners import tcp_listener, unix_listener
 from edge.daemon.http.server import HttpServer
-from edge.daemon.mqtt.link import MqttLink
+from edge.daemon.mqtt.frontend import MqttFrontend
 from edge.daemon.service import process
 from edge.daemon.service.service import Service
 from edge.daemon.systemd import notify as systemd
 from edge.errors import EdgeError
+from edge.protocol.addresses import socket_path
 from edge.protocol.errors import InternalError
 
 log = logging.getLogger(__name__)
@@ -59,7 +60,7 @@ class _Daemon:
 
     def __init__(self, stack: ExitStack, config: Config, notifier: systemd.Notifier) -> None:
         self._config, self._notifier = config, notifier
-        self._link: MqttLink | None = None
+        self._mqtt: MqttFrontend | None = None
         access.check(config)  # before any port is opened
         notifier.send(status="loading the model")
         # Sockets come first: a taken one is reported before a long download, and /health can say "loading".
@@ -68,13 +69,13 @@ class _Daemon:
         service = self._service = Service(config, process.spawn)
         stack.enter_context(notifier.feeding_watchdog(service.is_alive))
         self._http = stack.enter_context(closing(HttpServer(listeners, config, service, held=passed)))
-        stack.callback(self._close_link)
+        stack.callback(self._close_mqtt)
         stack.callback(service.close)  # while the link can still tell clients that their jobs have ended
-        self._link = MqttLink(service, config, self._path) if config.mqtt.url else None
+        self._mqtt = MqttFrontend(service, config, self._path) if config.mqtt.url else None
         self._http.set_starting(True)  # a broker discards what is sent before the link has subscribed
         service.start()
-        if self._link:
-            self._link.start()
+        if self._mqtt:
+            self._mqtt.start()
         self._http.set_starting(False)
         self._http.release()  # only now, so that the client that woke the daemon gets an answer
         self._announce("ready")
@@ -96,7 +97,7 @@ class _Daemon:
                 self._http.reload(old)
                 raise
             self._config = config
-            self._reload_link(config)
+            self._reload_mqtt(config)
         except EdgeError as error:
             kept = "the old config stays" if self._config is old else "MQTT keeps its old settings"
             log.error("the reload failed, and %s: %s", kept, error)
@@ -108,8 +109,8 @@ class _Daemon:
 
     def drain(self) -> None:
         """Let the jobs that were accepted end, for a while."""
-        if self._link:
-            self._link.drain()
+        if self._mqtt:
+            self._mqtt.drain()
         self._service.drain()
         seconds = self._config.limits.drain_seconds
         deadline = time.monotonic() + seconds
@@ -123,19 +124,19 @@ class _Daemon:
         status = self._service.status()
         return status.running + status.waiting
 
-    def _reload_link(self, config: Config) -> None:
+    def _reload_mqtt(self, config: Config) -> None:
         if not config.mqtt.url:
-            self._close_link()
-        elif self._link:
-            self._link.reload(config)
+            self._close_mqtt()
+        elif self._mqtt:
+            self._mqtt.reload(config)
         else:
-            self._link = MqttLink(self._service, config, self._path)
-            self._link.start()
+            self._mqtt = MqttFrontend(self._service, config, self._path)
+            self._mqtt.start()
 
-    def _close_link(self) -> None:
-        if self._link:
-            link, self._link = self._link, None
-            link.close()
+    def _close_mqtt(self) -> None:
+        if self._mqtt:
+            mqtt, self._mqtt = self._mqtt, None
+            mqtt.close()
 
     def _announce(self, word: str) -> None:
         model = self._service.status().default

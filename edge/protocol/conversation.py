@@ -1,15 +1,18 @@
 """A named conversation, as a model or a client hands it out. Nothing heavy is imported here."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 from edge.errors import NotFoundError, RequestError
 from edge.protocol.reply import Piece, Reply, reply_from
 
-if TYPE_CHECKING:
-    from edge.generation.stream import Stream
-
 Said = str | Sequence[Mapping[str, Any]]
+
+
+class PieceStream(Iterator[Piece], Protocol):
+    """What `Model.stream` and `Client.stream` both return. Closing it cancels the reply."""
+
+    def close(self) -> None: ...
 
 
 class Conversation:
@@ -18,7 +21,7 @@ class Conversation:
     def __init__(
         self,
         name: str,
-        stream: Callable[..., "Stream | Generator[Piece, None, None]"],
+        stream: Callable[..., PieceStream],
         perform: Callable[[dict[str, Any]], dict[str, Any]],
     ) -> None:
         self.name = name
@@ -33,7 +36,7 @@ class Conversation:
         except NotFoundError:
             return []
 
-    def stream(self, said: Said = (), **options: Any) -> "Stream | Generator[Piece, None, None]":
+    def stream(self, said: Said = (), **options: Any) -> PieceStream:
         """Answer a user's text, or some new messages, or else the conversation as it stands."""
         if "conversation" in options:
             raise RequestError(f"the conversation is already given, as {self.name!r}")

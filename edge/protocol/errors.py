@@ -62,7 +62,9 @@ class CrashError(InternalError):
 
 def for_client(error: Exception) -> EdgeError:
     if isinstance(error, EdgeError):
-        return rebuild(error.code, str(error))  # without a traceback, or a class that can't be pickled
+        return error_from_code(
+            error.code, str(error)
+        )  # without a traceback, or a class that can't be pickled
     log.error("a request failed", exc_info=error)
     return InternalError(f"the daemon failed with {type(error).__name__}; its log has the details")
 
@@ -74,7 +76,7 @@ def _kinds(base: type[EdgeError]) -> Iterator[type[EdgeError]]:
         yield from _kinds(kind)
 
 
-def rebuild(code: str, message: str) -> EdgeError:
+def error_from_code(code: str, message: str) -> EdgeError:
     """The error that a daemon reported. A code from a later release is kept as it is."""
     error = next((kind for kind in _kinds(EdgeError) if kind.code == code), EdgeError)(message)
     error.code = code

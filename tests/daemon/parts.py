@@ -21,7 +21,7 @@ from edge.daemon.config import Config
 from edge.daemon.service.service import Service
 from edge.daemon.worker.loader import Loader
 from edge.daemon.worker.messages import Size
-from edge.daemon.worker.orders import Worker
+from edge.daemon.worker.worker import Worker
 from edge.protocol.mqtt.broker import Broker
 from tests.conftest import ROOT
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from edge.daemon import config
-from edge.daemon.config.mqtt import Mqtt, PlainText
+from edge.daemon import config, config_file
+from edge.daemon.config import Mqtt, PlainText
 from edge.errors import SettingsError
 from edge.protocol.mqtt.broker import Broker
 from tests.conftest import ROOT
@@ -17,13 +17,13 @@ EXAMPLE = ROOT / "examples" / "edge.yaml"
 def read(tmp_path):
     def read_text(text, encoding="utf-8"):
         (tmp_path / "edge.yaml").write_bytes(text.encode(encoding))
-        return config.read(tmp_path / "edge.yaml")
+        return config_file.read(tmp_path / "edge.yaml")
 
     return read_text
 
 
 def test_the_example_states_the_defaults_and_has_every_key(read):
-    assert config.read(EXAMPLE) == config.Config()
+    assert config_file.read(EXAMPLE) == config.Config()
     whole = re.sub(r"(?m)^( *)# ( *[a-z_]+:( |$))", r"\1\2", EXAMPLE.read_text())
     keys = yaml.safe_load(whole)
     for given, section in ((keys, config.Config), (keys["limits"], config.Limits), (keys["mqtt"], Mqtt)):
@@ -37,7 +37,7 @@ def test_the_example_states_the_defaults_and_has_every_key(read):
 
 def test_a_config_of_the_first_release_opens_whole():
     path = Path(__file__).with_name("config-0.1.0.yaml")
-    old = config.read(path)
+    old = config_file.read(path)
     assert (old.default_model().model, old.default_model().load) == (config.Config().model, {"context": 2048})
     assert (old.limits.queue, old.limits.request_bytes, old.mqtt.url) == (32, 1 << 20, "mqtt://localhost")
     assert old.mqtt.plain_text_for("doorbell") == PlainText("Answer in one short sentence.", 256, 200)
@@ -47,7 +47,7 @@ def test_a_config_of_the_first_release_opens_whole():
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_saved_on_windows(read, encoding):
-    assert read(EXAMPLE.read_text().replace("\n", "\r\n"), encoding) == config.read(EXAMPLE)
+    assert read(EXAMPLE.read_text().replace("\n", "\r\n"), encoding) == config_file.read(EXAMPLE)
 
 
 @pytest.mark.parametrize(
@@ -105,14 +105,14 @@ def test_mistakes_name_the_file_and_the_cause(read, text, cause):
 
 def test_a_missing_file(tmp_path):
     with pytest.raises(SettingsError, match="No such file"):
-        config.read(tmp_path / "absent.yaml")
+        config_file.read(tmp_path / "absent.yaml")
 
 
 def test_flags_override_the_file_and_its_phases(read):
     file = read(
         "model: a\nsocket: s\nload: {kv: q8, decode: {threads: 4, batch: 8}}\nmqtt: {node: n, prefix: p}"
     )
-    chosen = config.override(file, {"model": "b", "socket": None}, {"node": "m"}, {"threads": 1})
+    chosen = config_file.override(file, {"model": "b", "socket": None}, {"node": "m"}, {"threads": 1})
     assert (chosen.model, chosen.socket, chosen.mqtt.node, chosen.mqtt.prefix) == ("b", "s", "m", "p")
     assert chosen.load == {"kv": "q8", "threads": 1, "decode": {"batch": 8}}
 
@@ -129,7 +129,7 @@ def test_choices_stay_as_they_are_written_and_replace_the_common_form(tmp_path):
         "mqtt:\n  plain_text: {schema: {enum: [on, No, true, 1]}}\n"
         "  clients: {a: {choices: [on, no, 007, null]}}"
     )
-    mqtt = config.read(path).mqtt
+    mqtt = config_file.read(path).mqtt
     assert mqtt.plain_text_for("b").schema == {"enum": ["on", "No", True, 1]}
     assert (mqtt.plain_text_for("a").schema, mqtt.plain_text_for("a").choices) == (
         None,

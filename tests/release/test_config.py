@@ -6,7 +6,7 @@ import shutil
 import msgspec
 import pytest
 
-from edge.daemon.config import read
+from edge.daemon.config_file import read
 from tests.release.released import DATA, EDGE, part_of, run
 
 

@@ -5,15 +5,12 @@ import ipaddress
 import re
 import socket
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-from edge.daemon.http.listeners import tcp_address
+from edge.daemon.config import Config
 from edge.errors import RequestError, SettingsError
+from edge.protocol.addresses import tcp_address
 from edge.util.secrets import read_secret
-
-if TYPE_CHECKING:
-    from edge.daemon.config import Config
 
 KEY_PREFIX = "/key/{key}"  # before any route, for clients that take only a URL
 
@@ -38,7 +35,7 @@ class ForbiddenError(RequestError):
 
 
 class Access:
-    def __init__(self, config: "Config") -> None:
+    def __init__(self, config: Config) -> None:
         self._key = None if config.http_key_file is None else _read_key(config.http_key_file)
         self.origins = dict(map(_origin, config.http_origins))  # each with its host
 
@@ -80,7 +77,7 @@ class Access:
             )
 
 
-def check(config: "Config") -> None:
+def check(config: Config) -> None:
     """What can be known before anything listens."""
     access = Access(config)
     if config.http is not None:

@@ -13,13 +13,13 @@ from edge.daemon.config import Limits
 from edge.daemon.openai import replies as openai
 from edge.protocol.errors import UnavailableError
 
-PATIENCE = 60.0  # seconds for a client to take the rest of a reply, and to send its next request whole
+IDLE_TIMEOUT = 60.0  # seconds for a client to take the rest of a reply, and to send its next request whole
 HELD_REQUESTS = 16  # a listener holds the bytes of this many of the largest requests, and of one reply buffer
 
 _FEW_BYTES = 1 << 14  # a connection that holds less is bounded by the number of connections
 
 
-class Pool:
+class ConnectionPool:
     """One for each listener, so that a crowd on the TCP port can't shut the Unix socket."""
 
     def __init__(self, handler: Callable[[], asyncio.Protocol], limits: Callable[[], Limits]) -> None:
@@ -55,7 +55,7 @@ class Pool:
 class Connection(asyncio.Protocol):
     """Stands between the transport and aiohttp's protocol."""
 
-    def __init__(self, pool: Pool, inner: asyncio.Protocol) -> None:
+    def __init__(self, pool: ConnectionPool, inner: asyncio.Protocol) -> None:
         self._pool = pool
         self._inner = inner
         self._timer: asyncio.TimerHandle | None = None
@@ -79,7 +79,7 @@ class Connection(asyncio.Protocol):
         else:
             self.client = f"http/{(transport.get_extra_info('peername') or ['gone'])[0]}"
         self._inner.connection_made(transport)
-        self._wait()
+        self._start_idle_timer()
         self._pool.admit(self)
 
     def data_received(self, data: bytes) -> None:
@@ -89,7 +89,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._pool.open.discard(self)
-        self.owe()
+        self.mark_busy()
         self._inner.connection_lost(error)
 
     def hold(self, count: int) -> None:
@@ -97,17 +97,17 @@ class Connection(asyncio.Protocol):
         if self.held > _FEW_BYTES:
             self._pool.trim()
 
-    def owe(self) -> None:
+    def mark_busy(self) -> None:
         """Its request is whole, and may take any time."""
         self.idle_since = None
         if self._timer:
             self._timer.cancel()
 
-    def settle(self) -> None:
+    def mark_idle(self) -> None:
         """Its reply is written, though perhaps not read."""
         self.received = 0
         if self in self._pool.open:
-            self._wait()
+            self._start_idle_timer()
             self.hold(0)
 
     def keeps_up(self) -> bool:
@@ -126,11 +126,11 @@ class Connection(asyncio.Protocol):
             self._transport.write(b"%s\r\nContent-Length: %d\r\n\r\n%s" % (head, len(body), body))
         self._transport.abort()
 
-    def _wait(self) -> None:
-        self.owe()
+    def _start_idle_timer(self) -> None:
+        self.mark_busy()
         loop = asyncio.get_running_loop()
         self.idle_since = loop.time()
-        self._timer = loop.call_later(PATIENCE, self._expire)
+        self._timer = loop.call_later(IDLE_TIMEOUT, self._expire)
 
     def _expire(self) -> None:
-        self.drop(f"the request did not arrive whole within {PATIENCE:g} s" if self.received else None)
+        self.drop(f"the request did not arrive whole within {IDLE_TIMEOUT:g} s" if self.received else None)

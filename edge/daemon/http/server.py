@@ -13,11 +13,11 @@ from aiohttp.typedefs import Handler
 
 from edge.daemon.config import Config
 from edge.daemon.http.access import KEY_PREFIX, Access, ForbiddenError, UnauthorizedError, without_key
-from edge.daemon.http.connections import Pool
+from edge.daemon.http.connections import ConnectionPool
 from edge.daemon.http.routes import kobold, ollama
-from edge.daemon.http.routes.front import Front, connection_of, json_response
+from edge.daemon.http.routes.common import Front, connection_of, json_response
+from edge.daemon.http.routes.monitoring import Monitoring
 from edge.daemon.http.routes.openai import OpenAi
-from edge.daemon.http.routes.status import Monitoring
 from edge.daemon.openai import replies as openai
 from edge.daemon.service.service import Service
 from edge.errors import ConflictError, EdgeError, NotFoundError, RequestError
@@ -97,14 +97,14 @@ class HttpServer:
 
     async def _listen(
         self, listeners: Iterable[socket.socket], held: Collection[socket.socket]
-    ) -> dict[asyncio.Server, Pool]:
+    ) -> dict[asyncio.Server, ConnectionPool]:
         await self._runner.setup()
         server = self._runner.server
         assert server
         server.request_handler = partial(_check_expectation, server.request_handler)
         servers = {}
         for listener in listeners:
-            pool = Pool(server, lambda: self._front.limits)
+            pool = ConnectionPool(server, lambda: self._front.limits)
             made = await self._loop.create_server(
                 pool.connection, sock=listener, backlog=128, start_serving=listener not in held
             )
@@ -127,7 +127,7 @@ class HttpServer:
                 response = await self._respond(request, handler, connection.is_local)
                 await response.prepare(request)
                 await response.write_eof()
-                connection.settle()
+                connection.mark_idle()
                 return response
         except ConnectionError:
             pass

@@ -9,6 +9,7 @@ import msgspec
 
 from edge.errors import RequestError
 from edge.protocol.errors import TooLargeError
+from edge.protocol.options import Options
 
 T = TypeVar("T")
 _Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -20,32 +21,6 @@ _OTHERS = bytes(set(range(256)) - set(b'[{]}"'))
 _FORMS = ("schema", "regex", "choices", "tools")
 
 JSON_DEPTH = 64
-
-
-class Options(msgspec.Struct):
-    """The fields that go to `model.stream` under their own names. Null means left out."""
-
-    max_tokens: int | None = None
-    temperature: float | None = None
-    top_k: int | None = None
-    top_p: float | None = None
-    min_p: float | None = None
-    repeat_penalty: float | None = None
-    presence_penalty: float | None = None
-    frequency_penalty: float | None = None
-    seed: int | None = None
-    stop: str | list[str] | None = None
-    ignore_eos: bool | None = None
-    reasoning: bool | None = None
-    schema: dict[str, Any] | None = None
-    regex: str | None = None
-    choices: list[str] | None = None
-    tools: list[Any] | None = None
-    tool_choice: str | dict[str, Any] | None = None
-    parallel_tool_calls: bool | None = None
-    logprobs: bool | int | None = None  # on /v1/completions, a number of alternatives
-    top_logprobs: int | None = None
-    conversation: str | None = None
 
 
 class Part(msgspec.Struct):
@@ -128,7 +103,7 @@ def decode(data: bytes, kind: type[T], depth: int = JSON_DEPTH) -> T:
         raise RequestError("the request's JSON is nested too deeply") from None
 
 
-def check_forms(options: Mapping[str, Any], limit: int) -> None:
+def check_constraint_size(options: Mapping[str, Any], limit: int) -> None:
     """Refuse a request whose schema, regex, choices and tools together are over `limit` bytes of JSON."""
     sizes = {name: len(msgspec.json.encode(options[name])) for name in _FORMS if name in options}
     if (total := sum(sizes.values())) > limit:

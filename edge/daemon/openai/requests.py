@@ -4,10 +4,11 @@ from typing import Any
 
 import msgspec
 
-from edge.daemon.openai.bodies import Body, Message, Options, Reasoning
+from edge.daemon.openai.bodies import Body, Message, Reasoning
 from edge.daemon.requests import Prompt, Request
 from edge.errors import RequestError
 from edge.protocol.errors import UnsupportedRequestError
+from edge.protocol.options import Options
 
 _SWITCHES = ("enable_thinking", "thinking")  # in `chat_template_kwargs`
 

@@ -20,7 +20,7 @@ from edge.util.paths import state_dir
 _numbers = itertools.count()
 
 
-class Spec(NamedTuple):
+class ModelSpec(NamedTuple):
     """A change in any of this means loading the model again."""
 
     name: str | None  # None where the model's own name serves
@@ -34,8 +34,8 @@ class Spec(NamedTuple):
 
 
 @dataclass(eq=False)
-class Slot:
-    spec: Spec
+class ServedModel:
+    spec: ModelSpec
     number: int = field(default_factory=_numbers.__next__)
     size: Size | None = None
     about: ModelStatus | None = None  # from its last load
@@ -43,7 +43,7 @@ class Slot:
     sequences: int = 1
     grown: int = 0  # a context above its own, for which a request has asked
     used: float = 0.0
-    deaths: int = 0  # of workers that were loading it
+    crashes: int = 0  # of workers that were loading it
 
     @property
     def name(self) -> str:
@@ -96,10 +96,10 @@ class Slot:
             f" {show_size(self.spec.budget)} (limits.memory_mb); lower its context or its cache_mb"
         )
 
-    def take(self, report: Loaded) -> None:
+    def set_loaded(self, report: Loaded) -> None:
         own = self.size.context if self.size and self.grown else report.size.context
         self.size, self.about = report.size._replace(context=own), report.about
-        self.loaded, self.sequences, self.deaths = True, report.sequences, 0
+        self.loaded, self.sequences, self.crashes = True, report.sequences, 0
 
     def status(self, default: bool) -> ModelStatus:
         about = replace(
@@ -121,7 +121,7 @@ class Slot:
         return min(MOST_CACHE_MB, spare // 4 // max(1, spec.sharers) >> 20)
 
 
-def specs_of(config: Config) -> list[Spec]:
+def specs_of(config: Config) -> list[ModelSpec]:
     """The default model first. This reads the disk."""
     given, models = config.limits.memory_mb, config.named_models()
     budget = board_memory().limit if given is None else given << 20
@@ -129,7 +129,7 @@ def specs_of(config: Config) -> list[Spec]:
     files = sorted((state_dir() / "profiles").rglob("*.yaml"))
     profiles = tuple((str(file), file.stat().st_mtime_ns) for file in files if file.exists())
     return [
-        Spec(
+        ModelSpec(
             name,
             each.model,
             _stamp(each.model),
@@ -150,44 +150,50 @@ def _stamp(source: str) -> str | None:
 
 
 class Catalogue:
-    def __init__(self, specs: list[Spec]) -> None:
-        self.current = [Slot(spec) for spec in specs]  # the default first
-        self._known = {slot.number: slot for slot in self.current}  # and those of other configs, still in use
+    def __init__(self, specs: list[ModelSpec]) -> None:
+        self.current = [ServedModel(spec) for spec in specs]  # the default first
+        self._known = {
+            model.number: model for model in self.current
+        }  # and those of other configs, still in use
 
-    def __getitem__(self, number: int) -> Slot:
+    def __getitem__(self, number: int) -> ServedModel:
         return self._known[number]
 
     @property
-    def default(self) -> Slot:
+    def default(self) -> ServedModel:
         return self.current[0]
 
-    def named(self, name: str | None) -> Slot:
-        return next((slot for slot in self.current if slot.name == name), self.default)
+    def named(self, name: str | None) -> ServedModel:
+        return next((model for model in self.current if model.name == name), self.default)
 
-    def loaded(self) -> list[Slot]:
-        return [slot for slot in self._known.values() if slot.loaded]
+    def loaded(self) -> list[ServedModel]:
+        return [model for model in self._known.values() if model.loaded]
 
-    def slots_for(self, specs: list[Spec], renew: bool) -> list[Slot]:
+    def models_for(self, specs: list[ModelSpec], renew: bool) -> list[ServedModel]:
         """For another config. A model that is unchanged stays loaded, unless all are to be renewed."""
         kept = [] if renew else self.current
-        slots = [next((old for old in kept if old.spec == spec), None) or Slot(spec) for spec in specs]
-        self._known |= {slot.number: slot for slot in slots}
-        return slots
+        models = [
+            next((old for old in kept if old.spec == spec), None) or ServedModel(spec) for spec in specs
+        ]
+        self._known |= {model.number: model for model in models}
+        return models
 
-    def retire(self, in_use: Collection[Slot]) -> list[Slot]:
+    def retire(self, in_use: Collection[ServedModel]) -> list[ServedModel]:
         """Forget, and return, those that belong to no config and to no job."""
-        gone = [slot for slot in self._known.values() if slot not in self.current and slot not in in_use]
-        for slot in gone:
-            del self._known[slot.number]
+        gone = [model for model in self._known.values() if model not in self.current and model not in in_use]
+        for model in gone:
+            del self._known[model.number]
         return gone
 
-    def making_way(self, slot: Slot, memory: int, busy: Collection[Slot]) -> list[Slot] | None:
-        """What to unload, longest unused first, so that `slot` can have `memory`. None if it must wait."""
-        if slot.loaded and slot in busy:
+    def evictions_for(
+        self, model: ServedModel, memory: int, busy: Collection[ServedModel]
+    ) -> list[ServedModel] | None:
+        """What to unload, longest unused first, so that `model` can have `memory`. None if it must wait."""
+        if model.loaded and model in busy:
             return None
-        leaving = [slot] if slot.loaded else []
-        staying = sorted((each for each in self.loaded() if each is not slot), key=lambda each: each.used)
-        budget = slot.spec.budget
+        leaving = [model] if model.loaded else []
+        staying = sorted((each for each in self.loaded() if each is not model), key=lambda each: each.used)
+        budget = model.spec.budget
         while staying and budget is not None and memory + sum(each.memory for each in staying) > budget:
             if (idle := next((each for each in staying if each not in busy), None)) is None:
                 return None
@@ -195,10 +201,10 @@ class Catalogue:
             leaving.append(idle)
         return leaving
 
-    def places(self, slot: Slot) -> int:
+    def capacity(self, model: ServedModel) -> int:
         """How many replies it may make together, each with a full context."""
-        size, budget, loaded = slot.size, slot.spec.budget, self.loaded()
-        if not (slot.loaded and slot.spec.sharers and size and size.per_token and budget):
-            return slot.sequences
+        size, budget, loaded = model.size, model.spec.budget, self.loaded()
+        if not (model.loaded and model.spec.sharers and size and size.per_token and budget):
+            return model.sequences
         free = max(0, budget - sum(each.memory for each in loaded)) // len(loaded)
-        return min(slot.sequences, 1 + free // (size.per_token * (slot.grown or size.context)))
+        return min(model.sequences, 1 + free // (size.per_token * (model.grown or size.context)))

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Protocol
 
-from edge.daemon.worker.messages import Order, Report
+from edge.daemon.worker.messages import Command, Report
 
 
 class Process(Protocol):
@@ -46,13 +46,13 @@ class WorkerProcess:
         self._pipe, theirs = Pipe()
         self._process = start(theirs)
         self.pid = self._process.pid
-        self._orders: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
+        self._commands: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
         self._cpu_ticks, self._used_cpu = -1, time.monotonic()
         for target in (self._write, lambda: self._read(receive)):
             threading.Thread(target=target, name="worker", daemon=True).start()
 
-    def send(self, order: Order) -> None:
-        self._orders.put(order)
+    def send(self, command: Command) -> None:
+        self._commands.put(command)
 
     def last_active(self) -> float:
         """When it was last seen to have used a CPU."""
@@ -67,7 +67,7 @@ class WorkerProcess:
 
     def end(self, grace: float) -> str:
         """Ask it to stop, and kill it after `grace` seconds. Returns how it ended."""
-        self._orders.put(None)
+        self._commands.put(None)
         try:
             status = self._process.wait(grace)
         except subprocess.TimeoutExpired:
@@ -80,8 +80,8 @@ class WorkerProcess:
     def _write(self) -> None:
         with suppress(OSError):
             while True:
-                self._pipe.send(order := self._orders.get())
-                if order is None:
+                self._pipe.send(command := self._commands.get())
+                if command is None:
                     return
 
     def _read(self, receive: Callable[["WorkerProcess", Report | None], None]) -> None:

@@ -16,12 +16,12 @@ from edge.daemon.config import Config
 from edge.daemon.requests import Job
 from edge.daemon.service import process
 from edge.daemon.service.catalogue import Catalogue, specs_of
-from edge.daemon.service.dispatch import Dispatcher, Trial
+from edge.daemon.service.dispatcher import Dispatcher, PendingConfig
+from edge.daemon.service.job_queue import QueuedJob
 from edge.daemon.service.process import Spawn, WorkerProcess
-from edge.daemon.service.rates import Rates
+from edge.daemon.service.rate_limit import RateLimiter
 from edge.daemon.service.supervisor import Supervisor
-from edge.daemon.service.tickets import Ticket
-from edge.daemon.worker.messages import Report, Told
+from edge.daemon.worker.messages import Output, Report
 from edge.errors import ConflictError, EdgeError, RequestError
 from edge.generation.conversations import management
 from edge.protocol.errors import BusyError, UnavailableError
@@ -43,7 +43,7 @@ class Service:
         self._supervisor = Supervisor(
             self._dispatcher, self._lock, spawn, lambda *both: self._inbox.put(both)
         )
-        self._rates = Rates()
+        self._rate_limiter = RateLimiter()
         self._watchers: list[Callable[[], None]] = []
         self._seen: object = None  # what the watchers last heard of
         self._thermometer = Thermometer()
@@ -63,13 +63,13 @@ class Service:
         """
         specs, dispatcher = specs_of(config), self._dispatcher
         with self._lock:
-            slots = dispatcher.catalogue.slots_for(specs, renew=not dispatcher.gpu)
-            trial = dispatcher.trial = Trial(config, slots, config.plain_text_options())
+            models = dispatcher.catalogue.models_for(specs, renew=not dispatcher.gpu)
+            pending = dispatcher.pending = PendingConfig(config, models, config.plain_text_options())
             dispatcher.gpu = True
         if self._thread.ident is None:
             self._thread.start()
         self._inbox.put(None)
-        trial.outcome.result()
+        pending.outcome.result()
 
     def submit(self, job: Job) -> None:
         """Queue a job, or raise at once if there is no room for it. A refused job hears nothing.
@@ -80,7 +80,7 @@ class Service:
             self._admit(job)
         except EdgeError as error:
             with self._lock:
-                self._dispatcher.tally.outcomes[error.code] += 1
+                self._dispatcher.metrics.outcomes[error.code] += 1
             raise
         self._inbox.put(None)
 
@@ -93,12 +93,12 @@ class Service:
         """An action on a conversation. It must not overtake a turn that was asked for before it."""
         with self._lock:
             limits = self._dispatcher.config.limits
-            self._rates.take(client, limits.rate, limits.burst, time.monotonic())
+            self._rate_limiter.take(client, limits.rate, limits.burst, time.monotonic())
         name = fields.get("conversation")
         if isinstance(name, str) and fields.get("action") not in management.READ_ONLY:
             with self._lock:
-                live = [ticket for ticket in self._dispatcher.tickets if not ticket.job.cancelled.is_set()]
-            if any(ticket.conversation == scope + name for ticket in live):
+                live = [entry for entry in self._dispatcher.jobs if not entry.job.cancelled.is_set()]
+            if any(entry.conversation == scope + name for entry in live):
                 raise ConflictError(
                     f"the conversation {name!r} has a turn under way; wait for it, or cancel it"
                 )
@@ -110,21 +110,21 @@ class Service:
             self._measured = time.monotonic()
             self._temperature = heat.celsius if (heat := self._thermometer.read()) else None
         with self._lock:
-            state, tally, slots = self._state(), dispatcher.tally, dispatcher.catalogue.current
-            running = len(dispatcher.tickets.placed)
+            state, metrics, models = self._state(), dispatcher.metrics, dispatcher.catalogue.current
+            running = len(dispatcher.jobs.running)
             return Status(
                 state=state,
                 room=state == "ready" and not self._is_full(),
                 running=running,
-                waiting=len(dispatcher.tickets) - running,
-                models=[slot.status(slot is slots[0]) for slot in slots],
-                prefill_speed=tally.prefill_speed,
-                decode_speed=tally.decode_speed,
+                waiting=len(dispatcher.jobs) - running,
+                models=[model.status(model is models[0]) for model in models],
+                prefill_speed=metrics.prefill_speed,
+                decode_speed=metrics.decode_speed,
                 temperature=self._temperature,
                 step_down=dispatcher.step_down,
                 gpu_disabled=not dispatcher.gpu,
                 worker=worker.pid if worker else None,
-                counters=tally.counters(),
+                counters=metrics.counters(),
             )
 
     def watch(self, callback: Callable[[], None]) -> None:
@@ -155,7 +155,7 @@ class Service:
 
     def _is_full(self) -> bool:
         dispatcher = self._dispatcher
-        return len(dispatcher.tickets) >= dispatcher.parallel + dispatcher.config.limits.queue
+        return len(dispatcher.jobs) >= dispatcher.parallel + dispatcher.config.limits.queue
 
     def _admit(self, job: Job) -> None:
         dispatcher, request, now = self._dispatcher, job.request, time.monotonic()
@@ -170,27 +170,27 @@ class Service:
         except RecursionError:
             raise RequestError("the request is nested too deeply") from None
         with self._lock:
-            limits, tickets = dispatcher.config.limits, dispatcher.tickets
+            limits, jobs = dispatcher.config.limits, dispatcher.jobs
             if self._draining:
                 raise UnavailableError(_STOPPING)
             if dispatcher.unready:
                 raise UnavailableError(f"{dispatcher.unready}; ask again shortly")
-            self._rates.take(job.client, limits.rate, limits.burst, now)
+            self._rate_limiter.take(job.client, limits.rate, limits.burst, now)
             if self._is_full():
                 full = BusyError(f"the queue is full (limits.queue is {limits.queue}); ask again later")
-                if (other := tickets.yielding_to(job.client)) is None:
+                if (other := jobs.evictable_for(job.client)) is None:
                     raise full
                 dispatcher.end(other, full, now)
-            slot = dispatcher.catalogue.named(request.model)
+            model = dispatcher.catalogue.named(request.model)
             reasoning, conversation = options["reasoning"], options.get("conversation")
-            tickets.add(Ticket(job, slot, payload, seed, date, reasoning, conversation, now))
-            tickets.fill(dispatcher.parallel)
+            jobs.add(QueuedJob(job, model, payload, seed, date, reasoning, conversation, now))
+            jobs.fill(dispatcher.parallel)
 
     def _work(self) -> None:
         dispatcher, supervisor = self._dispatcher, self._supervisor
         try:
             while not self._closed:
-                supervisor.tend(time.monotonic())
+                supervisor.poll(time.monotonic())
                 send = supervisor.worker.send if supervisor.worker else None
                 with self._lock:
                     dispatcher.advance(time.monotonic(), send)
@@ -210,13 +210,13 @@ class Service:
         if item is None or item[0] is not self._supervisor.worker:
             return
         if (report := item[1]) is None:
-            self._supervisor.bury()
+            self._supervisor.replace_worker()
             return
-        if isinstance(report, Told) and report.turn and self._dispatcher.is_open(report.number):
+        if isinstance(report, Output) and report.turn and self._dispatcher.is_open(report.number):
             try:
                 report.turn.save()
             except EdgeError as error:
-                report = Told(report.number, error)
+                report = Output(report.number, error)
         self._supervisor.note(report, time.monotonic())
         with self._lock:
             self._dispatcher.receive(report, time.monotonic())
@@ -227,7 +227,7 @@ class Service:
             seen = (
                 self._state(),
                 self._is_full(),
-                len(self._dispatcher.tickets),
+                len(self._dispatcher.jobs),
                 self._dispatcher.catalogue.loaded(),
             )
         for job, event in events:

@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from edge.daemon.service.dispatch import Dispatcher
+from edge.daemon.service.dispatcher import Dispatcher
 from edge.daemon.service.process import Spawn, WorkerProcess
 from edge.daemon.worker import messages as m
 
 log = logging.getLogger(__name__)
 
-ASLEEP = 15.0  # seconds without using a CPU, after which a worker that has work for one is stuck
-GPU_DEATHS, GPU_MEMORY = 2, 3600.0  # this many deaths in this many seconds put the GPU out of use
+IDLE_HANG = 15.0  # seconds without using a CPU, after which a worker that has work for one is stuck
+GPU_CRASHES, GPU_CRASH_WINDOW = 2, 3600.0  # this many deaths in this many seconds put the GPU out of use
 LONGEST_PAUSE = 10.0  # seconds before a restart
 GRACE = 10.0  # seconds for the worker to end its step and write its caches
 
@@ -30,33 +30,33 @@ class Supervisor:
         self.worker: WorkerProcess | None = None
         self.progress = time.monotonic()  # when the engine last got further, or had nothing to do
         self._dispatcher, self._lock, self._spawn, self._receive = dispatcher, lock, spawn, receive
-        self._stepped = self._busy_since = self._born = self._start_at = self._looked = 0.0
+        self._stepped = self._busy_since = self._born = self._start_at = self._polled = 0.0
         self._pause = 0.0
-        self._gpu_deaths: list[float] = []
+        self._gpu_crashes: list[float] = []
 
     def note(self, report: m.Report, now: float) -> None:
-        if isinstance(report, m.Pulse):
+        if isinstance(report, m.Heartbeat):
             self._stepped = self.progress = now
         elif isinstance(report, m.Loaded):
             self.progress = now
 
-    def tend(self, now: float) -> None:
+    def poll(self, now: float) -> None:
         if self.worker is None:
             if now >= self._start_at:
                 self._start(now)
-        elif now >= self._looked + self.interval / 2:
-            self._looked = now
-            if hang := self._hang(self.worker, now):
-                self.bury(hang)
+        elif now >= self._polled + self.interval / 2:
+            self._polled = now
+            if hang := self._detect_hang(self.worker, now):
+                self.replace_worker(hang)
 
     @property
     def interval(self) -> float:
-        """Seconds between calls of `tend`."""
+        """Seconds between calls of `poll`."""
         if self.worker is None:
             return max(0.0, self._start_at - time.monotonic())
         return min(1.0, self._dispatcher.config.limits.hang_seconds / 4)
 
-    def bury(self, hang: str | None = None) -> None:
+    def replace_worker(self, hang: str | None = None) -> None:
         assert self.worker
         worker, self.worker, dispatcher = self.worker, None, self._dispatcher
         how = worker.end(0 if hang else 2)
@@ -66,14 +66,14 @@ class Supervisor:
         self._start_at, self._pause = now + self._pause, min(LONGEST_PAUSE, max(0.1, 2 * self._pause))
         log.error("the worker %s; starting another", how)
         with self._lock:
-            dispatcher.tally.restarts += 1
+            dispatcher.metrics.restarts += 1
             if dispatcher.gpu and self._may_use_gpu():
-                self._gpu_deaths = [*(at for at in self._gpu_deaths if at > now - GPU_MEMORY), now]
-                if len(self._gpu_deaths) >= GPU_DEATHS:
+                self._gpu_crashes = [*(at for at in self._gpu_crashes if at > now - GPU_CRASH_WINDOW), now]
+                if len(self._gpu_crashes) >= GPU_CRASHES:
                     log.error("a GPU driver may be the cause, so the CPU does all the work until a reload")
-                    dispatcher.gpu, self._gpu_deaths = False, []
-                    dispatcher.pardon()
-            dispatcher.lose(how, now)
+                    dispatcher.gpu, self._gpu_crashes = False, []
+                    dispatcher.reset_crashes()
+            dispatcher.worker_died(how, now)
 
     def close(self) -> None:
         if self.worker:
@@ -89,27 +89,29 @@ class Supervisor:
         self._born = self._stepped = self._busy_since = now
 
     def _may_use_gpu(self) -> bool:
-        catalogue, chore = self._dispatcher.catalogue, self._dispatcher.chore
-        loading = isinstance(chore, m.Load) and catalogue[chore.slot].may_use_gpu
-        return loading or any(slot.may_use_gpu for slot in catalogue.loaded())
+        catalogue, in_flight = self._dispatcher.catalogue, self._dispatcher.in_flight
+        loading = isinstance(in_flight, m.Load) and catalogue[in_flight.model_id].may_use_gpu
+        return loading or any(model.may_use_gpu for model in catalogue.loaded())
 
-    def _hang(self, worker: WorkerProcess, now: float) -> str | None:
+    def _detect_hang(self, worker: WorkerProcess, now: float) -> str | None:
         with self._lock:
             dispatcher = self._dispatcher
-            started = [ticket.started for ticket in dispatcher.tickets if ticket.started is not None]
-            opening = [ticket.opening for ticket in dispatcher.tickets if ticket.opening is not None]
-            chore, patience = dispatcher.chore, dispatcher.config.limits.hang_seconds
-            waits = chore is not None or self._may_use_gpu()  # for a network or a GPU, without using a CPU
-            if not (started or opening or chore):
+            started = [entry.started for entry in dispatcher.jobs if entry.started is not None]
+            opening = [entry.opening for entry in dispatcher.jobs if entry.opening is not None]
+            in_flight, patience = dispatcher.in_flight, dispatcher.config.limits.hang_seconds
+            waits = (
+                in_flight is not None or self._may_use_gpu()
+            )  # for a network or a GPU, without using a CPU
+            if not (started or opening or in_flight):
                 self._busy_since = now
                 self.progress = self.progress if dispatcher.unready else now
                 return None
         # A load has no limit of its own, since packing a model on a board can take an hour.
-        owed = [*opening, *([max(self._stepped, min(started))] if started else [])]
-        if owed and now > min(owed) + patience:
+        awaited = [*opening, *([max(self._stepped, min(started))] if started else [])]
+        if awaited and now > min(awaited) + patience:
             return f"made no progress for {patience:g} s (limits.hang_seconds)"
         active = worker.last_active()
-        if chore and not owed:
+        if in_flight and not awaited:
             self.progress = max(self.progress, active)
-        limit = patience if waits else min(patience, ASLEEP)
+        limit = patience if waits else min(patience, IDLE_HANG)
         return f"hung, using no CPU for {limit:g} s" if now > max(active, self._busy_since) + limit else None

@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 
 from edge.daemon import logs
 from edge.daemon.worker.loader import Loader
-from edge.daemon.worker.orders import Worker
+from edge.daemon.worker.worker import Worker
 
 _PR_SET_PDEATHSIG = 1
 

@@ -22,13 +22,13 @@ class Size(NamedTuple):
 
 
 class Measure(NamedTuple):
-    slot: int
+    model_id: int
     source: str
     keywords: dict[str, Any]
 
 
 class Load(NamedTuple):
-    slot: int
+    model_id: int
     source: str
     keywords: dict[str, Any]
     step_down: bool
@@ -37,19 +37,19 @@ class Load(NamedTuple):
 class Check(NamedTuple):
     """Would the model take these options? Each is named by its place in the config."""
 
-    slot: int
+    model_id: int
     options: dict[str, dict[str, Any]]
 
 
 class Unload(NamedTuple):
-    slot: int
+    model_id: int
 
 
 class Open(NamedTuple):
     """Check and tokenize a request. Its number is never used again, so late messages mislead nobody."""
 
     number: int
-    slot: int
+    model_id: int
     request: bytes  # its prompt and options, pickled once
     options: dict[str, Any]  # those that the service pins
     progress: bool
@@ -67,25 +67,25 @@ class Cancel(NamedTuple):
 
 
 class Measured(NamedTuple):
-    slot: int
+    model_id: int
     size: Size
 
 
 class Loaded(NamedTuple):
-    slot: int
+    model_id: int
     about: ModelStatus
     size: Size
     sequences: int
 
 
 class Checked(NamedTuple):
-    slot: int
+    model_id: int
 
 
 class Failed(NamedTuple):
     """Answers `Measure`, `Load` or `Check`."""
 
-    slot: int
+    model_id: int
     error: EdgeError
 
 
@@ -93,19 +93,19 @@ class Opened(NamedTuple):
     number: int
 
 
-class Told(NamedTuple):
+class Output(NamedTuple):
     number: int
     event: Event
     turn: Turn | None = None  # the service saves it, so that no crash can come between saving and telling
 
 
-class Pulse(NamedTuple):
+class Heartbeat(NamedTuple):
     """The engine has finished a step, or changed its settings."""
 
     models: dict[int, ModelStatus]
     step_down: int
 
 
-Chore = Measure | Load | Check  # one at a time, and each is answered
-Order = Chore | Unload | Open | Start | Cancel
-Report = Measured | Loaded | Checked | Failed | Opened | Told | Pulse
+ModelCommand = Measure | Load | Check  # one at a time, and each is answered
+Command = ModelCommand | Unload | Open | Start | Cancel
+Report = Measured | Loaded | Checked | Failed | Opened | Output | Heartbeat

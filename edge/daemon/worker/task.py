@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from edge.daemon.requests import Progress
-from edge.daemon.worker.messages import Open, Report, Told
+from edge.daemon.worker.messages import Open, Output, Report
 from edge.generation.conversations.storage import Turn
 from edge.protocol.errors import for_client
 from edge.protocol.reply import Piece, joined
@@ -19,20 +19,20 @@ PROGRESS_INTERVAL = 1.0  # seconds
 class Task:
     """Making one checks the options and tokenizes the prompt. Computing starts with the first step."""
 
-    def __init__(self, order: Open, model: Model, send: Callable[[Report], None]) -> None:
-        self.number, self.slot = order.number, order.slot
+    def __init__(self, command: Open, model: Model, send: Callable[[Report], None]) -> None:
+        self.number, self.model_id = command.number, command.model_id
         self.cancelled = threading.Event()
-        self._interval = order.interval
+        self._interval = command.interval
         self._send = send
         self._held: list[Piece] = []
         self._turn: Turn | None = None
         self._piece_due = self._progress_due = -math.inf
-        prompt, options = pickle.loads(order.request)
-        options |= order.options | {"cancel": self.cancelled}
-        options["progress"] = self._report if order.progress else None
+        prompt, options = pickle.loads(command.request)
+        options |= command.options | {"cancel": self.cancelled}
+        options["progress"] = self._report if command.progress else None
         self.stream = model.stream_unsaved(prompt, options, self._keep)
 
-    def pass_on(self, failure: Exception | None = None) -> bool:
+    def send_output(self, failure: Exception | None = None) -> bool:
         """Send what is due, after a step. Returns whether that was the end."""
         try:
             self._held += self.stream.ready()
@@ -42,10 +42,10 @@ class Task:
         # Each message wakes the service, which takes a core from a thread that the others then wait for.
         if self._held and (whole or failure or time.monotonic() >= self._piece_due):
             piece, self._held = joined(self._held), []
-            self._send(Told(self.number, piece, self._turn))
+            self._send(Output(self.number, piece, self._turn))
             self._piece_due = time.monotonic() + self._interval
         if failure and not whole:
-            self._send(Told(self.number, for_client(failure)))
+            self._send(Output(self.number, for_client(failure)))
         return whole or failure is not None
 
     def close(self) -> None:
@@ -58,4 +58,4 @@ class Task:
     def _report(self, read: int, total: int) -> None:
         if read == total or time.monotonic() >= self._progress_due:
             self._progress_due = time.monotonic() + PROGRESS_INTERVAL
-            self._send(Told(self.number, Progress(read, total)))
+            self._send(Output(self.number, Progress(read, total)))

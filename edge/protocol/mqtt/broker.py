@@ -85,7 +85,7 @@ class Broker:
         client.username_pw_set(self.user, from_file or self.password)
         if self.tls:
             client.tls_set_context(self._context())
-        client.on_socket_open = _send_at_once
+        client.on_socket_open = _set_nodelay
         return client
 
     def _context(self) -> ssl.SSLContext:
@@ -112,5 +112,5 @@ class Broker:
         return context
 
 
-def _send_at_once(client: Client, userdata: Any, connection: Any) -> None:
+def _set_nodelay(client: Client, userdata: Any, connection: Any) -> None:
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -22,13 +22,13 @@ from edge.protocol.mqtt.packets import Message
 
 log = logging.getLogger(__name__)
 
-REACH = 5.0  # seconds for a broker to take a connection, and a last message
+CONNECT_TIMEOUT = 5.0  # seconds for a broker to take a connection, and a last message
 FIRST_DELAY, LONGEST_DELAY = 0.25, 15.0  # seconds between attempts
 _WINDOW = 20  # messages under way, unless the broker allows fewer
 _UNSUPPORTED_VERSION = 0x84
 
 
-class Trouble(NamedTuple):
+class Failure(NamedTuple):
     """Why there is no connection."""
 
     text: str  # follows "the broker at ..."
@@ -43,7 +43,7 @@ class Handler(Protocol):
     def connected(self) -> None:
         """The session is new, so it has no subscriptions."""
 
-    def disconnected(self, trouble: Trouble) -> None:
+    def disconnected(self, failure: Failure) -> None:
         """Also after each attempt that fails."""
 
     def received(self, message: Message) -> None: ...
@@ -71,12 +71,12 @@ class Connection:
         self._versions: list[Version] = [5, "3.1.1"] if version is None else [version]
         self._resend = resend
         self._closed = threading.Event()
-        self._bell: int | None = None
-        self._bell_lock = threading.Lock()
-        self._thread = threading.Thread(target=self._keep_up, name="mqtt", daemon=True)
+        self._wake_fd: int | None = None
+        self._wake_lock = threading.Lock()
+        self._thread = threading.Thread(target=self._reconnect_loop, name="mqtt", daemon=True)
 
     def start(self) -> None:
-        self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._wake_fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._thread.start()
 
     def publish(self, message: Message) -> None:
@@ -85,13 +85,13 @@ class Connection:
         self.wake()
 
     def wake(self) -> None:
-        with self._bell_lock:
-            if self._bell is not None:
-                os.eventfd_write(self._bell, 1)
+        with self._wake_lock:
+            if self._wake_fd is not None:
+                os.eventfd_write(self._wake_fd, 1)
 
     def flush(self) -> None:
         if self.version is not None:
-            self.outbox.wait_until_empty(REACH)
+            self.outbox.wait_until_empty(CONNECT_TIMEOUT)
 
     def close(self) -> None:
         """A clean end, which discards the will."""
@@ -99,7 +99,7 @@ class Connection:
         self._closed.set()
         self.wake()
         if self.version is not None:  # otherwise it may be waiting for a host, and then ends by itself
-            self._thread.join(REACH)
+            self._thread.join(CONNECT_TIMEOUT)
 
     def subscribe(self, topics: Sequence[str], then: Callable[[], None] = lambda: None) -> None:
         """Only from the handler. `then` is called once the broker has answered."""
@@ -110,56 +110,56 @@ class Connection:
         """Only from the handler."""
         self._client.unsubscribe(topic)
 
-    def _keep_up(self) -> None:
+    def _reconnect_loop(self) -> None:
         delay = FIRST_DELAY
         while not self._closed.is_set():
             for version in self._versions:
-                self._trouble: Trouble | None = None
+                self._failure: Failure | None = None
                 self._wrong_version = False
-                trouble = self._session(version)
+                failure = self._session(version)
                 if not self._wrong_version or self._closed.is_set():
                     break
             if self.version is not None:
                 self.version, delay = None, FIRST_DELAY
                 self.outbox.lost(keep=self._resend)
             if not self._closed.is_set():
-                self._call(self._handler.disconnected, trouble)
+                self._call(self._handler.disconnected, failure)
             self._closed.wait(delay * random.uniform(0.5, 1))  # so that a fleet doesn't come back as one
             delay = min(2 * delay, LONGEST_DELAY)
-        with self._bell_lock:
-            assert self._bell is not None
-            os.close(self._bell)
-            self._bell = None
+        with self._wake_lock:
+            assert self._wake_fd is not None
+            os.close(self._wake_fd)
+            self._wake_fd = None
 
-    def _session(self, version: Version) -> Trouble:
+    def _session(self, version: Version) -> Failure:
         try:
             client = self._client = self._new_client(version)
             client.connect(self.broker.host, self.broker.port, KEEPALIVE)
         except SettingsError as error:
-            return Trouble(f"can't be used: {error}", refusal=True)
+            return Failure(f"can't be used: {error}", refusal=True)
         except ssl.SSLCertVerificationError as error:
             advice = "ca_file must hold its authority, and the URL one of its names"
-            return Trouble(f"has a certificate that is not trusted ({error.verify_message}); {advice}", True)
+            return Failure(f"has a certificate that is not trusted ({error.verify_message}); {advice}", True)
         except ssl.SSLError as error:
-            return Trouble(f"failed at TLS ({error.reason})")
+            return Failure(f"failed at TLS ({error.reason})")
         except OSError as error:
-            return Trouble(f"can't be reached ({error.strerror or error})")
+            return Failure(f"can't be reached ({error.strerror or error})")
         try:
-            self._converse(client)
+            self._poll_loop(client)
         except Exception:  # paho raises on some packets that a broker passes on unchecked
             log.exception("the connection to the broker failed")
         finally:
             if connection := client.socket():
                 connection.close()
-        if self._trouble or self.version is not None:
-            return self._trouble or Trouble("was lost")
+        if self._failure or self.version is not None:
+            return self._failure or Failure("was lost")
         self._wrong_version = True  # some brokers hang up on one that they don't know
         cause = "a client certificate, or another one" if self.broker.tls else "TLS (mqtts://)"
-        return Trouble(f"did not answer in MQTT; it may need {cause}")
+        return Failure(f"did not answer in MQTT; it may need {cause}")
 
     def _new_client(self, version: Version) -> Client:
         client = self.broker.client(self._identifier, version)
-        client.connect_timeout = REACH
+        client.connect_timeout = CONNECT_TIMEOUT
         will = self._handler.will()
         client.will_set(will.topic, will.payload, QOS, will.retained)
         client.on_connect = lambda _, __, ___, reason, limits: self._on_connect(version, reason, limits)
@@ -170,8 +170,8 @@ class Connection:
         self._publishing: dict[int, int] = {}  # paho's numbers, and the outbox's
         return client
 
-    def _converse(self, client: Client) -> None:
-        assert self._bell is not None
+    def _poll_loop(self, client: Client) -> None:
+        assert self._wake_fd is not None
         while not self._closed.is_set():
             if self.version is not None:
                 self._call(self._handler.tick)
@@ -180,12 +180,12 @@ class Connection:
             if connection is None:
                 return
             poll = select.poll()
-            poll.register(self._bell, select.POLLIN)
+            poll.register(self._wake_fd, select.POLLIN)
             poll.register(connection, select.POLLIN | (select.POLLOUT if client.want_write() else 0))
             decrypted = self.broker.tls and connection.pending()
             ready = dict(poll.poll(0 if decrypted else 1000))
-            if ready.pop(self._bell, None):
-                os.eventfd_read(self._bell)
+            if ready.pop(self._wake_fd, None):
+                os.eventfd_read(self._wake_fd)
             if (ready or decrypted) and (client.loop_read() or client.loop_write()):
                 return
             client.loop_misc()
@@ -211,7 +211,7 @@ class Connection:
         if reason.is_failure:
             self._wrong_version = reason.value == _UNSUPPORTED_VERSION
             passing = str(reason) in ("Server unavailable", "Server busy")
-            self._trouble = Trouble(f"refused the connection: {reason}", refusal=not passing)
+            self._failure = Failure(f"refused the connection: {reason}", refusal=not passing)
             return
         self._window = min(_WINDOW, getattr(limits, "ReceiveMaximum", _WINDOW))
         self.max_packet = getattr(limits, "MaximumPacketSize", None)

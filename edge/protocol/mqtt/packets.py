@@ -9,7 +9,7 @@ import msgspec
 
 from edge.protocol.errors import TooLargeError
 
-SMALLEST = 64  # bytes; the least packet size that a device may name
+MIN_PACKET = 64  # bytes; the least packet size that a device may name
 
 # What a reply can do without, in a packet that is too small for it. All else must arrive.
 _OPTIONAL = ("node", "usage", "engine")
@@ -32,12 +32,12 @@ class Message:
         return 5 + 2 + len(self.topic.encode()) + 2 + properties + len(self.payload)
 
 
-def cut(text: bytes, size: int | None) -> bytes:
+def truncate_utf8(text: bytes, size: int | None) -> bytes:
     """Between UTF-8's characters."""
     return text[:size].decode(errors="ignore").encode()
 
 
-def spread(
+def split_reply(
     identifier: str | int | None, seq: int, done: bool, fields: dict[str, Any], room: int | None
 ) -> list[bytes]:
     """Messages of at most `room` bytes, numbered from `seq`. Joined, their strings and lists are `fields`.

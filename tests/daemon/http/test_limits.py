@@ -109,7 +109,7 @@ def test_idle_connections_make_way_for_new_ones(talker):
 
 
 def test_a_connection_that_waits_for_its_reply_is_never_dropped(model, monkeypatch):
-    monkeypatch.setattr(http_connections, "PATIENCE", 0.5)
+    monkeypatch.setattr(http_connections, "IDLE_TIMEOUT", 0.5)
     body = json.dumps({"prompt": "Once", "ignore_eos": True, "temperature": 2}).encode()
     with serving(model, limits={"connections": 1}) as site, site.connect() as waiting:
         waiting.sendall(HEAD % len(body) + body)

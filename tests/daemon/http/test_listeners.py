@@ -3,13 +3,9 @@ import stat
 
 import pytest
 
-from edge.daemon.http.listeners import socket_path, tcp_address, tcp_listener, unix_listener
+from edge.daemon.http.listeners import tcp_listener, unix_listener
 from edge.errors import SettingsError
-from edge.util.paths import state_dir
-
-
-def test_the_default_path():
-    assert socket_path(None).parent == state_dir()
+from edge.protocol.addresses import socket_path
 
 
 def test_a_stale_socket_is_replaced_by_one_for_owner_and_group(folder):
@@ -43,17 +39,6 @@ def test_the_longest_path_works_and_a_longer_one_is_refused(folder):
         assert listener.getsockname() == longest
     with pytest.raises(SettingsError, match="too long: 108 bytes"):
         socket_path(longest + "s")
-
-
-def test_only_tcp_addresses_are_taken():
-    assert tcp_address("localhost:80") == ("127.0.0.1", 80)
-    assert tcp_address("[::1]:80") == ("::1", 80)
-    assert tcp_address("0.0.0.0:80") == ("0.0.0.0", 80)
-    with pytest.raises(SettingsError, match="needs an IP address"):
-        tcp_address("board.invalid:80")
-    for address in ("8080", ":8080", "127.0.0.1:65536", "127.0.0.1:http"):
-        with pytest.raises(SettingsError, match="HOST:PORT"):
-            tcp_address(address)
 
 
 def test_a_taken_port():

@@ -14,9 +14,8 @@ import pytest
 
 import edge
 from edge.cli.main import main
-from edge.daemon.config import Config
-from edge.daemon.config.mqtt import Mqtt
-from edge.daemon.mqtt import link as mqtt
+from edge.daemon.config import Config, Mqtt
+from edge.daemon.mqtt import frontend as mqtt
 from edge.store.prepare import prepare
 from edge.util.secrets import read_secret
 from tests.conftest import ROOT
@@ -37,7 +36,7 @@ def board(model, folder, **keys):
     config = Config(mqtt=Mqtt(node="pi", **keys))
     with (
         quick_service(model, config) as service,
-        closing(mqtt.MqttLink(service, config, folder / "s")) as link,
+        closing(mqtt.MqttFrontend(service, config, folder / "s")) as link,
     ):
         link.start()
         yield link

@@ -7,7 +7,7 @@ import sys
 import jinja2
 import jsonschema
 
-from edge.daemon.mqtt.discovery import sensors
+from edge.daemon.mqtt.home_assistant import sensors
 from edge.protocol.mqtt.topics import Topics
 from examples.sensor import DECISION
 from tests.daemon.parts import Device, output_of

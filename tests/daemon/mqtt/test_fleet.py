@@ -177,6 +177,6 @@ def test_another_board_continues_a_reply_but_not_a_conversation(pair, long_reply
 def test_a_small_storm(model, model_name):
     cases = chaos.cases_of(model, 4, tokens=16)
     with chaos.fleet_of(model_name, clients=12) as fleet:
-        tally = chaos.storm(fleet, cases, clients=12, requests=60)
-    assert tally.passed and tally.outcomes.total() == 60 and tally.outcomes[chaos.CORRECT] >= 45
-    assert tally.spanning.total()
+        metrics = chaos.storm(fleet, cases, clients=12, requests=60)
+    assert metrics.passed and metrics.outcomes.total() == 60 and metrics.outcomes[chaos.CORRECT] >= 45
+    assert metrics.spanning.total()

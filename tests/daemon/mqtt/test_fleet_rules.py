@@ -6,10 +6,9 @@ from collections import deque
 import msgspec
 import pytest
 
-from edge.daemon.mqtt.claims import Claim, Claims
-from edge.daemon.mqtt.fleet import Fleet
-from edge.daemon.mqtt.repeats import MOST
-from edge.daemon.mqtt.steering import Holdings, Steering
+from edge.daemon.mqtt.dedup import MAX_ENTRIES, Claim, Claims
+from edge.daemon.mqtt.membership import Membership
+from edge.daemon.mqtt.routing import ConversationIndex, Router
 from edge.daemon.requests import Request
 from edge.generation.conversations.storage import digest
 from edge.protocol.errors import UnavailableError
@@ -25,7 +24,7 @@ def status(room=True, models=("m",), state="ready"):
 class Simulation:
     def __init__(self, nodes):
         self.now, self.group = 0.0, set()
-        self.fleets = {node: Fleet(node, lambda: self.now) for node in nodes}
+        self.fleets = {node: Membership(node, lambda: self.now) for node in nodes}
         self.room = dict.fromkeys(nodes, True)
         self.up, self.down = ({node: deque() for node in nodes} for _ in range(2))
         self.settle()
@@ -46,7 +45,7 @@ class Simulation:
 
     def to_board(self, node):
         if self.down[node]:
-            self.fleets[node].hear(self.down[node].popleft(), retained=False)
+            self.fleets[node].receive(self.down[node].popleft(), retained=False)
 
     def settle(self):
         self.now += 1
@@ -81,11 +80,11 @@ def test_room_counts_only_from_a_board_that_is_alive():
     fleet.room["a"] = False
     fleet.settle()
     assert fleet.group == {"b"}
-    a.hear(b.offline(status()), retained=False)
+    a.receive(b.offline(status()), retained=False)
     assert a.step(status(room=False)).join
     a.reset()  # the broker has restarted, and still retains what b said before it died
-    a.hear(b.own, retained=True)
-    a.hear(a.step(status(room=False)).announcement, retained=False)
+    a.receive(b.own, retained=True)
+    a.receive(a.step(status(room=False)).announcement, retained=False)
     assert not a.step(status(room=False)).leave
 
 
@@ -95,29 +94,28 @@ def test_figures_are_announced_seldom_and_a_late_will_is_put_right(caplog):
     assert a.step(warm).announcement is None
     fleet.now += 10
     assert a.step(warm).announcement.temperature == 61.3
-    a.hear(a.offline(warm), retained=False)
+    a.receive(a.offline(warm), retained=False)
     assert a.step(warm).announcement.state == "ready"
-    a.hear(msgspec.structs.replace(a.own, started=1.0), retained=False)
+    a.receive(msgspec.structs.replace(a.own, started=1.0), retained=False)
     assert "another board is also called a" in caplog.text
 
 
 def test_boards_agree_on_a_conversations_place():
     fleets = Simulation("abc").fleets
-    holdings = {node: Holdings() for node in fleets}
+    index = {node: ConversationIndex() for node in fleets}
 
     def places(name, shared=True):
         return [
-            Steering(fleets[node], holdings[node]).for_conversation(name, None, status(), shared=shared)
-            or node
+            Router(fleets[node], index[node]).for_conversation(name, None, status(), shared=shared) or node
             for node in fleets
         ]
 
     new = [set(places(f"me/{number}")) for number in range(30)]
     assert {len(each) for each in new} == {1} and set().union(*new) == {"a", "b", "c"}
     assert places("me/1", shared=False) == ["a", "b", "c"]
-    holdings["c"].own = frozenset([digest("me/1")])
+    index["c"].own = frozenset([digest("me/1")])
     for node in "ab":
-        holdings[node].hear("c", holdings["c"].listed())
+        index[node].receive("c", index["c"].listed())
     assert places("me/1") == places("me/1", shared=False) == ["c"] * 3
     del fleets["a"].peers["c"]
     with pytest.raises(UnavailableError, match="on the board c, which is offline"):
@@ -125,11 +123,11 @@ def test_boards_agree_on_a_conversations_place():
 
 
 def test_a_request_goes_where_its_model_is_and_then_where_there_is_room():
-    a, b = Fleet("a"), Fleet("b")
+    a, b = Membership("a"), Membership("b")
 
     def place(model, own, other):
-        a.hear(b.describe(other, room=other.room), retained=False)
-        return Steering(a, Holdings()).for_request(Request("hi", model=model), b"", own) or "a"
+        a.receive(b.describe(other, room=other.room), retained=False)
+        return Router(a, ConversationIndex()).for_request(Request("hi", model=model), b"", own) or "a"
 
     assert place("big", status(), status(room=False, models=("m", "big"))) == "b"
     assert place("unknown", status(), status()) == place("m", status(), status()) == "a"
@@ -139,17 +137,17 @@ def test_a_request_goes_where_its_model_is_and_then_where_there_is_room():
 
 
 def test_a_claim_ends_when_it_is_taken_back_or_pushed_out_or_its_board_restarts():
-    claims, board = Claims(), Fleet("b").describe(status(), room=True)
+    claims, board = Claims(), Membership("b").describe(status(), room=True)
 
     def claim(key, held=True):
-        claims.hear("b", msgspec.json.encode(Claim(started=board.started, key=key, held=held)))
+        claims.receive("b", msgspec.json.encode(Claim(started=board.started, key=key, held=held)))
 
-    claims.hear("b", b"not a claim")
+    claims.receive("b", b"not a claim")
     for key in (b"old", b"kept", b"failed"):
         claim(key)
     claim(b"failed", held=False)
     assert claims.holder(b"failed", {"b": board}) is None
-    for number in range(MOST - 1):
+    for number in range(MAX_ENTRIES - 1):
         claim(b"%d" % number)
     assert [claims.holder(key, {"b": board}) for key in (b"old", b"kept")] == [None, "b"]
     assert claims.holder(b"kept", {}) is None

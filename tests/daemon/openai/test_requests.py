@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from edge.daemon.mqtt.asks import parse_ask
+from edge.daemon.mqtt.parsing import parse_request
 from edge.daemon.openai.bodies import Body, decode
 from edge.daemon.openai.requests import messages_of, raw_prompt, request_from
 from edge.errors import RequestError
@@ -74,7 +74,7 @@ def test_a_lone_surrogate_is_named(text):
 
 def test_other_faults_are_not_blamed_on_a_surrogate():
     with pytest.raises(RequestError, match="not valid JSON"):
-        parse_ask(json.dumps({"prompt": "😀 \\ud83d"}).encode()[:-1])
+        parse_request(json.dumps({"prompt": "😀 \\ud83d"}).encode()[:-1])
 
 
 def test_harmless_fields_are_ignored():
@@ -146,12 +146,12 @@ def test_what_cannot_be_done_is_refused(fields, cause):
 )
 def test_bad_requests_name_their_cause(data, cause):
     with pytest.raises(RequestError, match=cause):
-        parse_ask(data)
+        parse_request(data)
 
 
 def test_a_prompt_is_a_message_unless_raw():
-    assert parse_ask(b'\xef\xbb\xbf \r\n{"prompt": "hi"}').prompt == HI
-    assert parse_ask(b'{"prompt": "hi", "raw": true}').prompt == "hi"
+    assert parse_request(b'\xef\xbb\xbf \r\n{"prompt": "hi"}').prompt == HI
+    assert parse_request(b'{"prompt": "hi", "raw": true}').prompt == "hi"
 
 
 @pytest.mark.parametrize(("sent", "read"), [("a", "a"), (["a"], "a"), ([1, 2], [1, 2]), ([[1, 2]], [1, 2])])

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from edge.daemon.config import Config, Limits, NamedModel
-from edge.daemon.service.catalogue import Slot
+from edge.daemon.service.catalogue import ServedModel
 from edge.daemon.service.service import Service
 from edge.errors import ContextError, ModelError, SettingsError
 from tests.bench.fixtures import TINY, tiny_model
@@ -118,10 +118,13 @@ def test_a_reload_takes_a_replaced_file_and_makes_room_for_it(tmp_path, monkeypa
         random_model.write(Path(config.model), replace(TINY, layers=3))
         monkeypatch.setenv("EDGE_MEMORY", f"{3 * before.memory // 2 >> 20}M")  # for one, but not for both
         unloaded_first = []
-        monkeypatch.setattr(Slot, "take", watching(service, unloaded_first))
+        monkeypatch.setattr(ServedModel, "set_loaded", watching(service, unloaded_first))
         service.reload(config)
         assert service.status().default.fingerprint != before.fingerprint and unloaded_first == [True]
 
 
-def watching(service, seen, take=Slot.take):
-    return lambda slot, report: (seen.append(not service._dispatcher.catalogue.loaded()), take(slot, report))
+def watching(service, seen, set_loaded=ServedModel.set_loaded):
+    return lambda model, report: (
+        seen.append(not service._dispatcher.catalogue.loaded()),
+        set_loaded(model, report),
+    )

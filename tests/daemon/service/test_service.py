@@ -8,9 +8,9 @@ import pytest
 
 from edge.daemon.config import Config, Limits
 from edge.daemon.logs import Formatter
-from edge.daemon.mqtt.asks import parse_ask
+from edge.daemon.mqtt.parsing import parse_request
 from edge.daemon.requests import Job, Request
-from edge.daemon.service.rates import MOST_CLIENTS, Rates
+from edge.daemon.service.rate_limit import MAX_CLIENTS, RateLimiter
 from edge.errors import ContextError, RequestError
 from edge.protocol.errors import BusyError, InternalError, RateLimitError, UnavailableError, WrongModelError
 from tests.daemon.callers import FOREVER, Caller
@@ -120,14 +120,14 @@ def test_the_rate_limit_is_for_each_client(model):
 
 
 def test_a_bucket_refills_and_their_number_is_bounded():
-    rates = Rates()
+    rates = RateLimiter()
     for now in (0, 0, 0.5, 1, 100, 100):
         rates.take("a", 2, 2, now)
     with pytest.raises(RateLimitError, match="in 1 s"):
         rates.take("a", 2, 2, 100.4)
-    for client in range(2 * MOST_CLIENTS):
+    for client in range(2 * MAX_CLIENTS):
         rates.take(str(client), 2, 2, 101)
-    assert len(rates._buckets) == MOST_CLIENTS
+    assert len(rates._buckets) == MAX_CLIENTS
 
 
 def test_a_model_that_is_loading_holds_up_only_its_own_jobs(model, answer):
@@ -150,4 +150,6 @@ def test_a_boards_default_for_reasoning_is_pinned(model):
         first = Caller(service, max_tokens=1)
         first.reply()
     resume = first.job.pinned._asdict() | {"tokens": []}
-    assert parse_ask(json.dumps({"messages": CHAT, "resume": resume}).encode()).options["reasoning"] is False
+    assert (
+        parse_request(json.dumps({"messages": CHAT, "resume": resume}).encode()).options["reasoning"] is False
+    )

@@ -79,7 +79,7 @@ def test_a_request_that_always_crashes_fails_alone(model, model_name):
 def test_a_hang_is_noticed_whether_it_sleeps_or_spins(model, model_name, monkeypatch, caplog):
     with served(model_name) as service:
         story = Caller(service, **STORY).begun()
-        monkeypatch.setattr(supervisor, "ASLEEP", 1)
+        monkeypatch.setattr(supervisor, "IDLE_HANG", 1)
         os.kill(service.status().worker, signal.SIGSTOP)
         assert story.reply() == model.generate(**STORY)
         assert "using no CPU for 1 s" in caplog.text
@@ -110,7 +110,7 @@ def test_a_model_that_crashes_its_load_fails_only_its_own_requests(model_name, a
 
 def test_a_model_that_is_gone_at_a_restart(model_folder, answer, tmp_path, monkeypatch):
     """Clients are told, the watchdog goes hungry, and all is well once it is back."""
-    monkeypatch.setattr("edge.daemon.service.dispatch.RETRY", 0.2)
+    monkeypatch.setattr("edge.daemon.service.dispatcher.RETRY", 0.2)
     link = tmp_path / "model"
     link.symlink_to(model_folder)
     with served(str(link)) as service:

@@ -5,7 +5,7 @@ from typing import Any
 from aiohttp import web
 from msgspec import Struct
 
-from edge.daemon.http.routes.front import Front, Json, json_response
+from edge.daemon.http.routes.common import Front, Json, json_response
 from edge.daemon.requests import Request
 from edge.errors import EdgeError, RequestError
 from edge.protocol.errors import UnsupportedRequestError

@@ -11,7 +11,7 @@ import msgspec
 from aiohttp import web
 
 from edge.daemon.http.routes import ollama_requests as asked
-from edge.daemon.http.routes.front import Front, Json, Served, json_response
+from edge.daemon.http.routes.common import Front, Json, Served, json_response
 from edge.daemon.openai import logprobs
 from edge.daemon.requests import Event
 from edge.errors import EdgeError, NotFoundError

@@ -5,7 +5,7 @@ from typing import Any
 
 from aiohttp import web
 
-from edge.daemon.http.routes.front import Front, Json, Served, connection_of, json_response
+from edge.daemon.http.routes.common import Front, Json, Served, connection_of, json_response
 from edge.daemon.openai import replies as openai
 from edge.daemon.openai.bodies import Body
 from edge.daemon.openai.requests import messages_of, raw_prompt, request_from
@@ -59,7 +59,7 @@ class OpenAi:
     async def _perform(self, http: web.Request, fields: Json) -> web.Response:
         self._front.loaded_status()
         connection = connection_of(http)
-        connection.owe()
+        connection.mark_busy()
         return json_response(await asyncio.to_thread(self._front.service.perform, fields, connection.client))
 
 

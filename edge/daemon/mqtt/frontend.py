@@ -11,12 +11,13 @@ from pathlib import Path
 import msgspec
 
 from edge.daemon.config import Config
-from edge.daemon.mqtt import discovery
-from edge.daemon.mqtt.fleet import Board, Fleet
-from edge.daemon.mqtt.handler import MqttProtocol
+from edge.daemon.mqtt import home_assistant
+from edge.daemon.mqtt.membership import Membership
+from edge.daemon.mqtt.request_handler import RequestHandler
 from edge.daemon.service.service import Service
-from edge.protocol.mqtt.connection import REACH, Connection, Trouble
+from edge.protocol.mqtt.connection import CONNECT_TIMEOUT, Connection, Failure
 from edge.protocol.mqtt.packets import Message
+from edge.protocol.mqtt.status import BoardStatus
 from edge.protocol.mqtt.topics import Topics
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ _QUIET = 60.0  # seconds between warnings of one kind
 _FIXED = ("url", "protocol", "prefix", "node")  # until a restart
 
 
-class MqttLink:
+class MqttFrontend:
     """The methods from `will` on are its connection's handler."""
 
     def __init__(self, service: Service, config: Config, socket: Path) -> None:
@@ -35,9 +36,9 @@ class MqttLink:
         self._service = service
         self._topics = Topics(mqtt.prefix)
         self._node = mqtt.node
-        self._fleet = Fleet(mqtt.node)
+        self._membership = Membership(mqtt.node)
         self._settled = threading.Event()  # the first attempt to connect has had its outcome
-        self._trouble = ""  # the last one logged, so that retries don't repeat it
+        self._failure = ""  # the last one logged, so that retries don't repeat it
         self._warned: dict[str, float] = {}
         self._closing = False
         self._announcing = threading.Lock()
@@ -47,13 +48,15 @@ class MqttLink:
         identity = repr((uuid.getnode(), socket.absolute(), mqtt.prefix, mqtt.node))
         identifier = "edge" + hashlib.sha256(identity.encode()).hexdigest()[:19]
         self._connection = Connection(mqtt.broker(), identifier, self, mqtt.version, resend=True)
-        self._protocol = MqttProtocol(service, config, self._fleet, self._connection.publish, self._congested)
+        self._handler = RequestHandler(
+            service, config, self._membership, self._connection.publish, self._congested
+        )
         service.watch(self._connection.wake)
 
     def start(self) -> None:
         """Return once subscribed, or once the first attempt has failed. Attempts go on either way."""
         self._connection.start()
-        self._settled.wait(REACH)
+        self._settled.wait(CONNECT_TIMEOUT)
 
     def reload(self, config: Config) -> None:
         """A change of password or certificate counts from the next connection on."""
@@ -65,7 +68,7 @@ class MqttLink:
             self._connection.broker = new.broker()
         new = msgspec.structs.replace(new, prefix=old.prefix, node=old.node)
         before = self._sensors()
-        self._protocol.config = msgspec.structs.replace(config, mqtt=new)
+        self._handler.config = msgspec.structs.replace(config, mqtt=new)
         if before != (after := self._sensors()):
             for message in [replace(each, payload=b"") for each in before] + after:
                 self._connection.publish(message)
@@ -83,50 +86,50 @@ class MqttLink:
         self._connection.close()
 
     def will(self) -> Message:
-        return self._status(self._fleet.offline(self._service.status()))
+        return self._status(self._membership.offline(self._service.status()))
 
     def connected(self) -> None:
         topics, node, connection = self._topics, self._node, self._connection
-        self._fleet.reset()
+        self._membership.reset()
         connection.subscribe(topics.subscriptions(node))
-        self._protocol.holdings.refresh(self._protocol.conversations)
+        self._handler.index.refresh(self._handler.conversations)
         for message in (self._conversations(), *self._sensors()):
             connection.publish(message)
         how = f"as node {node}, with MQTT {connection.version}"
         log.info("connected to %s %s; ask on %s", connection.broker, how, topics.ask("<client>"))
-        self._trouble = ""
+        self._failure = ""
 
-    def disconnected(self, trouble: Trouble) -> None:
-        if trouble.text != self._trouble:
-            log.warning("the broker at %s %s; trying again", self._connection.broker, trouble.text)
-        self._trouble = trouble.text
+    def disconnected(self, failure: Failure) -> None:
+        if failure.text != self._failure:
+            log.warning("the broker at %s %s; trying again", self._connection.broker, failure.text)
+        self._failure = failure.text
         self._settled.set()
 
     def received(self, message: Message) -> None:
         node = self._topics.node_of(message.topic)
         if message.topic == self._topics.status(node):
-            self._fleet.hear(Board.read(node, message.payload), retained=message.retained)
+            self._membership.receive(BoardStatus.read(node, message.payload), retained=message.retained)
         elif message.topic == self._topics.conversations(node):
             if node != self._node:
-                self._protocol.holdings.hear(node, message.payload)
+                self._handler.index.receive(node, message.payload)
         elif message.topic == self._topics.claims(node):
-            if node in self._fleet.peers:
-                self._protocol.claims.hear(node, message.payload)
+            if node in self._membership.peers:
+                self._handler.claims.receive(node, message.payload)
         else:
-            self._protocol.receive(message)
+            self._handler.receive(message)
             self._advertise_conversations()  # the next message may be for the same one
 
     def refused(self, topic: str, what: str) -> None:
-        self._fleet.barred |= topic == self._topics.shared()
+        self._membership.barred |= topic == self._topics.shared()
         self._warn("subscription" if "+" in topic else "message", what)
 
     def tick(self) -> None:
-        self._protocol.expire()
+        self._handler.expire()
         self._advertise_conversations()
         with self._announcing:
             if self._closing:
                 return
-            join, announcement, leave = self._fleet.step(self._service.status())
+            join, announcement, leave = self._membership.step(self._service.status())
             if join:
                 self._connection.subscribe([self._topics.shared()], then=self._settled.set)
             if announcement:
@@ -135,20 +138,20 @@ class MqttLink:
                 self._connection.unsubscribe(self._topics.shared())
 
     def _advertise_conversations(self) -> None:
-        if self._protocol.holdings.refresh(self._protocol.conversations):
+        if self._handler.index.refresh(self._handler.conversations):
             self._connection.publish(self._conversations())
 
     def _conversations(self) -> Message:
-        return Message(
-            self._topics.conversations(self._node), self._protocol.holdings.listed(), retained=True
-        )
+        return Message(self._topics.conversations(self._node), self._handler.index.listed(), retained=True)
 
-    def _status(self, board: Board) -> Message:
+    def _status(self, board: BoardStatus) -> Message:
         return Message(self._topics.status(self._node), msgspec.json.encode(board), retained=True)
 
     def _sensors(self) -> list[Message]:
-        mqtt = self._protocol.config.mqtt
-        return discovery.sensors(mqtt.discovery_prefix, self._topics, self._node) if mqtt.discovery else []
+        mqtt = self._handler.config.mqtt
+        return (
+            home_assistant.sensors(mqtt.discovery_prefix, self._topics, self._node) if mqtt.discovery else []
+        )
 
     def _congested(self) -> bool:
         if congested := self._connection.outbox.size > MAX_UNSENT:

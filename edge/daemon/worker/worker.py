@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 
 from edge.daemon.worker import messages as m
 from edge.daemon.worker.loader import Loader, check_options, describe
-from edge.daemon.worker.stepper import Stepper
+from edge.daemon.worker.step_loop import StepLoop
 from edge.daemon.worker.task import Task
 from edge.protocol.errors import for_client
 
@@ -18,16 +18,16 @@ class Worker:
         self._pipe = pipe
         self._loader = loader
         self._sending = threading.Lock()
-        self._stepper = Stepper(self._send)
-        self._chores: queue.SimpleQueue[m.Chore | m.Unload | None] = queue.SimpleQueue()
+        self._step_loop = StepLoop(self._send)
+        self._model_commands: queue.SimpleQueue[m.ModelCommand | m.Unload | None] = queue.SimpleQueue()
         self._opened: dict[int, Task] = {}
         self._started: dict[int, Task] = {}
 
     def run(self) -> None:
         """Until the service says None, or goes away. A load that is under way is left behind."""
         threading.Thread(target=self._listen, name="orders", daemon=True).start()
-        threading.Thread(target=self._do_chores, name="loader", daemon=True).start()
-        for model in self._stepper.run(self._forget):
+        threading.Thread(target=self._run_model_commands, name="loader", daemon=True).start()
+        for model in self._step_loop.run(self._forget):
             self._loader.close(model)
 
     def _forget(self, task: Task) -> None:
@@ -40,59 +40,59 @@ class Worker:
     def _listen(self) -> None:
         try:
             with suppress(EOFError, OSError):
-                while (order := self._pipe.recv()) is not None:
-                    self._obey(order)
+                while (command := self._pipe.recv()) is not None:
+                    self._handle(command)
         finally:
-            self._chores.put(None)
-            self._stepper.stop()
+            self._model_commands.put(None)
+            self._step_loop.stop()
 
-    def _obey(self, order: m.Order) -> None:
-        match order:
-            case m.Open(number, slot):
+    def _handle(self, command: m.Command) -> None:
+        match command:
+            case m.Open(number, model_id):
                 try:
-                    self._opened[number] = Task(order, self._stepper.model(slot), self._send)
+                    self._opened[number] = Task(command, self._step_loop.model(model_id), self._send)
                 except Exception as error:
-                    self._send(m.Told(number, for_client(error)))
+                    self._send(m.Output(number, for_client(error)))
                 else:
                     self._send(m.Opened(number))
             case m.Start(number):
                 if task := self._opened.pop(number, None):
                     self._started[number] = task
-                    self._stepper.start(task)
+                    self._step_loop.start(task)
             case m.Cancel(number):
                 if task := self._opened.pop(number, None):
                     task.close()
                 elif task := self._started.get(number):
                     task.cancelled.set()
             case _:
-                self._chores.put(order)
+                self._model_commands.put(command)
 
-    def _do_chores(self) -> None:
+    def _run_model_commands(self) -> None:
         try:
-            while (chore := self._chores.get()) is not None:
-                if isinstance(chore, m.Unload):
-                    self._loader.close(self._stepper.remove(chore.slot))
+            while (command := self._model_commands.get()) is not None:
+                if isinstance(command, m.Unload):
+                    self._loader.close(self._step_loop.remove(command.model_id))
                     gc.collect()  # its tokenizer must be gone before the next model comes
                     continue
                 try:
-                    self._send(self._do(chore))
+                    self._send(self._execute(command))
                 except Exception as error:
-                    self._send(m.Failed(chore.slot, for_client(error)))
+                    self._send(m.Failed(command.model_id, for_client(error)))
         finally:
-            self._stepper.stop()
+            self._step_loop.stop()
 
-    def _do(self, chore: m.Chore) -> m.Report:
-        if isinstance(chore, m.Check):
-            check_options(self._stepper.model(chore.slot), chore.options)
-            return m.Checked(chore.slot)
-        if isinstance(chore, m.Measure):
-            return m.Measured(chore.slot, self._loader.measure(chore.source, chore.keywords))
-        model = self._loader.load(chore.source, chore.keywords)
+    def _execute(self, command: m.ModelCommand) -> m.Report:
+        if isinstance(command, m.Check):
+            check_options(self._step_loop.model(command.model_id), command.options)
+            return m.Checked(command.model_id)
+        if isinstance(command, m.Measure):
+            return m.Measured(command.model_id, self._loader.measure(command.source, command.keywords))
+        model = self._loader.load(command.source, command.keywords)
         try:
             in_use = {key: model.settings[key] for key in ("context", "kv", "engine")}
-            size = self._loader.measure(chore.source, chore.keywords | in_use)
-            loaded = m.Loaded(chore.slot, describe(model), size, model.sequences)
-            self._stepper.add(chore.slot, model, chore.step_down)
+            size = self._loader.measure(command.source, command.keywords | in_use)
+            loaded = m.Loaded(command.model_id, describe(model), size, model.sequences)
+            self._step_loop.add(command.model_id, model, command.step_down)
         except BaseException:
             self._loader.close(model)
             raise

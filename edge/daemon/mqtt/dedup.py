@@ -3,13 +3,17 @@
 import hashlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
-from edge.protocol.mqtt.packets import Message
+import msgspec
 
-MOST = 1024
-MOST_BYTES = 4 << 20  # of all their messages
+from edge.protocol.mqtt.packets import Message
+from edge.protocol.mqtt.status import VERSION, BoardStatus
+
+MAX_ENTRIES = 1024
+MAX_BYTES = 4 << 20  # of all their messages
 LIFETIME = 600.0  # seconds; after a restart, a device may count its ids afresh
 
 _OVERHEAD = 48  # bytes that Python spends on keeping a payload
@@ -20,7 +24,7 @@ class Transcript:
 
     def __init__(self, address: Message, publish: Callable[[Message], None]) -> None:
         self.address = address  # a message without its payload
-        self.came = time.monotonic()
+        self.created = time.monotonic()
         self.size = 0
         self._publish = publish
         self._sent: list[bytes] | None = []
@@ -32,7 +36,7 @@ class Transcript:
             if self._sent is not None:
                 self._sent.append(payload)
                 self.size += len(payload) + _OVERHEAD
-            if self.size > MOST_BYTES // 4:
+            if self.size > MAX_BYTES // 4:
                 self.discard()
 
     def replay(self, address: Message) -> bool:
@@ -50,7 +54,7 @@ class Transcript:
             self._sent, self.size = None, 0
 
 
-class Repeats:
+class ReplyCache:
     """A request is known by its client and its whole payload. Any thread may call it."""
 
     def __init__(self) -> None:
@@ -63,15 +67,15 @@ class Repeats:
 
     def find(self, key: bytes) -> Transcript | None:
         known = self._known.get(key)
-        return known if known and time.monotonic() < known.came + LIFETIME else None
+        return known if known and time.monotonic() < known.created + LIFETIME else None
 
     def remember(self, key: bytes, transcript: Transcript) -> None:
         """Past the bytes, the oldest requests are still known, but their messages go."""
         with self._lock:
             self._known.pop(key, None)
-            if len(self._known) == MOST:
+            if len(self._known) == MAX_ENTRIES:
                 del self._known[next(iter(self._known))]
-            excess = sum(each.size for each in self._known.values()) - MOST_BYTES
+            excess = sum(each.size for each in self._known.values()) - MAX_BYTES
             for each in self._known.values():
                 if excess <= 0:
                     break
@@ -83,3 +87,32 @@ class Repeats:
         with self._lock:
             if self._known.get(key) is transcript:
                 del self._known[key]
+
+
+class Claim(msgspec.Struct, frozen=True, kw_only=True):
+    version: int = VERSION
+    started: float  # a board's memory ends with its run
+    key: bytes  # as `ReplyCache.key`
+    held: bool = True  # False takes it back
+
+
+class Claims:
+    """Those of the other boards. For one thread."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, dict[Claim, float]] = {}  # by node, with when they lapse, oldest first
+
+    def receive(self, node: str, payload: bytes) -> None:
+        with suppress(msgspec.DecodeError, ValueError, RecursionError):
+            claim, known = msgspec.json.decode(payload, type=Claim), self._known.setdefault(node, {})
+            known.pop(msgspec.structs.replace(claim, held=True), None)
+            if claim.held:
+                known[claim] = time.monotonic() + LIFETIME
+            if len(known) > MAX_ENTRIES:
+                del known[next(iter(known))]
+
+    def holder(self, key: bytes, peers: Mapping[str, BoardStatus]) -> str | None:
+        for node, board in peers.items():
+            if time.monotonic() < self._known.get(node, {}).get(Claim(started=board.started, key=key), 0):
+                return node
+        return None

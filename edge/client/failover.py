@@ -10,30 +10,34 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from edge.client.watch import Subscribed, Watch
-from edge.client.wire import WireError, decode, encode, silence
-from edge.daemon.mqtt.fleet import Board
+from edge.client.broker_session import BrokerSession, Subscribed
+from edge.client.wire import WireError, decode, encode, timed_out
 from edge.errors import EdgeError
-from edge.protocol.errors import UnavailableError, rebuild
-from edge.protocol.mqtt.connection import Trouble
+from edge.protocol.errors import UnavailableError, error_from_code
+from edge.protocol.mqtt.connection import Failure
+from edge.protocol.mqtt.status import BoardStatus
 from edge.protocol.mqtt.topics import Topics
 
-HEAR = 3.0  # seconds to hear of a daemon, once the broker is reached
-ACCEPT = 5.0  # seconds for a board to say that it has the request
-MOST_LOSSES = 8  # of boards that took it, with no token in between
+STATUS_TIMEOUT = 3.0  # seconds to hear of a daemon, once the broker is reached
+ACCEPT_TIMEOUT = 5.0  # seconds for a board to say that it has the request
+MAX_LOSSES = 8  # of boards that took it, with no token in between
 
-_GO_ON = ("busy", "rate_limited", "wrong_model")  # refusals that another board, or a later try, may not give
+_RETRYABLE = (
+    "busy",
+    "rate_limited",
+    "wrong_model",
+)  # refusals that another board, or a later try, may not give
 _UNSURE = "; the conversation's messages show whether it was changed"
 
 
-class Waits(NamedTuple):
+class Timeouts(NamedTuple):
     """In seconds."""
 
     timeout: float  # for the next sign of a reply
     patience: float  # for a broker or a board, after losing one
 
 
-class _Taker(msgspec.Struct):
+class _Acceptance(msgspec.Struct):
     node: str
     started: float
     job: int
@@ -43,11 +47,11 @@ class _Addressed(msgspec.Struct):
     id: Any = None
 
 
-class _Head(msgspec.Struct):
+class _Header(msgspec.Struct):
     seq: int
     done: bool
     tokens: list[int] = []
-    accepted: _Taker | None = None
+    accepted: _Acceptance | None = None
     pinned: dict[str, Any] | None = None
     error: WireError | None = None
 
@@ -56,7 +60,7 @@ class _Interrupted(Exception):
     """An attempt is over, and another may do better. Its argument is the error, if none does."""
 
 
-class Asking:
+class FailoverRequest:
     """Each attempt has an id of its own, and goes on after the tokens that have arrived.
 
     A request on a conversation can't move, nor be done twice. So it is sent again unchanged, and the board
@@ -64,18 +68,23 @@ class Asking:
     """
 
     def __init__(
-        self, watch: Watch, topics: Topics, node: str | None, body: dict[str, Any], waits: Waits
+        self,
+        session: BrokerSession,
+        topics: Topics,
+        node: str | None,
+        body: dict[str, Any],
+        timeouts: Timeouts,
     ) -> None:
-        self._watch = watch
+        self._session = session
         self._topics = topics
         self._node = node
         self._body = body
-        self._waits = waits
-        self._stays = body.get("conversation") is not None
+        self._timeouts = timeouts
+        self._sticky = body.get("conversation") is not None
         self._attempts = self._losses = self._seq = 0
         self._id = ""  # while an attempt may be running
         self._target = node
-        self._taker: _Taker | None = None
+        self._accepted: _Acceptance | None = None
         self._tokens: list[int] = []
         self._pinned: dict[str, Any] | None = None
         self._give_up = math.inf
@@ -88,7 +97,7 @@ class Asking:
         try:
             self._find_daemon()
         except UnavailableError as absence:
-            if not patient or self._watch.trouble.refusal:
+            if not patient or self._session.failure.refusal:
                 raise
             self._recover(absence)
         while True:
@@ -102,105 +111,105 @@ class Asking:
     def close(self) -> None:
         if self._id:
             self._cancel(self._id)
-        self._watch.close()
+        self._session.close()
 
     def _find_daemon(self) -> None:
         """A broker silently discards a request that nobody subscribes to, so look at the statuses first."""
-        watch = self._watch
-        if not watch.reach():
-            raise watch.absence()
-        deadline = time.monotonic() + HEAR
-        while not any(board.online and self._node in (None, board.node) for board in watch.boards.values()):
-            if isinstance(self._next(deadline), Trouble | None):
-                raise self._nobody() if watch.subscribed else watch.absence()
+        session = self._session
+        if not session.wait_connected():
+            raise session.unreachable()
+        deadline = time.monotonic() + STATUS_TIMEOUT
+        while not any(board.online and self._node in (None, board.node) for board in session.boards.values()):
+            if isinstance(self._next(deadline), Failure | None):
+                raise self._no_daemon() if session.subscribed else session.unreachable()
 
     def _attempt(self) -> Iterator[bytes]:
         self._send()
-        boards = self._watch.boards
+        boards = self._session.boards
         heard = time.monotonic()
         begun = False  # its first message has come; any before that are left over from an earlier attempt
         while True:
             # A daemon from before statuses had a version says nothing until the reply.
             prompt = not begun and all(board.version for board in boards.values() if board.online)
-            wait = min(ACCEPT if prompt else math.inf, self._waits.timeout)
+            wait = min(ACCEPT_TIMEOUT if prompt else math.inf, self._timeouts.timeout)
             event = self._next(heard + wait)
-            if event is None and wait == self._waits.timeout:
-                raise silence(wait)
+            if event is None and wait == self._timeouts.timeout:
+                raise timed_out(wait)
             if event is None:
-                raise _Interrupted(UnavailableError(f"no board took the request within {ACCEPT:g} s"))
-            if isinstance(event, Trouble):
-                raise _Interrupted(UnavailableError(f"lost the broker at {self._watch.broker}"))
-            if isinstance(event, Board) and self._is_lost(event, begun):
+                raise _Interrupted(UnavailableError(f"no board took the request within {ACCEPT_TIMEOUT:g} s"))
+            if isinstance(event, Failure):
+                raise _Interrupted(UnavailableError(f"lost the broker at {self._session.broker}"))
+            if isinstance(event, BoardStatus) and self._is_lost(event, begun):
                 lost = f"the board {event.node} went offline before the reply was complete"
                 raise _Interrupted(UnavailableError(lost))
             if not (isinstance(event, bytes) and self._is_ours(event)):
                 continue
-            head = decode(event, _Head)
-            if head.seq == 0:
-                self._begin(head, again=begun)
+            header = decode(event, _Header)
+            if header.seq == 0:
+                self._begin(header, again=begun)
                 begun, heard = True, time.monotonic()
-            if not begun or head.seq < self._seq:  # QoS 1 may deliver twice
+            if not begun or header.seq < self._seq:  # QoS 1 may deliver twice
                 continue
-            if head.seq > self._seq:
+            if header.seq > self._seq:
                 raise _Interrupted(
                     UnavailableError("a part of the reply was lost on its way through the broker")
                 )
-            self._take(head)
-            if not head.accepted:
+            self._take(header)
+            if not header.accepted:
                 yield event
-            if head.done:
+            if header.done:
                 return
             heard = time.monotonic()
 
     def _send(self) -> None:
         self._attempts += 1
-        self._id = f"{self._watch.id}/{1 if self._stays else self._attempts}"
+        self._id = f"{self._session.id}/{1 if self._sticky else self._attempts}"
         body = {"id": self._id} | self._body | {"resumable": True}
         if self._pinned:
             body["resume"] = self._pinned | {"tokens": self._tokens}
-        if not self._stays:
-            self._seq, self._taker = 0, None
-        self._watch.publish(self._topics.ask(self._watch.name, self._target), encode(body))
+        if not self._sticky:
+            self._seq, self._accepted = 0, None
+        self._session.publish(self._topics.ask(self._session.name, self._target), encode(body))
 
-    def _begin(self, head: _Head, again: bool) -> None:
+    def _begin(self, header: _Header, again: bool) -> None:
         """At a message with the number 0."""
-        if head.accepted and self._taker and head.accepted != self._taker:
+        if header.accepted and self._accepted and header.accepted != self._accepted:
             if (
-                head.accepted.started != self._taker.started
-                and head.accepted.node == self._taker.node
+                header.accepted.started != self._accepted.started
+                and header.accepted.node == self._accepted.node
                 and again
             ):
                 raise UnavailableError(
-                    f"two boards are called {self._taker.node}; give each its own mqtt.node"
+                    f"two boards are called {self._accepted.node}; give each its own mqtt.node"
                 )
             if self._tokens or again:
-                raise UnavailableError(f"the reply broke off, and can't be continued{_UNSURE * self._stays}")
-        if not again and (head.accepted is None or head.accepted != self._taker):
+                raise UnavailableError(f"the reply broke off, and can't be continued{_UNSURE * self._sticky}")
+        if not again and (header.accepted is None or header.accepted != self._accepted):
             self._seq = 0
-        if head.accepted:
-            self._taker, self._give_up = head.accepted, math.inf
+        if header.accepted:
+            self._accepted, self._give_up = header.accepted, math.inf
 
-    def _take(self, head: _Head) -> None:
+    def _take(self, header: _Header) -> None:
         self._seq += 1
-        if head.done:
+        if header.done:
             self._id = ""
-        if head.error:
-            error = rebuild(head.error.code, head.error.message)
-            if self._stays:  # a board that was reached at once knows best
-                passing = error.code == "unavailable" and self._attempts > 1 and not self._tokens
+        if header.error:
+            error = error_from_code(header.error.code, header.error.message)
+            if self._sticky:  # a board that was reached at once knows best
+                retryable = error.code == "unavailable" and self._attempts > 1 and not self._tokens
             else:
-                passing = error.code == "unavailable" or (error.code in _GO_ON and bool(self._tokens))
-            raise _Interrupted(error) if passing else error
-        if head.tokens:
-            self._tokens += head.tokens
+                retryable = error.code == "unavailable" or (error.code in _RETRYABLE and bool(self._tokens))
+            raise _Interrupted(error) if retryable else error
+        if header.tokens:
+            self._tokens += header.tokens
             self._losses = 0
-        if not self._stays:
-            self._pinned = self._pinned or head.pinned
+        if not self._sticky:
+            self._pinned = self._pinned or header.pinned
 
-    def _is_lost(self, board: Board, begun: bool) -> bool:
-        if begun and (taker := self._taker):
-            return board.node == taker.node and (not board.online or board.started != taker.started)
-        alone = not any(each.online for each in self._watch.boards.values())
+    def _is_lost(self, board: BoardStatus, begun: bool) -> bool:
+        if begun and (accepted := self._accepted):
+            return board.node == accepted.node and (not board.online or board.started != accepted.started)
+        alone = not any(each.online for each in self._session.boards.values())
         was_online = board.node in self._runs  # the broker may have dealt it the request
         return not board.online and (
             alone or (not begun and was_online and self._target in (None, board.node))
@@ -208,17 +217,17 @@ class Asking:
 
     def _recover(self, error: EdgeError) -> None:
         """Wait for a board to ask next, or raise."""
-        now, watch = time.monotonic(), self._watch
-        lost = self._taker.node if self._taker else self._target
+        now, session = time.monotonic(), self._session
+        lost = self._accepted.node if self._accepted else self._target
         self._failures[lost] += 1
-        self._losses += self._taker is not None
-        if self._id and not self._stays:
+        self._losses += self._accepted is not None
+        if self._id and not self._sticky:
             self._cancel(self._id)
-            if lost and not watch.subscribed:
+            if lost and not session.subscribed:
                 self._orphans[lost] = self._id
-        if self._losses > MOST_LOSSES or (self._tokens and not self._stays and not self._pinned):
+        if self._losses > MAX_LOSSES or (self._tokens and not self._sticky and not self._pinned):
             raise error
-        self._give_up = min(self._give_up, now + min(self._waits))
+        self._give_up = min(self._give_up, now + min(self._timeouts))
         # A pause only where asking again at once has not helped. It also lets the statuses come in.
         earliest = now + min(2.0, 0.05 * 2 ** min(self._failures[lost], 6)) * random.uniform(0.5, 1)
         while (now := time.monotonic()) < self._give_up:
@@ -230,20 +239,20 @@ class Asking:
                 earliest = max(earliest, time.monotonic() + 0.1)
         if not self._attempts:
             raise error
-        cause = "no board could go on with it" if watch.subscribed else "the broker did not come back"
-        unsure = _UNSURE * (self._stays and bool(self._id))
-        raise rebuild(error.code, f"{error}, and {cause} within {min(self._waits):g} s{unsure}")
+        cause = "no board could go on with it" if session.subscribed else "the broker did not come back"
+        unsure = _UNSURE * (self._sticky and bool(self._id))
+        raise error_from_code(error.code, f"{error}, and {cause} within {min(self._timeouts):g} s{unsure}")
 
     def _choose(self) -> bool:
         """Set the next attempt's target, if there is a board for it."""
-        boards = [board for board in self._watch.boards.values() if board.state == "ready"]
-        if self._stays and self._attempts:
-            taker = self._taker
+        boards = [board for board in self._session.boards.values() if board.state == "ready"]
+        if self._sticky and self._attempts:
+            accepted = self._accepted
             for board in boards:
-                first = taker.started if taker else self._runs[board.node]
-                if board.started != first and (not taker or board.node == taker.node):
+                first = accepted.started if accepted else self._runs[board.node]
+                if board.started != first and (not accepted or board.node == accepted.node):
                     raise UnavailableError(f"the board {board.node} restarted during the request{_UNSURE}")
-            self._target = taker.node if taker else self._node
+            self._target = accepted.node if accepted else self._node
             return any(self._target in (None, board.node) for board in boards)
         boards = [board for board in boards if self._node in (None, board.node)]
         if pinned := self._pinned:
@@ -256,8 +265,8 @@ class Asking:
         return bool(boards)
 
     def _next(self, deadline: float) -> object:
-        event = self._watch.next(deadline)
-        if isinstance(event, Board) and event.online:
+        event = self._session.next(deadline)
+        if isinstance(event, BoardStatus) and event.online:
             self._runs.setdefault(event.node, event.started)
             if orphan := self._orphans.pop(event.node, None):
                 self._cancel(orphan)
@@ -270,10 +279,10 @@ class Asking:
         return False
 
     def _cancel(self, identifier: str) -> None:
-        self._watch.publish(self._topics.cancel(self._watch.name), identifier.encode())
+        self._session.publish(self._topics.cancel(self._session.name), identifier.encode())
 
-    def _nobody(self) -> UnavailableError:
-        broker = self._watch.broker
+    def _no_daemon(self) -> UnavailableError:
+        broker = self._session.broker
         return UnavailableError(
             f"no daemon is ready on {self._topics.status(self._node or '+')} at {broker}; "
             f"start one with `edge serve --mqtt {broker}`"

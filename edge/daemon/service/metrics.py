@@ -3,17 +3,17 @@
 import logging
 from collections import Counter
 
-from edge.daemon.service.tickets import Ticket
+from edge.daemon.service.job_queue import QueuedJob
 from edge.errors import EdgeError
 from edge.protocol.reply import Piece
 from edge.protocol.status import Counters
 
 log = logging.getLogger(__name__)
 
-_TIMED = 8  # fewer tokens say more of the overhead than of the speed
+_MIN_TIMED_TOKENS = 8  # fewer tokens say more of the overhead than of the speed
 
 
-class Tally:
+class Metrics:
     def __init__(self) -> None:
         self.outcomes: Counter[str] = Counter()
         self.restarts = 0
@@ -21,7 +21,7 @@ class Tally:
         self.decode_speed: float | None = None
         self._prompt = self._cached = self._completion = 0
 
-    def ended(self, ticket: Ticket, last: Piece | EdgeError, now: float, logged: bool) -> None:
+    def record(self, entry: QueuedJob, last: Piece | EdgeError, now: float, logged: bool) -> None:
         outcome, sizes = last.code if isinstance(last, EdgeError) else str(last.finish_reason), ""
         self.outcomes[outcome] += 1
         if isinstance(last, Piece) and (usage := last.usage):
@@ -29,15 +29,17 @@ class Tally:
             self._cached += usage.cached_tokens
             self._completion += usage.completion_tokens
             sizes = f", {usage.prompt_tokens} + {usage.completion_tokens} tokens"
-            first = now if not (ticket.told or ticket.job.request.sent) else ticket.first_token
-            if first and ticket.started and outcome != "cancelled":
-                if (read := usage.prompt_tokens - usage.cached_tokens) >= _TIMED and first > ticket.started:
-                    self.prefill_speed = read / (first - ticket.started)
+            first = now if not (entry.sent_tokens or entry.job.request.sent) else entry.first_token
+            if first and entry.started and outcome != "cancelled":
+                if (
+                    prefilled := usage.prompt_tokens - usage.cached_tokens
+                ) >= _MIN_TIMED_TOKENS and first > entry.started:
+                    self.prefill_speed = prefilled / (first - entry.started)
                 if usage.completion_tokens > 1 and now > first:
                     self.decode_speed = (usage.completion_tokens - 1) / (now - first)
         if logged:
-            client, seconds = ticket.job.client, now - ticket.accepted
-            log.info("%r asked %s: %s%s, %.2f s", client, ticket.slot.name, outcome, sizes, seconds)
+            client, seconds = entry.job.client, now - entry.accepted
+            log.info("%r asked %s: %s%s, %.2f s", client, entry.model.name, outcome, sizes, seconds)
 
     def counters(self) -> Counters:
         return Counters(

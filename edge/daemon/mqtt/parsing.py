@@ -13,7 +13,7 @@ from edge.daemon.openai.requests import messages_of, raw_prompt, request_from
 from edge.daemon.requests import Request, conversation
 from edge.errors import RequestError
 from edge.generation.conversations.management import READ_ONLY
-from edge.protocol.mqtt.packets import SMALLEST
+from edge.protocol.mqtt.packets import MIN_PACKET
 from edge.protocol.mqtt.topics import MAX_NAME
 
 
@@ -27,7 +27,7 @@ class Envelope(_Named):
     action: Any = None
     conversation: str | None = None
     to: Any = None  # of a fork
-    max_packet: Annotated[int, Meta(ge=SMALLEST)] | None = None
+    max_packet: Annotated[int, Meta(ge=MIN_PACKET)] | None = None
     expires_in: float | None = None  # seconds after its arrival
     expires_at: float | None = None  # Unix time
     resumable: bool | None = None
@@ -50,7 +50,7 @@ class _Resume(Struct):
     reasoning: bool | None = None
 
 
-class _Ask(Body):
+class _Body(Body):
     resume: _Resume | None = None
 
 
@@ -65,9 +65,9 @@ def identify(payload: bytes) -> str | int | None:
     return None
 
 
-def parse_ask(data: bytes, depth: int = JSON_DEPTH) -> Request:
+def parse_request(data: bytes, depth: int = JSON_DEPTH) -> Request:
     """A JSON request over MQTT: a chat body, or `prompt`, which is a user's message unless `raw` is true."""
-    body = decode(data, _Ask, depth)
+    body = decode(data, _Body, depth)
     request = _request(body)
     if (resume := body.resume) is None:
         return request

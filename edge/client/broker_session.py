@@ -5,11 +5,11 @@ import time
 import uuid
 from typing import NamedTuple
 
-from edge.daemon.mqtt.fleet import Board
 from edge.protocol.errors import UnavailableError
 from edge.protocol.mqtt.broker import Broker
-from edge.protocol.mqtt.connection import REACH, Connection, Trouble
+from edge.protocol.mqtt.connection import CONNECT_TIMEOUT, Connection, Failure
 from edge.protocol.mqtt.packets import Message
+from edge.protocol.mqtt.status import BoardStatus
 from edge.protocol.mqtt.topics import Topics
 
 _SETTLE = 0.3  # seconds without a retained status, after which there are taken to be no more
@@ -24,19 +24,19 @@ class Refused(NamedTuple):
     what: str
 
 
-Event = Subscribed | Trouble | Refused | Board | bytes  # the last is a reply
+Event = Subscribed | Failure | Refused | BoardStatus | bytes  # the last is a reply
 
 
-class Watch:
+class BrokerSession:
     """Its random id also serves a client that has no name. Its state changes only as events are read."""
 
     def __init__(self, broker: Broker, topics: Topics, name: str | None) -> None:
         self.id = "edge" + uuid.uuid4().hex[:19]
         self.name = name or self.id
         self.broker = broker
-        self.boards: dict[str, Board] = {}
+        self.boards: dict[str, BoardStatus] = {}
         self.subscribed = False
-        self.trouble = Trouble("can't be reached (timed out)")  # the latest
+        self.failure = Failure("can't be reached (timed out)")  # the latest
         self._topics = topics
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._connection = Connection(broker, self.id, self, None, resend=False)
@@ -48,45 +48,45 @@ class Watch:
             event = self._events.get(timeout=max(0.0, deadline - time.monotonic()))
         except queue.Empty:
             return None
-        if isinstance(event, Board):
+        if isinstance(event, BoardStatus):
             self.boards[event.node] = event
         elif isinstance(event, Subscribed):
             self.subscribed = True
-        elif isinstance(event, Trouble):
-            self.subscribed, self.trouble, self.boards = False, event, {}
+        elif isinstance(event, Failure):
+            self.subscribed, self.failure, self.boards = False, event, {}
             if event.refusal:
-                raise self.absence()
+                raise self.unreachable()
         elif isinstance(event, Refused) and event.topic != self._topics.cancel(self.name):
             advice = "; its ACL must allow this client's `name`" * event.what.endswith("Not authorized")
             raise UnavailableError(f"the broker at {self.broker} {event.what}{advice}")
         return event
 
-    def reach(self) -> bool:
+    def wait_connected(self) -> bool:
         """Wait for the outcome of the first attempt to connect."""
-        deadline = time.monotonic() + 2 * REACH
-        while not isinstance(self.next(deadline), Subscribed | Trouble | None):
+        deadline = time.monotonic() + 2 * CONNECT_TIMEOUT
+        while not isinstance(self.next(deadline), Subscribed | Failure | None):
             pass
         return self.subscribed
 
-    def survey(self) -> list[Board]:
+    def list_boards(self) -> list[BoardStatus]:
         """All that the broker retains, by name. MQTT doesn't say when it has sent the last."""
-        if not self.reach():
-            raise self.absence()
+        if not self.wait_connected():
+            raise self.unreachable()
         deadline = time.monotonic() + 3 * _SETTLE
         while True:
             count = len(self.boards)
             event = self.next(deadline)
-            if isinstance(event, Trouble):
-                raise self.absence()
-            if event is None or (len(self.boards) == count and time.monotonic() > deadline + REACH):
+            if isinstance(event, Failure):
+                raise self.unreachable()
+            if event is None or (len(self.boards) == count and time.monotonic() > deadline + CONNECT_TIMEOUT):
                 return [self.boards[node] for node in sorted(self.boards)]
             if len(self.boards) > count:
                 deadline = time.monotonic() + _SETTLE
 
-    def absence(self) -> UnavailableError:
-        if self.trouble.refusal:
-            return UnavailableError(f"the broker at {self.broker} {self.trouble.text}")
-        return UnavailableError(f"no broker answers at {self.broker}: it {self.trouble.text}")
+    def unreachable(self) -> UnavailableError:
+        if self.failure.refusal:
+            return UnavailableError(f"the broker at {self.broker} {self.failure.text}")
+        return UnavailableError(f"no broker answers at {self.broker}: it {self.failure.text}")
 
     def publish(self, topic: str, payload: bytes) -> None:
         self._connection.publish(Message(topic, payload))
@@ -103,14 +103,14 @@ class Watch:
         filters = [self._topics.reply(self.name), self._topics.status("+")]
         self._connection.subscribe(filters, then=lambda: self._events.put(Subscribed()))
 
-    def disconnected(self, trouble: Trouble) -> None:
-        self._events.put(trouble)
+    def disconnected(self, failure: Failure) -> None:
+        self._events.put(failure)
 
     def received(self, message: Message) -> None:
         if message.topic == self._topics.reply(self.name):
             self._events.put(message.payload)
         else:
-            self._events.put(Board.read(self._topics.node_of(message.topic), message.payload))
+            self._events.put(BoardStatus.read(self._topics.node_of(message.topic), message.payload))
 
     def refused(self, topic: str, what: str) -> None:
         self._events.put(Refused(topic, what))

@@ -5,7 +5,7 @@ import pytest
 
 from edge.protocol.errors import TooLargeError
 from edge.protocol.mqtt.outbox import Outbox
-from edge.protocol.mqtt.packets import Message, spread
+from edge.protocol.mqtt.packets import Message, split_reply
 
 USAGE = {"prompt_tokens": 37, "completion_tokens": 7, "prompt_tokens_details": {"cached_tokens": 0}}
 
@@ -20,7 +20,7 @@ def test_spread_messages_fit_and_join_up(seed):
         tokens = [choose.randrange(50_000) for _ in range(choose.randrange(60))]
         ending = {"node": "pi", "engine": "native", "finish_reason": "stop", "usage": USAGE}
         room, first = choose.randrange(90, 300), choose.choice([0, 8, 99])
-        payloads = spread(
+        payloads = split_reply(
             "7", first, True, {"text": text, "reasoning": reasoning, "tokens": tokens} | ending, room
         )
         parts = [json.loads(payload) for payload in payloads]
@@ -35,10 +35,10 @@ def test_spread_messages_fit_and_join_up(seed):
 
 
 def test_an_error_is_shortened_and_a_call_is_never_split():
-    [payload] = spread(1, 0, True, {"node": "pi", "error": {"code": "busy", "message": "é" * 99}}, 100)
+    [payload] = split_reply(1, 0, True, {"node": "pi", "error": {"code": "busy", "message": "é" * 99}}, 100)
     assert 96 <= len(payload) <= 100 and json.loads(payload)["error"]["code"] == "busy"
     with pytest.raises(TooLargeError, match="tool_calls"):
-        spread(1, 0, True, {"finish_reason": "tool_calls", "tool_calls": [{"arguments": "x" * 99}]}, 100)
+        split_reply(1, 0, True, {"finish_reason": "tool_calls", "tool_calls": [{"arguments": "x" * 99}]}, 100)
 
 
 def test_the_outbox_sends_a_message_twice_at_most_and_only_the_latest_status():

@@ -6,7 +6,7 @@ from typing import get_args
 import msgspec
 from aiohttp import web
 
-from edge.daemon.http.routes.front import Front, json_response
+from edge.daemon.http.routes.common import Front, json_response
 from edge.protocol.status import State, Status
 from edge.util.version import __version__
 

@@ -6,11 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from edge.daemon.config import Config, Limits
-from edge.daemon.config.mqtt import Mqtt, PlainText
-from edge.daemon.mqtt import repeats
-from edge.daemon.mqtt.fleet import Fleet
-from edge.daemon.mqtt.handler import MqttProtocol
+from edge.daemon.config import Config, Limits, Mqtt, PlainText
+from edge.daemon.mqtt import dedup
+from edge.daemon.mqtt.membership import Membership
+from edge.daemon.mqtt.request_handler import RequestHandler
 from edge.daemon.requests import Progress
 from edge.protocol.errors import BusyError
 from edge.protocol.mqtt.packets import Message
@@ -33,7 +32,9 @@ class Rig:
             response_prefixes=["answers/{client}", "home"],
         )
         config = Config(mqtt=mqtt, limits=Limits(request_bytes=1000, schema_bytes=100))
-        self.protocol = MqttProtocol(self, config, Fleet("pi"), self.messages.append, lambda: self.congested)
+        self.handler = RequestHandler(
+            self, config, Membership("pi"), self.messages.append, lambda: self.congested
+        )
 
     @property
     def sent(self):
@@ -57,7 +58,7 @@ class Rig:
 
     def receive(self, topic, payload, **more):
         payload = json.dumps(payload).encode() if isinstance(payload, dict) else payload
-        self.protocol.receive(Message(f"home/ai/{topic}", payload, **more))
+        self.handler.receive(Message(f"home/ai/{topic}", payload, **more))
 
     def play(self, *pieces):
         for piece in pieces:
@@ -253,11 +254,11 @@ def test_a_request_expires_only_while_it_waits(rig, monkeypatch):
     rig.receive("ask/a", {"id": "waiting", "prompt": "hi", "expires_at": time.time() + 50})
     rig.receive("ask/a", b"plain", expires_in=50)
     rig.receive("ask/a", {"id": "later", "prompt": "hi"}, expires_in=500)
-    rig.protocol.expire()
+    rig.handler.expire()
     assert rig.cancelled == rig.sent == []
     later = SimpleNamespace(monotonic=lambda: time.monotonic() + 60)
-    monkeypatch.setattr("edge.daemon.mqtt.handler.time", later)
-    rig.protocol.expire()
+    monkeypatch.setattr("edge.daemon.mqtt.request_handler.time", later)
+    rig.handler.expire()
     assert rig.cancelled == rig.jobs[1:3]
     assert [(reply["id"], reply["error"]["code"]) for reply in rig.replies] == [("waiting", "expired")]
 
@@ -291,8 +292,8 @@ def test_what_is_not_a_repeat(rig):
 
 
 def test_remembered_replies_are_bounded_and_a_turn_is_never_taken_twice(rig, monkeypatch):
-    monkeypatch.setattr(repeats, "MOST", 8)
-    monkeypatch.setattr(repeats, "MOST_BYTES", 5000)
+    monkeypatch.setattr(dedup, "MAX_ENTRIES", 8)
+    monkeypatch.setattr(dedup, "MAX_BYTES", 5000)
 
     def ask(number, **more):
         before = len(rig.jobs)

@@ -11,11 +11,11 @@ import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from edge.daemon.coalesce import WHOLE, Coalescer
 from edge.daemon.config import Limits
 from edge.daemon.http.connections import Connection
-from edge.daemon.openai.bodies import check_forms, decode
+from edge.daemon.openai.bodies import check_constraint_size, decode
 from edge.daemon.requests import Event, Job, Progress, Request
-from edge.daemon.service.gather import WHOLE, Gatherer
 from edge.daemon.service.service import Service
 from edge.errors import EdgeError, RequestError
 from edge.protocol.errors import TooLargeError, UnavailableError, UnsupportedRequestError
@@ -37,7 +37,7 @@ class Served:
     first_piece: int
 
 
-class Shape(Protocol):
+class ReplyFormat(Protocol):
     """One reply, in a dialect's words."""
 
     stream_type: str
@@ -85,20 +85,20 @@ class Front:
             raise RequestError("the request's body can't be read: its chunks are malformed") from None
         data = _inflated(bytes(body), http.headers.get("Content-Encoding", "identity").lower(), limit)
         connection.hold(max(0, len(data) - len(body)))
-        connection.owe()
+        connection.mark_busy()
         return decode(data, kind, self.limits.json_depth)
 
     async def answer(
-        self, http: web.Request, request: Request, shape: Callable[[Served], Shape]
+        self, http: web.Request, request: Request, reply_format: Callable[[Served], ReplyFormat]
     ) -> web.StreamResponse:
         if not request.stream:
             served, piece = await self.complete(http, request)
-            return json_response(shape(served).whole(piece))
+            return json_response(reply_format(served).whole(piece))
         run = _Run(self, http, request)
         try:
             # Headers wait for the first event, so that a job that fails before it gets its status.
             served, event = await run.start()
-            return await _stream(http, shape(served), event, run.events)
+            return await _stream(http, reply_format(served), event, run.events)
         finally:
             self.service.cancel(run.job)
 
@@ -117,10 +117,10 @@ class _Run:
     """Brings a job's events onto the event loop."""
 
     def __init__(self, front: Front, http: web.Request, request: Request) -> None:
-        check_forms(request.options, front.limits.schema_bytes)
+        check_constraint_size(request.options, front.limits.schema_bytes)
         self._service, self._connection = front.service, connection_of(http)
         self._submitted, self._first_piece = time.monotonic_ns(), 0
-        self._gatherer = Gatherer(0.0 if request.stream else WHOLE)
+        self._coalescer = Coalescer(0.0 if request.stream else WHOLE)
         self._loop = asyncio.get_running_loop()
         self.events: asyncio.Queue[Event] = asyncio.Queue()  # it never waits for the client, so it is short
         self.job = Job(request, self._listen, self._connection.client)
@@ -139,7 +139,7 @@ class _Run:
         due: Event | None = event
         if isinstance(event, Piece):
             self._first_piece = self._first_piece or time.monotonic_ns()
-            due = self._gatherer.add(event)
+            due = self._coalescer.add(event)
         if due is None or self._loop.is_closed():
             return
         if self.job.request.stream or not isinstance(due, Progress):
@@ -147,12 +147,14 @@ class _Run:
 
 
 async def _stream(
-    http: web.Request, shape: Shape, event: Event, events: asyncio.Queue[Event]
+    http: web.Request, reply_format: ReplyFormat, event: Event, events: asyncio.Queue[Event]
 ) -> web.StreamResponse:
-    response = web.StreamResponse(headers={"Content-Type": shape.stream_type, "Cache-Control": "no-cache"})
+    response = web.StreamResponse(
+        headers={"Content-Type": reply_format.stream_type, "Cache-Control": "no-cache"}
+    )
     await response.prepare(http)
     while connection_of(http).keeps_up():
-        if data := b"".join(shape.events(event)):
+        if data := b"".join(reply_format.events(event)):
             await response.write(data)
         if isinstance(event, EdgeError) or (isinstance(event, Piece) and event.finish_reason):
             return response

@@ -9,7 +9,7 @@ from edge.protocol.reply import Piece, joined
 WHOLE = math.inf  # the interval of a reply that is not streamed
 
 
-class Gatherer:
+class Coalescer:
     """Lets the first text through at once, and then one piece in each `interval` seconds."""
 
     def __init__(self, interval: float, clock: Callable[[], float] = time.monotonic) -> None:
@@ -26,6 +26,6 @@ class Gatherer:
         now = self._clock()
         if piece.finish_reason is None and (not self._has_text or now < self._due):
             return None
-        gathered = joined(self._held)
+        coalesced = joined(self._held)
         self._held, self._has_text, self._due = [], False, now + self._interval
-        return gathered
+        return coalesced

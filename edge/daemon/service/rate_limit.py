@@ -4,10 +4,10 @@ import math
 
 from edge.protocol.errors import RateLimitError
 
-MOST_CLIENTS = 4096  # a client picks its own name, so there is no end to them
+MAX_CLIENTS = 4096  # a client picks its own name, so there is no end to them
 
 
-class Rates:
+class RateLimiter:
     """A bucket for each client, which holds `burst` requests and fills at `rate` a second."""
 
     def __init__(self) -> None:
@@ -17,7 +17,7 @@ class Rates:
         left, then = self._buckets.pop(client, (burst, now))
         left = min(burst, left + (now - then) * rate)
         self._buckets[client] = (left - 1 if left >= 1 else left, now)
-        if len(self._buckets) > MOST_CLIENTS:
+        if len(self._buckets) > MAX_CLIENTS:
             del self._buckets[next(iter(self._buckets))]
         if left < 1:
             raise RateLimitError(

@@ -3,17 +3,17 @@
 import math
 from typing import Any
 
+from edge.daemon.coalesce import WHOLE, Coalescer
 from edge.daemon.config import Config
-from edge.daemon.mqtt.asks import Envelope, identify, parse_ask
-from edge.daemon.mqtt.repeats import Transcript
+from edge.daemon.mqtt.dedup import Transcript
+from edge.daemon.mqtt.parsing import Envelope, identify, parse_request
 from edge.daemon.openai import logprobs
-from edge.daemon.openai.bodies import check_forms, decode
+from edge.daemon.openai.bodies import check_constraint_size, decode
 from edge.daemon.openai.replies import usage_body
 from edge.daemon.requests import Event, Pinned, Progress, Request, conversation
-from edge.daemon.service.gather import WHOLE, Gatherer
 from edge.errors import EdgeError, RequestError
 from edge.protocol.errors import TooLargeError
-from edge.protocol.mqtt.packets import cut, spread
+from edge.protocol.mqtt.packets import split_reply, truncate_utf8
 from edge.protocol.reply import Piece
 
 STREAM_INTERVAL = 0.1  # seconds between the messages of a streamed reply
@@ -25,7 +25,7 @@ class ExpiredError(EdgeError):
     code = "expired"
 
 
-class PlainExchange:
+class PlainResponder:
     """One user's message in, and one message that fits `max_bytes` and `max_packet` out."""
 
     def __init__(self, payload: bytes, transcript: Transcript, config: Config, client: str) -> None:
@@ -50,10 +50,10 @@ class PlainExchange:
         prompt = conversation(text, self._config.system)
         return Request(prompt, self._config.options(), model=self._config.model)
 
-    def accepted(self, taker: dict[str, Any]) -> None:
+    def accepted(self, acceptance: dict[str, Any]) -> None:
         """Plain text has no way to say so."""
 
-    def tell(self, event: Event, pinned: Pinned | None = None) -> None:
+    def respond(self, event: Event, pinned: Pinned | None = None) -> None:
         if isinstance(event, ExpiredError):
             self.done = True  # without an id, a late word would pass for the answer to the next question
         elif isinstance(event, EdgeError):
@@ -89,10 +89,10 @@ class PlainExchange:
 
     def _finish(self, text: bytes) -> None:
         self.done = True
-        self.transcript.send(cut(text, int(min(len(text), self._limit()[0]))))
+        self.transcript.send(truncate_utf8(text, int(min(len(text), self._limit()[0]))))
 
 
-class JsonExchange:
+class JsonResponder:
     """A JSON request in, and numbered JSON messages out."""
 
     def __init__(
@@ -126,22 +126,22 @@ class JsonExchange:
         self._publish(self._sender | result, done=True)
 
     def parse(self) -> Request:
-        request = self._request = parse_ask(self._payload, self._limits.json_depth)
-        check_forms(request.options, self._limits.schema_bytes)
-        self._gatherer = Gatherer(STREAM_INTERVAL if request.stream else WHOLE)
+        request = self._request = parse_request(self._payload, self._limits.json_depth)
+        check_constraint_size(request.options, self._limits.schema_bytes)
+        self._coalescer = Coalescer(STREAM_INTERVAL if request.stream else WHOLE)
         return request
 
-    def accepted(self, taker: dict[str, Any]) -> None:
+    def accepted(self, acceptance: dict[str, Any]) -> None:
         if self._resumable and not self._seq:
-            self._publish({"accepted": taker})
+            self._publish({"accepted": acceptance})
 
-    def tell(self, event: Event, pinned: Pinned | None = None) -> None:
+    def respond(self, event: Event, pinned: Pinned | None = None) -> None:
         if isinstance(event, EdgeError):
             self._publish(self._sender | {"error": {"code": event.code, "message": str(event)}}, done=True)
         elif isinstance(event, Progress):
             if self._request.progress:
                 self._publish({"progress": event._asdict()})
-        elif (piece := self._gatherer.add(event)) is not None:
+        elif (piece := self._coalescer.add(event)) is not None:
             fields = self._fields(piece)
             if self._resumable and pinned and not self._pinned:
                 fields["pinned"], self._pinned = pinned._asdict(), True
@@ -167,9 +167,9 @@ class JsonExchange:
     def _publish(self, fields: dict[str, Any], done: bool = False) -> None:
         room = self._max_packet and self._max_packet - self.transcript.address.size
         try:
-            payloads = spread(self.id, self._seq, done, fields, room)
+            payloads = split_reply(self.id, self._seq, done, fields, room)
         except TooLargeError as error:
-            self.tell(error)
+            self.respond(error)
             return
         self.done = done
         self._seq += len(payloads)
@@ -177,4 +177,4 @@ class JsonExchange:
             self.transcript.send(payload)
 
 
-Exchange = PlainExchange | JsonExchange
+Responder = PlainResponder | JsonResponder
