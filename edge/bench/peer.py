@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from edge.bench.work import Work
+from edge.bench.workload import Workload
 from edge.config.phase import Phase
 from edge.errors import EdgeError
 
@@ -29,15 +29,15 @@ class Peer:
     def offers(self, flag: str) -> bool:
         return flag in self.usage.replace(",", " ").split()
 
-    def require(self, work: Work) -> None:
+    def require(self, work: Workload) -> None:
         if work.depth and work.phase == "decode" and not (self.offers("--n-depth") or self.offers("-gp")):
             raise PeerError(f"{self.binary} can't time {work}, as it has neither -d nor -gp; use --depth 0")
 
-    def derives(self, work: Work) -> bool:
+    def derives(self, work: Workload) -> bool:
         """Whether the speed is worked out from two prompt lengths, for want of a flag that times it."""
         return work.phase == "prefill" and work.depth > 0 and not self.offers("--n-depth")
 
-    def speed(self, work: Work, flags: Flags, phase: Phase) -> float:
+    def speed(self, work: Workload, flags: Flags, phase: Phase) -> float:
         """Tokens per second, on the same threads and CPUs as `phase`."""
         if self.derives(work):
             # A token's cost rises in a straight line with its position, so the mean over the whole prompt

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edge.bench.memory import peak_memory
 from edge.bench.peer import Peer
-from edge.bench.probe import best_flags
-from edge.bench.spread import Spread
+from edge.bench.peer_flags import best_flags
+from edge.bench.stats import Stats
 from edge.bench.timing import Sample, phase_of, timer
-from edge.bench.work import Work, filler
+from edge.bench.workload import Workload, dummy_tokens
+from edge.board.memory import peak_memory
 from edge.engines.native import NativeEngine
 from edge.formats.plan import stored_type
 from edge.formats.source import Source
@@ -27,11 +27,11 @@ Progress = Callable[[str], None]
 class Traffic:
     """What decoding reads, in 10**9 bytes a second."""
 
-    weights_gb_s: Spread
-    with_cache_gb_s: Spread
-    bandwidth_gb_s: Spread
-    weights_share: Spread  # of the bandwidth that was measured beside each run
-    with_cache_share: Spread
+    weights_gb_s: Stats
+    with_cache_gb_s: Stats
+    bandwidth_gb_s: Stats
+    weights_share: Stats  # of the bandwidth that was measured beside each run
+    with_cache_share: Stats
 
 
 @dataclass(frozen=True)
@@ -39,15 +39,15 @@ class Comparison:
     binary: str
     flags: str
     derived: bool  # from two prompt lengths
-    tokens_per_second: Spread
-    ratio: Spread  # Edge over the peer, pair by pair
+    tokens_per_second: Stats
+    ratio: Stats  # Edge over the peer, pair by pair
 
 
 @dataclass(frozen=True)
 class Result:
-    work: Work
-    tokens_per_second: Spread
-    first_token_seconds: Spread | None
+    work: Workload
+    tokens_per_second: Stats
+    first_token_seconds: Stats | None
     traffic: Traffic | None
     peers: list[Comparison]
 
@@ -75,20 +75,20 @@ def stored_gguf(model: Model, source: Source) -> Path | None:
 
 def measure(
     model: Model,
-    works: Sequence[Work],
+    workloads: Sequence[Workload],
     repeats: int,
     peers: Sequence[Peer],
     from_gguf: bool,
     progress: Progress,
 ) -> Report:
     for peer in peers:
-        for work in works:
+        for work in workloads:
             peer.require(work)
     # A model that was quantised on import has no file of its own size.
     weight_bytes = model.packed.source_bytes
     if not from_gguf and isinstance(model.engine, NativeEngine):
         weight_bytes = model.engine.bytes_per_token
-    results = [_measure_work(model, work, repeats, peers, weight_bytes, progress) for work in works]
+    results = [_measure_workload(model, work, repeats, peers, weight_bytes, progress) for work in workloads]
     return Report(
         model.name,
         model.settings,
@@ -101,12 +101,12 @@ def measure(
 
 
 def logits_hash(model: Model) -> str:
-    tokens = filler(min(HASHED_TOKENS, model.context), model.engine.vocabulary)
+    tokens = dummy_tokens(min(HASHED_TOKENS, model.context), model.engine.vocabulary)
     return hashlib.sha256(model.logits(tokens).tobytes()).hexdigest()[:16]
 
 
-def _measure_work(
-    model: Model, work: Work, repeats: int, peers: Sequence[Peer], weight_bytes: int, progress: Progress
+def _measure_workload(
+    model: Model, work: Workload, repeats: int, peers: Sequence[Peer], weight_bytes: int, progress: Progress
 ) -> Result:
     phase = phase_of(model, work.phase)
     engine = model.engine
@@ -134,16 +134,16 @@ def _measure_work(
     cache_bytes = position_bytes * (work.depth + work.tokens / 2)
     return Result(
         work,
-        Spread.of(sample.tokens_per_second for sample in samples),
-        Spread.of(first_tokens) if first_tokens else None,
+        Stats.of(sample.tokens_per_second for sample in samples),
+        Stats.of(first_tokens) if first_tokens else None,
         _traffic(samples, weight_bytes, cache_bytes),
         [
             Comparison(
                 peer.binary,
                 " ".join(flags[peer]),
                 peer.derives(work),
-                Spread.of(theirs for _, theirs in pairs[peer]),
-                Spread.of(ours / theirs for ours, theirs in pairs[peer]),
+                Stats.of(theirs for _, theirs in pairs[peer]),
+                Stats.of(ours / theirs for ours, theirs in pairs[peer]),
             )
             for peer in peers
         ],
@@ -156,9 +156,9 @@ def _traffic(samples: Sequence[Sample], weight_bytes: int, cache_bytes: float) -
         return None
     all_bytes = weight_bytes + cache_bytes
     return Traffic(
-        weights_gb_s=Spread.of(speed * weight_bytes / 1e9 for speed, _ in runs),
-        with_cache_gb_s=Spread.of(speed * all_bytes / 1e9 for speed, _ in runs),
-        bandwidth_gb_s=Spread.of(bandwidth / 1e9 for _, bandwidth in runs),
-        weights_share=Spread.of(speed * weight_bytes / bandwidth for speed, bandwidth in runs),
-        with_cache_share=Spread.of(speed * all_bytes / bandwidth for speed, bandwidth in runs),
+        weights_gb_s=Stats.of(speed * weight_bytes / 1e9 for speed, _ in runs),
+        with_cache_gb_s=Stats.of(speed * all_bytes / 1e9 for speed, _ in runs),
+        bandwidth_gb_s=Stats.of(bandwidth / 1e9 for _, bandwidth in runs),
+        weights_share=Stats.of(speed * weight_bytes / bandwidth for speed, bandwidth in runs),
+        with_cache_share=Stats.of(speed * all_bytes / bandwidth for speed, bandwidth in runs),
     )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.bench.work import Work, filler
+from edge.bench.workload import Workload, dummy_tokens
 from edge.config.phase import Phase
 from edge.engines.native import NativeEngine
 from edge.engines.protocol import Engine, Run
@@ -26,13 +26,13 @@ class Sample:
 
 
 @contextmanager
-def timer(model: Model, work: Work) -> Iterator[Callable[[], Sample]]:
+def timer(model: Model, work: Workload) -> Iterator[Callable[[], Sample]]:
     """Gives a function that warms up, as a peer's run may have evicted the weights, and times the work."""
     vocabulary = model.engine.vocabulary
 
     def warmed(time_work: Callable[[], Sample]) -> Callable[[], Sample]:
         def run() -> Sample:
-            model.generate(filler(min(work.tokens, 32), vocabulary), max_tokens=1)
+            model.generate(dummy_tokens(min(work.tokens, 32), vocabulary), max_tokens=1)
             return time_work()
 
         return run
@@ -40,10 +40,10 @@ def timer(model: Model, work: Work) -> Iterator[Callable[[], Sample]]:
     if work.phase == "decode":
         yield warmed(lambda: time_decode(model, work))
     elif not work.depth:
-        yield warmed(lambda: _time_first_token(model, filler(work.tokens, vocabulary)))
+        yield warmed(lambda: _time_first_token(model, dummy_tokens(work.tokens, vocabulary)))
     else:
         # Without the prefix cache a request starts empty, so this one figure is taken from the engine.
-        tokens, phase = filler(work.depth + work.tokens, vocabulary), phase_of(model, "prefill")
+        tokens, phase = dummy_tokens(work.depth + work.tokens, vocabulary), phase_of(model, "prefill")
         with open_sequence(model.engine) as sequence:
             append(model.engine, sequence, tokens[: work.depth], phase)
 
@@ -56,9 +56,9 @@ def timer(model: Model, work: Work) -> Iterator[Callable[[], Sample]]:
             yield warmed(time_append)
 
 
-def time_decode(model: Model, work: Work, **sampling: Any) -> Sample:
+def time_decode(model: Model, work: Workload, **sampling: Any) -> Sample:
     """The pace of a streamed reply after its first token."""
-    prompt = filler(max(work.depth, 1), model.engine.vocabulary)
+    prompt = dummy_tokens(max(work.depth, 1), model.engine.vocabulary)
     options = {"temperature": 0, **sampling}
     start = perf_counter()
     arrivals = [

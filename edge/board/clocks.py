@@ -1,12 +1,10 @@
 """The clocks of the CPUs and the GPU, and the governors that set them."""
 
 import re
-from collections.abc import Collection
 from pathlib import Path
-from statistics import fmean
 from typing import NamedTuple
 
-from edge.board.files import numbered, parse_cpus, read_line, read_number
+from edge.board.sysfs import numbered, parse_cpus, read_line, read_number
 
 CPU_FOLDER = "sys/devices/system/cpu"
 
@@ -42,12 +40,6 @@ def policies(root: Path = Path("/")) -> list[Policy]:
         hinted = (folder / "energy_performance_preference").exists()
         found[cpus] = Policy(cpus, read_line(folder / "scaling_governor"), now, most, limit, hinted)
     return list(found.values())
-
-
-def mhz_of(cpus: Collection[int], root: Path = Path("/")) -> float | None:
-    """The mean of their clocks now."""
-    clocks = [each.mhz for each in policies(root) for cpu in each.cpus if cpu in cpus and each.mhz]
-    return fmean(clocks) if clocks else None
 
 
 def gpu_clocks(root: Path = Path("/")) -> list[GpuClock]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from edge.board.cores import design_of
 
-UNKNOWN_PACE = 5.0  # a design that the table lacks is probably newer than those beside it
+UNKNOWN_IPC = 5.0  # a design that the table lacks is probably newer than those beside it
 ALIKE = 0.82  # cores of one design whose top clocks are this close count as one cluster
 LITTLE = 0.5  # an unknown design is taken for in-order below this share of the largest capacity
 
@@ -32,7 +32,7 @@ def speeds(
         found = {cpu: capacity[cpu] for cpu in cores}
     else:
         clocks = max_mhz if cores.keys() <= max_mhz.keys() else dict.fromkeys(cores, 1.0)
-        found = {cpu: (each.pace if each else UNKNOWN_PACE) * clocks[cpu] for cpu, each in designs.items()}
+        found = {cpu: (each.ipc if each else UNKNOWN_IPC) * clocks[cpu] for cpu, each in designs.items()}
     top = max(found.values(), default=1)
     return {cpu: speed / top for cpu, speed in found.items()}
 

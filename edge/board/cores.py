@@ -8,16 +8,16 @@ class Design(NamedTuple):
     in_order: bool
     # A rough estimate of the work in one cycle, where a Cortex-A53 does 1. It ranks the clusters of one
     # chip, and is never shown as a speed.
-    pace: float
+    ipc: float
     isa: str | None  # the best set that it has, for when the kernel's list of features is missing
 
 
-def _little(name: str, pace: float, isa: str | None) -> Design:
-    return Design(name, True, pace, isa)
+def _little(name: str, ipc: float, isa: str | None) -> Design:
+    return Design(name, True, ipc, isa)
 
 
-def _big(name: str, pace: float, isa: str | None) -> Design:
-    return Design(name, False, pace, isa)
+def _big(name: str, ipc: float, isa: str | None) -> Design:
+    return Design(name, False, ipc, isa)
 
 
 _ARM = {

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from edge.board import cpuinfo
+from edge.board.cgroups import cpu_quota
 from edge.board.clocks import CPU_FOLDER, policies
 from edge.board.clusters import Cluster, clusters, speeds
 from edge.board.cores import design_of
-from edge.board.files import numbered, parse_cpus, read_line, read_number, read_text
-from edge.board.quota import cpu_quota
+from edge.board.sysfs import numbered, parse_cpus, read_line, read_number, read_text
 
 WORTH_A_THREAD = 1.1  # a quota over its whole CPUs. A smaller gain is lost to the cost of sharing the work
 
@@ -160,11 +160,6 @@ def detect(root: Path = Path("/")) -> Board:
         kernel=read_line(root / "proc/sys/kernel/osrelease"),
         root=root,
     )
-
-
-def read_cores(text: str) -> dict[int, str]:
-    """Each CPU's design, from /proc/cpuinfo: implementer and part on ARM, the model's name elsewhere."""
-    return cpuinfo.parse(text).cores
 
 
 def _identify(folder: Path) -> str:

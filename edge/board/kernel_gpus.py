@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from edge.board.files import numbered, read_line, read_text
+from edge.board.sysfs import numbered, read_line, read_text
 
 
 class KernelGpu(NamedTuple):

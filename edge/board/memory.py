@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from edge.board.files import read_text
-from edge.board.groups import group_folders
+from edge.board.cgroups import group_folders
+from edge.board.sysfs import read_text
 from edge.errors import SettingsError
 
 SYSTEM = 96 << 20  # left to the kernel and the services of a board without a desktop
@@ -36,6 +36,12 @@ def board_memory(root: Path = Path("/")) -> Memory:
                 limits[int(value)] = "this process's control group"
     limit = min(limits, default=None)
     return Memory(limit, available, "this board" if limit is None else limits[limit])
+
+
+def peak_memory(pid: int) -> int:
+    """Peak resident bytes, mapped files included. `ru_maxrss` would start from the parent's figure."""
+    status = Path(f"/proc/{pid}/status").read_bytes()
+    return 1024 * int(status.partition(b"VmHWM:")[2].split()[0])
 
 
 def _parse(text: str) -> int | None:

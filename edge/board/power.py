@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from edge.board.files import numbered, read_line, read_number
+from edge.board.sysfs import numbered, read_line, read_number
 
 SAMPLE_SECONDS = 0.05
 _WHOLE_BOARD = re.compile(r"(VDD|5V|SYS)_IN$|total|psys", re.IGNORECASE)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from edge.board.files import numbered, read_line, read_number
+from edge.board.sysfs import numbered, read_line, read_number
 
 USUAL_LIMIT = 80.0  # °C, where no trip point says. A Raspberry Pi's firmware throttles from here, unannounced
 BELOW_CRITICAL = 10.0

@@ -3,9 +3,9 @@
 import argparse
 from contextlib import closing
 
-from edge.cli.daemons import add_daemon_options, client_from
+from edge.cli.client_options import add_daemon_options, client_from
 from edge.cli.options import add_sampling_options, sampling_keywords
-from edge.cli.terminal import Reading, add_prompt_options, prompt_from, prompt_keywords, show
+from edge.cli.terminal import add_prompt_options, prefill_progress, prompt_from, prompt_keywords, show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     client = client_from(args)
     options = sampling_keywords(args) | prompt_keywords(args) | {"model": args.model}
-    with closing(client.stream(prompt_from(args.text, args), progress=Reading(), **options)) as pieces:
+    with closing(
+        client.stream(prompt_from(args.text, args), progress=prefill_progress(), **options)
+    ) as pieces:
         show(pieces)
     return 0

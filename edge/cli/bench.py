@@ -36,9 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import edge
     from edge.bench.peer import Peer
+    from edge.bench.report import render
     from edge.bench.suite import measure, stored_gguf
-    from edge.bench.text import render
-    from edge.bench.work import plan
+    from edge.bench.workload import plan
     from edge.store.locate import resolve
 
     if args.repeats < 1:
@@ -52,9 +52,9 @@ def run(args: argparse.Namespace) -> int:
                 f" at {model.packed.quant} isn't one"
             )
         peers = [Peer(binary, file) for binary in args.vs] if file else []
-        works = plan(model.context, args.prefill, args.decode, args.depth)
+        workloads = plan(model.context, args.prefill, args.decode, args.depth)
         report = measure(
-            model, works, args.repeats, peers, bool(file), lambda line: print(line, file=sys.stderr)
+            model, workloads, args.repeats, peers, bool(file), lambda line: print(line, file=sys.stderr)
         )
     print(json.dumps(asdict(report), indent=2) if args.json else render(report))
     return 0

@@ -6,10 +6,10 @@ from typing import Any
 from edge.board import clocks, power
 from edge.board.cores import design_of
 from edge.board.detect import Board
-from edge.board.files import show_cpus
 from edge.board.isa import isas
 from edge.board.kernel_gpus import kernel_gpus
 from edge.board.memory import board_memory, show_size
+from edge.board.sysfs import show_cpus
 from edge.board.thermal import Thermometer
 
 WARM = 5.0  # °C below the limit

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from edge.board.detect import Board
-from edge.board.files import show_cpus
+from edge.board.sysfs import show_cpus
 from edge.config import profile, settings, shipped
 from edge.config.keywords import PHASES, RequestedSettings, check, overlaid
 from edge.config.phase import ANY_GPU, Offload

@@ -14,10 +14,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from edge.bench.table import table
     from edge.board.memory import show_size
     from edge.store.library import items
     from edge.util.paths import cache_dir
+    from edge.util.table import table
 
     found = items()
     if args.json:

@@ -6,21 +6,13 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 import edge
+from edge.cli import terminal
 from edge.cli.options import (
     MODEL_HELP,
     add_model_options,
     add_sampling_options,
     model_keywords,
     sampling_keywords,
-)
-from edge.cli.terminal import (
-    Reading,
-    add_prompt_options,
-    prompt_from,
-    prompt_keywords,
-    show,
-    system_from,
-    typed,
 )
 
 if TYPE_CHECKING:
@@ -30,7 +22,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", metavar="MODEL", help=f"{MODEL_HELP} (optional)")
     parser.add_argument("--prompt", metavar="TEXT", help="answer this and exit")
-    add_prompt_options(parser)
+    terminal.add_prompt_options(parser)
     add_sampling_options(parser)
     add_model_options(parser)
 
@@ -40,9 +32,9 @@ def run(args: argparse.Namespace) -> int:
 
     if args.raw and args.prompt is None:
         raise edge.SettingsError("--raw needs --prompt, the text to continue")
-    options = sampling_keywords(args) | prompt_keywords(args)
-    system = system_from(args)
-    prompt = None if args.prompt is None else prompt_from(args.prompt, args)
+    options = sampling_keywords(args) | terminal.prompt_keywords(args)
+    system = terminal.system_from(args)
+    prompt = None if args.prompt is None else terminal.prompt_from(args.prompt, args)
     with edge.load(DEFAULT_MODEL if args.model is None else args.model, **model_keywords(args)) as model:
         if prompt is None:
             _chat(model, system, options)
@@ -52,8 +44,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _answer(model: "Model", prompt: str | list[dict[str, Any]], options: dict[str, Any]) -> str:
-    with closing(model.stream(prompt, progress=Reading(), **options)) as pieces:
-        return show(pieces)
+    with closing(model.stream(prompt, progress=terminal.prefill_progress(), **options)) as pieces:
+        return terminal.show(pieces)
 
 
 def _chat(model: "Model", system: str, options: dict[str, Any]) -> None:
@@ -65,7 +57,7 @@ def _chat(model: "Model", system: str, options: dict[str, Any]) -> None:
     messages = opening
     for number, line in enumerate(iter(_read_line, ""), 1):
         try:
-            text = typed(line, f"line {number}").removesuffix("\n")
+            text = terminal.typed(line, f"line {number}").removesuffix("\n")
             if text.strip():
                 asked = [*messages, {"role": "user", "content": text}]
                 answer = _answer(model, asked, options)

@@ -5,7 +5,7 @@ import json
 import sys
 from typing import Any
 
-from edge.cli.daemons import add_daemon_options, client_from
+from edge.cli.client_options import add_daemon_options, client_from
 
 _Status = dict[str, Any]
 
@@ -94,7 +94,7 @@ def _listed(settings: dict[str, Any]) -> str:
 
 
 def _table(heading: list[str], rows: list[list[Any]]) -> str:
-    from edge.bench.table import table
+    from edge.util.table import table
 
     def shown(value: Any) -> str:
         """Whoever may publish a status must not get to send commands to a terminal."""

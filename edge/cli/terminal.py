@@ -5,7 +5,7 @@ import json
 import re
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from edge.errors import RequestError
@@ -72,21 +72,19 @@ def prompt_from(text: str, args: argparse.Namespace) -> str | list[dict[str, Any
     return conversation(text, system_from(args))
 
 
-class Reading:
-    """Shows how much of a long prompt is read: in place in a terminal, and line by line in a log."""
+def prefill_progress() -> Callable[[int, int], None]:
+    """A `progress` callback for `stream`, which stays silent unless the prefill is slow."""
+    due, line = time.monotonic() + FIRST_PROGRESS, None
 
-    def __init__(self) -> None:
-        self._terminal = sys.stderr.isatty()
-        self._due = time.monotonic() + FIRST_PROGRESS
-        self._shown = False
+    def report(done: int, total: int) -> None:
+        nonlocal line
+        if line or (done < total and time.monotonic() >= due):
+            from edge.util.progress import StatusLine  # tqdm is slow to import
 
-    def __call__(self, read: int, total: int) -> None:
-        if self._shown if read == total else time.monotonic() >= self._due:
-            start, end = ("\r", "\n" * (read == total)) if self._terminal else ("", "\n")
-            print(
-                f"{start}Reading the prompt: {read} of {total} tokens", end=end, file=sys.stderr, flush=True
-            )
-            self._due, self._shown = time.monotonic() + (0 if self._terminal else 5), True
+            line = line or StatusLine()
+            line.show(f"Reading the prompt: {done} of {total} tokens", last=done == total)
+
+    return report
 
 
 def show(pieces: Iterable[Piece]) -> str:

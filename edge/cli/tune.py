@@ -84,20 +84,32 @@ def run(args: argparse.Namespace) -> int:
 
 def _tune(args: argparse.Namespace) -> int:
     from edge.config.keywords import DEFAULT_MODEL
-    from edge.tune import page, report
-    from edge.tune.progress import Ticker
+    from edge.tune import html_report, report
+    from edge.tune.trials import Trial
     from edge.tune.tuner import Plan, tune
+    from edge.util.progress import StatusLine
 
     if args.report:
         _check_writable(args.report)
     plan = Plan(soak=args.soak, goal=args.goal, most_cores=args.max_cores, gpu=args.api)
     if args.budget:
         plan = replace(plan, budget=args.budget, overtime=0)
-    with Ticker(plan.budget, plan.soak) as ticker:
-        outcome = tune(args.model or DEFAULT_MODEL, model_keywords(args), plan, ticker)
-    print(json.dumps(report.as_dict(outcome), indent=2) if args.json else report.as_text(outcome))
+    line = StatusLine()
+
+    def show(event: Trial | str) -> None:
+        if isinstance(event, str):
+            line.clear()
+            print(f"{event}.", file=sys.stderr, flush=True)
+        else:
+            line.show(report.progress_text(event, plan.budget + plan.soak, with_bar=line.terminal))
+
+    try:
+        result = tune(args.model or DEFAULT_MODEL, model_keywords(args), plan, show)
+    finally:
+        line.clear()
+    print(json.dumps(report.as_dict(result), indent=2) if args.json else report.as_text(result))
     if args.report:
-        args.report.write_text(page.as_html(outcome), encoding="utf-8", errors="replace")
+        args.report.write_text(html_report.as_html(result), encoding="utf-8", errors="replace")
     return 0
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from edge.board.detect import Board
-from edge.board.files import show_cpus
+from edge.board.sysfs import show_cpus
 from edge.config import profile, shipped
 from edge.config.keywords import PHASE_CHECKS, PHASES, RequestedSettings, check, refuse_unknown
 from edge.config.stamp import Stamp, drift, other_board, other_gpu

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import msgspec
 
 from edge.board.detect import Board
-from edge.board.files import read_text, show_cpus
 from edge.board.gpus import API_NAMES, discover
+from edge.board.sysfs import read_text, show_cpus
 from edge.util.version import __version__
 
 # They name the installed GPU drivers, and reading them starts none.

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
-from edge.board import load
+from edge.board import cpu_usage
 from edge.board.thermal import Thermometer
 from edge.config.keywords import PHASES
 from edge.errors import EdgeError
@@ -70,7 +70,7 @@ class Governor:
         self._crowd = _Brake(patience=3, settle=3, hold=10)
         self._read_at = -math.inf
         self._idled = False  # since the last reading
-        self._usage: load.Usage | None = None
+        self._usage: cpu_usage.Usage | None = None
         self._adopt()
 
     @property
@@ -133,8 +133,8 @@ class Governor:
 
     def _for_others(self) -> int:
         """A thread that loses its CPU in the middle of a task holds up all the rest."""
-        before, self._usage = self._usage, load.usage(self._cpus, self._root)
-        others = load.others(before, self._usage)
+        before, self._usage = self._usage, cpu_usage.usage(self._cpus, self._root)
+        others = cpu_usage.others(before, self._usage)
         if others is None:
             return self._crowd.threads if self._usage else 0
 

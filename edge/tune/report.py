@@ -3,43 +3,44 @@
 from dataclasses import asdict
 from typing import Any
 
-from edge.bench.spread import Spread
-from edge.bench.table import table
+from edge.bench.stats import Stats
 from edge.config.keywords import PHASES
 from edge.config.settings import phase_dict
-from edge.tune.outcome import UNITS, Outcome
-from edge.tune.reasons import logits_words, measure_words, reason
-from edge.tune.rig import Setting
-from edge.tune.words import counted, described
+from edge.tune.labels import describe, describe_briefly, plural
+from edge.tune.reasons import logits_text, metric_text, reason
+from edge.tune.result import UNITS, TuneResult
+from edge.tune.runner import Setting
+from edge.tune.trials import Trial
+from edge.util.table import table
 
 
-def as_dict(outcome: Outcome) -> dict[str, Any]:
-    search = outcome.search
+def as_dict(result: TuneResult) -> dict[str, Any]:
+    search = result.search
 
     def settings(phase: str, setting: Setting) -> dict[str, Any]:
-        whole = setting._replace(batch=outcome.decode_batch) if phase == "decode" else setting
-        return phase_dict(whole.phase, outcome.space.native)
+        whole = setting._replace(batch=result.decode_batch) if phase == "decode" else setting
+        return phase_dict(whole.phase, result.space.native)
 
     def figures(phase: str, setting: Setting) -> dict[str, Any]:
-        tried = outcome.was_tried(phase, setting)
-        found = {"isa": setting.isa, "tokens_per_second": outcome.speed(phase, setting) if tried else None}
-        if search.measure != "seconds":
-            found[f"{search.measure}_per_token"] = outcome.cost(phase, setting) if tried else None
+        tried = result.was_tried(phase, setting)
+        found = {"isa": setting.isa, "tokens_per_second": result.speed(phase, setting) if tried else None}
+        if search.metric != "seconds":
+            found[f"{search.metric}_per_token"] = result.cost(phase, setting) if tried else None
         return settings(phase, setting) | found
 
     return {
-        "model": outcome.model.name,
-        "engine": outcome.engine,
-        "profile": str(outcome.profile),
-        **{phase: settings(phase, setting) for phase, setting in outcome.winners.items()},
-        "isa": outcome.winners["prefill"].isa,
-        "goal": outcome.goal,
-        "measure": search.measure,
+        "model": result.model.name,
+        "engine": result.engine,
+        "profile": str(result.profile),
+        **{phase: settings(phase, setting) for phase, setting in result.winners.items()},
+        "isa": result.winners["prefill"].isa,
+        "goal": result.goal,
+        "measure": search.metric,
         "seconds": search.took,
-        "depths": list(outcome.space.depths),
+        "depths": list(result.space.depths),
         "before": {phase: figures(phase, search.before[phase]) for phase in PHASES},
-        "after": {phase: figures(phase, outcome.winners[phase]) for phase in PHASES},
-        "reasons": {phase: reason(outcome, phase) for phase in PHASES},
+        "after": {phase: figures(phase, result.winners[phase]) for phase in PHASES},
+        "reasons": {phase: reason(result, phase) for phase in PHASES},
         "notes": search.trials.notes,
         "measurements": {
             phase: [
@@ -47,60 +48,67 @@ def as_dict(outcome: Outcome) -> dict[str, Any]:
                 | {
                     "isa": setting.isa,
                     "runs": len(trials),
-                    "tokens_per_second": asdict(Spread.of(trial.speed for trial in trials)),
+                    "tokens_per_second": asdict(Stats.of(trial.speed for trial in trials)),
                 }
-                for setting, trials in outcome.trials(phase).items()
+                for setting, trials in result.trials(phase).items()
             ]
             for phase in PHASES
         },
         "soak": {
             phase: [
-                settings(phase, stint.setting)
-                | {"tokens_per_second": stint.speed, "celsius": stint.celsius, "clock": stint.clock}
-                for stint in soaked.stints
+                settings(phase, run.setting)
+                | {"tokens_per_second": run.speed, "celsius": run.celsius, "clock": run.clock}
+                for run in soaked.runs
             ]
-            for phase, soaked in outcome.soaked.items()
+            for phase, soaked in result.soaked.items()
         },
-        "memory": {key: getattr(outcome.memory, key) for key in ("limit", "needed", "peak")},
+        "memory": {key: getattr(result.memory, key) for key in ("limit", "needed", "peak")},
     }
 
 
-def as_text(outcome: Outcome) -> str:
+def as_text(result: TuneResult) -> str:
     paragraphs = [
-        f"{outcome.model.name} on {outcome.board}\n{summary(outcome)}",
-        table(*before_and_after(outcome)),
-        "\n".join([*(reason(outcome, phase) for phase in PHASES), logits_words(outcome)]),
-        f"Saved in {outcome.profile}",
+        f"{result.model.name} on {result.board}\n{summary(result)}",
+        table(*before_and_after(result)),
+        "\n".join([*(reason(result, phase) for phase in PHASES), logits_text(result)]),
+        f"Saved in {result.profile}",
     ]
     return "\n\n".join(paragraphs)
 
 
-def summary(outcome: Outcome) -> str:
-    count = sum(len(trials) for phase in PHASES for trials in outcome.trials(phase).values())
-    depths = " and ".join(f"{depth:,}" for depth in outcome.space.depths)
+def progress_text(trial: Trial, total_seconds: float, with_bar: bool) -> str:
+    bar = f"[{'#' * round(16 * min(1, trial.at / total_seconds)):16}] " if with_bar else ""
+    heat = f", {trial.sensors.celsius:.0f} C" if trial.sensors.celsius else ""
+    speed = f"{trial.phase} {trial.speed:.1f} tokens/s"
+    return f"{bar}{trial.at:.0f}/{total_seconds:.0f} s{heat}, {speed}: {describe_briefly(trial.setting)}"
+
+
+def summary(result: TuneResult) -> str:
+    count = sum(len(trials) for phase in PHASES for trials in result.trials(phase).values())
+    depths = " and ".join(f"{depth:,}" for depth in result.space.depths)
     return (
-        f"The {outcome.engine} engine, tuned for {measure_words(outcome)}:"
-        f" {counted(count, 'trial')} in {outcome.search.took:.0f} s, at a depth of {depths} tokens."
+        f"The {result.engine} engine, tuned for {metric_text(result)}:"
+        f" {plural(count, 'trial')} in {result.search.took:.0f} s, at a depth of {depths} tokens."
     )
 
 
-def before_and_after(outcome: Outcome) -> tuple[list[str], list[list[str]]]:
+def before_and_after(result: TuneResult) -> tuple[list[str], list[list[str]]]:
     """A heading and its rows."""
-    unit = UNITS.get(outcome.search.measure)
+    unit = UNITS.get(result.search.metric)
     rows = []
     for phase in PHASES:
-        before = outcome.search.before[phase]
-        for when, setting in (("before", before), ("after", outcome.winners[phase])):
-            row = [phase, when, described(setting, outcome.space, phase)]
-            if not outcome.was_tried(phase, setting):
+        before = result.search.before[phase]
+        for when, setting in (("before", before), ("after", result.winners[phase])):
+            row = [phase, when, describe(setting, result.space, phase)]
+            if not result.was_tried(phase, setting):
                 rows.append([*row, "not measured", *([""] * (1 + bool(unit)))])
                 continue
             row += [
-                f"{outcome.speed(phase, setting):.1f}",
-                *([f"{outcome.cost(phase, setting):.3g}"] * bool(unit)),
+                f"{result.speed(phase, setting):.1f}",
+                *([f"{result.cost(phase, setting):.3g}"] * bool(unit)),
             ]
-            gain = outcome.cost(phase, before) / outcome.cost(phase, setting)
+            gain = result.cost(phase, before) / result.cost(phase, setting)
             rows.append(
-                [*row, f"× {gain:.2f}" if when == "after" and outcome.was_tried(phase, before) else ""]
+                [*row, f"× {gain:.2f}" if when == "after" and result.was_tried(phase, before) else ""]
             )
     return ["phase", "", "settings", "tokens/s", *([unit] if unit else []), "gain"], rows

@@ -3,18 +3,20 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-from edge.tune.rig import Setting
-from edge.tune.search import Pair, Search
+from edge.tune.runner import Setting
+from edge.tune.search import PhaseSettings, Search
 from edge.tune.trials import Trial
 
-HOLDS = 0.95  # of its short trials' pace, or of its clock: a winner that keeps this has not throttled
+THROTTLED_BELOW = (
+    0.95  # of its short trials' pace, or of its clock: a winner that keeps this has not throttled
+)
 MARGIN = 1.02  # by which a rival must beat the winner
 RIVALS = 2
 SHARES = {"decode": 0.5, "prefill": 1.0}  # of the time that is left. Decode is the cooler, and so goes first
 
 
 @dataclass(frozen=True)
-class Stint:
+class SoakRun:
     """One setting, run without a break. Stints don't interleave, since each has a temperature of its own."""
 
     setting: Setting
@@ -30,23 +32,25 @@ class Stint:
 
     @property
     def celsius(self) -> float | None:
-        return max((trial.vitals.celsius for trial in self.trials if trial.vitals.celsius), default=None)
+        return max((trial.sensors.celsius for trial in self.trials if trial.sensors.celsius), default=None)
 
     @property
     def clock(self) -> float | None:
-        clocks = [trial.vitals.clock for trial in self.settled if trial.vitals.clock]
+        clocks = [trial.sensors.clock for trial in self.settled if trial.sensors.clock]
         return fmean(clocks) if clocks else None
 
 
 @dataclass(frozen=True)
-class Soaked:
-    stints: list[Stint]  # the search's winner first
+class SoakResult:
+    runs: list[SoakRun]  # the search's winner first
     winner: Setting
     kept: float  # the share of its short trials' speed that the search's winner sustained
     throttled: bool
 
 
-def soak(search: Search, winners: Pair, seconds: float) -> tuple[Pair, dict[str, Soaked]]:
+def soak(
+    search: Search, winners: PhaseSettings, seconds: float
+) -> tuple[PhaseSettings, dict[str, SoakResult]]:
     """The winners as they stand afterwards, and what was seen in each phase."""
     trials, results = search.trials, {}
     trials.end = trials.now + seconds
@@ -56,54 +60,54 @@ def soak(search: Search, winners: Pair, seconds: float) -> tuple[Pair, dict[str,
     return search.settle(winners | {phase: result.winner for phase, result in results.items()}), results
 
 
-def _soak_phase(search: Search, phase: str, winner: Setting, end: float) -> Soaked | None:
+def _soak_phase(search: Search, phase: str, winner: Setting, end: float) -> SoakResult | None:
     trials = search.trials
-    first = _stint(search, phase, winner, (trials.now + end) / 2)
+    first = _run_until(search, phase, winner, (trials.now + end) / 2)
     if not first.trials:
         return None
-    stints, rivals = [first], _rivals(search, phase, first) if _throttled(search, phase, first) else []
+    runs, rivals = [first], _rivals(search, phase, first) if _throttled(search, phase, first) else []
     for index, rival in enumerate(rivals):
-        stints.append(_stint(search, phase, rival, trials.now + (end - trials.now) / (len(rivals) - index)))
+        runs.append(_run_until(search, phase, rival, trials.now + (end - trials.now) / (len(rivals) - index)))
     if not rivals:
-        first.trials.extend(_stint(search, phase, winner, end).trials)
-    stints = [stint for stint in stints if stint.trials]
-    fit = [stint for stint in stints if trials.usable(stint.setting)]
+        first.trials.extend(_run_until(search, phase, winner, end).trials)
+    runs = [run for run in runs if run.trials]
+    fit = [run for run in runs if trials.usable(run.setting)]
     best = min(fit, key=lambda each: _cost(search, each) * (1 if each is first else MARGIN), default=first)
-    return Soaked(stints, best.setting, _kept(search, phase, first), _throttled(search, phase, first))
+    return SoakResult(runs, best.setting, _kept(search, phase, first), _throttled(search, phase, first))
 
 
-def _stint(search: Search, phase: str, setting: Setting, end: float) -> Stint:
-    trials, stint = search.trials, Stint(setting, [])
+def _run_until(search: Search, phase: str, setting: Setting, end: float) -> SoakRun:
+    trials, run = search.trials, SoakRun(setting, [])
     expected = search.seconds(phase, [setting])[0]
     while trials.now + expected <= end and (trial := trials.run(phase, setting, expected)):
-        stint.trials.append(trial)
-    return stint
+        run.trials.append(trial)
+    return run
 
 
-def _cost(search: Search, stint: Stint) -> float:
-    costs = [cost for trial in stint.settled if (cost := trial.cost(search.measure))]
+def _cost(search: Search, run: SoakRun) -> float:
+    costs = [cost for trial in run.settled if (cost := trial.cost(search.metric))]
     return fmean(costs) if costs else float("inf")
 
 
-def _kept(search: Search, phase: str, stint: Stint) -> float:
-    return stint.speed * float(search.times[phase].costs([stint.setting])[0])
+def _kept(search: Search, phase: str, run: SoakRun) -> float:
+    return run.speed * float(search.times[phase].costs([run.setting])[0])
 
 
-def _throttled(search: Search, phase: str, stint: Stint) -> bool:
+def _throttled(search: Search, phase: str, run: SoakRun) -> bool:
     """The clock tells even where the board was already hot during the search."""
     clocks = [
-        trial.vitals.clock or 0 for trial in search.trials.done if trial.setting.cpus == stint.setting.cpus
+        trial.sensors.clock or 0 for trial in search.trials.done if trial.setting.cpus == run.setting.cpus
     ]
-    return _kept(search, phase, stint) < HOLDS or (stint.clock or 1) < HOLDS * max(clocks)
+    return _kept(search, phase, run) < THROTTLED_BELOW or (run.clock or 1) < THROTTLED_BELOW * max(clocks)
 
 
-def _rivals(search: Search, phase: str, first: Stint) -> list[Setting]:
+def _rivals(search: Search, phase: str, first: SoakRun) -> list[Setting]:
     """The best of those that should run cooler: on fewer threads, on other cores, or without the GPU."""
-    winner, load = first.setting, search.space.load
+    winner, load = first.setting, search.space.load_key
     tried = search.eligible(phase)
     options = [winner._replace(threads=threads, cpus=cpus) for threads, cpus in search.space.placements]
     options += [each for each in tried if load(each) == load(winner)]
-    options += [search.space.beside(winner, winner)]
+    options += [search.space.cpu_partner(winner, winner)]
     options = [
         each
         for each in options

@@ -7,14 +7,15 @@ from typing import Literal
 
 import numpy as np
 
+from edge.bench.workload import Workload
 from edge.errors import EdgeError
-from edge.tune.rig import PROMPT_TOKENS, Logits, Reading, Rig, Setting, TrialError, Vitals, Work
-from edge.tune.space import Space
-from edge.tune.words import described, gpu_name
+from edge.tune.labels import describe, gpu_name
+from edge.tune.runner import PROMPT_TOKENS, Logits, Measurement, Runner, Sensors, Setting, TrialError
+from edge.tune.search_space import SearchSpace
 
-Measure = Literal["seconds", "joules", "cpu_seconds"]  # what a token costs
+Metric = Literal["seconds", "joules", "cpu_seconds"]  # what a token costs
 
-LIKENESS = 0.9  # the least correlation of llama.cpp's logits with the reference's; garbage has about 0
+MIN_CORRELATION = 0.9  # the least correlation of llama.cpp's logits with the reference's; garbage has about 0
 GRACE = 0.04  # of the budget: a trial that is under way at its end may finish
 GPU_START = 0.5  # of the budget, for one load or compile on a GPU
 
@@ -24,27 +25,27 @@ class Trial:
     phase: str
     setting: Setting
     at: float  # seconds since the start
-    readings: dict[int, Reading]  # by depth
-    vitals: Vitals
+    measurements: dict[int, Measurement]  # by depth
+    sensors: Sensors
 
-    def cost(self, measure: Measure) -> float | None:
+    def cost(self, metric: Metric) -> float | None:
         """The mean over its depths. None if a sensor didn't answer."""
-        values = [getattr(reading, measure) for reading in self.readings.values()]
+        values = [getattr(measurement, metric) for measurement in self.measurements.values()]
         return fmean(values) if all(values) else None
 
     @property
     def speed(self) -> float:
-        return 1 / fmean(reading.seconds for reading in self.readings.values())
+        return 1 / fmean(measurement.seconds for measurement in self.measurements.values())
 
 
 class Trials:
     def __init__(
         self,
-        rig: Rig,
-        space: Space,
+        runner: Runner,
+        space: SearchSpace,
         start: float,
         budget: float,
-        watch: Callable[[Trial | str], None] = lambda news: None,
+        watch: Callable[[Trial | str], None] = lambda event: None,
         overtime: float = 0.0,
     ) -> None:
         """`start` is on the rig's clock. `watch` is given each trial, and each note.
@@ -52,18 +53,18 @@ class Trials:
         The run may take up to `overtime` seconds longer, where a GPU could not be measured otherwise.
         """
         self._overtime = overtime
-        self.rig, self.space, self.budget, self.end = rig, space, budget, budget
+        self.runner, self.space, self.budget, self.end = runner, space, budget, budget
         self.done: list[Trial] = []
         self.notes: list[str] = []  # on what was left out
         self._start, self._watch = start, watch
         self._references: dict[tuple[str, int], Logits] = {}  # by phase and depth
-        self._out: set[Hashable] = set()
+        self._excluded: set[Hashable] = set()
         self._setups = {"load": 0.5, "compile": 2.0}  # seconds; guesses until one has been seen
         self._compiled: set[Hashable] = set()
 
     @property
     def now(self) -> float:
-        return self.rig.clock() - self._start
+        return self.runner.clock() - self._start
 
     @property
     def left(self) -> float:
@@ -80,7 +81,7 @@ class Trials:
         self.end += seconds
 
     def rule_out(self, api: str, note: str) -> None:
-        self._out.add(api)
+        self._excluded.add(api)
         self.note(note)
 
     def start_gpu(self, setting: Setting) -> bool:
@@ -98,10 +99,10 @@ class Trials:
         return self.usable(setting)
 
     def usable(self, setting: Setting) -> bool:
-        return not self._out or self._out.isdisjoint(self._suspects(setting))
+        return not self._excluded or self._excluded.isdisjoint(self._suspects(setting))
 
     def setup_seconds(self, setting: Setting) -> float:
-        return 0.0 if self.rig.ready(setting) else self._setups[self._setup_kind(setting)]
+        return 0.0 if self.runner.ready(setting) else self._setups[self._setup_kind(setting)]
 
     def reference(self, phase: str, expected: float, depths: Sequence[int] = ()) -> Trial | None:
         """It comes first. Its prompt takes two steps, so even the default is compared with another path."""
@@ -113,22 +114,24 @@ class Trials:
         """None if it failed. `expected` is its seconds, or infinity for a trial that the run must have."""
         last = np.inf if expected == np.inf else self.end + GRACE * self.budget
         on_gpu = setting.gpu != "off"
-        readings = {}
+        measurements = {}
         try:
-            if not self.rig.ready(setting):
+            if not self.runner.ready(setting):
                 self._prepare(setting, min(last - self.now, GPU_START * self.budget if on_gpu else np.inf))
             for depth in depths or self.space.depths:
-                work = Work(phase, self.space.tokens(phase, setting), depth)
-                patience = 4 * expected + 5 if on_gpu else 10 * expected + 10
-                readings[depth] = self.rig.measure(setting, work, max(0, min(last - self.now, patience)))
-                self._compare(setting, work, readings[depth].logits)
+                work = Workload(phase, self.space.tokens(phase, setting), depth)
+                timeout = 4 * expected + 5 if on_gpu else 10 * expected + 10
+                measurements[depth] = self.runner.measure(
+                    setting, work, max(0, min(last - self.now, timeout))
+                )
+                self._compare(setting, work, measurements[depth].logits)
         except TrialError as error:
             if expected == np.inf:
                 raise EdgeError(f"the model fails with the usual settings: {error}") from None
             if self.now < last:
                 self._leave_out(phase, setting, str(error))
             return None
-        trial = Trial(phase, setting, self.now, readings, self.rig.vitals())
+        trial = Trial(phase, setting, self.now, measurements, self.runner.sensors())
         self.done.append(trial)
         self._watch(trial)
         return trial
@@ -136,7 +139,7 @@ class Trials:
     def _prepare(self, setting: Setting, limit: float) -> None:
         kind, began = self._setup_kind(setting), self.now
         first = setting.gpu != "off" and setting.gpu not in self._compiled
-        self.rig.prepare(setting, max(0, limit))
+        self.runner.prepare(setting, max(0, limit))
         self._compiled |= {setting.gpu, setting.kernels}
         took = self.now - began
         self._setups[kind] = took / 3 if first else took  # later variants share most of the first's kernels
@@ -144,25 +147,25 @@ class Trials:
     def _setup_kind(self, setting: Setting) -> str:
         return "load" if setting.gpu == "off" or setting.kernels in self._compiled else "compile"
 
-    def _compare(self, setting: Setting, work: Work, logits: Logits) -> None:
+    def _compare(self, setting: Setting, work: Workload, logits: Logits) -> None:
         reference = self._references.setdefault((work.phase, work.depth), logits)
         if not isinstance(logits, str):
             with np.errstate(all="ignore"):
-                if not np.corrcoef(np.asarray(reference), logits)[0, 1] >= LIKENESS:
+                if not np.corrcoef(np.asarray(reference), logits)[0, 1] >= MIN_CORRELATION:
                     raise TrialError("its logits are unlike the reference's")
         elif logits != reference:
             cause = f"the logits hash {logits}, not {reference}"
             if setting.gpu != "off":
                 raise TrialError(f"it gave {cause}")
             raise EdgeError(
-                f"{described(setting, self.space, work.phase)} gave {cause}:"
+                f"{describe(setting, self.space, work.phase)} gave {cause}:"
                 " either this board is unstable or Edge has a bug"
             )
 
     def _leave_out(self, phase: str, setting: Setting, cause: str) -> None:
         suspect, words = next(iter(self._suspects(setting).items()))
-        self._out.add(suspect)
-        self.note(f"{words} is left out, since {described(setting, self.space, phase)} failed: {cause}")
+        self._excluded.add(suspect)
+        self.note(f"{words} is left out, since {describe(setting, self.space, phase)} failed: {cause}")
 
     def _suspects(self, setting: Setting) -> dict[Hashable, str]:
         """What its failure is laid on, the likeliest first, so that its kin don't fail in turn."""

@@ -20,13 +20,13 @@ from edge.config.settings import phase_dict
 from edge.formats.packed import Packed
 from edge.runtime.model import Model
 from edge.store.fit import check_fit
-from edge.tune import survey
-from edge.tune.live import LiveRig
-from edge.tune.outcome import MemoryUse, Outcome
+from edge.tune import discovery
+from edge.tune.local_runner import LocalRunner
+from edge.tune.result import MemoryUse, TuneResult
 from edge.tune.search import Search
 from edge.tune.soak import soak
-from edge.tune.trials import Measure, Trial, Trials
-from edge.tune.worker import Subject
+from edge.tune.trials import Metric, Trial, Trials
+from edge.tune.worker import ModelSpec
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def tune(
     keywords: Mapping[str, Any],
     plan: Plan,
     watch: Callable[[Trial | str], None] = lambda news: None,
-) -> Outcome:
+) -> TuneResult:
     """`keywords` are `edge.load`'s. The profile is written last, so a run that ends early changes nothing."""
     measured.check_writable()
     return save(explore(source, keywords, plan, watch))
@@ -58,33 +58,33 @@ def tune(
 
 def explore(
     source: str, keywords: Mapping[str, Any], plan: Plan, watch: Callable[[Trial | str], None]
-) -> Outcome:
+) -> TuneResult:
     start, board = time.monotonic(), detect()
     patience()  # a bad value is refused here, not in a thread
     meter = find_meter(plan.root) if plan.goal == "efficiency" else None
-    measure: Measure = "seconds" if plan.goal == "speed" else "joules" if meter else "cpu_seconds"
+    measure: Metric = "seconds" if plan.goal == "speed" else "joules" if meter else "cpu_seconds"
     blind = measure == "cpu_seconds" and plan.gpu is None
     gpu = "off" if blind else plan.gpu
-    discovery = survey.Discovery("off" if keywords.get("engine") == "llamacpp" else gpu)
+    drivers = discovery.GpuDiscovery("off" if keywords.get("engine") == "llamacpp" else gpu)
     model, keywords = open_model(source, keywords)
     with model:
         start = max(start, time.monotonic() - LOAD_SHARE * plan.budget)
         packed = model.packed if isinstance(model.packed, Packed) else None
         wait = math.inf if plan.gpu or plan.overtime else DISCOVERY_SHARE * plan.budget
-        gpus, notes = discovery.gpus(wait) if packed else ({}, [])
-        apis = tuple(gpus) if packed else survey.llamacpp_gpus(gpu)
-        space = survey.space_of(model, keywords, board, apis, plan.most_cores, plan.budget)
-        before, used = survey.in_use(model, keywords, space), model.settings
-        context = survey.trial_context(model)
+        gpus, notes = drivers.gpus(wait) if packed else ({}, [])
+        apis = tuple(gpus) if packed else discovery.llamacpp_gpus(gpu)
+        space = discovery.build_space(model, keywords, board, apis, plan.most_cores, plan.budget)
+        before, used = discovery.current_settings(model, keywords, space), model.settings
+        context = discovery.trial_context(model)
     if blind:
         notes.append("CPU time doesn't show what a GPU costs, so one is tried only if --gpu names it")
 
     fixed: dict[str, Any] = {key: keywords.get(key) for key in ("quant", "tokenizer")}
     fixed["engine"] = used["engine"]
     spare = check_fit(source, context=used["context"], kv=used["kv"], measured=False, **fixed)
-    subject = Subject(source, fixed, packed, used["kv"], context, space.layers, bool(meter), plan.root)
+    subject = ModelSpec(source, fixed, packed, used["kv"], context, space.layers, bool(meter), plan.root)
     roomy = spare is None or spare > 1.5 * model.packed.source_bytes
-    with LiveRig(subject, gpus, space.depths, roomy) as rig:
+    with LocalRunner(subject, gpus, space.depths, roomy) as rig:
         trials = Trials(rig, space, start, plan.budget, watch, plan.overtime)
         for note in notes:
             trials.note(note)
@@ -94,7 +94,7 @@ def explore(
 
     memory, heat = board_memory(), Thermometer(plan.root).read()
     needed = None if memory.limit is None or spare is None else memory.limit - spare
-    return Outcome(
+    return TuneResult(
         model=model.packed,
         board=", ".join(filter(None, [board.name, board.summary])),
         gpus={api: str(gpu) for api, gpu in gpus.items()},
@@ -108,7 +108,7 @@ def explore(
     )
 
 
-def save(outcome: Outcome) -> Outcome:
+def save(outcome: TuneResult) -> TuneResult:
     keywords: dict[str, Any] = {}
     for name, setting in outcome.winners.items():
         keywords[name] = phase_dict(setting.phase, outcome.space.native)

@@ -15,11 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-import edge
-from edge.bench.memory import peak_memory
 from edge.bench.timing import append, open_sequence, phase_of
-from edge.bench.work import filler
+from edge.bench.workload import Workload, dummy_tokens
 from edge.board.gpus import APIS, Gpu
+from edge.board.memory import peak_memory
 from edge.board.power import Meter, find_meter
 from edge.config.phase import Phase
 from edge.engines.gpu.offload import checked
@@ -29,7 +28,8 @@ from edge.engines.protocol import Engine, Run
 from edge.engines.snapshots import PAGE, Snapshot
 from edge.errors import DeviceError
 from edge.formats.packed import Packed
-from edge.tune.rig import LEAST_SECONDS, PROMPT_TOKENS, WARM_SECONDS, Logits, Reading, Setting, Work
+from edge.runtime.loading import load
+from edge.tune.runner import MIN_TRIAL_SECONDS, PROMPT_TOKENS, WARM_SECONDS, Logits, Measurement, Setting
 
 METERED_SECONDS = 0.4  # power sensors answer only a few times a second
 _SEED_TOKENS = 8  # whose keys and values fill a synthetic cache
@@ -37,7 +37,7 @@ _SAMPLED_LOGITS = 1024
 
 
 @dataclass(frozen=True)
-class Subject:
+class ModelSpec:
     """What a child needs to load the model."""
 
     source: str
@@ -59,17 +59,19 @@ _loaded: dict[tuple[str, str | None], Loaded] = {}  # by API and instruction set
 _gpu_used: dict[str, float] = {}  # when, by API
 
 
-def prepare(subject: Subject, setting: Setting, gpu: Gpu | None, depths: Sequence[int], alone: bool) -> None:
-    """`alone` closes whatever else this process holds."""
+def prepare(
+    spec: ModelSpec, setting: Setting, gpu: Gpu | None, depths: Sequence[int], exclusive: bool
+) -> None:
+    """`exclusive` closes whatever else this process holds."""
     key, phase = (setting.gpu, setting.isa), setting.phase
     for other in list(_loaded):
-        if (alone and other != key) or not subject.packed:
+        if (exclusive and other != key) or not spec.packed:
             _loaded.pop(other).engine.close()
     if key not in _loaded:
-        _loaded[key] = _load_native(subject, setting) if subject.packed else _load_llamacpp(subject, setting)
+        _loaded[key] = _load_native(spec, setting) if spec.packed else _load_llamacpp(spec, setting)
     engine, open_at = _loaded[key]
     if gpu and isinstance(engine, NativeEngine):
-        _place(engine, gpu, replace(phase, gpu_layers=subject.layers))  # a step may then use any number
+        _place(engine, gpu, replace(phase, gpu_layers=spec.layers))  # a step may then use any number
         phase = replace(phase, gpu_layers=1)
     # This pages the weights in, and grows a GPU's cache. Some drivers compile only at the first launch.
     for depth in depths:
@@ -78,30 +80,32 @@ def prepare(subject: Subject, setting: Setting, gpu: Gpu | None, depths: Sequenc
             append(engine, sequences[0], [0], phase)
 
 
-def measure(subject: Subject, setting: Setting, work: Work) -> tuple[Reading, int]:
+def measure(spec: ModelSpec, setting: Setting, work: Workload) -> tuple[Measurement, int]:
     """With this process's peak memory."""
     loaded = _loaded[setting.gpu, setting.isa]
-    meter = _meter(subject.root) if subject.metered else None
+    meter = _meter(spec.root) if spec.metered else None
     once = _time_prefill if work.phase == "prefill" else _time_decode
-    watch, logits, paces = _Stopwatch(meter), [], list[float]()
+    watch, logits, token_seconds = _Stopwatch(meter), [], list[float]()
     if setting.gpu_layers and time.monotonic() - _gpu_used.get(setting.gpu, 0) > WARM_SECONDS:
         _warm(loaded.engine, setting.phase, 1 if work.phase == "decode" else _SEED_TOKENS)
     with ExitStack() as stack:
         if meter:
             stack.enter_context(meter)
         began = time.perf_counter()
-        while not paces or time.perf_counter() - began < (METERED_SECONDS if meter else LEAST_SECONDS):
+        while not token_seconds or time.perf_counter() - began < (
+            METERED_SECONDS if meter else MIN_TRIAL_SECONDS
+        ):
             logits.append(once(loaded, setting.phase, work, watch))
-            paces.append(watch.last)
+            token_seconds.append(watch.last)
     if setting.gpu_layers:
         _gpu_used[setting.gpu] = time.monotonic()
-    reading = Reading(
-        median(paces),
+    measurement = Measurement(
+        median(token_seconds),
         watch.cpu_seconds / watch.tokens,
         watch.joules / watch.tokens if meter else None,
-        _summary(np.concatenate(logits), exact=subject.packed is not None),
+        _summary(np.concatenate(logits), exact=spec.packed is not None),
     )
-    return reading, peak_memory(os.getpid())
+    return measurement, peak_memory(os.getpid())
 
 
 _meter = cache(find_meter)
@@ -127,13 +131,13 @@ def _warm(engine: Engine, phase: Phase, rows: int) -> None:
     end = time.monotonic() + WARM_SECONDS
     while time.monotonic() < end:
         with open_sequence(engine) as sequence:
-            engine.step([Run(sequence, filler(rows, engine.vocabulary), 0)], phase)
+            engine.step([Run(sequence, dummy_tokens(rows, engine.vocabulary), 0)], phase)
 
 
-def _time_prefill(loaded: Loaded, phase: Phase, work: Work, watch: _Stopwatch) -> NDArray[np.float32]:
+def _time_prefill(loaded: Loaded, phase: Phase, work: Workload, watch: _Stopwatch) -> NDArray[np.float32]:
     """The logits come from one more token on each copy, after the timing: most steps make none."""
     engine = loaded.engine
-    *prompt, last = filler(PROMPT_TOKENS + 1, engine.vocabulary)
+    *prompt, last = dummy_tokens(PROMPT_TOKENS + 1, engine.vocabulary)
     copies = min(work.tokens // PROMPT_TOKENS, engine.room())
     with _sequences(engine, partial(loaded.open_at, work.depth), copies) as sequences:
         with watch.timing(copies * PROMPT_TOKENS):
@@ -142,9 +146,9 @@ def _time_prefill(loaded: Loaded, phase: Phase, work: Work, watch: _Stopwatch) -
         return engine.step([Run(each, [last], 1) for each in sequences], phase).copy()
 
 
-def _time_decode(loaded: Loaded, phase: Phase, work: Work, watch: _Stopwatch) -> NDArray[np.float32]:
+def _time_decode(loaded: Loaded, phase: Phase, work: Workload, watch: _Stopwatch) -> NDArray[np.float32]:
     engine = loaded.engine
-    first, *tokens = filler(work.tokens + 1, engine.vocabulary)
+    first, *tokens = dummy_tokens(work.tokens + 1, engine.vocabulary)
     with _sequences(engine, partial(loaded.open_at, work.depth), 1) as (sequence,):
         append(engine, sequence, [first], phase)  # wakes the threads, and moves them to their CPUs
         with watch.timing(len(tokens)):
@@ -172,15 +176,15 @@ def _sequences(engine: Engine, start: Callable[[], int], count: int) -> Iterator
             engine.release(sequence)
 
 
-def _load_native(subject: Subject, setting: Setting) -> Loaded:
+def _load_native(spec: ModelSpec, setting: Setting) -> Loaded:
     """Its cache is synthetic: copies of one real page, each in memory of its own, like a long prompt's."""
-    assert subject.packed and setting.isa
-    engine = NativeEngine(subject.packed, context=subject.context, kv=subject.kv, isa=setting.isa)
+    assert spec.packed and setting.isa
+    engine = NativeEngine(spec.packed, context=spec.context, kv=spec.kv, isa=setting.isa)
     snapshots = engine.snapshots()
     # It needs no spare pages: the engine has a whole context for each sequence, and here they share one.
     snapshots.budget = sys.maxsize
     with open_sequence(engine) as sequence:
-        append(engine, sequence, filler(_SEED_TOKENS, engine.vocabulary), setting.on_cpu().phase)
+        append(engine, sequence, dummy_tokens(_SEED_TOKENS, engine.vocabulary), setting.on_cpu().phase)
         seed = snapshots.take(sequence)
     assert seed
     blocks = snapshots.blocks_of(seed, 0, _SEED_TOKENS)
@@ -211,13 +215,13 @@ def _place(engine: NativeEngine, gpu: Gpu, phase: Phase) -> None:
     engine.place(Placement(gpu, placement.layers, {**known, **placement.variants}), [phase])
 
 
-def _load_llamacpp(subject: Subject, setting: Setting) -> Loaded:
+def _load_llamacpp(spec: ModelSpec, setting: Setting) -> Loaded:
     """Its cache can't be made up, so each depth is a real prompt, read once."""
     # Other back ends have no name in the settings, and are reached by `gpu_layers` alone.
     gpu = setting.gpu if setting.gpu in ("off", *APIS) else None
-    where = {"gpu": gpu, "gpu_layers": setting.gpu_layers, "kv": subject.kv, "context": subject.context}
-    model = edge.load(subject.source, **subject.keywords | where | {"profile": False})  # type: ignore[arg-type]
-    engine, usual, parents = model.engine, phase_of(model, "prefill"), dict[int, int]()
+    where = {"gpu": gpu, "gpu_layers": setting.gpu_layers, "kv": spec.kv, "context": spec.context}
+    model = load(spec.source, **spec.keywords | where | {"profile": False})  # type: ignore[arg-type]
+    engine, untuned, parents = model.engine, phase_of(model, "prefill"), dict[int, int]()
     if model.settings["decode"]["gpu_layers"] != setting.gpu_layers:
         raise DeviceError("llama.cpp can't run the model there")
 
@@ -226,7 +230,7 @@ def _load_llamacpp(subject: Subject, setting: Setting) -> Loaded:
             return engine.open()
         if depth not in parents:
             parents[depth] = engine.open()
-            append(engine, parents[depth], filler(depth, engine.vocabulary), usual)
+            append(engine, parents[depth], dummy_tokens(depth, engine.vocabulary), untuned)
         return engine.fork(parents[depth])
 
     return Loaded(engine, open_at)

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from edge.bench.peer import Peer, PeerError
-from edge.bench.probe import best_flags
-from edge.bench.work import Work
+from edge.bench.peer_flags import best_flags
+from edge.bench.workload import Workload
 from edge.config.phase import Phase
 from tests.bench.fixtures import simulated_llama_bench
 
@@ -22,7 +22,7 @@ def peer(folder, kind):
 @pytest.mark.parametrize("phase", ["prefill", "decode"])
 def test_speed_is_that_of_the_timed_tokens_alone(tmp_path, kind, depth, phase):
     seconds_per_token = 1e-3 + 1e-6 * (depth + 50)
-    assert peer(tmp_path, kind).speed(Work(phase, 101, depth), (), PHASE) == pytest.approx(
+    assert peer(tmp_path, kind).speed(Workload(phase, 101, depth), (), PHASE) == pytest.approx(
         1 / seconds_per_token
     )
 
@@ -30,7 +30,7 @@ def test_speed_is_that_of_the_timed_tokens_alone(tmp_path, kind, depth, phase):
 def test_a_peer_gets_the_same_threads_and_cpus(tmp_path):
     mask = os.sched_getaffinity(0)
     mainline = peer(tmp_path, "mainline")
-    mainline.speed(Work("decode", 1), (), PHASE)
+    mainline.speed(Workload("decode", 1), (), PHASE)
     assert Path(f"{mainline.binary}.log").read_text() == f"3 [{CPU}]\n"
     assert os.sched_getaffinity(0) == mask
 
@@ -38,9 +38,9 @@ def test_a_peer_gets_the_same_threads_and_cpus(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "work", "expected"),
     [
-        ("mainline", Work("prefill", 512), "--repack 1 -fa on -ctk f16 -ctv f16 -ub 256"),
-        ("fork", Work("decode", 128, 3584), "-rtr 1 -fa 1 -ctk f16 -ctv f16"),
-        ("old", Work("decode", 128), ""),
+        ("mainline", Workload("prefill", 512), "--repack 1 -fa on -ctk f16 -ctv f16 -ub 256"),
+        ("fork", Workload("decode", 128, 3584), "-rtr 1 -fa 1 -ctk f16 -ctv f16"),
+        ("old", Workload("decode", 128), ""),
     ],
 )
 def test_the_best_flags_are_found_and_failing_ones_passed_over(tmp_path, kind, work, expected):
@@ -49,12 +49,12 @@ def test_the_best_flags_are_found_and_failing_ones_passed_over(tmp_path, kind, w
 
 def test_a_failure_carries_the_peers_own_message(tmp_path):
     with pytest.raises(PeerError, match="status 1: failed to create context"):
-        peer(tmp_path, "fork").speed(Work("decode", 1), ("-ctv", "q8_0"), PHASE)
+        peer(tmp_path, "fork").speed(Workload("decode", 1), ("-ctv", "q8_0"), PHASE)
 
 
 def test_a_peer_that_cannot_decode_at_depth_is_refused(tmp_path):
     with pytest.raises(PeerError, match="--depth 0"):
-        peer(tmp_path, "old").require(Work("decode", 8, 100))
+        peer(tmp_path, "old").require(Workload("decode", 8, 100))
 
 
 def test_other_programs_are_refused(tmp_path):

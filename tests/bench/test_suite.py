@@ -7,7 +7,7 @@ import edge
 from edge.bench import timing
 from edge.bench.peer import Peer
 from edge.bench.suite import measure
-from edge.bench.work import Work
+from edge.bench.workload import Workload
 from tests.bench.fixtures import simulated_llama_bench, tiny_model
 
 
@@ -33,10 +33,10 @@ def model(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("work", "first_token"),
     [
-        (Work("prefill", 63), 0.063),
-        (Work("prefill", 20, 44), None),
-        (Work("decode", 62), 0.001),
-        (Work("decode", 20, 43), 0.043),
+        (Workload("prefill", 63), 0.063),
+        (Workload("prefill", 20, 44), None),
+        (Workload("decode", 62), 0.001),
+        (Workload("decode", 20, 43), 0.043),
     ],
     ids=str,
 )
@@ -48,7 +48,7 @@ def test_only_the_works_own_tokens_are_timed(model, work, first_token):
 
 
 def test_traffic_counts_the_files_bytes_and_the_cache(model, tmp_path):
-    [result] = measure(model, [Work("decode", 20, 30)], 1, [], True, print).results
+    [result] = measure(model, [Workload("decode", 20, 30)], 1, [], True, print).results
     file_bytes = sum(tensor.n_bytes for tensor in gguf.GGUFReader(tmp_path / "tiny.gguf").tensors)
     all_bytes = file_bytes + 40 * model.engine.cache_bytes_per_position
     assert result.traffic.weights_gb_s.median == pytest.approx(file_bytes * 1000 / 1e9)
@@ -57,5 +57,5 @@ def test_traffic_counts_the_files_bytes_and_the_cache(model, tmp_path):
 
 def test_the_ratio_is_edge_over_the_peer_at_its_best(model, tmp_path):
     peer = Peer(simulated_llama_bench(tmp_path, "fork"), tmp_path / "tiny.gguf")
-    [result] = measure(model, [Work("decode", 21, 30)], 2, [peer], True, print).results
+    [result] = measure(model, [Workload("decode", 21, 30)], 2, [peer], True, print).results
     assert result.peers[0].ratio.median == pytest.approx(0.5 + 0.0005 * 40)

@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from edge.board.detect import Board, detect, read_cores
-from edge.board.files import show_cpus
+from edge.board.cpuinfo import parse
+from edge.board.detect import Board, detect
 from edge.board.isa import isas
+from edge.board.sysfs import show_cpus
 from edge.config import shipped
 from tests.board.sysroots import A53, A55, A72, A73, A76, A78, CPU, RK3588, cpuinfo, policy, tree, write
 
@@ -26,7 +27,7 @@ from tests.board.sysroots import A53, A55, A72, A73, A76, A78, CPU, RK3588, cpui
 )
 def test_fast_cores_of_real_boards(shared_data, name, count, fast):
     [file] = (shared_data / "cpuinfo").glob(f"{name}*.cpuinfo")
-    cores = read_cores(file.read_text())
+    cores = parse(file.read_text()).cores
     assert len(cores) == count
     assert list(Board(cores, tuple(cores)).fast) == fast
 
@@ -40,7 +41,7 @@ def test_little_cores_serve_when_the_mask_allows_no_others():
 def test_the_key_follows_the_cores_but_not_the_mask_or_the_clock():
     def board(name, clock, allowed):
         text = "".join(f"processor\t: {n}\nmodel name\t: {name}\ncpu MHz\t: {clock}\n\n" for n in range(2))
-        return Board(read_cores(text), allowed)
+        return Board(parse(text).cores, allowed)
 
     assert board("Zen", 2000, (0, 1)).key == board("Zen", 3100, (1,)).key
     assert board("Zen", 2000, (0, 1)).key != board("Atom", 2000, (0, 1)).key
@@ -138,7 +139,7 @@ def test_sys_alone(tmp_path):
 
 def test_an_old_kernel_names_the_design_once():
     text = "Processor : AArch64\nprocessor : 0\nprocessor : 1\nCPU implementer : 0x41\nCPU part : 0xd03\n"
-    assert read_cores(text) == {0: "0x41/0xd03", 1: "0x41/0xd03"}
+    assert parse(text).cores == {0: "0x41/0xd03", 1: "0x41/0xd03"}
 
 
 def test_a_set_counts_only_if_every_core_has_it(tmp_path):

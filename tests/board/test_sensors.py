@@ -13,7 +13,7 @@ MONITOR = "sys/class/hwmon/hwmon0"
 
 
 def test_a_board_without_sensors(tmp_path):
-    assert (Thermometer(tmp_path).read(), find_meter(tmp_path), clocks.mhz_of([0], tmp_path)) == (None,) * 3
+    assert (Thermometer(tmp_path).read(), find_meter(tmp_path), clocks.policies(tmp_path)) == (None, None, [])
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_the_chips_zone_that_is_nearest_its_limit(tmp_path):
 def test_clocks(tmp_path):
     write(tmp_path, policy([0, 1], 1800, now=600) | policy([2], 2400, "performance", limit=2100, now=2100))
     assert clocks.policies(tmp_path)[1][:5] == ((2,), "performance", 2100, 2400, 2100)
-    assert clocks.mhz_of([1, 2], tmp_path) == 1350
+    assert [each.mhz for each in clocks.policies(tmp_path)] == [600, 2100]
 
 
 def test_clocks_of_a_kernel_without_policies(tmp_path):

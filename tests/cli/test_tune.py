@@ -12,7 +12,7 @@ import yaml
 
 import edge
 from edge.cli.tune import main
-from edge.tune.live import LiveRig
+from edge.tune.local_runner import LocalRunner
 from edge.tune.search import Search
 from tests.bench.fixtures import tiny_model
 from tests.daemon.parts import Daemon, call, output_of, send, short_folder, until
@@ -96,7 +96,7 @@ def test_tuning_again_keeps_what_the_user_set(file, capsys):
 
 def test_a_run_that_ends_early_keeps_the_old_profile(file, capsys, monkeypatch):
     path = Path(tune(capsys, file)["profile"])
-    before, measure, calls = path.read_bytes(), LiveRig.measure, []
+    before, measure, calls = path.read_bytes(), LocalRunner.measure, []
 
     def unstable(*arguments):
         calls.append(arguments)
@@ -106,7 +106,7 @@ def test_a_run_that_ends_early_keeps_the_old_profile(file, capsys, monkeypatch):
         raise KeyboardInterrupt
 
     for fault, status, words in [(unstable, 1, "unstable"), (interrupted, 130, "")]:
-        monkeypatch.setattr(LiveRig, "measure", fault)
+        monkeypatch.setattr(LocalRunner, "measure", fault)
         assert main([file, "--gpu", "off"]) == status
         assert words in capsys.readouterr().err
         assert path.read_bytes() == before

@@ -10,7 +10,7 @@ import time
 import pytest
 
 import edge
-from edge.board import load
+from edge.board import cpu_usage
 from edge.errors import SettingsError
 from edge.runtime.governor import Governor
 from tests.board.sysroots import write, zone
@@ -26,8 +26,8 @@ class Simulation:
         self.root, self.settings = root, copy.deepcopy(FULL)
         self.now = self.own = self.busy = 0
         self.changes = []
-        monkeypatch.setattr(load.time, "process_time", lambda: self.own)
-        monkeypatch.setattr(load.os, "getpriority", lambda *arguments: 0)
+        monkeypatch.setattr(cpu_usage.time, "process_time", lambda: self.own)
+        monkeypatch.setattr(cpu_usage.os, "getpriority", lambda *arguments: 0)
         self.governor = Governor(self, write(root, zone(50, ("passive", 85))), lambda: self.now)
 
     def configure(self, **phases):

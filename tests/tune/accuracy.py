@@ -5,9 +5,9 @@ import random
 from dataclasses import replace
 from functools import cache
 
-from edge.bench.table import table
-from edge.tune.words import described
-from tests.tune.simulation import BOARDS, SimulatedRig, tuned
+from edge.tune.labels import describe
+from edge.util.table import table
+from tests.tune.simulation import BOARDS, SimulatedRunner, tuned
 
 WITHIN = 0.97
 SOAK_SECONDS = 600  # on the board that throttles, whose optimum is then the sustained one
@@ -20,7 +20,7 @@ def optimum(name):
 
 def outcome(board, best, seed):
     """The worse phase's share of its optimum, the seconds that the search took, and the winners."""
-    search, winners, _ = tuned(SimulatedRig(board, seed), soak_seconds=SOAK_SECONDS if board.heat else 0)
+    search, winners, _ = tuned(SimulatedRunner(board, seed), soak_seconds=SOAK_SECONDS if board.heat else 0)
     shares = [best[phase][0] / board.cost(phase, each, sustained=True) for phase, each in winners.items()]
     return min(shares), search.took, winners
 
@@ -62,7 +62,7 @@ def main():
     args = parser.parse_args()
     seeds, rows = range(args.first_seed, args.first_seed + args.runs), []
     for name, board in BOARDS.items():
-        words = "; ".join(described(each, board.space, phase) for phase, (_, each) in optimum(name).items())
+        words = "; ".join(describe(each, board.space, phase) for phase, (_, each) in optimum(name).items())
         rows.append(row(name, [outcome(board, optimum(name), seed) for seed in seeds], words))
     missed = [each[0] for each in rows if int(each[1].split()[0]) < 0.95 * args.runs]
     with_gpus = [board for board in BOARDS.values() if board.gpu]

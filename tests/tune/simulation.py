@@ -12,10 +12,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from edge.config.keywords import PHASES
-from edge.tune.rig import LEAST_SECONDS, PROMPT_TOKENS, WARM_SECONDS, Reading, Setting, TrialError, Vitals
+from edge.tune.runner import (
+    MIN_TRIAL_SECONDS,
+    PROMPT_TOKENS,
+    WARM_SECONDS,
+    Measurement,
+    Sensors,
+    Setting,
+    TrialError,
+)
 from edge.tune.search import Search
+from edge.tune.search_space import GPU_VARIANTS, Cores, SearchSpace
 from edge.tune.soak import soak
-from edge.tune.space import GPU_VARIANTS, Cores, Space
 from edge.tune.trials import Trials
 
 LAYERS = 24
@@ -71,14 +79,14 @@ class SimulatedBoard:
     @cached_property
     def space(self):
         fast = self.clusters[0].cpus
-        return Space(
+        return SearchSpace(
             # Detection only guesses at a slower design's speed.
             [Cores(each.name, each.cpus, 0.4**index) for index, each in enumerate(self.clusters)],
             sum(len(each.cpus) for each in self.clusters),
             Setting(len(fast), fast, 256, isa=next(iter(self.isas))),
             LAYERS,
             DEPTHS,
-            farther=(3584, 1024),
+            extra_depths=(3584, 1024),
             gpus=self.gpu.apis if self.gpu else (),
             isas=tuple(self.isas),
             most_cores=self.most_cores,
@@ -177,7 +185,7 @@ def _every_setting(space, phase, api, isa):
     return plain + split
 
 
-class SimulatedRig:
+class SimulatedRunner:
     def __init__(self, board, seed=0, noise=0.05):
         self.board, self.noise = board, noise
         self.now = LOAD_SECONDS  # the command's own load, which names the model
@@ -215,13 +223,15 @@ class SimulatedRig:
         rows = max(1, work.tokens // PROMPT_TOKENS)
         untimed = self.board.step(setting, rows, work.depth, True, self.speed)[0]  # a warm-up, or the logits
         untimed += 1.5 * WARM_SECONDS * (setting.gpu_layers and self.now - self._gpu_used > WARM_SECONDS)
-        self.spend(once * math.ceil(LEAST_SECONDS / once) + untimed, limit, joules / seconds)
+        self.spend(once * math.ceil(MIN_TRIAL_SECONDS / once) + untimed, limit, joules / seconds)
         self._gpu_used = self.now if setting.gpu_layers else self._gpu_used
-        return Reading(seconds * error, cpu_seconds * error, joules * error, f"{work.phase} at {work.depth}")
+        return Measurement(
+            seconds * error, cpu_seconds * error, joules * error, f"{work.phase} at {work.depth}"
+        )
 
-    def vitals(self):
+    def sensors(self):
         self.spend(THINKING_SECONDS, math.inf)
-        return Vitals(self.celsius, self.speed) if self.board.heat else Vitals()
+        return Sensors(self.celsius, self.speed) if self.board.heat else Sensors()
 
     def spend(self, seconds, limit, watts=3.0):
         self.now += min(seconds, limit)
@@ -235,9 +245,9 @@ class SimulatedRig:
             raise TrialError(f"it was stopped after {limit:.0f} s")
 
 
-def tuned(rig, budget=60.0, measure="seconds", soak_seconds=0.0, overtime=0.0, before=None):
+def tuned(runner, budget=60.0, measure="seconds", soak_seconds=0.0, overtime=0.0, before=None):
     """The search, its winners, and what the soak found."""
-    search = Search(Trials(rig, rig.board.space, 0.0, budget, overtime=overtime), measure, before)
+    search = Search(Trials(runner, runner.board.space, 0.0, budget, overtime=overtime), measure, before)
     winners = search.run()
     return search, *(soak(search, winners, soak_seconds) if soak_seconds else (winners, {}))
 

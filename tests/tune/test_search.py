@@ -7,17 +7,17 @@ from itertools import groupby
 import pytest
 
 from edge.errors import EdgeError
-from edge.tune.rig import Setting, TrialError
+from edge.tune.runner import Setting, TrialError
 from edge.tune.search import TIE, Search
 from edge.tune.trials import Trials
 from tests.tune.accuracy import WITHIN, optimum, outcome
-from tests.tune.simulation import A78, BOARDS, PI_5, Heat, SimulatedRig, tuned
+from tests.tune.simulation import A78, BOARDS, PI_5, Heat, SimulatedRunner, tuned
 
 PLAIN = replace(PI_5, gpu=None)
 FAST_GPU = BOARDS["GPU wins prefill only"]
 
 
-class Faulty(SimulatedRig):
+class Faulty(SimulatedRunner):
     """Gives each reading of the settings that `when` picks to `fault`."""
 
     def __init__(self, board, when, fault):
@@ -25,23 +25,23 @@ class Faulty(SimulatedRig):
         self.when, self.fault, self.faults = when, fault, 0
 
     def measure(self, setting, work, limit):
-        reading = super().measure(setting, work, limit)
+        measurement = super().measure(setting, work, limit)
         if not self.when(self, setting, work):
-            return reading
+            return measurement
         self.faults += 1
-        return self.fault(self, reading, limit)
+        return self.fault(self, measurement, limit)
 
 
-def crash(rig, reading, limit):
+def crash(runner, measurement, limit):
     raise TrialError("it crashed (Segmentation fault)")
 
 
-def hang(rig, reading, limit):
-    rig.spend(1e6, limit)
+def hang(runner, measurement, limit):
+    runner.spend(1e6, limit)
 
 
-def garble(rig, reading, limit):
-    return reading._replace(logits="bad")
+def garble(runner, measurement, limit):
+    return measurement._replace(logits="bad")
 
 
 def threads(winners):
@@ -71,12 +71,12 @@ def test_the_cheaper_setting_wins_a_tie():
     least, best = level.optimum()["decode"]
     behind = [level.cost("decode", level.space.default._replace(threads=n)) / least - 1 for n in (2, 3)]
     assert best[::8] == (4, "neon") and behind[0] > TIE > behind[1] > 0
-    _, winners, _ = tuned(SimulatedRig(level, noise=0))
+    _, winners, _ = tuned(SimulatedRunner(level, noise=0))
     assert winners["decode"][::8] == (3, "dotprod")
 
 
 def test_rivals_alternate_and_clear_losers_are_dropped():
-    search, _, _ = tuned(SimulatedRig(replace(PLAIN, bus=(5e9, 8e9, 12.1e9, 12e9))))
+    search, _, _ = tuned(SimulatedRunner(replace(PLAIN, bus=(5e9, 8e9, 12.1e9, 12e9))))
     order = [each.setting.threads for each in search.trials.done if each.phase == "decode"]
     runs = Counter(order)
     assert max(runs[1], runs[2]) <= 2 and min(runs[3], runs[4]) >= 8
@@ -84,35 +84,35 @@ def test_rivals_alternate_and_clear_losers_are_dropped():
 
 
 def test_a_board_that_slows_down_does_not_favour_whoever_runs_first():
-    def slower(rig, reading, limit):
-        return reading._replace(seconds=reading.seconds * 1.01**rig.now)
+    def slower(runner, measurement, limit):
+        return measurement._replace(seconds=measurement.seconds * 1.01**runner.now)
 
     assert threads(tuned(Faulty(PLAIN, lambda *_: True, slower))[1]) == [4, 2]
 
 
 @pytest.mark.parametrize("budget", [10, 25, 120])
 def test_the_budget_is_kept(budget):
-    assert tuned(SimulatedRig(BOARDS["RK3588"]), budget)[0].took <= 1.1 * budget
+    assert tuned(SimulatedRunner(BOARDS["RK3588"]), budget)[0].took <= 1.1 * budget
 
 
 def test_a_budget_that_compares_nothing_keeps_the_settings_in_use():
     before = dict.fromkeys(("prefill", "decode"), PLAIN.space.default._replace(threads=3))
-    search, winners, _ = tuned(SimulatedRig(PLAIN), 0.1, before=before)
+    search, winners, _ = tuned(SimulatedRunner(PLAIN), 0.1, before=before)
     assert winners == before and "too short" in search.trials.notes[-1]
 
 
 def test_a_slow_self_check_gets_overtime_or_is_left_out():
     slow = replace(FAST_GPU, gpu=replace(FAST_GPU.gpu, first_seconds=100))
-    search, winners, _ = tuned(SimulatedRig(slow), overtime=240)
+    search, winners, _ = tuned(SimulatedRunner(slow), overtime=240)
     assert winners["prefill"].gpu_layers and 100 < search.took < 160
-    search, winners, _ = tuned(SimulatedRig(slow))
+    search, winners, _ = tuned(SimulatedRunner(slow))
     assert winners["prefill"][::4] == (4, "off", "dotprod") and search.took <= 66
     assert "a larger --budget" in search.trials.notes[0]
-    assert tuned(SimulatedRig(FAST_GPU), overtime=240)[0].took <= 66
+    assert tuned(SimulatedRunner(FAST_GPU), overtime=240)[0].took <= 66
 
 
 def test_a_limit_on_cores_holds_for_every_trial():
-    search, winners, _ = tuned(SimulatedRig(replace(BOARDS["RK3588"], gpu=None, most_cores=2)))
+    search, winners, _ = tuned(SimulatedRunner(replace(BOARDS["RK3588"], gpu=None, most_cores=2)))
     assert {len(each.setting.cpus) for each in search.trials.done} == {2}
     assert winners["prefill"][:2] == (2, (4, 5))
 
@@ -128,47 +128,49 @@ def test_efficiency_is_another_optimum(measure):
     board = replace(BOARDS["RK3588"], gpu=None)
     best = board.optimum(measure)
     assert best["decode"][1][:2] != board.optimum()["decode"][1][:2]
-    for phase, winner in tuned(SimulatedRig(board), measure=measure)[1].items():
+    for phase, winner in tuned(SimulatedRunner(board), measure=measure)[1].items():
         assert best[phase][0] / board.cost(phase, winner, measure) >= WITHIN
 
 
 def test_a_silent_power_sensor_leaves_cpu_time():
-    rig = Faulty(FAST_GPU, lambda *_: True, lambda rig, reading, limit: reading._replace(joules=None))
-    search, winners, _ = tuned(rig, measure="joules")
-    assert search.measure == "cpu_seconds" and "no readings" in search.trials.notes[0]
+    runner = Faulty(
+        FAST_GPU, lambda *_: True, lambda runner, measurement, limit: measurement._replace(joules=None)
+    )
+    search, winners, _ = tuned(runner, measure="joules")
+    assert search.metric == "cpu_seconds" and "no readings" in search.trials.notes[0]
     assert threads(winners) == [1, 1] and winners["prefill"].gpu == "off"
 
 
 @pytest.mark.parametrize("fault", [crash, hang])
 def test_a_failing_candidate_is_left_out_with_its_kin(fault):
-    rig = Faulty(PLAIN, lambda rig, setting, work: setting.threads == 2, fault)
-    search, winners, _ = tuned(rig)
-    assert (threads(winners), rig.faults) == ([4, 3], 1)
+    runner = Faulty(PLAIN, lambda runner, setting, work: setting.threads == 2, fault)
+    search, winners, _ = tuned(runner)
+    assert (threads(winners), runner.faults) == ([4, 3], 1)
     assert "2 threads" in search.trials.notes[0] and search.took <= 66
 
 
 @pytest.mark.parametrize("fault", [crash, hang, garble])
 def test_a_failing_gpu_is_left_out(fault):
-    rig = Faulty(FAST_GPU, lambda rig, setting, work: setting.gpu_layers, fault)
-    search, winners, _ = tuned(rig)
-    assert [each.gpu for each in winners.values()] == ["off", "off"] and rig.faults == 1
+    runner = Faulty(FAST_GPU, lambda runner, setting, work: setting.gpu_layers, fault)
+    search, winners, _ = tuned(runner)
+    assert [each.gpu for each in winners.values()] == ["off", "off"] and runner.faults == 1
     assert search.trials.notes[0].startswith("The OpenCL GPU is left out")
 
 
 def test_a_wrong_kernel_variant_costs_only_itself():
-    rig = Faulty(FAST_GPU, lambda rig, setting, work: setting.gpu_tile == 8, garble)
-    winner = tuned(rig)[1]["prefill"]
-    assert rig.faults and winner.gpu_layers and winner.gpu_tile == 4
+    runner = Faulty(FAST_GPU, lambda runner, setting, work: setting.gpu_tile == 8, garble)
+    winner = tuned(runner)[1]["prefill"]
+    assert runner.faults and winner.gpu_layers and winner.gpu_tile == 4
 
 
 def test_a_winner_that_fails_at_a_further_depth_is_replaced():
-    rig = Faulty(PLAIN, lambda rig, setting, work: setting.threads == 2 and work.depth > 2048, crash)
-    assert (threads(tuned(rig)[1]), rig.faults) == ([4, 3], 1)
+    runner = Faulty(PLAIN, lambda runner, setting, work: setting.threads == 2 and work.depth > 2048, crash)
+    assert (threads(tuned(runner)[1]), runner.faults) == ([4, 3], 1)
 
 
 def test_other_logits_from_the_cpu_end_the_run():
     with pytest.raises(EdgeError, match=r"3 threads.*hash bad, not decode at 256.*unstable"):
-        tuned(Faulty(PLAIN, lambda rig, setting, work: setting.threads == 3, garble))
+        tuned(Faulty(PLAIN, lambda runner, setting, work: setting.threads == 3, garble))
 
 
 def test_a_model_that_fails_untuned_ends_the_run():
@@ -178,27 +180,27 @@ def test_a_model_that_fails_untuned_ends_the_run():
 
 def test_llamacpp_gets_the_same_layers_in_both_phases():
     board = replace(A78, gpu=replace(A78.gpu, macs=900e9, reads=60e9), isas={None: 1.0})
-    space = replace(board.space, native=False, farther=())
-    winners = Search(Trials(SimulatedRig(board), space, 0, 60)).run()
+    space = replace(board.space, native=False, extra_depths=())
+    winners = Search(Trials(SimulatedRunner(board), space, 0, 60)).run()
     assert [each.gpu_layers for each in winners.values()] == [24, 24]
     assert {each.kernels for each in winners.values()} == {Setting(1, (), 1, gpu="opencl").kernels}
 
 
 def test_a_soak_finds_what_a_minute_hides():
     board = replace(BOARDS["throttling"], heat=Heat(seconds=90))
-    assert tuned(SimulatedRig(board))[1]["decode"].threads == 4
-    search, winners, soaked = tuned(SimulatedRig(board), soak_seconds=900)
+    assert tuned(SimulatedRunner(board))[1]["decode"].threads == 4
+    search, winners, soaked = tuned(SimulatedRunner(board), soak_seconds=900)
     assert winners["decode"].threads == 2 and soaked["decode"].throttled
-    assert soaked["decode"].stints[0].celsius >= 80 and soaked["decode"].stints[0].clock < 0.95
+    assert soaked["decode"].runs[0].celsius >= 80 and soaked["decode"].runs[0].clock < 0.95
     assert 880 < search.trials.now - search.took < 905
 
 
 def test_a_soak_confirms_a_cool_board_without_sensors():
-    _, winners, soaked = tuned(SimulatedRig(PLAIN), soak_seconds=120)
+    _, winners, soaked = tuned(SimulatedRunner(PLAIN), soak_seconds=120)
     assert threads(winners) == [4, 2]
-    assert [(len(each.stints), each.stints[0].celsius) for each in soaked.values()] == [(1, None)] * 2
+    assert [(len(each.runs), each.runs[0].celsius) for each in soaked.values()] == [(1, None)] * 2
 
 
 def test_a_winner_that_crashes_in_the_soak_is_replaced():
-    rig = Faulty(PLAIN, lambda rig, setting, work: setting.threads == 2 and rig.now > 70, crash)
-    assert threads(tuned(rig, soak_seconds=120)[1]) == [4, 3]
+    runner = Faulty(PLAIN, lambda runner, setting, work: setting.threads == 2 and runner.now > 70, crash)
+    assert threads(tuned(runner, soak_seconds=120)[1]) == [4, 3]

@@ -12,15 +12,15 @@ from time import perf_counter
 
 import edge
 from edge.bench.peer import Peer
-from edge.bench.spread import Spread
+from edge.bench.stats import Stats
 from edge.bench.suite import Result, measure
-from edge.bench.table import table
 from edge.bench.timing import append, native_engine, open_sequence, phase_of, time_decode, timer
-from edge.bench.work import DEEP, Work, filler, plan
+from edge.bench.workload import DEEP, Workload, dummy_tokens, plan
 from edge.cli.main import guarded
 from edge.config.keywords import DEFAULT_MODEL
 from edge.engines.protocol import Run
 from edge.runtime.model import Model
+from edge.util.table import table
 from tools.fixtures import llamacpp
 from tools.fixtures.rwkv_cpp import RwkvCpp
 from tools.fixtures.timed_models import QUANTS, RWKV_7, model_file
@@ -49,8 +49,8 @@ def speed_tables(rows: Sequence[str], args: argparse.Namespace) -> list[str]:
         file = model_file(args.model, name)
         peers = [Peer(binary, file) for binary in binaries.values()]
         with load(file, args) as model:
-            works = plan(model.context, args.prefill, args.decode, [depth])
-            for result in measure(model, works, args.repeats, peers, True, progress).results:
+            workloads = plan(model.context, args.prefill, args.decode, [depth])
+            for result in measure(model, workloads, args.repeats, peers, True, progress).results:
                 label = f"{name}, {result.work}"
                 speeds.append([label, *speed_cells(result)])
                 flags.append([label, *(f"`{peer.flags}`" for peer in result.peers)])
@@ -76,22 +76,22 @@ def speed_cells(result: Result) -> list[str]:
 
 def rwkv_cpp_table(args: argparse.Namespace) -> str:
     file = model_file(args.model, RWKV_4)
-    work = Work("prefill", RWKV_4_PROMPT)
+    work = Workload("prefill", RWKV_4_PROMPT)
     # Prompts are token ids, so any tokenizer will do.
     with (
         edge.load(file, threads=args.threads, cache=False, speculate=False, tokenizer="bytes") as model,
         closing(RwkvCpp(file, args.threads)) as peer,
         timer(model, work) as time_edge,
     ):
-        prompt, pairs = filler(work.tokens, model.engine.vocabulary), []
+        prompt, pairs = dummy_tokens(work.tokens, model.engine.vocabulary), []
         peer.read(prompt[:32])
         for _ in range(args.repeats):
             start = perf_counter()
             peer.read(prompt)
             theirs = work.tokens / (perf_counter() - start)
             pairs.append((time_edge().tokens_per_second, theirs))
-    speeds = [f"{Spread.of(column).median:.1f}" for column in zip(*pairs, strict=True)]
-    ratio = Spread.of(ours / theirs for ours, theirs in pairs)
+    speeds = [f"{Stats.of(column).median:.1f}" for column in zip(*pairs, strict=True)]
+    ratio = Stats.of(ours / theirs for ours, theirs in pairs)
     header = ["work", "Edge, tokens/s", "rwkv-cpp, tokens/s", "× rwkv-cpp"]
     return table(header, [[f"{RWKV_4}, {work}", *speeds, f"{ratio:.2f}"]])
 
@@ -113,21 +113,21 @@ def cost_table(rows: Sequence[str], args: argparse.Namespace) -> str:
     return table(["cost", "ratio"], lines)
 
 
-def paired(first: Callable[[], float], second: Callable[[], float]) -> Spread:
+def paired(first: Callable[[], float], second: Callable[[], float]) -> Stats:
     """`first` over `second`, in turns, after a pair that warms up."""
     ratios = [first() / second() for _ in range(COST_PAIRS + 1)]
-    return Spread.of(ratios[1:])
+    return Stats.of(ratios[1:])
 
 
-def batch_cost(model: Model) -> Spread:
+def batch_cost(model: Model) -> Stats:
     """Every token wants logits, as when a draft is checked or several replies share a step."""
     depth, engine, phase = 64, model.engine, phase_of(model, "decode")
     with open_sequence(engine) as sequence:
-        append(engine, sequence, filler(depth, engine.vocabulary), phase)
+        append(engine, sequence, dummy_tokens(depth, engine.vocabulary), phase)
 
         def seconds(count: int) -> float:
             engine.truncate(sequence, depth)
-            run = Run(sequence, filler(count, engine.vocabulary), logits=count)
+            run = Run(sequence, dummy_tokens(count, engine.vocabulary), logits=count)
             start = perf_counter()
             for _ in range(4):
                 engine.step([run], phase)
@@ -136,8 +136,8 @@ def batch_cost(model: Model) -> Spread:
         return paired(lambda: seconds(4), lambda: seconds(1))
 
 
-def sampling_share(model: Model) -> Spread:
-    work = Work("decode", 16)
+def sampling_share(model: Model) -> Stats:
+    work = Workload("decode", 16)
     return paired(
         lambda: time_decode(model, work, temperature=0.8, top_p=0.95, seed=1).tokens_per_second,
         lambda: time_decode(model, work).tokens_per_second,

@@ -18,7 +18,7 @@ from typing import Any
 
 import edge
 from edge.bench.timing import append, open_sequence, phase_of
-from edge.bench.work import filler
+from edge.bench.workload import dummy_tokens
 from edge.board.detect import detect
 from edge.config.phase import Phase
 from edge.runtime.governor import Governor
@@ -44,7 +44,7 @@ def candidates(name: str, default: Phase) -> list[Phase]:
 def speed(model: edge.Model, name: str, phase: Phase) -> float:
     """In tokens/s."""
     engine = model.engine
-    tokens = filler(PROMPT, engine.vocabulary)
+    tokens = dummy_tokens(PROMPT, engine.vocabulary)
     with open_sequence(engine) as sequence:
         start = time.perf_counter()
         if name == "prefill":

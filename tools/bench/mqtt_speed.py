@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import Any
 
 import edge
-from edge.bench.spread import Spread
+from edge.bench.stats import Stats
 from edge.cli.main import guarded
 from edge.config.keywords import DEFAULT_MODEL
 from edge.errors import EdgeError
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
                 print(f"{direct:.1f} tokens/s in process, {through:.1f} through MQTT", file=sys.stderr)
                 ratios.append(through / direct)
     print(f"{args.model}:{args.quant}, {args.threads} threads, {args.repeats} pairs of {args.tokens} tokens.")
-    print(f"Decode through MQTT over in process: {Spread.of(ratios[1:]):.3f}")
+    print(f"Decode through MQTT over in process: {Stats.of(ratios[1:]):.3f}")
     return 0
 
 

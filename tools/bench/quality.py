@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import edge
-from edge.bench.table import table
 from edge.cli.main import guarded
 from edge.config.keywords import DEFAULT_MODEL
 from edge.errors import EdgeError
+from edge.util.table import table
 from tools.fixtures import llamacpp
 
 Logits = NDArray[np.float32]  # [positions, vocabulary]

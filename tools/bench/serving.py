@@ -19,10 +19,10 @@ from typing import Any
 import jsonschema
 
 import edge
-from edge.bench.spread import Spread
-from edge.bench.table import table
+from edge.bench.stats import Stats
 from edge.cli.main import guarded
 from edge.config.keywords import DEFAULT_MODEL
+from edge.util.table import table
 from tools.demo import daemon
 from tools.fixtures import llamacpp
 from tools.fixtures.timed_models import model_file
@@ -74,7 +74,7 @@ def reuse(args: argparse.Namespace) -> Iterator[Row]:
             with daemon(str(file), f"--threads={args.threads}") as socket:
                 ratios["a turn after a restart"].append(cold / first_token(edge.Client(socket), chat))
         for what, values in ratios.items():
-            yield f"{name}: first token of {what}, times sooner than cold", f"{Spread.of(values):.1f}"
+            yield f"{name}: first token of {what}, times sooner than cold", f"{Stats.of(values):.1f}"
 
 
 def window(args: argparse.Namespace) -> Iterator[Row]:
@@ -112,7 +112,7 @@ def clients(args: argparse.Namespace) -> Iterator[Row]:
             return sum(pool.map(tokens, PROSE[:count])) / (perf_counter() - start)
 
         ratios = [speed(4) / speed(1) for _ in range(args.repeats + 1)][1:]
-    yield "four clients' tokens/s over one's", f"{Spread.of(ratios):.2f}"
+    yield "four clients' tokens/s over one's", f"{Stats.of(ratios):.2f}"
 
 
 def in_turns(*streams: Iterator[edge.Piece]) -> list[float]:
@@ -143,7 +143,7 @@ def speculation(args: argparse.Namespace) -> Iterator[Row]:
                     *(each.stream(user(question), max_tokens=150) for each in (plain, guessing))
                 )
                 ratios.append(without / using)
-            yield f"{what}: decode speed with speculation over without", f"{Spread.of(ratios):.2f}"
+            yield f"{what}: decode speed with speculation over without", f"{Stats.of(ratios):.2f}"
 
 
 def schemas(args: argparse.Namespace) -> Iterator[Row]:

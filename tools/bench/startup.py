@@ -9,12 +9,12 @@ import sys
 from pathlib import Path
 from time import perf_counter
 
-from edge.bench.memory import peak_memory
-from edge.bench.spread import Spread
-from edge.bench.table import table
+from edge.bench.stats import Stats
+from edge.board.memory import peak_memory
 from edge.cli.main import guarded
 from edge.config.keywords import DEFAULT_MODEL
 from edge.errors import EdgeError
+from edge.util.table import table
 from tools.fixtures import llamacpp
 
 # Each program imports nothing but its engine. It prints a line at the first piece of the reply and
@@ -67,10 +67,8 @@ def run(args: argparse.Namespace) -> int:
         rounds = [[launch(engine, file, args) for engine in STARTS] for _ in range(args.repeats + 1)][1:]
         for index, (figure, spec) in enumerate([("first token, s", ".2f"), ("peak memory, MB", ".0f")]):
             pairs = [(ours[index], theirs[index]) for ours, theirs in rounds]
-            figures = [format(Spread.of(column), spec) for column in zip(*pairs, strict=True)]
-            rows.append(
-                [quant, figure, *figures, f"{Spread.of(ours / theirs for ours, theirs in pairs):.2f}"]
-            )
+            figures = [format(Stats.of(column), spec) for column in zip(*pairs, strict=True)]
+            rows.append([quant, figure, *figures, f"{Stats.of(ours / theirs for ours, theirs in pairs):.2f}"])
     print(f"{args.model}, context {args.context}, {args.threads} threads: median (lowest to highest)\n")
     print(table(["file", "figure", *STARTS, "ratio"], rows))
     return 0

@@ -19,16 +19,16 @@ from statistics import fmean, median
 from typing import Any, NamedTuple
 
 import edge
-from edge.bench.table import table
 from edge.bench.timing import append, open_sequence, phase_of
-from edge.bench.work import filler
+from edge.bench.workload import dummy_tokens
 from edge.board.detect import detect
+from edge.board.sysfs import show_cpus
 from edge.config.keywords import PHASES
 from edge.config.phase import Phase
 from edge.protocol.limits import MAX_BATCH
-from edge.tune.space import BATCHES
-from edge.tune.words import cpu_ranges
+from edge.tune.search_space import BATCHES
 from edge.util.paths import cache_dir
+from edge.util.table import table
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct:Q4_0"
 DECODE_TOKENS = 32
@@ -43,7 +43,7 @@ class Choice(NamedTuple):
     batch: int
 
     def __str__(self) -> str:
-        return f"{self.isa}, threads {self.threads}, cpus {cpu_ranges(self.cpus)}, batch {self.batch}"
+        return f"{self.isa}, threads {self.threads}, cpus {show_cpus(self.cpus)}, batch {self.batch}"
 
 
 class Bench(ExitStack):
@@ -57,7 +57,7 @@ class Bench(ExitStack):
             engine, usual = model.engine, phase_of(model, "prefill")
             parents = [engine.open() for _ in depths]
             for parent, depth in zip(parents, depths, strict=True):
-                append(engine, parent, filler(depth, engine.vocabulary), usual)
+                append(engine, parent, dummy_tokens(depth, engine.vocabulary), usual)
             self._loads[isa] = engine, parents
 
     def choices(self, phase: str) -> list[Choice]:
@@ -71,7 +71,9 @@ class Bench(ExitStack):
     def speed(self, phase: str, choice: Choice) -> float:
         """Tokens a second, over the depths."""
         (engine, parents), how, seconds = self._loads[choice.isa], Phase(*choice[1:]), []
-        first, *tokens = filler(1 + (MAX_BATCH if phase == "prefill" else DECODE_TOKENS), engine.vocabulary)
+        first, *tokens = dummy_tokens(
+            1 + (MAX_BATCH if phase == "prefill" else DECODE_TOKENS), engine.vocabulary
+        )
         for parent in parents:
             with open_sequence(engine, parent) as sequence:
                 append(engine, sequence, [first], how)

@@ -18,9 +18,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import edge
-from edge.bench.table import table
 from edge.cli.main import guarded
 from edge.protocol.reply import reply_from
+from edge.util.table import table
 from tools.fixtures.own_daemon import SMALL_MODEL, OwnDaemon, own_broker, own_daemon
 from tools.fixtures.workloads import PROSE
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from edge.board.files import read_text
+from edge.board.sysfs import read_text
 
 
 class Usage(NamedTuple):

@@ -1,7 +1,7 @@
 """A report as text."""
 
 from edge.bench.suite import Report, Result
-from edge.bench.table import table
+from edge.util.table import table
 
 
 def render(report: Report) -> str:

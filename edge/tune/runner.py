@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+from edge.bench.workload import Workload
 from edge.config.phase import Phase
 
 # No task of the core's attention takes more, so a step of copies costs what one prompt would.
 PROMPT_TOKENS = 32
 DECODE_TOKENS = 2
-LEAST_SECONDS = 0.08  # a rig repeats shorter work until this has passed
+MIN_TRIAL_SECONDS = 0.08  # a rig repeats shorter work until this has passed
 WARM_SECONDS = 0.1  # of untimed work for a GPU that has been idle as long, since its clock ramps up
 
 Logits = str | Sequence[float]  # a hash of them all, or a sample where the engine's bits may vary
@@ -46,15 +47,7 @@ class Setting(NamedTuple):
         return Setting(self.threads, self.cpus, self.batch, gpu=gpu, isa=self.isa)
 
 
-class Work(NamedTuple):
-    """A prefill step holds copies of one short prompt, so that one reference serves for every batch size."""
-
-    phase: str
-    tokens: int
-    depth: int  # tokens already in the sequence
-
-
-class Reading(NamedTuple):
+class Measurement(NamedTuple):
     """Of one piece of work. Each amount is for one token."""
 
     seconds: float
@@ -63,7 +56,7 @@ class Reading(NamedTuple):
     logits: Logits
 
 
-class Vitals(NamedTuple):
+class Sensors(NamedTuple):
     """None where the board has no such sensor."""
 
     celsius: float | None = None
@@ -74,7 +67,7 @@ class TrialError(Exception):
     """A setting crashed, was refused, or ran out of time."""
 
 
-class Rig(Protocol):
+class Runner(Protocol):
     def clock(self) -> float:
         """In seconds."""
 
@@ -84,6 +77,6 @@ class Rig(Protocol):
     def prepare(self, setting: Setting, limit: float) -> None:
         """Load, check and compile. This and `measure` raise `TrialError` after `limit` seconds at most."""
 
-    def measure(self, setting: Setting, work: Work, limit: float) -> Reading: ...
+    def measure(self, setting: Setting, work: Workload, limit: float) -> Measurement: ...
 
-    def vitals(self) -> Vitals: ...
+    def sensors(self) -> Sensors: ...

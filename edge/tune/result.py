@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edge.formats.model_info import ModelInfo
-from edge.tune.rig import Setting
-from edge.tune.search import Pair, Search
-from edge.tune.soak import Soaked
-from edge.tune.space import Space
+from edge.tune.runner import Setting
+from edge.tune.search import PhaseSettings, Search
+from edge.tune.search_space import SearchSpace
+from edge.tune.soak import SoakResult
 from edge.tune.trials import Trial
 
 UNITS = {"joules": "J/token", "cpu_seconds": "CPU s/token"}
@@ -25,21 +25,21 @@ class MemoryUse(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TuneResult:
     model: ModelInfo
     board: str
     gpus: dict[str, str]  # names, by API
     search: Search
-    winners: Pair
+    winners: PhaseSettings
     memory: MemoryUse
     decode_batch: int
-    soaked: dict[str, Soaked] = field(default_factory=dict)
+    soaked: dict[str, SoakResult] = field(default_factory=dict)
     meter: str = ""  # the power sensor's name
     hot: float | None = None  # °C at which the board throttles
     profile: Path | None = None
 
     @property
-    def space(self) -> Space:
+    def space(self) -> SearchSpace:
         return self.search.space
 
     @property
@@ -48,7 +48,7 @@ class Outcome:
 
     @property
     def goal(self) -> str:
-        return "speed" if self.search.measure == "seconds" else "efficiency"
+        return "speed" if self.search.metric == "seconds" else "efficiency"
 
     def speed(self, phase: str, setting: Setting) -> float:
         """Tokens a second, as fitted to all the trials: without their noise, or the board's drift."""
@@ -65,7 +65,7 @@ class Outcome:
             if (
                 trial.phase == phase
                 and trial.at <= self.search.took
-                and tuple(trial.readings) == self.space.depths
+                and tuple(trial.measurements) == self.space.depths
             ):
                 found.setdefault(trial.setting, []).append(trial)
         return found

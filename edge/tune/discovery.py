@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from edge.bench.timing import append, open_sequence, phase_of
-from edge.bench.work import DEEP, filler
+from edge.bench.workload import DEEP, dummy_tokens
 from edge.board.detect import Board
 from edge.board.gpu_advice import advice
 from edge.board.gpus import API_NAMES, APIS, Found, Gpu, discover
@@ -20,15 +20,15 @@ from edge.engines.llamacpp.offload import choose_offload
 from edge.engines.snapshots import PAGE
 from edge.errors import SettingsError
 from edge.runtime.model import Model
-from edge.tune.rig import PROMPT_TOKENS, Setting
-from edge.tune.search import Pair
-from edge.tune.space import Cores, Space
+from edge.tune.runner import PROMPT_TOKENS, Setting
+from edge.tune.search import PhaseSettings
+from edge.tune.search_space import Cores, SearchSpace
 
 SHALLOW, TRIAL_DEEP = 256, 2048  # tokens
-READING_SHARE = 0.06  # of the budget, for llama.cpp to read its way to a depth
+PREFILL_SHARE = 0.06  # of the budget, for llama.cpp to read its way to a depth
 
 
-class Discovery:
+class GpuDiscovery:
     """Asks the drivers in the background, so that one which hangs can't take the budget."""
 
     def __init__(self, gpu: str | None) -> None:
@@ -74,29 +74,31 @@ def llamacpp_gpus(gpu: str | None) -> tuple[str, ...]:
     return tuple(each for each in found if gpu in (None, each) and each in (*APIS, found[0]))
 
 
-def space_of(
+def build_space(
     model: Model,
     keywords: Mapping[str, Any],
     board: Board,
     gpus: Sequence[str],
     most_cores: int | None,
     budget: float,
-) -> Space:
+) -> SearchSpace:
     native = model.engine.name == "native"
     untuned = _resolved(model, {**keywords, "profile": False, "gpu": "off"})
     farthest = (trial_context(model) - PROMPT_TOKENS - 1) // PAGE * PAGE
     if not native:
-        farthest = min(farthest, int(_prefill_speed(model) * READING_SHARE * budget) // PAGE * PAGE)
+        farthest = min(farthest, int(_prefill_speed(model) * PREFILL_SHARE * budget) // PAGE * PAGE)
     shallow, deep = min(SHALLOW if native else PAGE, farthest), min(TRIAL_DEEP, farthest)
     depths = (shallow,) if model.engine.endless or deep < 2 * shallow or not deep else (shallow, deep)
-    farther = [min(DEEP, farthest), TRIAL_DEEP // 2] if native and len(depths) > 1 else []
-    return Space(
+    extra_depths = [min(DEEP, farthest), TRIAL_DEEP // 2] if native and len(depths) > 1 else []
+    return SearchSpace(
         clusters=[Cores(each.core, each.cpus, each.speed) for each in board.usable],
         most_threads=board.threads_on(board.allowed),
-        usual=Setting.of(untuned.prefill, untuned.isa).on_cpu(),
+        untuned=Setting.of(untuned.prefill, untuned.isa).on_cpu(),
         layers=model.packed.config["layers"] + (not native),  # llama.cpp counts the output
         depths=depths,
-        farther=tuple(depth for depth in dict.fromkeys(farther) if depth <= farthest and depth not in depths),
+        extra_depths=tuple(
+            depth for depth in dict.fromkeys(extra_depths) if depth <= farthest and depth not in depths
+        ),
         gpus=tuple(gpus),
         isas=tuple(isas()[:0:-1] or isas()) if native else (None,),  # scalar is the definition, not a rival
         most_cores=most_cores,
@@ -104,7 +106,7 @@ def space_of(
     )
 
 
-def in_use(model: Model, keywords: Mapping[str, Any], space: Space) -> Pair:
+def current_settings(model: Model, keywords: Mapping[str, Any], space: SearchSpace) -> PhaseSettings:
     """What a load would choose now, found without starting a GPU."""
     now = _resolved(model, keywords if space.native else {**keywords, "gpu": "off"})
     pair = {}
@@ -132,7 +134,7 @@ def _resolved(model: Model, keywords: Mapping[str, Any]) -> settings.Settings:
 
 def _prefill_speed(model: Model) -> float:
     engine, phase = model.engine, phase_of(model, "prefill")
-    tokens = filler(min(PROMPT_TOKENS // 2, model.context), engine.vocabulary)
+    tokens = dummy_tokens(min(PROMPT_TOKENS // 2, model.context), engine.vocabulary)
     with open_sequence(engine) as sequence:
         append(engine, sequence, tokens[:1], phase)  # pages the weights in
         start = time.perf_counter()

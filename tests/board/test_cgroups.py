@@ -1,6 +1,6 @@
 import pytest
 
-from edge.board.quota import cpu_quota
+from edge.board.cgroups import cpu_quota
 
 V2 = "30 25 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
 V1 = (

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from edge.protocol.limits import MAX_GPU_CHUNK, MAX_THREADS
-from edge.tune.rig import DECODE_TOKENS, PROMPT_TOKENS, Setting
+from edge.tune.runner import DECODE_TOKENS, PROMPT_TOKENS, Setting
 
 COUNTS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48)  # of threads
 BATCHES = (PROMPT_TOKENS, 64, 128, 256, 512)
@@ -30,13 +30,13 @@ def places(settings: Iterable[Setting]) -> set[tuple[int, tuple[int, ...]]]:
 
 
 @dataclass(frozen=True)
-class Space:
+class SearchSpace:
     clusters: Sequence[Cores]  # the fastest first
     most_threads: int  # that the quota allows
-    usual: Setting  # its batch and isa are those of an untuned board
+    untuned: Setting  # its batch and isa are those of an untuned board
     layers: int  # the most that a GPU can take
     depths: tuple[int, ...]  # at which every trial runs, the shallowest first
-    farther: tuple[int, ...] = ()  # at which only the winners run, if there is time
+    extra_depths: tuple[int, ...] = ()  # at which only the winners run, if there is time
     gpus: tuple[str, ...] = ()
     isas: tuple[str | None, ...] = (None,)  # the likeliest first
     most_cores: int | None = None
@@ -58,16 +58,16 @@ class Space:
     @cached_property
     def default(self) -> Setting:
         """The untuned setting, or the nearest that the limits allow. It gives the reference logits."""
-        usual = self.usual
+        untuned = self.untuned
         threads, cpus = min(
             self.placements,
-            key=lambda each: (not set(each[1]) & set(usual.cpus), abs(each[0] - usual.threads)),
+            key=lambda each: (not set(each[1]) & set(untuned.cpus), abs(each[0] - untuned.threads)),
         )
-        return Setting(threads, cpus, usual.batch, isa=usual.isa)
+        return Setting(threads, cpus, untuned.batch, isa=untuned.isa)
 
     @cached_property
     def batches(self) -> list[int]:
-        return sorted({self.usual.batch, *BATCHES})
+        return sorted({self.untuned.batch, *BATCHES})
 
     def allows(self, setting: Setting) -> bool:
         placed = (setting.threads, setting.cpus) in self.placements
@@ -77,11 +77,11 @@ class Space:
         speeds = [cluster.speed for cluster in self.clusters for cpu in cluster.cpus if cpu in setting.cpus]
         return sum(speeds[: setting.threads]) or 1.0
 
-    def load(self, setting: Setting) -> Hashable:
+    def load_key(self, setting: Setting) -> Hashable:
         """What is fixed when a model is loaded, and so must be equal in both phases."""
         return setting.gpu, setting.isa, 0 if self.native else setting.gpu_layers
 
-    def beside(self, setting: Setting, other: Setting) -> Setting:
+    def cpu_partner(self, setting: Setting, other: Setting) -> Setting:
         """`setting` on the CPU, as far as it can share a load with `other`."""
         shared = setting.on_cpu(other.gpu)._replace(isa=other.isa)
         return shared if self.native else shared._replace(gpu_layers=other.gpu_layers)
@@ -90,7 +90,7 @@ class Space:
         """A prefill trial is one step."""
         return DECODE_TOKENS if phase == "decode" else max(1, setting.batch // PROMPT_TOKENS) * PROMPT_TOKENS
 
-    def short(self, phase: str, setting: Setting) -> Setting:
+    def shortened(self, phase: str, setting: Setting) -> Setting:
         """With the least batch that shows its pace, which makes its trial cheap."""
         if phase == "decode":
             return setting
@@ -101,7 +101,7 @@ class Space:
         """Whether a step goes through the GPU and the CPU in chunks."""
         return self.native and 0 < setting.gpu_layers < self.layers and setting.gpu_chunk < setting.batch
 
-    def around(self, phase: str, setting: Setting) -> list[Setting]:
+    def neighbours(self, phase: str, setting: Setting) -> list[Setting]:
         """Threads, cores and layers together; and then each other choice alone."""
         found = [
             setting._replace(threads=threads, cpus=cpus, gpu_layers=layers)
@@ -117,21 +117,21 @@ class Space:
         # A faster kernel moves the best split, and shows most clearly with all the layers.
         counts = [*self._near(setting), *([self.layers] if setting.gpu_layers and self.native else [])]
         found += [variant._replace(gpu_layers=layers) for variant in variants for layers in counts]
-        found += [self.short(phase, each) for each in found]
+        found += [self.shortened(phase, each) for each in found]
         if phase == "prefill" and self.native:  # with all the layers, larger steps are cut to this anyway
             found += [each._replace(batch=MAX_GPU_CHUNK) for each in found if each.gpu_layers == self.layers]
-        return list(dict.fromkeys(map(self._plain, found)))
+        return list(dict.fromkeys(map(self._canonical, found)))
 
-    def _plain(self, setting: Setting) -> Setting:
+    def _canonical(self, setting: Setting) -> Setting:
         """Without a chunk size that changes nothing."""
         plain = setting._replace(gpu_chunk=self.default.gpu_chunk)
         return setting if self.overlaps(setting) or self.overlaps(plain) else plain
 
-    def share(self, share: float) -> int:
+    def layers_for(self, share: float) -> int:
         return max(1, round(share * self.layers))
 
     def _near(self, setting: Setting) -> list[int]:
-        now, step = setting.gpu_layers, self.share(1 / 24)
+        now, step = setting.gpu_layers, self.layers_for(1 / 24)
         if not now or not self.native:
             return [now]
         return [count for count in (now - step, now, now + step) if 0 < count <= self.layers]
@@ -141,4 +141,4 @@ class Space:
             return [0]
         if every and self.native:
             return range(1, self.layers + 1)
-        return [*self._near(setting), *(self.share(count / 4) for count in range(1, 5))]
+        return [*self._near(setting), *(self.layers_for(count / 4) for count in range(1, 5))]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from edge.bench.peer import Flags, Peer, PeerError
-from edge.bench.work import Work
+from edge.bench.workload import Workload
 from edge.config.phase import Phase
 
 TOKENS = {"prefill": 512, "decode": 32}
@@ -11,10 +11,10 @@ DEPTH = 1024
 CONTENDER = 0.75  # flags this near to the best are tried again, in case noise held them back
 
 
-def best_flags(peer: Peer, work: Work, phase: Phase, attends: bool = True) -> Flags:
+def best_flags(peer: Peer, work: Workload, phase: Phase, attends: bool = True) -> Flags:
     """Settle one choice at a time, keeping the earlier winners. `attends`: the model has attention."""
-    small = Work(work.phase, min(work.tokens, TOKENS[work.phase]), min(work.depth, DEPTH))
-    shallow = Work(small.phase, small.tokens)
+    small = Workload(work.phase, min(work.tokens, TOKENS[work.phase]), min(work.depth, DEPTH))
+    shallow = Workload(small.phase, small.tokens)
     attention = _attention(peer) if attends else []
     flags: Flags = ()
     for choices, trial in [(_repacking(peer), shallow), (attention, small), (_batches(small), small)]:
@@ -36,13 +36,13 @@ def _attention(peer: Peer) -> list[Flags]:
     return [("-fa", flash, "-ctk", keys, "-ctv", values) for flash, keys, values in modes]
 
 
-def _batches(work: Work) -> list[Flags]:
+def _batches(work: Workload) -> list[Flags]:
     if work.phase == "decode" or work.tokens <= 128:
         return []
     return [("-ub", str(size)) for size in (512, 256, 128)]
 
 
-def _fastest(peer: Peer, work: Work, candidates: Sequence[Flags], phase: Phase) -> Flags:
+def _fastest(peer: Peer, work: Workload, candidates: Sequence[Flags], phase: Phase) -> Flags:
     speeds: dict[Flags, float] = {}
     for flags in candidates:
         try:

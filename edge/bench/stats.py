@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Spread:
+class Stats:
     median: float
     low: float
     high: float
 
     @classmethod
-    def of(cls, samples: Iterable[float]) -> "Spread":
+    def of(cls, samples: Iterable[float]) -> "Stats":
         values = list(samples)
         return cls(statistics.median(values), min(values), max(values))
 

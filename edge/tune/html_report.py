@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from html import escape
 from statistics import median
 
-from edge.bench.spread import Spread
+from edge.bench.stats import Stats
 from edge.board.memory import show_size
+from edge.board.sysfs import show_cpus
 from edge.config.keywords import PHASES
 from edge.tune.charts import Series, chart
-from edge.tune.outcome import UNITS, Outcome
-from edge.tune.reasons import logits_words, reason
+from edge.tune.labels import describe, gpu_name, plural
+from edge.tune.reasons import logits_text, reason
 from edge.tune.report import before_and_after, summary
-from edge.tune.rig import Setting
-from edge.tune.words import counted, cpu_ranges, described, gpu_name
+from edge.tune.result import UNITS, TuneResult
+from edge.tune.runner import Setting
 
 MOST_COLUMNS = 8  # of one GPU in a heat map
 _STYLE = """
@@ -45,52 +46,52 @@ summary { cursor: pointer; margin: .4rem 0 }
 """
 
 
-def as_html(outcome: Outcome) -> str:
-    title = escape(f"edge-tune: {outcome.model.name}")
-    heading, rows = before_and_after(outcome)
+def as_html(result: TuneResult) -> str:
+    title = escape(f"edge-tune: {result.model.name}")
+    heading, rows = before_and_after(result)
     body = [
         f"<h1>{title}</h1>",
-        _p(" · ".join([outcome.board, *outcome.gpus.values()]), "aside"),
-        _p(summary(outcome)),
+        _p(" · ".join([result.board, *result.gpus.values()]), "aside"),
+        _p(summary(result)),
         _table(heading, rows, [row[1] == "after" for row in rows]),
-        *(_p(reason(outcome, phase)) for phase in PHASES),
-        *(_p(f"{note}.", "aside") for note in outcome.search.trials.notes),
+        *(_p(reason(result, phase)) for phase in PHASES),
+        *(_p(f"{note}.", "aside") for note in result.search.trials.notes),
         "<h2>Threads and GPU layers</h2>",
-        _pair([_heat_map(outcome, phase) for phase in PHASES]),
+        _pair([_heat_map(result, phase) for phase in PHASES]),
         _p(
             "Greener is better, and the winner is framed. Every figure is fitted to all the trials, with each"
             " column's best batch and kernels. Hatched cells never ran: they are estimates.",
             "aside",
         ),
         "<h2>Speed against depth</h2>",
-        _pair([_by_depth(outcome, phase) for phase in PHASES]),
+        _pair([_by_depth(result, phase) for phase in PHASES]),
         "<h2>Speed and temperature over time</h2>",
-        _pair([*(_by_time(outcome, phase) for phase in PHASES), *_vitals(outcome)]),
+        _pair([*(_by_time(result, phase) for phase in PHASES), *_sensors(result)]),
         "<h2>Memory</h2>",
-        *_memory(outcome),
+        *_memory(result),
         "<h2>Measurements</h2>",
-        _p(logits_words(outcome)),
-        *(_measurements(outcome, phase) for phase in PHASES),
-        _p(f"Saved in {outcome.profile}", "aside") if outcome.profile else "",
+        _p(logits_text(result)),
+        *(_measurements(result, phase) for phase in PHASES),
+        _p(f"Saved in {result.profile}", "aside") if result.profile else "",
     ]
     head = '<meta charset="utf-8">\n<meta name="viewport" content="width=device-width">'
     start = f'<!doctype html>\n<html lang="en">\n{head}\n<title>{title}</title>\n<style>{_STYLE}</style>'
     return "\n".join([start, *body, "</html>\n"])
 
 
-def _heat_map(outcome: Outcome, phase: str) -> str:
-    space, winner, tried = outcome.space, outcome.winners[phase], outcome.search.tried[phase]
-    bests = outcome.search.anchors[phase] | {winner.gpu if winner.gpu_layers else "off": winner}
-    columns = {api: _columns(outcome, phase, best) for api, best in bests.items()}
+def _heat_map(result: TuneResult, phase: str) -> str:
+    space, winner, tried = result.space, result.winners[phase], result.search.tried[phase]
+    bests = result.search.incumbents[phase] | {winner.gpu if winner.gpu_layers else "off": winner}
+    columns = {api: _columns(result, phase, best) for api, best in bests.items()}
     columns = {api: found for api, found in columns.items() if found}
     grid = [
         [each._replace(threads=threads, cpus=cpus) for found in columns.values() for each in found]
         for threads, cpus in space.placements
     ]
-    costs = {each: outcome.cost(phase, each) for row in grid for each in row}
+    costs = {each: result.cost(phase, each) for row in grid for each in row}
     least, most = min(costs.values()), max(costs.values())
     ran = {(each[:2], each.gpu_layers, each.gpu_layers and each.gpu) for each in tried}
-    unit = UNITS.get(outcome.search.measure)
+    unit = UNITS.get(result.search.metric)
 
     def cell(setting: Setting) -> str:
         merit = ((most / costs[setting] - 1) / (most / least - 1)) ** 2 if most > least else 1
@@ -99,7 +100,7 @@ def _heat_map(outcome: Outcome, phase: str) -> str:
         colour = f"hsl({45 + 110 * merit:.0f} 55% {93 - 38 * merit:.0f}%)"
         value = costs[setting] if unit else 1 / costs[setting]
         text = f"{value:.0f}" if value >= 100 else f"{value:.3g}"
-        hint = escape(described(setting, space, phase))
+        hint = escape(describe(setting, space, phase))
         return f'<td class="{kind}" style="background-color: {colour}" title="{hint}">{text}</td>'
 
     groups = "".join(
@@ -108,8 +109,7 @@ def _heat_map(outcome: Outcome, phase: str) -> str:
     )
     counts = "".join(f"<th>{each.gpu_layers or 'alone'}</th>" for each in grid[0])
     rows = "".join(
-        f'<tr><th scope="row">{row[0].threads} on {cpu_ranges(row[0].cpus)}</th>'
-        f"{''.join(map(cell, row))}</tr>"
+        f'<tr><th scope="row">{row[0].threads} on {show_cpus(row[0].cpus)}</th>{"".join(map(cell, row))}</tr>'
         for row in grid
     )
     return (
@@ -119,30 +119,30 @@ def _heat_map(outcome: Outcome, phase: str) -> str:
     )
 
 
-def _columns(outcome: Outcome, phase: str, best: Setting) -> list[Setting]:
+def _columns(result: TuneResult, phase: str, best: Setting) -> list[Setting]:
     """The best count of layers, the quarters, and then those that ran most. Empty if the GPU never ran."""
     if not best.gpu_layers:
         return [best]
-    tried, space = outcome.search.tried[phase], outcome.space
+    tried, space = result.search.tried[phase], result.space
     ran = [each for each in sorted(tried, key=tried.__getitem__, reverse=True) if each.gpu == best.gpu]
     counts = [each.gpu_layers for each in ran if each.gpu_layers]
     if not counts:
         return []
-    wanted = dict.fromkeys([best.gpu_layers, *(space.share(part / 4) for part in range(1, 5)), *counts])
+    wanted = dict.fromkeys([best.gpu_layers, *(space.layers_for(part / 4) for part in range(1, 5)), *counts])
     return [best._replace(gpu_layers=count) for count in sorted(list(wanted)[:MOST_COLUMNS])]
 
 
-def _by_depth(outcome: Outcome, phase: str) -> str:
-    winner, before, series = outcome.winners[phase], outcome.search.before[phase], []
+def _by_depth(result: TuneResult, phase: str) -> str:
+    winner, before, series = result.winners[phase], result.search.before[phase], []
     for name, setting in {"before": before, "after": winner}.items():
-        trials = [each for each in outcome.search.trials.done if each.phase == phase]
+        trials = [each for each in result.search.trials.done if each.phase == phase]
         own = [each for each in trials if each.setting == setting]
         # Where no whole batch had time to run, a shorter one stands for it.
         own = own or [each for each in trials if each.setting._replace(batch=setting.batch) == setting]
         speeds: dict[int, list[float]] = {}
-        for trial in [each for each in own if each.at <= outcome.search.took] or own:
-            for depth, reading in trial.readings.items():
-                speeds.setdefault(depth, []).append(1 / reading.seconds)
+        for trial in [each for each in own if each.at <= result.search.took] or own:
+            for depth, measurement in trial.measurements.items():
+                speeds.setdefault(depth, []).append(1 / measurement.seconds)
         points = [(depth, median(speeds[depth])) for depth in sorted(speeds)]
         if name == "after" or before != winner:
             series.append(Series(name if before != winner else "before and after", points, name))
@@ -151,9 +151,11 @@ def _by_depth(outcome: Outcome, phase: str) -> str:
     return chart(f"{phase.title()}, tokens/s", "tokens in the context", series)
 
 
-def _by_time(outcome: Outcome, phase: str) -> str:
-    done, winner = outcome.search.trials.done, outcome.winners[phase]
-    trials = [each for each in done if each.phase == phase and tuple(each.readings) == outcome.space.depths]
+def _by_time(result: TuneResult, phase: str) -> str:
+    done, winner = result.search.trials.done, result.winners[phase]
+    trials = [
+        each for each in done if each.phase == phase and tuple(each.measurements) == result.space.depths
+    ]
     series = [
         Series(
             name,
@@ -166,13 +168,13 @@ def _by_time(outcome: Outcome, phase: str) -> str:
     return chart(f"{phase.title()}, tokens/s", "seconds", series, done[-1].at)
 
 
-def _vitals(outcome: Outcome) -> list[str]:
-    done = outcome.search.trials.done
-    heat = [(each.at, each.vitals.celsius) for each in done if each.vitals.celsius is not None]
-    clock = [(each.at, 100 * each.vitals.clock) for each in done if each.vitals.clock is not None]
+def _sensors(result: TuneResult) -> list[str]:
+    done = result.search.trials.done
+    heat = [(each.at, each.sensors.celsius) for each in done if each.sensors.celsius is not None]
+    clock = [(each.at, 100 * each.sensors.clock) for each in done if each.sensors.clock is not None]
     end, figures = done[-1].at, [_p("This board has no temperature sensor that Edge can read.", "aside")]
     if heat:
-        limit = [(0.0, outcome.hot), (end, outcome.hot)] if outcome.hot else []
+        limit = [(0.0, result.hot), (end, result.hot)] if result.hot else []
         series = [
             Series("hottest zone", heat, "hot", dots=False),
             Series("throttles", limit, "limit", dots=False),
@@ -185,8 +187,8 @@ def _vitals(outcome: Outcome) -> list[str]:
     return figures
 
 
-def _memory(outcome: Outcome) -> list[str]:
-    limit, cause, context, needed, peak = outcome.memory
+def _memory(result: TuneResult) -> list[str]:
+    limit, cause, context, needed, peak = result.memory
     measured = f"The largest process that ran trials peaked at {show_size(peak)}."
     if not limit or needed is None:
         return [_p(f"There is no memory limit. {measured}")]
@@ -199,20 +201,20 @@ def _memory(outcome: Outcome) -> list[str]:
     ]
 
 
-def _measurements(outcome: Outcome, phase: str) -> str:
-    trials = outcome.trials(phase)
-    settings = sorted(trials, key=lambda each: outcome.cost(phase, each))
+def _measurements(result: TuneResult, phase: str) -> str:
+    trials = result.trials(phase)
+    settings = sorted(trials, key=lambda each: result.cost(phase, each))
     rows = [
         [
-            described(each, outcome.space, phase) + " (weights held by the GPU's driver)" * _only_held(each),
-            f"{Spread.of(trial.speed for trial in trials[each]):.1f}",
+            describe(each, result.space, phase) + " (weights held by the GPU's driver)" * _only_held(each),
+            f"{Stats.of(trial.speed for trial in trials[each]):.1f}",
             str(len(trials[each])),
         ]
         for each in settings
     ]
     heading = ["settings", "tokens/s: median (lowest to highest)", "runs"]
-    table = _table(heading, rows, [each == outcome.winners[phase] for each in settings])
-    return f"<details><summary>{phase.title()}: {counted(len(rows), 'setting')}</summary>{table}</details>"
+    table = _table(heading, rows, [each == result.winners[phase] for each in settings])
+    return f"<details><summary>{phase.title()}: {plural(len(rows), 'setting')}</summary>{table}</details>"
 
 
 def _only_held(setting: Setting) -> bool:

@@ -15,38 +15,38 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge.protocol.limits import MAX_GPU_CHUNK
-from edge.tune.rig import PROMPT_TOKENS, Setting
-from edge.tune.space import Space
+from edge.tune.runner import PROMPT_TOKENS, Setting
+from edge.tune.search_space import SearchSpace
 
 Floats = NDArray[np.float64]
 Effects = list[tuple[Hashable, float]]  # a name, and how far it may move this setting's logarithm
 
-OWN = 0.01  # how far a setting may lie from all that is known of its neighbours
-NOISES = np.array([0.015, 0.022, 0.03, 0.04, 0.055, 0.08, 0.12, 0.18])  # of one trial; the fit picks one
-DRIFTS = np.array([0.003, 0.03, 0.12])  # and one of these
+SETTING_SIGMA = 0.01  # how far a setting may lie from all that is known of its neighbours
+NOISE_GRID = np.array([0.015, 0.022, 0.03, 0.04, 0.055, 0.08, 0.12, 0.18])  # of one trial; the fit picks one
+DRIFT_GRID = np.array([0.003, 0.03, 0.12])  # and one of these
 DRIFT_SECONDS = 15.0
 OUTLIER = 2.5  # noises, past which a trial counts for less
-HEAD = {"prefill": 0.02, "decode": 0.3}  # the share of the work that stays on the CPU
+CPU_ONLY_SHARE = {"prefill": 0.02, "decode": 0.3}  # the share of the work that stays on the CPU
 _SHARPNESS = 32  # of the corner where the GPU becomes the slower side; a round one misplaces the best split
 
 
-class Belief(NamedTuple):
+class Posterior(NamedTuple):
     """Of the logarithm of some settings' costs, and last of the drift at this moment."""
 
     means: Floats
     covariance: Floats
 
 
-class Estimates:
-    def __init__(self, space: Space, phase: str, timed: bool) -> None:
+class CostModel:
+    def __init__(self, space: SearchSpace, phase: str, timed: bool) -> None:
         """`timed` costs are seconds. Energy and CPU time add up, even while both sides work at once."""
         self.noise = 0.04
-        self._drift = DRIFTS[0]
+        self._drift = DRIFT_GRID[0]
         self._space, self._phase, self._timed = space, phase, timed
         self._columns: dict[Hashable, int] = {}  # by effect
         self._rows: dict[Setting, int] = {}
         self._design = np.zeros((3, 256, 64))  # [CPU, GPU or the rest, setting, effect]
-        self._facts = np.zeros(
+        self._priors = np.zeros(
             (4, 256)
         )  # [guessed CPU cost, guessed GPU cost, GPU's share, overlap; setting]
         self._effects: Floats = np.zeros(0)
@@ -60,47 +60,57 @@ class Estimates:
         self._costs.append(math.log(cost))
         self._fit()
 
-    def believe(self, settings: Sequence[Setting], now: float = math.inf) -> Belief:
+    def posterior(self, settings: Sequence[Setting], now: float = math.inf) -> Posterior:
         """There must have been a trial."""
         rows = np.array([self._row(setting) for setting in settings])
-        means, slopes = self._predict(rows)
-        same = OWN**2 * (rows[:, None] == self._tried)
+        means, jacobian = self._predict(rows)
+        same = SETTING_SIGMA**2 * (rows[:, None] == self._tried)
         drift = self._drift**2 * np.exp((np.array(self._times) - now) / DRIFT_SECONDS)
-        across = np.vstack([slopes[:, : self._slopes.shape[1]] @ self._slopes.T + same, drift])
-        prior = np.diag([OWN**2] * len(rows) + [self._drift**2])
-        prior[:-1, :-1] += slopes @ slopes.T
-        return Belief(means + same @ self._weights, prior - across @ self._inverse @ across.T)
+        cross = np.vstack([jacobian[:, : self._jacobian.shape[1]] @ self._jacobian.T + same, drift])
+        prior = np.diag([SETTING_SIGMA**2] * len(rows) + [self._drift**2])
+        prior[:-1, :-1] += jacobian @ jacobian.T
+        return Posterior(means + same @ self._weights, prior - cross @ self._inverse @ cross.T)
 
     def costs(self, settings: Sequence[Setting]) -> Floats:
         rows = np.array([self._row(setting) for setting in settings])
-        own: Floats = OWN**2 * (rows[:, None] == self._tried) @ self._weights
+        own: Floats = SETTING_SIGMA**2 * (rows[:, None] == self._tried) @ self._weights
         return np.exp(self._predict(rows)[0] + own)
 
     def _fit(self) -> None:
         rows, times, costs = np.array(self._tried), np.array(self._times), np.array(self._costs)
-        own = OWN**2 * (rows[:, None] == rows)
-        together = np.exp(-np.abs(times[:, None] - times) / DRIFT_SECONDS)
-        doubt = np.ones(len(rows))
-        for turn in range(12):
-            means, self._slopes = self._predict(rows)
-            misses = costs - means + self._slopes @ self._effects
-            shared = self._slopes @ self._slopes.T + own
-            if turn == 1 and len(rows) % 4 == 0:
-                self._choose_noise(shared, together, doubt, misses)
-            self._inverse = np.linalg.inv(shared + self._drift**2 * together + np.diag(self.noise**2 * doubt))
-            self._weights = self._inverse @ misses
-            step = self._slopes.T @ self._weights - self._effects
-            moved = np.abs(self._slopes @ step).max()
-            self._effects += step if turn < 2 else step / 2  # it can swing around the corner
-            doubt = np.maximum(1, (self._weights * self.noise * doubt / OUTLIER) ** 2)
-            if turn and moved < 0.004:
+        own = SETTING_SIGMA**2 * (rows[:, None] == rows)
+        drift_kernel = np.exp(-np.abs(times[:, None] - times) / DRIFT_SECONDS)
+        inflation = np.ones(len(rows))
+        for iteration in range(12):
+            means, self._jacobian = self._predict(rows)
+            residuals = costs - means + self._jacobian @ self._effects
+            shared = self._jacobian @ self._jacobian.T + own
+            if iteration == 1 and len(rows) % 4 == 0:
+                self._choose_noise(shared, drift_kernel, inflation, residuals)
+            self._inverse = np.linalg.inv(
+                shared + self._drift**2 * drift_kernel + np.diag(self.noise**2 * inflation)
+            )
+            self._weights = self._inverse @ residuals
+            step = self._jacobian.T @ self._weights - self._effects
+            moved = np.abs(self._jacobian @ step).max()
+            self._effects += step if iteration < 2 else step / 2  # it can swing around the corner
+            inflation = np.maximum(1, (self._weights * self.noise * inflation / OUTLIER) ** 2)
+            if iteration and moved < 0.004:
                 break
 
-    def _choose_noise(self, shared: Floats, together: Floats, doubt: Floats, misses: Floats) -> None:
+    def _choose_noise(
+        self, shared: Floats, drift_kernel: Floats, inflation: Floats, residuals: Floats
+    ) -> None:
         """The likeliest, but for a leaning to 4% while there are few trials."""
-        noises, drifts = (grid.ravel() for grid in np.meshgrid(NOISES, DRIFTS))
-        each = shared + drifts[:, None, None] ** 2 * together + noises[:, None, None] ** 2 * np.diag(doubt)
-        surprise = np.linalg.solve(each, misses[None, :, None])[..., 0] @ misses + np.linalg.slogdet(each)[1]
+        noises, drifts = (grid.ravel() for grid in np.meshgrid(NOISE_GRID, DRIFT_GRID))
+        each = (
+            shared
+            + drifts[:, None, None] ** 2 * drift_kernel
+            + noises[:, None, None] ** 2 * np.diag(inflation)
+        )
+        surprise = (
+            np.linalg.solve(each, residuals[None, :, None])[..., 0] @ residuals + np.linalg.slogdet(each)[1]
+        )
         best = np.argmin(surprise + (np.log(noises / 0.04) / 0.3) ** 2 + 20 * drifts)
         self.noise, self._drift = float(noises[best]), drifts[best]
 
@@ -109,34 +119,34 @@ class Estimates:
         count = len(self._columns)
         self._effects = np.concatenate([self._effects, np.zeros(count - len(self._effects))])
         design = self._design[:, rows, :count]
-        cpu_guess, gpu_guess, share, overlap = self._facts[:, rows]
+        cpu_prior, gpu_prior, share, overlap = self._priors[:, rows]
         cpu_sum, gpu_sum, rest = design @ self._effects
-        cpu = np.exp(cpu_guess + cpu_sum) * (1 - share * (1 - HEAD[self._phase]))
-        gpu = np.exp(gpu_guess + gpu_sum) * share + 1e-9
+        cpu = np.exp(cpu_prior + cpu_sum) * (1 - share * (1 - CPU_ONLY_SHARE[self._phase]))
+        gpu = np.exp(gpu_prior + gpu_sum) * share + 1e-9
         longer = (cpu**_SHARPNESS + gpu**_SHARPNESS) ** (1 / _SHARPNESS)
         total = (1 - overlap) * (cpu + gpu) + overlap * longer
         by_cpu = (((1 - overlap) * cpu + overlap * longer * (cpu / longer) ** _SHARPNESS) / total)[:, None]
-        slopes = by_cpu * design[0] + (1 - by_cpu) * design[1] + design[2]
-        return self._costs[0] + np.log(total) + rest, slopes
+        jacobian = by_cpu * design[0] + (1 - by_cpu) * design[1] + design[2]
+        return self._costs[0] + np.log(total) + rest, jacobian
 
     def _row(self, setting: Setting) -> int:
         if (row := self._rows.get(setting)) is None:
             row = self._rows[setting] = len(self._rows)
-            facts, sides = self._guess(setting)
+            priors, sides = self._prior(setting)
             for name, _ in (effect for side in sides for effect in side):
                 self._columns.setdefault(name, len(self._columns))
             _, rows, columns = self._design.shape
             if row == rows or len(self._columns) > columns:
                 more_rows, more_columns = rows * (row == rows), columns * (len(self._columns) > columns)
                 self._design = np.pad(self._design, ((0, 0), (0, more_rows), (0, more_columns)))
-                self._facts = np.pad(self._facts, ((0, 0), (0, more_rows)))
-            self._facts[:, row] = facts
+                self._priors = np.pad(self._priors, ((0, 0), (0, more_rows)))
+            self._priors[:, row] = priors
             for side, effects in enumerate(sides):
                 for name, size in effects:
                     self._design[side, row, self._columns[name]] = size
         return row
 
-    def _guess(self, setting: Setting) -> tuple[list[float], list[Effects]]:
+    def _prior(self, setting: Setting) -> tuple[list[float], list[Effects]]:
         """What is expected before any trial, beside the default's cost, and how wrong each part may be."""
         space, prefill = self._space, self._phase == "prefill"
         api, place, share = setting.gpu, (setting.threads, setting.cpus), setting.gpu_layers / space.layers
@@ -144,7 +154,7 @@ class Estimates:
         if share and space.native:
             rows = min(tokens, setting.gpu_chunk if share < 1 else MAX_GPU_CHUNK)
         overlap = 1 - rows / tokens if self._timed else 0
-        few = PROMPT_TOKENS / rows if prefill else 0  # each step or chunk reads all the weights
+        passes = PROMPT_TOKENS / rows if prefill else 0  # each step or chunk reads all the weights
         power = math.log(space.capacity(setting) / space.capacity(space.default))
         older = space.isas.index(setting.isa) if setting.isa in space.isas else 1
         scaling = (0.85 if prefill else 0.4) if self._timed else 0
@@ -152,7 +162,7 @@ class Estimates:
         cpu: Effects = [
             ("scaling", power * (0.15 if prefill and self._timed else 0.4)),
             (place, 0.1 if prefill else 0.15),
-            ("few rows", 0.1 * few),
+            ("few rows", 0.1 * passes),
             (("rows", rows), 0.025),
             ((place, rows), 0.02),
             (("isa", setting.isa), 0.2 * bool(older)),
@@ -164,7 +174,7 @@ class Estimates:
             cpu.append(((place, api), 0.04))  # the driver needs a core too
             gpu += [
                 (api, 1.2),
-                ((api, "few rows"), 0.12 * few),
+                ((api, "few rows"), 0.12 * passes),
                 ((api, "rows", rows), 0.03),
                 ((api, "tile", setting.gpu_tile), 0.15),
                 ((api, "group", setting.gpu_group), 0.07),
@@ -183,10 +193,10 @@ class Estimates:
         unusual = sum(
             ours != usual for ours, usual in zip(setting.kernels[1:], space.default.kernels[1:], strict=True)
         )
-        guesses = [
-            0.1 * few - scaling * power + 0.1 * older,
-            0.15 * few + 0.05 * unusual + 0.4,
+        priors = [
+            0.1 * passes - scaling * power + 0.1 * older,
+            0.15 * passes + 0.05 * unusual + 0.4,
             share,
             overlap,
         ]
-        return guesses, [cpu, gpu, rest]
+        return priors, [cpu, gpu, rest]
