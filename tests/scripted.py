@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 import edge
-from edge.config import settings
+from edge.config import resolver
 from edge.daemon.worker.loader import Loader
 from edge.daemon.worker.messages import Size
 from edge.formats.text_spec import Control
@@ -93,8 +93,8 @@ def scripted_model(spec, script=None, **changes):
     engine = ScriptedEngine(tokenizer, script)
     config = {"context": engine.context, "vocabulary": engine.vocabulary}
     info = SimpleNamespace(name="tests/scripted", quant=None, config=config, weights_hash="0", source_bytes=0)
-    wanted = settings.check({"cache": False, "speculate": False})
-    return edge.Model(info, tokenizer, engine, wanted, settings.resolve(wanted, info))
+    wanted = resolver.check({"cache": False, "speculate": False})
+    return edge.Model(info, tokenizer, engine, wanted, resolver.resolve(wanted, info))
 
 
 def _like_qwen3(prompt):

@@ -14,7 +14,7 @@ from pathlib import Path
 from socket import AF_UNIX, socket
 
 from edge.cli.main import guarded
-from edge.config.keywords import DEFAULT_MODEL
+from edge.config.schema import DEFAULT_MODEL
 from edge.errors import EdgeError
 from edge.store.fit import check_fit
 from edge.store.prepare import prepare

@@ -16,10 +16,11 @@ import msgspec
 
 from edge.board.detect import Board
 from edge.board.sysfs import show_cpus
-from edge.config import profile, settings, shipped
-from edge.config.keywords import PHASES, RequestedSettings, check, overlaid
+from edge.config import profile_file, resolver, shipped_profiles
+from edge.config.overrides import overlaid
 from edge.config.phase import ANY_GPU, Offload
-from edge.config.sources import read_measured, shipped_for, still_true
+from edge.config.profile_lookup import read_measured, shipped_for, still_true
+from edge.config.schema import PHASES, RequestedSettings, check
 from edge.daemon.config import Config
 from edge.daemon.config_file import read
 from edge.errors import EdgeError, ModelError, SettingsError
@@ -56,12 +57,12 @@ class _Unpacked:
 
 
 def gather(board: Board, model: str | None, config_file: Path | None, flags: dict[str, Any]) -> Findings:
-    match = shipped.match(board)
+    match = shipped_profiles.match(board)
     found = Findings(
         {
             "shipped_profile": {
                 "name": match.name if match else "generic",
-                "path": str(match.path if match else profile.GENERIC),
+                "path": str(match.path if match else profile_file.GENERIC),
                 "matched_by": match.by if match else None,
             },
             "measured_profiles": [],
@@ -97,7 +98,7 @@ def _resolve(
     source = _on_disk(name, wanted.quant)
     info, engine, endless = _describe(name, source, wanted)
     profiles = shipped_for(board)
-    path = profile.measured_path(board, info.weights_hash)
+    path = profile_file.measured_path(board, info.weights_hash)
     if info.weights_hash and path.exists():
         if wanted.general.get("profile", True):
             profiles = (still_true(read_measured(path, board), board, wanted)[0], *profiles)
@@ -110,22 +111,22 @@ def _resolve(
         )
 
     filled = replace(wanted, general=wanted.general | {"engine": engine}, profiles=profiles)
-    resolved = settings.resolve(filled, info, endless=endless, board=board)
+    resolved = resolver.resolve(filled, info, endless=endless, board=board)
     if source and board.here:
         try:
             spare = check_fit(
                 name, quant=wanted.quant, context=resolved.context, kv=resolved.kv, engine=engine
             )
-            resolved = settings.resolve(filled, info, spare, endless, board)
+            resolved = resolver.resolve(filled, info, spare, endless, board)
         except SettingsError as error:
             found.errors.append(str(error))
     found.facts |= _explain(resolved, filled, info, flags)
     if "engine" not in wanted.general:
-        found.facts["origins"]["engine"] = settings.DEFAULT
+        found.facts["origins"]["engine"] = resolver.DEFAULT
 
 
 def _explain(
-    resolved: settings.Settings, wanted: RequestedSettings, info: ModelInfo, flags: RequestedSettings
+    resolved: resolver.Settings, wanted: RequestedSettings, info: ModelInfo, flags: RequestedSettings
 ) -> dict[str, Any]:
     """Keywords are told apart as flags or the config."""
     values, origins = resolved.as_dict(), resolved.origins
@@ -133,7 +134,7 @@ def _explain(
         if values[phase]["gpu_layers"] == _ANY_SIZE:
             values[phase]["gpu_layers"] = "all"
     if resolved.engine == "llamacpp":  # which places its own layers, at load
-        gpu, layers = settings.gpu_request(wanted, info)
+        gpu, layers = resolver.gpu_request(wanted, info)
         off = gpu == "off" or layers == 0 or (gpu, layers) == (None, None)
         values["gpu"], count = ("off", 0) if off else (gpu or ANY_GPU, layers or "all")
         for phase in PHASES:
@@ -180,7 +181,7 @@ def _describe(name: str, source: Source | None, wanted: RequestedSettings) -> tu
 
 def _survey(found: Findings, board: Board) -> None:
     """Every stored profile, whichever model it is for."""
-    for path in sorted(profile.measured_path(board, "").parent.glob("*.yaml")):
+    for path in sorted(profile_file.measured_path(board, "").parent.glob("*.yaml")):
         entry: dict[str, Any] = {"path": str(path), "model": None, "date": None, "stale": [], "error": None}
         if not path.name.startswith(board.key):
             entry["stale"] = ["it was measured with other cores online, so it is not used"]

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from edge.board.memory import show_size
-    from edge.config.keywords import check
+    from edge.config.schema import check
     from edge.errors import SettingsError, UnsupportedError
     from edge.store.estimate import PAGE, needs_of
     from edge.store.fit import check_fit

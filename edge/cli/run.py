@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from edge.config.keywords import DEFAULT_MODEL
+    from edge.config.schema import DEFAULT_MODEL
 
     if args.raw and args.prompt is None:
         raise edge.SettingsError("--raw needs --prompt, the text to continue")

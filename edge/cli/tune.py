@@ -83,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _tune(args: argparse.Namespace) -> int:
-    from edge.config.keywords import DEFAULT_MODEL
+    from edge.config.schema import DEFAULT_MODEL
     from edge.tune import html_report, report
     from edge.tune.trials import Trial
     from edge.tune.tuner import Plan, tune
@@ -114,8 +114,8 @@ def _tune(args: argparse.Namespace) -> int:
 
 
 def _move_profile(args: argparse.Namespace) -> int:
-    from edge.config import measured
-    from edge.config.keywords import DEFAULT_MODEL
+    from edge.config import profile_saving
+    from edge.config.schema import DEFAULT_MODEL
     from edge.tune.tuner import open_model
 
     if args.budget or args.report or args.soak or args.max_cores or args.api or args.goal != "speed":
@@ -125,9 +125,9 @@ def _move_profile(args: argparse.Namespace) -> int:
         with open_model(args.model or DEFAULT_MODEL, model_keywords(args) | {"profile": False})[0] as model:
             weights = model.packed.weights_hash
     if args.export and weights:
-        measured.export_to(weights, path := args.export)
+        profile_saving.export_to(weights, path := args.export)
     else:
-        path = measured.import_from(args.imported, weights)
+        path = profile_saving.import_from(args.imported, weights)
     if path.is_file() and not path.is_relative_to("/dev"):  # or it may be this very output
         print(json.dumps({"profile": str(path)}) if args.json else f"Saved in {path}")
     return 0

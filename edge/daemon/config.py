@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, field
 
-from edge.config import keywords
-from edge.config.keywords import DEFAULT_MODEL
+from edge.config.overrides import overlaid
+from edge.config.schema import DEFAULT_MODEL, check
 from edge.errors import SettingsError
 from edge.protocol.addresses import tcp_address
 from edge.protocol.limits import MAX_SEQUENCES
@@ -147,14 +147,14 @@ class Config(Section, frozen=True):
     def __post_init__(self) -> None:
         if not self.model:
             msgspec.structs.force_setattr(self, "model", next(iter(self.models), DEFAULT_MODEL))
-        keywords.check(self.load)
+        check(self.load)
         for name, each in self.models.items():
             if not (0 < len(name) <= MAX_MODEL_NAME and name.isprintable()):
                 raise SettingsError(
                     f"a name under `models` must be 1 to {MAX_MODEL_NAME} printable characters"
                 )
             try:
-                keywords.check({} if isinstance(each, str) else each.load)
+                check({} if isinstance(each, str) else each.load)
             except SettingsError as error:
                 raise SettingsError(f"models.{name}.load: {error}") from None
         clients = {f"clients.{name}": each for name, each in self.mqtt.clients.items()}
@@ -175,7 +175,7 @@ class Config(Section, frozen=True):
             {self.model: named.pop(self.model)} if self.model in named else {None: NamedModel(self.model)}
         )
         return {
-            name: NamedModel(each.model, keywords.overlaid(self.load, each.load))
+            name: NamedModel(each.model, overlaid(self.load, each.load))
             for name, each in (*models.items(), *named.items())
         }
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import yaml
 
-from edge.config import keywords
+from edge.config.overrides import overlaid
 from edge.daemon.config import VERSION, Config, Section
 from edge.errors import SettingsError
 from edge.util.yaml_text import load_yaml
@@ -69,7 +69,7 @@ def override(config: Config, top: dict[str, Any], mqtt: dict[str, Any], load: di
     for section, flags in ((document, top), (document["mqtt"], mqtt)):
         section.update((key, value) for key, value in flags.items() if value is not None)
     for section in (document, *(each for each in document["models"].values() if isinstance(each, dict))):
-        section["load"] = keywords.overlaid(section["load"], load)
+        section["load"] = overlaid(section["load"], load)
     try:
         return msgspec.convert(document, Config)
     except msgspec.ValidationError as error:

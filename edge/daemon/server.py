@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 
-from edge.config.keywords import PHASES
+from edge.config.schema import PHASES
 from edge.daemon.config import Config
 from edge.daemon.http import access
 from edge.daemon.http.listeners import tcp_listener, unix_listener

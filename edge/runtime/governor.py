@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from edge.board import cpu_usage
 from edge.board.thermal import Thermometer
-from edge.config.keywords import PHASES
+from edge.config.schema import PHASES
 from edge.errors import EdgeError
 from edge.runtime.model import Model
 

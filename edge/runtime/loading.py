@@ -10,9 +10,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Unpack
 
-from edge.config import settings as resolver
-from edge.config.keywords import DEFAULT_MODEL, RequestedSettings, RunKeywords, check
+from edge.config import resolver
 from edge.config.phase import Offload
+from edge.config.schema import DEFAULT_MODEL, LoadKeywords, RequestedSettings, check
 from edge.engines.native import NativeEngine
 from edge.errors import EdgeError, ModelError, SettingsError, UnsupportedError
 from edge.formats.source import Source
@@ -30,21 +30,6 @@ from edge.util.paths import cache_dir
 log = logging.getLogger(__name__)
 
 REQUIREMENT = "llama-cpp-python>=0.3.38"  # what the extra `llamacpp` holds
-
-
-class LoadKeywords(RunKeywords, total=False):
-    context: int | None
-    quant: str | None
-    kv: str | None
-    engine: str | None
-    tokenizer: str | os.PathLike[str] | None
-    profile: bool | None
-    isa: str | None
-    gpu_close: bool | None
-    speculate: bool | None
-    cache: bool | None
-    cache_mb: int | None
-    disk_cache_mb: int | None
 
 
 def load(source: str | os.PathLike[str] = DEFAULT_MODEL, **keywords: Unpack[LoadKeywords]) -> Model:

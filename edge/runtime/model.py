@@ -8,9 +8,10 @@ from typing import Any, Self, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.config import settings as resolver
-from edge.config.keywords import RequestedSettings, RunKeywords, check, replaced
-from edge.config.settings import Settings
+from edge.config import resolver
+from edge.config.overrides import overridden
+from edge.config.resolver import Settings
+from edge.config.schema import RequestedSettings, RunKeywords, check
 from edge.engines.protocol import Engine, Run
 from edge.engines.sampler import Sampler
 from edge.errors import DeviceError, RequestError, SettingsError
@@ -81,7 +82,9 @@ class Model:
         changes = check(keywords)
         if fixed := sorted(keywords.keys() - RunKeywords.__annotations__.keys()):
             raise SettingsError(f"{fixed[0]} can be set only when a model is loaded")
-        phases = {name: replaced(asked, changes.phases[name]) for name, asked in self._wanted.phases.items()}
+        phases = {
+            name: overridden(asked, changes.phases[name]) for name, asked in self._wanted.phases.items()
+        }
         wanted = replace(self._wanted, phases=phases)
         resolved = resolver.resolve(wanted, self.packed)
         offloading = self._offloading

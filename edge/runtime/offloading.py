@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from edge.config.settings import Settings
+from edge.config.resolver import Settings
 from edge.engines.native import NativeEngine
 from edge.errors import SettingsError
 

@@ -13,8 +13,8 @@ import msgspec
 
 from edge.board.detect import detect
 from edge.board.memory import Memory, board_memory, show_size
-from edge.config import profile
-from edge.config.sources import read_measured, shipped_for
+from edge.config import profile_file
+from edge.config.profile_lookup import read_measured, shipped_for
 from edge.errors import EdgeError, ModelError, SettingsError, UnsupportedError
 from edge.formats.checkpoint import Checkpoint
 from edge.formats.file_names import tag_of
@@ -98,9 +98,9 @@ def fill_in(
     # A measured profile goes by the hash of the weights, so only a packed model can have one.
     if (
         measured
-        and profile.measured_path(board, "").parent.is_dir()
+        and profile_file.measured_path(board, "").parent.is_dir()
         and (packed := cached(source, source.quant, tokenizer))
-        and (path := profile.measured_path(board, packed.weights_hash)).exists()
+        and (path := profile_file.measured_path(board, packed.weights_hash)).exists()
     ):
         general |= read_measured(path, board).wanted.general
     return context or general["context"], kv or general["kv"]

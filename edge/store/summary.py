@@ -5,8 +5,8 @@ from contextlib import nullcontext
 from typing import Any
 
 from edge.board.memory import board_memory
-from edge.config import settings
-from edge.config.keywords import check
+from edge.config import resolver
+from edge.config.schema import check
 from edge.errors import SettingsError, UnsupportedError
 from edge.formats.source import Source
 from edge.store.estimate import measure
@@ -33,7 +33,7 @@ def summarise(model: str, **keywords: Any) -> dict[str, Any]:
                     raise
                 engine = "llamacpp"
         if checkpoint.format == "gguf" and "llamacpp" in (engine, needs.engine):
-            kv = asked("kv", settings.LLAMACPP_KV)
+            kv = asked("kv", resolver.LLAMACPP_KV)
             needs = measure(checkpoint, source.quant, kv, "llamacpp")
     if engine not in (None, needs.engine):
         raise SettingsError(f"llama.cpp runs only GGUF files, and {source.name} isn't one")

@@ -13,9 +13,9 @@ from edge.board.detect import Board
 from edge.board.gpu_advice import advice
 from edge.board.gpus import API_NAMES, APIS, Found, Gpu, discover
 from edge.board.isa import isas
-from edge.config import settings
-from edge.config.keywords import PHASES, check
+from edge.config import resolver
 from edge.config.phase import ANY_GPU
+from edge.config.schema import PHASES, check
 from edge.engines.llamacpp.offload import choose_offload
 from edge.engines.snapshots import PAGE
 from edge.errors import SettingsError
@@ -113,7 +113,7 @@ def current_settings(model: Model, keywords: Mapping[str, Any], space: SearchSpa
     for name in PHASES:
         phase = getattr(now, name)
         if not space.native:
-            asked = settings.gpu_request(check({**keywords, "engine": "llamacpp"}), model.packed)
+            asked = resolver.gpu_request(check({**keywords, "engine": "llamacpp"}), model.packed)
             gpu, layers = choose_offload(*asked, space.layers - 1, space.gpus)
             phase = replace(phase, gpu=gpu, gpu_layers=layers)
         setting = Setting.of(phase, now.isa)
@@ -127,9 +127,9 @@ def trial_context(model: Model) -> int:
     return min(max(model.context, PAGE), DEEP + SHALLOW)
 
 
-def _resolved(model: Model, keywords: Mapping[str, Any]) -> settings.Settings:
+def _resolved(model: Model, keywords: Mapping[str, Any]) -> resolver.Settings:
     wanted = check({**keywords, "engine": model.engine.name})
-    return settings.resolve(wanted, model.packed, endless=model.engine.endless)
+    return resolver.resolve(wanted, model.packed, endless=model.engine.endless)
 
 
 def _prefill_speed(model: Model) -> float:

@@ -7,7 +7,7 @@ from statistics import median
 from edge.bench.stats import Stats
 from edge.board.memory import show_size
 from edge.board.sysfs import show_cpus
-from edge.config.keywords import PHASES
+from edge.config.schema import PHASES
 from edge.tune.charts import Series, chart
 from edge.tune.labels import describe, gpu_name, plural
 from edge.tune.reasons import logits_text, reason

@@ -4,8 +4,8 @@ from dataclasses import asdict
 from typing import Any
 
 from edge.bench.stats import Stats
-from edge.config.keywords import PHASES
-from edge.config.settings import phase_dict
+from edge.config.resolver import phase_dict
+from edge.config.schema import PHASES
 from edge.tune.labels import describe, describe_briefly, plural
 from edge.tune.reasons import logits_text, metric_text, reason
 from edge.tune.result import UNITS, TuneResult

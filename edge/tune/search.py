@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge.config.keywords import PHASES
+from edge.config.schema import PHASES
 from edge.tune.cost_model import DRIFT_SECONDS, CostModel, Floats, Posterior
 from edge.tune.labels import gpu_name
 from edge.tune.runner import MIN_TRIAL_SECONDS, Setting

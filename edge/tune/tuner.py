@@ -14,9 +14,9 @@ from edge.board.gpus import APIS, patience
 from edge.board.memory import board_memory
 from edge.board.power import find_meter
 from edge.board.thermal import Thermometer
-from edge.config import measured
-from edge.config.profile import ProfileError
-from edge.config.settings import phase_dict
+from edge.config import profile_saving
+from edge.config.profile_file import ProfileError
+from edge.config.resolver import phase_dict
 from edge.formats.packed import Packed
 from edge.runtime.model import Model
 from edge.store.fit import check_fit
@@ -52,7 +52,7 @@ def tune(
     watch: Callable[[Trial | str], None] = lambda news: None,
 ) -> TuneResult:
     """`keywords` are `edge.load`'s. The profile is written last, so a run that ends early changes nothing."""
-    measured.check_writable()
+    profile_saving.check_writable()
     return save(explore(source, keywords, plan, watch))
 
 
@@ -119,7 +119,9 @@ def save(outcome: TuneResult) -> TuneResult:
     del keywords["decode"]["batch"]  # it was not measured
     isa = outcome.winners["prefill"].isa
     keywords["isa"] = None if isa == outcome.space.isas[0] else isa
-    return replace(outcome, profile=measured.save(outcome.model, keywords, outcome.engine, outcome.goal))
+    return replace(
+        outcome, profile=profile_saving.save(outcome.model, keywords, outcome.engine, outcome.goal)
+    )
 
 
 def open_model(source: str, keywords: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:

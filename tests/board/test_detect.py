@@ -6,7 +6,7 @@ from edge.board.cpuinfo import parse
 from edge.board.detect import Board, detect
 from edge.board.isa import isas
 from edge.board.sysfs import show_cpus
-from edge.config import shipped
+from edge.config import shipped_profiles
 from tests.board.sysroots import A53, A55, A72, A73, A76, A78, CPU, RK3588, cpuinfo, policy, tree, write
 
 
@@ -72,7 +72,7 @@ def test_real_boards_from_cpuinfo_alone(shared_data, tmp_path, name, isa, cores,
     assert ", ".join(f"{each.core} {show_cpus(each.cpus)}" for each in board.clusters) == cores
     assert (board.isa, board.bits) == (isa, 64 if isa else 32)
     assert replace(board, features=frozenset()).isa == isa  # the table agrees with the kernel
-    match = shipped.match(board)
+    match = shipped_profiles.match(board)
     assert (match and match.path.stem) == profile
 
 
@@ -166,5 +166,5 @@ def test_a_32_bit_system(tmp_path, part, remedy):
     ],
 )
 def test_the_device_tree_chooses_the_shipped_profile(tmp_path, files, expected):
-    match = shipped.match(detect(write(tmp_path, files)))
+    match = shipped_profiles.match(detect(write(tmp_path, files)))
     assert (match and (match.path.stem, match.by)) == expected

@@ -12,9 +12,9 @@ from tools.bench import defaults
 SHOW = """
 import json
 from types import SimpleNamespace
-from edge import settings
+from edge.config import resolver, schema
 model = SimpleNamespace(name="m", quant=None, config={"context": 64}, weights_hash="")
-print(json.dumps(settings.resolve(settings.check({}), model).as_dict()))
+print(json.dumps(resolver.resolve(schema.check({}), model).as_dict()))
 """
 
 

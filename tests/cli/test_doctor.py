@@ -4,7 +4,7 @@ import pytest
 
 from edge.cli import doctor_gpu
 from edge.cli.main import main
-from edge.config import measured
+from edge.config import profile_saving
 from edge.store.prepare import prepare
 from tests.board.sysroots import A53, A76, CPU, RK3588, cpuinfo, policy, write, zone
 
@@ -95,7 +95,7 @@ def test_flags_then_config_then_profiles(doctor, no_gpus, small_folder, tmp_path
     config = tmp_path / "edge.yaml"
     config.write_text(f"model: {small_folder}\nload: {{kv: f16, decode: {{threads: 3, batch: 5}}}}\n")
     assert "has not been run here yet" in doctor("--config", config)[1]
-    path = measured.save(prepare(small_folder), {"prefill": {"batch": 7}, "decode": {"batch": 9}})
+    path = profile_saving.save(prepare(small_folder), {"prefill": {"batch": 7}, "decode": {"batch": 9}})
 
     facts, text = doctor("--config", config, "--threads", 1)
     assert not facts["advice"] and facts["measured_profiles"][0]["path"] == str(path)

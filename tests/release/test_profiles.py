@@ -14,7 +14,7 @@ import pytest
 
 import edge
 from edge.board.detect import detect
-from edge.config.sources import read_measured
+from edge.config.profile_lookup import read_measured
 from tests.release.block_types import write_gguf
 from tests.release.released import DATA, EDGE, part_of, run
 

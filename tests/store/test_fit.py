@@ -9,7 +9,7 @@ import edge
 from edge.board.detect import detect
 from edge.board.memory import Memory
 from edge.cli.main import main
-from edge.config import profile
+from edge.config import profile_file
 from edge.errors import SettingsError, UnsupportedError
 from edge.store import fit
 from edge.store.fit import check_fit
@@ -92,7 +92,7 @@ def test_when_only_two_changes_together_fit_and_when_nothing_does(file, allow):
 def test_a_measured_profile_sets_the_context(file, allow):
     allow(total(file, context=256))
     refusal(file)
-    profile.write(profile.measured_path(detect(), prepare(file).weights_hash), {"context": 256}, "")
+    profile_file.write(profile_file.measured_path(detect(), prepare(file).weights_hash), {"context": 256}, "")
     check_fit(file)
 
 

@@ -11,7 +11,7 @@ import random
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from edge.config.keywords import PHASES
+from edge.config.schema import PHASES
 from edge.tune.runner import (
     MIN_TRIAL_SECONDS,
     PROMPT_TOKENS,

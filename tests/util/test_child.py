@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from edge.config.keywords import check
+from edge.config.schema import check
 from edge.errors import SettingsError
 from edge.util.child import Child, ChildError
 

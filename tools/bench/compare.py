@@ -17,7 +17,7 @@ from edge.bench.suite import Result, measure
 from edge.bench.timing import append, native_engine, open_sequence, phase_of, time_decode, timer
 from edge.bench.workload import DEEP, Workload, dummy_tokens, plan
 from edge.cli.main import guarded
-from edge.config.keywords import DEFAULT_MODEL
+from edge.config.schema import DEFAULT_MODEL
 from edge.engines.protocol import Run
 from edge.runtime.model import Model
 from edge.util.table import table

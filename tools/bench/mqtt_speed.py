@@ -12,7 +12,7 @@ from typing import Any
 import edge
 from edge.bench.stats import Stats
 from edge.cli.main import guarded
-from edge.config.keywords import DEFAULT_MODEL
+from edge.config.schema import DEFAULT_MODEL
 from edge.errors import EdgeError
 from tools.fixtures.own_daemon import own_broker, own_daemon
 from tools.fixtures.workloads import PROSE

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 import edge
 from edge.cli.main import guarded
-from edge.config.keywords import DEFAULT_MODEL
+from edge.config.schema import DEFAULT_MODEL
 from edge.errors import EdgeError
 from edge.util.table import table
 from tools.fixtures import llamacpp

@@ -21,7 +21,7 @@ import jsonschema
 import edge
 from edge.bench.stats import Stats
 from edge.cli.main import guarded
-from edge.config.keywords import DEFAULT_MODEL
+from edge.config.schema import DEFAULT_MODEL
 from edge.util.table import table
 from tools.demo import daemon
 from tools.fixtures import llamacpp

@@ -12,7 +12,7 @@ from time import perf_counter
 from edge.bench.stats import Stats
 from edge.board.memory import peak_memory
 from edge.cli.main import guarded
-from edge.config.keywords import DEFAULT_MODEL
+from edge.config.schema import DEFAULT_MODEL
 from edge.errors import EdgeError
 from edge.util.table import table
 from tools.fixtures import llamacpp

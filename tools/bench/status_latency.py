@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
-from edge.config.keywords import DEFAULT_MODEL
+from edge.config.schema import DEFAULT_MODEL
 from edge.store.prepare import prepare
 from tools.fixtures.own_daemon import own_daemon
 

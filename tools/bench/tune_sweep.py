@@ -23,8 +23,8 @@ from edge.bench.timing import append, open_sequence, phase_of
 from edge.bench.workload import dummy_tokens
 from edge.board.detect import detect
 from edge.board.sysfs import show_cpus
-from edge.config.keywords import PHASES
 from edge.config.phase import Phase
+from edge.config.schema import PHASES
 from edge.protocol.limits import MAX_BATCH
 from edge.tune.search_space import BATCHES
 from edge.util.paths import cache_dir

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from edge.board.memory import board_memory, show_size
-from edge.config.keywords import MOST_CACHE_MB, PHASES, check
+from edge.config.schema import MOST_CACHE_MB, PHASES, check
 from edge.daemon.config import Config
 from edge.daemon.worker.messages import Loaded, Size
 from edge.errors import SettingsError

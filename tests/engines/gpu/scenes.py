@@ -12,7 +12,7 @@ from unittest.mock import patch
 import edge
 from edge.board.gpus import discover
 from edge.cli import doctor_gpu
-from edge.config import measured
+from edge.config import profile_saving
 from edge.engines.gpu.check import Check
 from tests.small_models import small_tokens
 
@@ -69,7 +69,7 @@ def ask_in_trouble(path, keywords, troubles):
 def threads_around_a_gpu(path):
     """The API and the threads of a reply's last step: with the GPU turned off, turned on, and lost."""
     with edge.load(path) as model:
-        measured.save(model.packed, {"gpu": "opencl", "gpu_layers": 2, "gpu_tile": 1, "threads": 1})
+        profile_saving.save(model.packed, {"gpu": "opencl", "gpu_layers": 2, "gpu_tile": 1, "threads": 1})
     seen = []
     with edge.load(path, gpu="off", context=256, cache=False) as model:
         for change in (

@@ -15,7 +15,7 @@ import edge
 from edge.board.detect import detect
 from edge.cli import tune
 from edge.cli.main import main
-from edge.config import profile
+from edge.config import profile_file
 from edge.engines.llamacpp import library, trial
 from edge.engines.llamacpp.offload import choose_offload
 from edge.errors import ModelError, SettingsError, UnsupportedError
@@ -114,7 +114,9 @@ def test_only_the_template_writes_role_markers(file):
 def test_the_memory_check_covers_a_profiles_context(tmp_path, monkeypatch):
     path = write_gpt2(tmp_path / "long.gguf", trained=1 << 14)
     with edge.load(path) as model:
-        profile.write(profile.measured_path(detect(), model.packed.weights_hash), {"context": 1 << 14}, "")
+        profile_file.write(
+            profile_file.measured_path(detect(), model.packed.weights_hash), {"context": 1 << 14}, ""
+        )
     monkeypatch.setenv("EDGE_MEMORY", f"{summarise(str(path))['memory']['total'] / 2**20 + 1:.1f}M")
     with pytest.raises(SettingsError, match="at a context of 16384"):
         edge.load(path)

@@ -6,15 +6,15 @@ from typing import Any
 
 from edge.board.detect import Board, detect
 from edge.board.isa import isas
-from edge.config.keywords import (
+from edge.config.phase import ANY_GPU, Offload, Phase
+from edge.config.profile_lookup import OFFLOAD_KEYS, SHIPPED, gpu_api, profiles_for
+from edge.config.schema import (
     GPU_SHAPES,
     MOST_CACHE_MB,
     PHASES,
     RequestedSettings,
     check,
 )
-from edge.config.phase import ANY_GPU, Offload, Phase
-from edge.config.sources import OFFLOAD_KEYS, SHIPPED, gpu_api, profiles_for
 from edge.errors import SettingsError
 from edge.formats.model_info import ModelInfo
 from edge.protocol.limits import MAX_THREADS

@@ -11,9 +11,9 @@ import msgspec
 
 from edge.board.detect import Board
 from edge.board.sysfs import show_cpus
-from edge.config import profile, shipped
-from edge.config.keywords import PHASE_CHECKS, PHASES, RequestedSettings, check, refuse_unknown
-from edge.config.stamp import Stamp, drift, other_board, other_gpu
+from edge.config import profile_file, shipped_profiles
+from edge.config.schema import PHASE_KEYS, PHASES, RequestedSettings, check, refuse_unknown
+from edge.config.staleness import Stamp, drift, other_board, other_gpu
 from edge.errors import SettingsError
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class Measured(NamedTuple):
 
 def profiles_for(wanted: RequestedSettings, weights_hash: str, board: Board) -> tuple[RequestedSettings, ...]:
     """In their order. A stale profile is logged, and loses whatever no longer holds."""
-    path = profile.measured_path(board, weights_hash)
+    path = profile_file.measured_path(board, weights_hash)
     if not (wanted.general.get("profile", True) and path.exists()):
         return shipped_for(board)
     measured = read_measured(path, board)
@@ -45,19 +45,19 @@ def profiles_for(wanted: RequestedSettings, weights_hash: str, board: Board) -> 
 
 
 def shipped_for(board: Board) -> tuple[RequestedSettings, ...]:
-    match = shipped.match(board)
+    match = shipped_profiles.match(board)
     found = []
-    for path in [match.path, profile.GENERIC] if match else [profile.GENERIC]:
-        with profile.blaming(path):
-            keywords = profile.read_whole(path)
+    for path in [match.path, profile_file.GENERIC] if match else [profile_file.GENERIC]:
+        with profile_file.blaming(path):
+            keywords = profile_file.read_whole(path)
             keywords.pop("board", None)
             found.append(replace(_check(keywords, board), origin=f"{SHIPPED} ({path.stem})"))
     return tuple(found)
 
 
 def read_measured(path: Path, board: Board, remedy: str = REMEDY) -> Measured:
-    with profile.blaming(path, remedy):
-        return check_measured(profile.read_whole(path), board)
+    with profile_file.blaming(path, remedy):
+        return check_measured(profile_file.read_whole(path), board)
 
 
 def check_measured(content: dict[str, Any], board: Board) -> Measured:
@@ -75,7 +75,7 @@ def check_measured(content: dict[str, Any], board: Board) -> Measured:
 
 
 def _remarks(keywords: dict[str, Any], wanted: RequestedSettings, board: Board) -> Iterator[str]:
-    general = check({key: keywords.get(key) for key in PHASE_CHECKS}).phases[PHASES[0]]
+    general = check({key: keywords.get(key) for key in PHASE_KEYS}).phases[PHASES[0]]
     for key, value in general.items():
         hidden = all((keywords.get(name) or {}).get(key) is not None for name in PHASES)
         if hidden and any(phase[key] != value for phase in wanted.phases.values()):

@@ -9,7 +9,7 @@ import pytest
 import edge
 from edge.board.detect import Board
 from edge.board.gpus import Found, Gpu
-from edge.config import measured, profile, settings, stamp
+from edge.config import profile_file, profile_saving, resolver, staleness
 from edge.config.phase import ANY_GPU
 from edge.errors import SettingsError
 from tests.board.sysroots import write
@@ -37,14 +37,14 @@ ON_GPU = ON_CPU | {
 def world(monkeypatch, tmp_path):
     world = SimpleNamespace(board=ROCK, gpus=[MALI], asked=[])
     monkeypatch.setenv("EDGE_HOME", str(tmp_path / "home"))
-    for module in (settings, measured):
+    for module in (resolver, profile_saving):
         monkeypatch.setattr(module, "detect", lambda: world.board)
-    monkeypatch.setattr(stamp, "discover", lambda api: world.asked.append(api) or Found(world.gpus))
+    monkeypatch.setattr(staleness, "discover", lambda api: world.asked.append(api) or Found(world.gpus))
     return world
 
 
 def resolve(**keywords):
-    return settings.resolve(settings.check(keywords), MODEL)
+    return resolver.resolve(resolver.check(keywords), MODEL)
 
 
 def threads():
@@ -53,18 +53,18 @@ def threads():
 
 
 def test_what_is_saved_is_used(world, caplog):
-    measured.save(MODEL, ON_GPU)
+    profile_saving.save(MODEL, ON_GPU)
     result = resolve()
     assert result.as_dict()["prefill"].items() >= ON_GPU["prefill"].items()
     assert (result.isa, result.decode.cpus, result.decode.gpu_layers) == ("scalar", (6, 7), 0)
-    assert not caplog.text and not measured.staleness(MODEL.weights_hash)
+    assert not caplog.text and not profile_saving.staleness(MODEL.weights_hash)
 
 
 def test_saving_again_keeps_only_what_the_user_set(world):
-    path = measured.save(MODEL, ON_GPU)
+    path = profile_saving.save(MODEL, ON_GPU)
     path.write_text(path.read_text() + "kv: f16\n")
-    measured.save(MODEL, {"prefill": {"threads": 4, "gpu": "off", "gpu_layers": 0}, "isa": None})
-    assert profile.read(path) == {
+    profile_saving.save(MODEL, {"prefill": {"threads": 4, "gpu": "off", "gpu_layers": 0}, "isa": None})
+    assert profile_file.read(path) == {
         "prefill": {"threads": 4, "gpu": "off", "gpu_layers": 0},
         "decode": {"threads": 2, "cpus": [6, 7]},
         "kv": "f16",
@@ -72,32 +72,32 @@ def test_saving_again_keeps_only_what_the_user_set(world):
 
 
 def test_an_interrupted_write_keeps_the_old_profile(world, monkeypatch):
-    path = measured.save(MODEL, ON_CPU)
+    path = profile_saving.save(MODEL, ON_CPU)
 
     def interrupt(descriptor):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("os.fsync", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        measured.save(MODEL, ON_GPU)
+        profile_saving.save(MODEL, ON_GPU)
     assert threads() == (3, 2) and list(path.parent.iterdir()) == [path]
 
 
 def test_a_damaged_profile_can_be_passed_over_and_replaced(world):
-    path = measured.save(MODEL, ON_GPU)
+    path = profile_saving.save(MODEL, ON_GPU)
     path.write_text(damaged := "version: 1\nthraeds: 2\n")
-    with pytest.raises(profile.ProfileError, match="did you mean 'threads'"):
+    with pytest.raises(profile_file.ProfileError, match="did you mean 'threads'"):
         resolve()
     assert resolve(profile=False).decode.threads == 4
-    measured.save(MODEL, ON_CPU)
+    profile_saving.save(MODEL, ON_CPU)
     assert threads() == (3, 2) and path.with_suffix(".old").read_text() == damaged
 
 
 def test_no_driver_is_asked_unless_the_gpu_is_about_to_be_used(world):
-    measured.save(MODEL, ON_CPU | {"decode": {"gpu": "opencl", "gpu_layers": 0}})
+    profile_saving.save(MODEL, ON_CPU | {"decode": {"gpu": "opencl", "gpu_layers": 0}})
     resolve()
     assert not world.asked
-    measured.save(MODEL, ON_GPU)
+    profile_saving.save(MODEL, ON_GPU)
     world.asked.clear()
     resolve(gpu="off")
     assert not world.asked
@@ -107,14 +107,14 @@ def test_no_driver_is_asked_unless_the_gpu_is_about_to_be_used(world):
 
 @pytest.mark.parametrize("gpus", [[replace(MALI, driver="g24p0")], []])
 def test_another_driver_voids_the_phase_that_used_it(world, caplog, gpus):
-    measured.save(MODEL, ON_GPU)
+    profile_saving.save(MODEL, ON_GPU)
     world.gpus = gpus
     assert threads() == (4, 2) and resolve().prefill.gpu == "off"
     assert "stale: it was measured with Mali-G610 (OpenCL), driver g13p0" in caplog.text
 
 
 def test_another_chip_with_the_same_cores_voids_what_was_measured(world, caplog):
-    measured.save(MODEL, ON_CPU | {"kv": "f16"})
+    profile_saving.save(MODEL, ON_CPU | {"kv": "f16"})
     world.board = replace(ROCK, soc="maker,chip", compatible=("maker,chip",))
     assert threads() == (4, 4) and resolve().kv == "f16"
     assert "measured on rockchip,rk3588, and this board has maker,chip" in caplog.text
@@ -133,7 +133,7 @@ def test_another_chip_with_the_same_cores_voids_what_was_measured(world, caplog)
 )
 def test_drift_is_noticed_and_the_profile_still_used(world, caplog, then, now, reason):
     world.board = replace(ROCK, **then)
-    measured.save(MODEL, ON_CPU)
+    profile_saving.save(MODEL, ON_CPU)
     world.board = replace(ROCK, **now)
     assert threads() == (3, 2)
     assert reason in caplog.text if reason else not caplog.text
@@ -141,13 +141,16 @@ def test_drift_is_noticed_and_the_profile_still_used(world, caplog, then, now, r
 
 def test_a_new_driver_is_noticed_by_its_files(world, tmp_path):
     world.board = replace(ROCK, root=tmp_path)
-    measured.save(MODEL, {"decode": {"threads": 2}})
+    profile_saving.save(MODEL, {"decode": {"threads": 2}})
     write(tmp_path, {"etc/OpenCL/vendors/mali.icd": "libmali.so"})
-    assert measured.staleness(MODEL.weights_hash) == ["the installed GPU drivers changed"] and not world.asked
+    assert (
+        profile_saving.staleness(MODEL.weights_hash) == ["the installed GPU drivers changed"]
+        and not world.asked
+    )
 
 
 def test_a_saved_profile_survives_an_editor(world, caplog):
-    path = measured.save(MODEL, ON_GPU)
+    path = profile_saving.save(MODEL, ON_GPU)
     expected = resolve()
     text = re.sub(
         r"(?m)^( *\w+: )(.*)", lambda line: line[1] + line[2].upper().replace("'", ""), path.read_text()
@@ -158,30 +161,30 @@ def test_a_saved_profile_survives_an_editor(world, caplog):
 
 @pytest.mark.parametrize("old", [False, True])
 def test_export_and_import(world, tmp_path, monkeypatch, old):
-    path = measured.save(MODEL, ON_CPU)
+    path = profile_saving.save(MODEL, ON_CPU)
     if old:
         path.write_text("version: 1\nprefill: {threads: 3}\ndecode: {threads: 2}\n")
-    measured.export_to(MODEL.weights_hash, file := tmp_path / "exported.yaml")
+    profile_saving.export_to(MODEL.weights_hash, file := tmp_path / "exported.yaml")
 
     monkeypatch.setenv("EDGE_HOME", str(tmp_path / "twin"))
-    own = measured.save(MODEL, ON_GPU).read_text()
-    assert measured.import_from(file).with_suffix(".old").read_text() == own
+    own = profile_saving.save(MODEL, ON_GPU).read_text()
+    assert profile_saving.import_from(file).with_suffix(".old").read_text() == own
     assert threads() == (3, 2)
 
     with pytest.raises(SettingsError, match="whose weights, quantisation or engine differ"):
-        measured.import_from(file, "cd" * 32)
+        profile_saving.import_from(file, "cd" * 32)
     world.board = replace(ROCK, cores={7 - cpu: core for cpu, core in ROCK.cores.items()})
     with pytest.raises(SettingsError, match="measured on Cortex-A55 on 0-3; Cortex-A76 on 4-7"):
-        measured.import_from(file)
+        profile_saving.import_from(file)
 
 
 def test_a_profile_goes_through_a_pipe(world, tmp_path):
-    saved = (path := measured.save(MODEL, ON_CPU)).read_bytes()
+    saved = (path := profile_saving.save(MODEL, ON_CPU)).read_bytes()
     reading, writing = os.pipe()
-    measured.export_to(MODEL.weights_hash, Path(f"/proc/self/fd/{writing}"))
+    profile_saving.export_to(MODEL.weights_hash, Path(f"/proc/self/fd/{writing}"))
     os.close(writing)
     path.unlink()
-    assert measured.import_from(Path(f"/proc/self/fd/{reading}")).read_bytes() == saved
+    assert profile_saving.import_from(Path(f"/proc/self/fd/{reading}")).read_bytes() == saved
     os.close(reading)
 
 
@@ -215,41 +218,41 @@ def test_a_profile_of_the_first_release_is_found_and_opens_whole(model, world, t
     decode = {"threads": 2, "cpus": [6, 7], "batch": 256} | off
 
     def in_use():
-        return settings.resolve(settings.check({}), model.packed).as_dict().items()
+        return resolver.resolve(resolver.check({}), model.packed).as_dict().items()
 
     assert in_use() >= (own | {"prefill": prefill, "decode": decode}).items()
     assert path.read_text() == VERSION_1
-    assert measured.save(model.packed, {"decode": {"threads": 1}}) == path
+    assert profile_saving.save(model.packed, {"decode": {"threads": 1}}) == path
     assert in_use() >= (own | {"prefill": prefill, "decode": decode | {"threads": 1}}).items()
     assert not caplog.text
 
 
 def test_tuning_again_keeps_a_copy_of_the_users_comments(world, caplog):
-    path = measured.save(MODEL, ON_CPU)
-    measured.save(MODEL, ON_CPU)
+    path = profile_saving.save(MODEL, ON_CPU)
+    profile_saving.save(MODEL, ON_CPU)
     assert list(path.parent.iterdir()) == [path]
     path.write_text(edited := path.read_text() + "kv: f16  # the greenhouse needs it\n")
-    measured.save(MODEL, ON_CPU)
+    profile_saving.save(MODEL, ON_CPU)
     assert path.with_suffix(".old").read_text() == edited and "comments of yours" in caplog.text
 
 
 def test_what_cannot_be_carried(world, tmp_path):
     with pytest.raises(SettingsError, match="no measured profile"):
-        measured.export_to(MODEL.weights_hash, file := tmp_path / "file.yaml")
+        profile_saving.export_to(MODEL.weights_hash, file := tmp_path / "file.yaml")
     file.write_text("version: 2\nmeasured: {weights: not-a-hash}\n")
     with pytest.raises(SettingsError, match="weights"):
-        measured.import_from(file)
+        profile_saving.import_from(file)
     file.write_text("version: 1\nthreads: 1\n")
     with pytest.raises(SettingsError, match="name the model too"):
-        measured.import_from(file)
-    measured.import_from(file, MODEL.weights_hash)
+        profile_saving.import_from(file)
+    profile_saving.import_from(file, MODEL.weights_hash)
     assert threads() == (1, 1)
 
 
 def test_a_loaded_model_keeps_the_profile_that_it_read(model_name, model):
-    path = profile.measured_path(settings.detect(), model.packed.weights_hash)
+    path = profile_file.measured_path(resolver.detect(), model.packed.weights_hash)
     try:
-        profile.write(path, {"batch": 17}, "")
+        profile_file.write(path, {"batch": 17}, "")
         with edge.load(model_name) as tuned:
             path.write_text("not a profile")
             tuned.configure(threads=1)
@@ -261,7 +264,7 @@ def test_a_loaded_model_keeps_the_profile_that_it_read(model_name, model):
 
 
 def test_a_count_of_layers_does_not_revive_a_stale_profiles_api(world):
-    measured.save(MODEL, ON_GPU | {"decode": {"gpu": "opencl", "gpu_layers": 0}})
+    profile_saving.save(MODEL, ON_GPU | {"decode": {"gpu": "opencl", "gpu_layers": 0}})
     assert resolve(gpu_layers=1).prefill.gpu == "opencl"
     world.gpus = [replace(MALI, name="pthread", software=True)]
     prefill = resolve(gpu_layers=1).prefill
@@ -278,5 +281,5 @@ def test_a_count_of_layers_does_not_revive_a_stale_profiles_api(world):
     ],
 )
 def test_an_edit_that_does_nothing_is_pointed_out(world, caplog, edit, remark):
-    measured.save(MODEL, ON_CPU).write_text(f"version: 2\n{edit}\n")
+    profile_saving.save(MODEL, ON_CPU).write_text(f"version: 2\n{edit}\n")
     assert resolve().prefill.gpu == "off" and remark in caplog.text

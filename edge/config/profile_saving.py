@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 
 from edge.board.detect import Board, detect
-from edge.config import profile
-from edge.config.keywords import GPU_SHAPES, PHASES, check
-from edge.config.sources import check_measured, gpu_api, read_measured, still_true
-from edge.config.stamp import other_board, stamp_of
+from edge.config import profile_file
+from edge.config.profile_lookup import check_measured, gpu_api, read_measured, still_true
+from edge.config.schema import GPU_SHAPES, PHASES, check
+from edge.config.staleness import other_board, stamp_of
 from edge.errors import SettingsError
 from edge.formats.model_info import ModelInfo
 
@@ -27,7 +27,7 @@ _OWN_COMMENT = re.compile(rb"(?<!\S)#(?! Measured by edge-tune| You may edit)")
 def save(model: ModelInfo, keywords: Mapping[str, Any], engine: str = "native", goal: str = "speed") -> Path:
     """Replace the settings in `keywords`, remove those that are None there, and keep the user's others."""
     board = detect()
-    path = profile.measured_path(board, model.weights_hash)
+    path = profile_file.measured_path(board, model.weights_hash)
     check(keywords)
     kept, damage = _kept(path, board)
     content = _given(kept | dict(keywords))
@@ -44,14 +44,14 @@ def save(model: ModelInfo, keywords: Mapping[str, Any], engine: str = "native", 
         log.warning("%s. It is replaced, and kept as %s", damage, _keep_old(path).name)
     elif path.exists() and _OWN_COMMENT.search(path.read_bytes()):
         log.warning("the old profile has comments of yours, so it is kept as %s", _keep_old(path))
-    profile.write(path, content | {"measured": msgspec.to_builtins(stamp)}, _COMMENT)
+    profile_file.write(path, content | {"measured": msgspec.to_builtins(stamp)}, _COMMENT)
     return path
 
 
 def check_writable() -> None:
     """Now, and not after a minute of measuring."""
-    path = profile.measured_path(detect(), "")
-    with profile.writing(path.parent):
+    path = profile_file.measured_path(detect(), "")
+    with profile_file.writing(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()
 
@@ -59,14 +59,14 @@ def check_writable() -> None:
 def staleness(weights_hash: str) -> list[str]:
     """Why this model's profile should be measured again. Empty if it needn't be, or there is none."""
     board = detect()
-    path = profile.measured_path(board, weights_hash)
+    path = profile_file.measured_path(board, weights_hash)
     return still_true(read_measured(path, board), board)[1] if path.exists() else []
 
 
 def export_to(weights_hash: str, file: Path) -> None:
     """Copy this model's profile. One that doesn't name its board and model gains a section that does."""
     board = detect()
-    path = profile.measured_path(board, weights_hash)
+    path = profile_file.measured_path(board, weights_hash)
     if not path.exists():
         raise SettingsError("this model has no measured profile on this board; run edge-tune on it first")
     stamp = read_measured(path, board).stamp
@@ -75,20 +75,22 @@ def export_to(weights_hash: str, file: Path) -> None:
     else:
         here = stamp_of(board)
         stamp = msgspec.structs.replace(stamp, weights=weights_hash, cores=here.cores, soc=here.soc)
-        content = profile.dump(profile.read(path) | {"measured": msgspec.to_builtins(stamp)}, _COMMENT)
+        content = profile_file.dump(
+            profile_file.read(path) | {"measured": msgspec.to_builtins(stamp)}, _COMMENT
+        )
     if file.exists() and not file.is_file():  # a pipe or a device is written to, and never replaced
-        with profile.writing(file):
+        with profile_file.writing(file):
             file.write_bytes(content)
     else:
-        profile.store(file.resolve(), content)
+        profile_file.store(file.resolve(), content)
 
 
 def import_from(file: Path, weights_hash: str | None = None) -> Path:
     """Install a profile from an identical board. The one that it replaces is kept, as *.old."""
     board = detect()
-    with profile.blaming(file):
-        content = profile.read_bytes(file)  # once, since it may be a pipe
-        measured = check_measured(profile.parse(content), board)
+    with profile_file.blaming(file):
+        content = profile_file.read_bytes(file)  # once, since it may be a pipe
+        measured = check_measured(profile_file.parse(content), board)
         stamp = measured.stamp
         weights = stamp.weights.lower() or weights_hash
         if cause := other_board(stamp, board):
@@ -100,10 +102,10 @@ def import_from(file: Path, weights_hash: str | None = None) -> Path:
             raise SettingsError(
                 f"it is for {name}, whose weights, quantisation or engine differ from this one's"
             )
-    path = profile.measured_path(board, weights)
+    path = profile_file.measured_path(board, weights)
     if path.exists() and path.read_bytes() != content:
         _keep_old(path)
-    profile.store(path, content)
+    profile_file.store(path, content)
     if reasons := still_true(measured, board)[1]:
         log.warning("the profile is stale on this board: %s", "; ".join(reasons))
     return path
@@ -115,16 +117,16 @@ def _kept(path: Path, board: Board) -> tuple[dict[str, Any], str]:
         return {}, ""
     try:
         read_measured(path, board, remedy="")
-    except profile.ProfileError as error:
+    except profile_file.ProfileError as error:
         return {}, str(error)
-    return profile.read(path), ""
+    return profile_file.read(path), ""
 
 
 def _keep_old(path: Path) -> Path:
     """A copy, not a move, so that there is a profile at every moment."""
     old = path.with_suffix(".old")
     try:
-        profile.store(old, path.read_bytes())
+        profile_file.store(old, path.read_bytes())
     except OSError as error:
         raise SettingsError(f"the profile {path} can't be read, to keep a copy: {error.strerror}") from None
     return old

@@ -7,8 +7,8 @@ import pytest
 from edge.board.cores import design_of
 from edge.board.detect import Board
 from edge.board.isa import isas
-from edge.config import profile, settings
-from edge.config.keywords import overlaid
+from edge.config import profile_file, resolver
+from edge.config.overrides import overlaid
 from edge.config.phase import ANY_GPU, Phase
 from edge.errors import SettingsError
 
@@ -28,12 +28,12 @@ def resolve(monkeypatch, tmp_path):
     monkeypatch.setenv("EDGE_HOME", str(tmp_path))
 
     def resolve(measured=None, board=RK3588, trained=8192, weights_hash=HASH, **keywords):
-        monkeypatch.setattr(settings, "detect", lambda: board)
+        monkeypatch.setattr(resolver, "detect", lambda: board)
         if measured is not None:
-            path = profile.measured_path(RK3588, HASH)
+            path = profile_file.measured_path(RK3588, HASH)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(measured if isinstance(measured, bytes) else measured.encode())
-        return settings.resolve(settings.check(keywords), packed(trained, weights_hash))
+        return resolver.resolve(resolver.check(keywords), packed(trained, weights_hash))
 
     return resolve
 
@@ -175,7 +175,7 @@ def test_a_profile_edited_by_hand(resolve, encoding):
 def test_a_damaged_profile_is_named_with_the_cause(resolve, content, cause):
     with pytest.raises(SettingsError, match=re.escape(cause)) as error:
         resolve(content)
-    assert str(profile.measured_path(RK3588, HASH)) in str(error.value)
+    assert str(profile_file.measured_path(RK3588, HASH)) in str(error.value)
 
 
 def test_a_leading_zero_is_not_octal(resolve):
@@ -184,15 +184,15 @@ def test_a_leading_zero_is_not_octal(resolve):
 
 def test_every_shipped_profile_suits_its_board():
     parts = {design_of(core).name: core for n in range(0xD00, 0xDA0) if design_of(core := f"0x41/{n:#x}")}
-    paths = sorted(profile.GENERIC.parent.glob("*.yaml"))
+    paths = sorted(profile_file.GENERIC.parent.glob("*.yaml"))
     assert len(paths) == 11
     for path in paths:
         assert "starting points, not measurements" in path.read_text()
-        if section := profile.read_whole(path).get("board"):
+        if section := profile_file.read_whole(path).get("board"):
             cores = dict(enumerate(parts[name] for name, n in section["cores"].items() for _ in range(n)))
             for compatible in [(), *((name,) for name in section["compatible"])]:
                 board = Board(cores, tuple(cores), compatible=compatible)
-                result = settings.resolve(settings.check({}), packed(), board=board)
+                result = resolver.resolve(resolver.check({}), packed(), board=board)
                 assert result.origins["prefill.gpu"] == f"shipped profile ({path.stem})"
                 assert (result.prefill.cpus, result.prefill.threads) == (board.fast, len(board.fast))
 
@@ -201,7 +201,7 @@ def test_a_boards_profile_stands_between_the_measured_one_and_detection(resolve)
     pi = Board(dict.fromkeys(range(4), "0x41/0xd0b"), (0, 1, 2, 3))
     untuned = resolve(board=pi)
     assert (untuned.prefill.threads, untuned.decode.threads) == (4, 2)
-    profile.write(profile.measured_path(pi, HASH), {"threads": 3}, "")
+    profile_file.write(profile_file.measured_path(pi, HASH), {"threads": 3}, "")
     assert resolve(board=pi).decode.threads == 3
 
 
@@ -222,7 +222,7 @@ def test_origins(resolve):
 
 def test_the_model_and_its_engine_come_before_shipped_profiles_only(resolve):
     assert resolve(engine="llamacpp").kv == "f16"
-    assert settings.resolve(settings.check({}), packed(), endless=True).context == 8192
+    assert resolver.resolve(resolver.check({}), packed(), endless=True).context == 8192
     assert resolve("version: 1\nkv: q8\n", engine="llamacpp").kv == "q8"
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from edge.board.detect import Board
-from edge.config import profile
+from edge.config import profile_file
 from edge.errors import SettingsError
 
 
@@ -25,7 +25,7 @@ class Match(NamedTuple):
 
 def match(board: Board) -> Match | None:
     """A device tree has the last word: another chip with the same cores has another memory bus."""
-    for path, section in _sections(profile.GENERIC.parent).items():
+    for path, section in _sections(profile_file.GENERIC.parent).items():
         if set(section.compatible) & set(board.compatible):
             return Match(path, section.name, "device tree")
         if not board.compatible and section.cores == board.counts:
@@ -36,10 +36,10 @@ def match(board: Board) -> Match | None:
 @cache
 def _sections(folder: Path) -> dict[Path, _Section]:
     sections = {}
-    for path in sorted(set(folder.glob("*.yaml")) - {profile.GENERIC}):
-        with profile.blaming(path):
+    for path in sorted(set(folder.glob("*.yaml")) - {profile_file.GENERIC}):
+        with profile_file.blaming(path):
             try:
-                sections[path] = msgspec.convert(profile.read_whole(path).get("board"), _Section)
+                sections[path] = msgspec.convert(profile_file.read_whole(path).get("board"), _Section)
             except msgspec.ValidationError as error:
                 raise SettingsError(f"board must have name, compatible and cores: {error}") from None
     return sections
