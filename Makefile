@@ -66,6 +66,7 @@ lint: dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 checker: .venv/cmake
 	$(CONFIGURE) -B build/native -DEDGE_TSAN=ON

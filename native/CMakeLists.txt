@@ -58,16 +58,22 @@ endif()
 
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
+  # The binding and the GPU kernels both read the header, with its tables expanded.
+  add_custom_command(OUTPUT edge.i
+    COMMAND ${CMAKE_C_COMPILER} -E -P -DEDGE_FOR_CFFI ${CMAKE_CURRENT_SOURCE_DIR}/include/edge.h -o edge.i
+    DEPENDS include/edge.h include/operations.h)
+  add_custom_target(declarations DEPENDS edge.i)
+
   file(GLOB kernel_sources CONFIGURE_DEPENDS gpu/kernels/*)
   add_custom_command(OUTPUT kernels/hash
-    COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/gpu/assemble.py kernels ${shader_compiler}
-    DEPENDS gpu/assemble.py ${kernel_sources})
+    COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/gpu/assemble.py edge.i kernels ${shader_compiler}
+    DEPENDS gpu/assemble.py declarations edge.i ${kernel_sources})
   add_custom_target(kernel_files ALL DEPENDS kernels/hash)
   install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/kernels DESTINATION edge)
 
   add_custom_command(OUTPUT _core.c
-    COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/binding.py ${CMAKE_CURRENT_SOURCE_DIR}/include/edge.h _core.c
-    DEPENDS binding.py include/edge.h)
+    COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/binding.py edge.i _core.c
+    DEPENDS binding.py declarations edge.i)
   python_add_library(_core MODULE USE_SABI 3.11 WITH_SOABI _core.c)
   target_link_libraries(_core PRIVATE gpu)
   install(TARGETS _core DESTINATION edge)

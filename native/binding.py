@@ -1,6 +1,5 @@
-"""Writes the C source of the cffi module, from the core's header. Usage: binding.py HEADER OUTPUT"""
+"""Writes the C source of the cffi module. Usage: binding.py PREPROCESSED_HEADER OUTPUT"""
 
-import re
 import sys
 from pathlib import Path
 
@@ -8,6 +7,6 @@ from cffi import FFI
 
 header, output = sys.argv[1:]
 ffi = FFI()
-ffi.cdef(re.sub(r"(?m)^#.*$", "", Path(header).read_text(encoding="utf-8")))
+ffi.cdef(Path(header).read_text(encoding="utf-8"))
 ffi.set_source("edge._core", '#include "edge.h"')
 ffi.emit_c_code(output)

@@ -10,7 +10,7 @@ import msgspec
 from edge.board.gpu_advice import advice
 from edge.board.gpus import API_NAMES, APIS, Gpu, discover, pyopencl_devices
 from edge.engines.gpu.check import Check
-from edge.engines.gpu.variants import every_need, folder_of
+from edge.engines.gpu.variants import every_spec, folder_of
 from edge.engines.gpu.verdicts import Verdicts
 from edge.errors import DeviceError
 
@@ -66,7 +66,7 @@ def lines(gpus: list[dict[str, Any]]) -> list[str]:
 def _check(gpu: Gpu) -> None:
     with Check(gpu, afresh=True, progress=lambda text: print(text, file=sys.stderr)) as check:
         try:
-            check.choose(every_need(), thorough=True)
+            check.choose(every_spec(), thorough=True)
         except DeviceError as error:
             print(f"{gpu}: {error}", file=sys.stderr)
 

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from edge._core import ffi, lib
 from edge.config.phase import Phase
+from edge.engines.block_pool import BlockPool
+from edge.engines.block_table import BlockTable
 from edge.engines.memory import Allocator, HostMemory
-from edge.engines.pages import Pages
 from edge.engines.program import Program, Row
 from edge.engines.protocol import Run
 from edge.engines.snapshots import Snapshots, pages_within
-from edge.engines.store import Store
 from edge.errors import ContextError, DeviceError, EdgeError, RequestError
 from edge.formats.packed import Packed
 from edge.models import record
@@ -70,12 +70,12 @@ class NativeEngine:
         ).hexdigest()[:32]
         self.fingerprint = self.exact_fingerprint  # unless a GPU that is only close takes part
         self.placement: Placement | None = None
-        self.losses = 0  # how often every state has gone with a GPU
+        self.losses = 0  # how often a GPU was lost, and every sequence's state with it
 
         self._program: Program | None = program
-        self._spoilt: set[int] = set()  # sequences whose recurrent state may be ahead of their length
-        self._pages = Pages(program.page_table, Store(program.cache), lib.EDGE_PAGE)
-        self._states = Store(program.state)
+        self._interrupted: set[int] = set()  # sequences whose recurrent state may be ahead of their length
+        self._pages = BlockTable(program.page_table, BlockPool(program.cache), lib.EDGE_PAGE)
+        self._states = BlockPool(program.state)
         self._snapshot_bytes = snapshot_bytes
 
     @property
@@ -85,7 +85,7 @@ class NativeEngine:
         return self._program
 
     def snapshots(self) -> Snapshots:
-        """For one owner. It keeps the cache and the states mapped."""
+        """Call it once. The result keeps the KV cache and the recurrent states mapped."""
         return Snapshots(self._pages, self._states, self._snapshot_bytes, self.open)
 
     def place(self, placement: "Placement | None", phases: Sequence[Phase] = ()) -> None:
@@ -110,16 +110,16 @@ class NativeEngine:
 
     def open(self) -> int:
         sequence = self._pages.open()
-        self._spoilt.discard(sequence)
+        self._interrupted.discard(sequence)
         return sequence
 
     def room(self) -> int:
         return self._pages.room()
 
     def fork(self, sequence: int) -> int:
-        self._require_whole(sequence)
+        self._require_intact(sequence)
         copy = self._pages.fork(sequence)
-        self._spoilt.discard(copy)
+        self._interrupted.discard(copy)
         self._states.copy(copy, sequence)
         return copy
 
@@ -128,7 +128,7 @@ class NativeEngine:
             raise RequestError("a recurrent model can't go back to an earlier token; fork the sequence there")
         self._pages.truncate(sequence, length)
         if not length:
-            self._spoilt.discard(sequence)
+            self._interrupted.discard(sequence)
 
     def release(self, sequence: int) -> None:
         if self._program is not None:
@@ -141,14 +141,14 @@ class NativeEngine:
         wanted = 0
         try:
             for (sequence, tokens, logits), start in zip(runs, starts, strict=True):
-                self._require_whole(sequence)
+                self._require_intact(sequence)
                 end = start + len(tokens)
                 if end > self.context:
                     raise ContextError(f"{end} tokens don't fit in a context of {self.context}")
                 pages.extend(sequence, len(tokens))
                 rows += [(sequence, at, token, at >= end - logits) for at, token in enumerate(tokens, start)]
                 wanted += logits
-            if failure := pages.store.failure or self._states.failure:
+            if failure := pages.pool.failure or self._states.failure:
                 raise failure
             program.step(rows, phase)
         except DeviceError as error:
@@ -159,7 +159,7 @@ class NativeEngine:
                 pages.truncate(run.sequence, start)
                 # An `EdgeError` comes before any work.
                 if self.state_bytes and start and not isinstance(error, EdgeError):
-                    self._spoilt.add(run.sequence)
+                    self._interrupted.add(run.sequence)
             raise
         return program.logits[:wanted, : self.vocabulary]
 
@@ -174,13 +174,13 @@ class NativeEngine:
         gpu = self.placement.gpu if self.placement else "the GPU"
         log.warning("%s was lost: %s. The CPU computes the state again, and goes on", gpu, error)
         self._replace(Program(*self._parts), with_states=False)
-        self._pages.store.failure = self._states.failure = None
+        self._pages.pool.failure = self._states.failure = None
         for sequence in self._pages.lengths:
             self.truncate(sequence, 0)
         self.losses += 1
 
-    def _require_whole(self, sequence: int) -> None:
-        if sequence in self._spoilt:
+    def _require_intact(self, sequence: int) -> None:
+        if sequence in self._interrupted:
             raise RequestError(
                 "a step was interrupted, and took this sequence's recurrent state; start it again"
             )
@@ -196,5 +196,5 @@ class NativeEngine:
         if self._program is not None:
             self._program.close()
             self._program = self.placement = None
-            self._states = Store([])
-            self._pages = Pages(np.empty((0, 0), np.uint32), self._states, lib.EDGE_PAGE)
+            self._states = BlockPool([])
+            self._pages = BlockTable(np.empty((0, 0), np.uint32), self._states, lib.EDGE_PAGE)

@@ -10,9 +10,9 @@ import numpy as np
 from edge._core import ffi, lib
 from edge.board.isa import kernels_for
 from edge.config.phase import Phase
+from edge.engines.block_pool import Bytes, HostPart, Part
 from edge.engines.memory import Allocator
-from edge.engines.store import Bytes, HostPart, Part
-from edge.errors import RequestError, SettingsError
+from edge.errors import ModelError, RequestError, SettingsError
 from edge.models.graph import Graph
 from edge.models.ops import Buffer, Ref
 from edge.protocol.limits import MAX_BATCH
@@ -57,12 +57,15 @@ class Program:
             (MAX_BATCH, context, sequences, all_pages, Ref(Buffer.PAGE_TABLE, pages * 4)),
         )
         addresses = [ffi.from_buffer(self.buffers[buffer]) for buffer in Buffer] + [ffi.NULL] * more_buffers
-        program = lib.edge_program_new(
-            kernels, self.ops, len(self.ops), addresses, len(addresses), self.limits
+        made = ffi.new("edge_program **")
+        status = lib.edge_program_new(
+            made, kernels, self.ops, len(self.ops), addresses, len(addresses), self.limits
         )
-        if not program:
+        if status == lib.EDGE_UNKNOWN_OPERATION:
+            raise ModelError("the model has an operation, or a format of one, that the core doesn't know")
+        if status == lib.EDGE_NO_MEMORY:
             raise SettingsError("out of memory; try a smaller context")
-        self._program = ffi.gc(program, lib.edge_program_free)
+        self._program = ffi.gc(made[0], lib.edge_program_free)
 
     def step(
         self, rows: Sequence[Row], phase: Phase, first_layer: int = 0, end_layer: int | None = None
@@ -74,7 +77,7 @@ class Program:
         lib.edge_program_bind(self._program, buffer, ffi.from_buffer(memory))
 
     def close(self) -> None:
-        """Frees what a driver holds. The rest goes once nothing refers to it."""
+        """Frees a GPU's memory, if there is any. Host memory is freed once nothing refers to it."""
 
     def read_weights(self, phase: Phase) -> None:
         weights = ffi.from_buffer(self.buffers[Buffer.WEIGHTS])
@@ -83,7 +86,7 @@ class Program:
 
 @lru_cache(maxsize=256)
 def _placement(phase: Phase) -> tuple[Any, Any]:
-    """With the array that it points to."""
+    """The C struct, and the array of CPUs that must live as long as it does."""
     cpus = ffi.new("uint32_t[]", phase.cpus)
     return ffi.new("edge_placement *", (phase.threads, len(cpus), cpus)), cpus
 

@@ -30,9 +30,9 @@ class Decoder:
             graph.rope(q, angles, config["heads"])
             graph.rope(k, angles, config["kv_heads"])
         if f"{layer}.k" in self._biased and not config["head_norms"]:
-            k = self._centred(k, layer, turned=angles is not None)
-        cache = graph.remember(k, v, config["kv_heads"])
-        self.finish_mixing(layer, x, q)
+            k = self._centred(k, layer, rotated=angles is not None)
+        cache = graph.store_kv(k, v, config["kv_heads"])
+        self.drop_rows_if_last(layer, x, q)
         mixed = graph.attend(q, cache, window=config["windows"][layer], scale=config["attention_scale"])
         return self.project(mixed, layer, "o")[0]
 
@@ -44,27 +44,27 @@ class Decoder:
         return self.graph.rms_norm(x, name, self.config["epsilon"])
 
     def project(self, x: Value, layer: int, *parts: str) -> list[Value]:
-        """The biases come after all the products, which can then share a stage."""
+        """Biases are added after all the products, so that the core can run those as one stage."""
         results = {f"{layer}.{part}": self.graph.matmul(x, f"{layer}.{part}") for part in parts}
         for name, result in results.items():
             if name in self._biased:
                 self.graph.add(result, self.graph.vector(f"{name}_bias"))
         return list(results.values())
 
-    def finish_mixing(self, layer: int, *kept: Value) -> None:
-        """Later positions have all that they need of this layer. If it is the last, most rows can go."""
+    def drop_rows_if_last(self, layer: int, *kept: Value) -> None:
+        """Once the last layer has stored its keys and values, rows that want no logits can be dropped."""
         if layer == self.config["layers"] - 1:
-            self.graph.keep_wanted_rows(*kept)
+            self.graph.select_output_rows(*kept)
 
-    def _centred(self, keys: Value, layer: int, turned: bool) -> Value:
-        """Takes out the part of the bias that all positions share, which softmax ignores anyway.
+    def _centred(self, keys: Value, layer: int, rotated: bool) -> Value:
+        """Subtracts the part of the key bias that is the same at every position. Softmax ignores it anyway.
 
-        Qwen2's reaches the hundreds, and would use up the precision of the cache.
+        Qwen2's key biases reach the hundreds, and would use up the precision of the KV cache.
         """
         graph, heads, size = self.graph, self.config["kv_heads"], self.config["head_size"]
         if not 0 < size <= keys.width or heads * size != keys.width:
             raise ModelError(f"{heads} heads of {size} values are not the {keys.width} of the keys")
-        gains = self._steady_gains if turned else [1.0] * size
+        gains = self._steady_gains if rotated else [1.0] * size
         factors = graph.numbers([-gain for gain in gains] * heads)
         return graph.multiply_add(graph.vector(f"{layer}.k_bias"), factors, keys)
 

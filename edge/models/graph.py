@@ -11,8 +11,8 @@ from edge.errors import ModelError, UnsupportedError
 from edge.formats.blocks import BLOCK_TYPES
 from edge.formats.floats import FLOAT_TYPES
 from edge.formats.packed import PackedWeight
+from edge.models.allocation import place
 from edge.models.ops import Buffer, Op, Ref
-from edge.models.placement import place
 from edge.protocol.limits import MAX_BATCH
 
 _LINE = 64
@@ -30,7 +30,7 @@ class Value(NamedTuple):
 
 
 class Cache(NamedTuple):
-    """One layer's part of every page."""
+    """Where one layer's keys and values are in each page of the KV cache."""
 
     ref: Ref
     kv_heads: int
@@ -58,22 +58,22 @@ class Graph:
         self._sizes: list[int] = []  # of the activations
         self._tables: dict[bytes, Ref] = {}
         self._writers: dict[Ref, int] = {}  # the index of the last operation that changed each
-        self._staged: dict[int, dict[tuple[Ref, bool], Op]] = {}  # by the operation that they follow
+        self._quantised: dict[int, dict[tuple[Ref, bool], Op]] = {}  # matrix inputs, by their writer
 
     def finish(self) -> None:
-        ops = [each for i, op in enumerate(self.ops) for each in (op, *self._staged.get(i, {}).values())]
+        ops = [each for i, op in enumerate(self.ops) for each in (op, *self._quantised.get(i, {}).values())]
         strides: dict[int, int] = {Buffer.CACHE: self.page_bytes, Buffer.STATE: self.state_bytes}
         self.ops, self.activation_bytes = place(ops, self._sizes, strides)
 
     def layers(self, count: int) -> Iterator[int]:
-        """What comes before the loop runs with the first layer, and what comes after with the last."""
+        """Operations before this loop count as part of the first layer, and those after it of the last."""
         for self._layer in range(count):
             yield self._layer
 
-    def keep_wanted_rows(self, *values: Value) -> None:
-        """From here on, only rows that want logits are computed, and only these three values may be read."""
+    def select_output_rows(self, *values: Value) -> None:
+        """Drop the rows that want no logits. Of earlier values, only these (up to three) remain usable."""
         self._writers.update({value.ref: len(self.ops) for value in values})
-        self._emit("SELECT", values[0], *(value.ref for value in values))
+        self._emit("SELECT_ROWS", values[0], *(value.ref for value in values))
 
     # Weights and constants.
 
@@ -95,7 +95,7 @@ class Graph:
         return self._emit("EMBED", out, Ref(), matrix, format=_layout(weight), number=weight.rows)
 
     def matmul(self, x: Value, name: str) -> Value:
-        """Consecutive products run together, with any element-wise work between them."""
+        """The core runs consecutive products, and element-wise work between them, as one stage."""
         return self._product(self._value(self.weights[name].rows), x, name)
 
     def logits(self, x: Value, name: str) -> None:
@@ -118,11 +118,11 @@ class Graph:
     def multiply_add(self, a: Value, b: Value, c: Value) -> Value:
         return self._map("MULTIPLY_ADD", a, b, c)
 
-    def blend(self, start: Value, end: Value, share: Value) -> Value:
-        return self._map("BLEND", start, end, share)
+    def lerp(self, start: Value, end: Value, weight: Value) -> Value:
+        return self._map("LERP", start, end, weight)
 
     def exp(self, x: Value, factor: float = 1.0) -> Value:
-        return self._map("POWER", x, self.constant(factor * _LOG2_E, x.width))
+        return self._map("EXP2", x, self.constant(factor * _LOG2_E, x.width))
 
     def squared_relu(self, x: Value) -> Value:
         return self._map("SQUARED_RELU", x)
@@ -153,18 +153,18 @@ class Graph:
 
     def layer_norm(self, x: Value, name: str, epsilon: float, size: int | None = None) -> Value:
         """With NAME.weight and NAME.bias, over the whole of `x` or each head of `size`."""
-        out = self._heads("STANDARDISE", self._value(x.width), size or x.width, x.ref, value=epsilon)
+        out = self._heads("LAYER_NORM", self._value(x.width), size or x.width, x.ref, value=epsilon)
         return self.multiply_add(out, self.vector(f"{name}.weight"), self.vector(f"{name}.bias"))
 
-    def add_bonus(self, x: Value, a: Value, b: Value, c: Value, size: int) -> None:
+    def add_wkv_bonus(self, x: Value, a: Value, b: Value, c: Value, size: int) -> None:
         """Each head of `x` gains its part of `c`, times the dot product of its parts of `a` and `b`."""
         _require_width(x.width, a, b, c)
-        self._heads("BONUS", x, size, a.ref, b.ref, c.ref)
+        self._heads("WKV_BONUS", x, size, a.ref, b.ref, c.ref)
 
     # Across positions.
 
     def angles(self, radians: Sequence[Decimal], magnitude: float = 1.0) -> Value:
-        """From each pair's turn in one position. Decimals are the same on every machine."""
+        """The rope's cosines and sines. `radians` are its frequencies, as decimals: floats would vary."""
         exact = Context(prec=30)
         turns = [round(exact.divide(exact.multiply(each, 2**32), _TURN)) % 2**32 for each in radians]
         table = self._table(struct.pack(f"<{len(turns)}I", *turns))
@@ -173,12 +173,12 @@ class Graph:
         return self._emit("ANGLES", out, Ref(), table, value=float(magnitude))
 
     def rope(self, x: Value, angles: Value, heads: int) -> None:
-        """Turns the start of each head, as far as there are angles."""
+        """With fewer angles than a head has values, it rotates only the head's start."""
         if not 0 < angles.width <= x.width // heads:
             raise ModelError(f"a rope can't turn {angles.width} values in each of {heads} heads of {x.width}")
         self._heads("ROPE", x, x.width // heads, angles.ref, window=angles.width)
 
-    def remember(self, keys: Value, values: Value, kv_heads: int) -> Cache:
+    def store_kv(self, keys: Value, values: Value, kv_heads: int) -> Cache:
         size = keys.width // kv_heads
         _require_width(max(size, 1) * kv_heads, keys, values)
         if size % lib.EDGE_TILE or size > lib.EDGE_MAX_HEAD:
@@ -189,7 +189,7 @@ class Graph:
         cache = Cache(Ref(Buffer.CACHE, offset=self.page_bytes), kv_heads, size)
         self.page_bytes += kv_heads * lib.edge_head_bytes(self._kv, size)
         out = Value(cache.ref, size)
-        self._emit("REMEMBER", out, keys.ref, values.ref, format=self._kv, kv_heads=kv_heads)
+        self._emit("KV_STORE", out, keys.ref, values.ref, format=self._kv, kv_heads=kv_heads)
         return cache
 
     def attend(self, queries: Value, cache: Cache, window: int = 0, scale: float | None = None) -> Value:
@@ -200,14 +200,14 @@ class Graph:
             raise ModelError(f"attention can't have a window of {window!r}")
         value = _LOG2_E / math.sqrt(size) if scale is None else _LOG2_E * scale
         fields = {"format": self._kv, "kv_heads": kv_heads, "window": window, "value": value}
-        return self._heads("ATTEND", self._value(queries.width), size, queries.ref, cache.ref, **fields)
+        return self._heads("ATTENTION", self._value(queries.width), size, queries.ref, cache.ref, **fields)
 
-    def previous(self, x: Value) -> Value:
+    def token_shift(self, x: Value) -> Value:
         """`x` at the position before, and zero at position 0."""
-        return self.recur("PREVIOUS", x)
+        return self.recur("TOKEN_SHIFT", x)
 
     def recur(
-        self, kind: Literal["PREVIOUS", "WKV4", "WKV6", "WKV7"], *operands: Value, size: int = 0
+        self, kind: Literal["TOKEN_SHIFT", "WKV4", "WKV6", "WKV7"], *operands: Value, size: int = 0
     ) -> Value:
         """native/cpu/scalar_recurrence.c has the operands. `size` is a head's, where there are heads."""
         width, recurrence = operands[0].width, getattr(lib, f"EDGE_{kind}")
@@ -218,7 +218,7 @@ class Graph:
         state = Ref(Buffer.STATE, offset=self.state_bytes)
         self.state_bytes += width // size * lib.edge_state_bytes(recurrence, size)
         refs = [value.ref for value in operands] + [Ref()] * (_OPERANDS - len(operands))
-        return self._heads("RECUR", self._value(width), size, *refs, state, format=recurrence)
+        return self._heads("RECURRENCE", self._value(width), size, *refs, state, format=recurrence)
 
     def _map(self, function: str, *operands: Value) -> Value:
         out = self._value(operands[0].width)
@@ -236,15 +236,17 @@ class Graph:
         return out
 
     def _product(self, out: Value, x: Value, name: str) -> Value:
-        """`x` is staged right after it is made, once for all the matrices that take it in the same form."""
+        """`x` is quantised right after it is made, once for all the matrices that read it in one form."""
         weight, writer = self.weights[name], self._writers[x.ref]
         _require_width(weight.columns, x)
         layout, key = _layout(weight), (x.ref, weight.layout in FLOAT_TYPES)
-        staged = self._staged.setdefault(writer, {})
-        if key not in staged:
-            ref = self._reserve(lib.edge_staged_bytes(layout, x.width), MAX_BATCH // lib.EDGE_QUAD)
-            staged[key] = Op(lib.EDGE_OP_STAGE, self.ops[writer].layer, layout, x.width, refs=(ref, x.ref))
-        return self._emit("MATMUL", out, staged[key].refs[0], self._read(name), format=layout, number=x.width)
+        inputs = self._quantised.setdefault(writer, {})
+        if key not in inputs:
+            ref = self._reserve(lib.edge_input_bytes(layout, x.width), MAX_BATCH // lib.EDGE_QUAD)
+            inputs[key] = Op(
+                lib.EDGE_OP_QUANTISE_INPUT, self.ops[writer].layer, layout, x.width, refs=(ref, x.ref)
+            )
+        return self._emit("MATMUL", out, inputs[key].refs[0], self._read(name), format=layout, number=x.width)
 
     def _read(self, name: str) -> Ref:
         weight = self.weights[name]
@@ -262,7 +264,7 @@ class Graph:
             raise UnsupportedError(
                 f"a layer is {width} values wide; Edge needs a multiple of {lib.EDGE_TILE}"
             )
-        # An odd number of lines, so that a column of rows spreads over all of a cache's sets.
+        # With an odd number of cache lines in a row, the rows don't all compete for the same cache sets.
         return Value(self._reserve((width // lib.EDGE_TILE | 1) * _LINE, MAX_BATCH), width)
 
     def _reserve(self, stride: int, count: int) -> Ref:
@@ -283,7 +285,7 @@ def _require_width(width: int, *values: Value) -> None:
 
 
 def _layout(weight: PackedWeight) -> int:
-    """Of a matrix."""
+    """A matrix's layout, as the core numbers it, once its size has been checked."""
     layout: int = getattr(lib, f"EDGE_{weight.layout}")
     partial = weight.layout in BLOCK_TYPES and weight.columns % BLOCK_TYPES[weight.layout].columns
     if partial or weight.size < lib.edge_matrix_bytes(layout, weight.rows, weight.columns):

@@ -49,10 +49,10 @@ def _convolution(model: Decoder, x: Value, layer: int) -> Value:
     signal = graph.multiply(b, u)
     total = graph.multiply(signal, graph.vector(f"{layer}.tap0"))
     for delay in range(1, model.config["taps"]):
-        signal = graph.previous(signal)
+        signal = graph.token_shift(signal)
         total = graph.multiply_add(signal, graph.vector(f"{layer}.tap{delay}"), total)
     gated = graph.multiply(c, total)
-    model.finish_mixing(layer, x, gated)
+    model.drop_rows_if_last(layer, x, gated)
     return model.project(gated, layer, "conv_out")[0]
 
 
@@ -65,7 +65,7 @@ def describe(checkpoint: Checkpoint) -> Description:
         raise source.unsupported("LFM2 with a sliding window")
     reader.layer_types("conv")
     taps = source.count("shortconv.l_cache", "conv_L_cache", 3)
-    # Configs have had several ways to say which layers attend and how wide the MLP is; the tensors have one.
+    # Configs have had several ways to say which layers attend and how wide the MLP is; so the tensors decide.
     attends = [not reader.has(layer, "conv") for layer in range(reader.layers)]
     hidden = reader.tensor(0, "gate", None, reader.width).shape[0]
     for layer in range(reader.layers):

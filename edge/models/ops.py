@@ -1,7 +1,9 @@
-"""The core's operations, as Python records them."""
+"""The core's operations, as Python records them. native/include/operations.h is their table."""
 
 from enum import IntEnum
 from typing import NamedTuple
+
+from edge._core import ffi, lib
 
 
 class Buffer(IntEnum):
@@ -15,7 +17,7 @@ class Buffer(IntEnum):
 
 
 class Ref(NamedTuple):
-    """As edge_ref."""
+    """Where an operand is. It has the fields of C's edge_ref."""
 
     buffer: int = Buffer.WEIGHTS
     stride: int = 0
@@ -23,7 +25,7 @@ class Ref(NamedTuple):
 
 
 class Op(NamedTuple):
-    """As edge_op."""
+    """One operation of a program. It has the fields of C's edge_op."""
 
     code: int
     layer: int
@@ -37,3 +39,13 @@ class Op(NamedTuple):
 
     def fields(self) -> tuple[object, ...]:
         return (*self[:-1], *self.refs)
+
+    @property
+    def gpu_kernel(self) -> str | None:
+        name: str = ffi.string(lib.edge_operations[self.code].gpu).decode()
+        return None if name == "none" else name
+
+    def activations(self, column: str) -> set[Ref]:
+        """Those of its operands that a column of the table names: "reads", "writes" or "whole"."""
+        bits = getattr(lib.edge_operations[self.code], column)
+        return {ref for i, ref in enumerate(self.refs) if bits >> i & 1 and ref.buffer == Buffer.ACTIVATIONS}

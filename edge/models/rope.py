@@ -27,7 +27,7 @@ def angles(graph: Graph, rope: dict[str, Any]) -> Value:
 
 
 def steady_gains(graph: Graph, rope: dict[str, Any], head_size: int) -> list[float]:
-    """The rope's factor on each value of a head that it hardly turns, and 0 for the others."""
+    """For each value of a head: the rope's magnitude if it hardly rotates, and 0 if it does."""
     pairs = [rope["magnitude"] * (each < _SLOW) for each in _radians(graph, rope)]
     return 2 * pairs + [1.0] * (head_size - 2 * len(pairs))
 
@@ -50,7 +50,7 @@ def describe(source: Source, size: int, local: bool = False) -> dict[str, Any]:
 
 
 def rotated(source: Source, head_size: int) -> int:
-    """How many of a head's values turn."""
+    """How many of a head's values are rotated."""
     places = ("rope_scaling.", "rope_parameters.", "")
     share = source.number("", source.first(*(f"{place}partial_rotary_factor" for place in places)), 1)
     size = source.count("rope.dimension_count", "", int(head_size * share) or 1)
@@ -157,7 +157,7 @@ def _llama3(settings: _Settings) -> dict[str, Any]:
 
 
 def _yarn(settings: _Settings) -> dict[str, Any]:
-    """The same idea, with a ramp over the pairs' numbers, and sharper attention."""
+    """Like llama3's scaling, but ramped over the pairs' indices, and with sharper attention."""
     for key, usual in (("yarn_ext_factor", 1), ("yarn_log_multiplier", 0)):
         if settings.get(key, "", usual) != usual:
             raise settings.source.unsupported(f"YaRN with a {key}")

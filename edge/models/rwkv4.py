@@ -4,7 +4,7 @@ from typing import Any
 
 from edge.formats.checkpoint import Checkpoint, Description
 from edge.models.graph import Graph, Value
-from edge.models.rwkv import blends, gated_channel_mix, stack
+from edge.models.rwkv import gated_channel_mix, lerps, stack
 from edge.models.rwkv_source import RwkvSource
 
 
@@ -13,7 +13,7 @@ def build(graph: Graph, config: dict[str, Any]) -> None:
 
 
 def _time_mix(graph: Graph, layer: int, h: Value, before: Value) -> Value:
-    x = blends(graph, f"{layer}.mix", "rkv", before, h)
+    x = lerps(graph, f"{layer}.mix", "rkv", before, h)
     r, k, v = (graph.matmul(x[name], f"{layer}.{name}") for name in "rkv")
     average = graph.recur("WKV4", k, v, graph.vector(f"{layer}.first"), graph.vector(f"{layer}.decay"))
     return graph.matmul(graph.glu(r, average), f"{layer}.o")

@@ -4,7 +4,7 @@ from typing import Any
 
 from edge.formats.checkpoint import Checkpoint, Description
 from edge.models.graph import Graph, Value
-from edge.models.rwkv import blends, stack
+from edge.models.rwkv import lerps, stack
 from edge.models.rwkv4 import channel_mix
 from edge.models.rwkv_source import RwkvSource
 
@@ -13,7 +13,7 @@ EPSILON = 1e-5  # of the heads' norm, as in rwkv.cpp, whose files these are. The
 
 def build(graph: Graph, config: dict[str, Any]) -> None:
     def time_mix(graph: Graph, layer: int, h: Value, before: Value) -> Value:
-        x = blends(graph, f"{layer}.mix", config["inputs"], before, h)
+        x = lerps(graph, f"{layer}.mix", config["inputs"], before, h)
         y = {name: graph.matmul(x[name], f"{layer}.{name}") for name in x}
         return read_heads(graph, layer, y, graph.vector(f"{layer}.decay"), config["head_size"], EPSILON)
 
@@ -26,7 +26,7 @@ def read_heads(
     """The present token reaches the output by its bonus, before it has entered the state."""
     r, k, v = (x[name] for name in "rkv")
     y = graph.recur("WKV6", r, k, v, decay, size=size)
-    graph.add_bonus(y, graph.multiply(r, graph.vector(f"{layer}.bonus")), k, v, size)
+    graph.add_wkv_bonus(y, graph.multiply(r, graph.vector(f"{layer}.bonus")), k, v, size)
     y = graph.layer_norm(y, f"{layer}.head_norm", epsilon, size)
     return graph.matmul(graph.swiglu(x["g"], y) if "g" in x else y, f"{layer}.o")
 

@@ -13,13 +13,13 @@ _INPUTS = "wkvrg"  # in the order in which files stack them
 
 def build(graph: Graph, config: dict[str, Any]) -> None:
     def time_mix(graph: Graph, layer: int, h: Value, before: Value) -> Value:
-        probe = graph.blend(h, before, graph.vector(f"{layer}.mix_x"))
+        probe = graph.lerp(h, before, graph.vector(f"{layer}.mix_x"))
         low = {name: graph.tanh(graph.matmul(probe, f"{layer}.mix_{name}1")) for name in _INPUTS}
         x = {}
         for name in _INPUTS:
             share = graph.matmul(low[name], f"{layer}.mix_{name}2")
             graph.add(share, graph.vector(f"{layer}.mix_{name}"))
-            x[name] = graph.blend(h, before, share)
+            x[name] = graph.lerp(h, before, share)
 
         y = {name: graph.matmul(x[name], f"{layer}.{name}") for name in "rkvg"}
         w = graph.matmul(graph.tanh(graph.matmul(x["w"], f"{layer}.w1")), f"{layer}.w2")

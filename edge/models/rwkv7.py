@@ -4,7 +4,7 @@ from typing import Any
 
 from edge.formats.checkpoint import Checkpoint, Description
 from edge.models.graph import Graph, Value
-from edge.models.rwkv import HEAD_EPSILON, blends, stack
+from edge.models.rwkv import HEAD_EPSILON, lerps, stack
 from edge.models.rwkv_source import RwkvSource
 
 _INPUTS = "rwkvag"  # in the order in which files stack them
@@ -16,21 +16,21 @@ def build(graph: Graph, config: dict[str, Any]) -> None:
     first_values: list[Value] = []  # later layers blend the first one's into their own
 
     def time_mix(graph: Graph, layer: int, h: Value, before: Value) -> Value:
-        x = blends(graph, f"{layer}.mix", _INPUTS, h, before)
+        x = lerps(graph, f"{layer}.mix", _INPUTS, h, before)
         r, k, v = (graph.matmul(x[name], f"{layer}.{name}") for name in "rkv")
         gates = _gates(graph, layer, x)
         if layer:
-            v = graph.blend(v, first_values[0], gates["v"])
+            v = graph.lerp(v, first_values[0], gates["v"])
         else:
             first_values.append(v)
         decay, rate = graph.exp(gates["w"], -_MOST_DECAY), gates["a"]
         removal = graph.multiply(k, graph.vector(f"{layer}.k_k"))
-        k = graph.blend(k, graph.multiply(k, rate), graph.vector(f"{layer}.k_a"))
+        k = graph.lerp(k, graph.multiply(k, rate), graph.vector(f"{layer}.k_a"))
         removal = graph.unit_length(removal, size)
 
         y = graph.recur("WKV7", r, k, v, decay, removal, graph.multiply(removal, rate), size=size)
         y = graph.layer_norm(y, f"{layer}.head_norm", HEAD_EPSILON, size)
-        graph.add_bonus(y, graph.multiply(r, graph.vector(f"{layer}.r_k")), k, v, size)
+        graph.add_wkv_bonus(y, graph.multiply(r, graph.vector(f"{layer}.r_k")), k, v, size)
         return graph.matmul(graph.multiply(y, gates["g"]), f"{layer}.o")
 
     stack(graph, config, time_mix, _channel_mix)
@@ -56,7 +56,7 @@ def _gates(graph: Graph, layer: int, x: dict[str, Value]) -> dict[str, Value]:
 
 
 def _channel_mix(graph: Graph, layer: int, h: Value, before: Value) -> Value:
-    x = graph.blend(h, before, graph.vector(f"{layer}.channel_mix_k"))
+    x = graph.lerp(h, before, graph.vector(f"{layer}.channel_mix_k"))
     return graph.matmul(graph.squared_relu(graph.matmul(x, f"{layer}.up")), f"{layer}.down")
 
 

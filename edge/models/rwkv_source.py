@@ -17,7 +17,7 @@ _PROJECTIONS = {"r": "receptance", "k": "key", "v": "value", "g": "gate", "o": "
 
 
 class RwkvSource:
-    """Methods take our name, GGUF's, then rwkv.cpp's. Inside `layers`, they are those within the layer."""
+    """Methods take our name, GGUF's, then rwkv.cpp's. In `layers`, names are relative to the layer."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         if checkpoint.format == "safetensors":
@@ -99,11 +99,11 @@ class RwkvSource:
         for part in ("weight", "bias"):
             self._vectors([f"{name}.{part}"], self._tensor(f"{gguf}.{part}", f"{other}.{part}"), 1)
 
-    def channel_mix(self, letters: str, shares: str) -> None:
-        """`shares` starts rwkv.cpp's names for the inputs' mixtures. An input "r" feeds a gate."""
+    def channel_mix(self, letters: str, mix: str) -> None:
+        """`mix` is how rwkv.cpp's names for the token shift's weights start. An input "r" feeds a gate."""
         self.norm("channel_norm", "attn_norm_2", "ln2")
         for letter in letters:
-            self.vector(f"channel_mix_{letter}", f"channel_mix_lerp_{letter}", f"ffn.{shares}_{letter}")
+            self.vector(f"channel_mix_{letter}", f"channel_mix_lerp_{letter}", f"ffn.{mix}_{letter}")
         hidden = self.matrix("up", "channel_mix_key", "ffn.key.weight", None, self.width)
         if "r" in letters:
             self.matrix(

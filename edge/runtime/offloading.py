@@ -29,7 +29,7 @@ class Offloading:
         if self.close:
             raise SettingsError("with a GPU that is only close, its settings can be set only at load")
         if request := _request(settings):
-            from edge.engines.gpu.offload import offload  # a model on the CPU starts without it
+            from edge.engines.offload import offload  # a model on the CPU starts without it
 
             self._changes = offload(self._engine, (settings.prefill, settings.decode), allow_close)
         else:

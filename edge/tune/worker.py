@@ -21,9 +21,9 @@ from edge.board.gpus import APIS, Gpu
 from edge.board.memory import peak_memory
 from edge.board.power import Meter, find_meter
 from edge.config.phase import Phase
-from edge.engines.gpu.offload import checked
 from edge.engines.gpu.split import Placement
 from edge.engines.native import NativeEngine
+from edge.engines.offload import checked
 from edge.engines.protocol import Engine, Run
 from edge.engines.snapshots import PAGE, Snapshot
 from edge.errors import DeviceError

@@ -2,7 +2,7 @@
 #include "harness.h"
 
 #define OPERANDS(name, count) [EDGE_##name] = count,
-static const int OPERAND_COUNTS[] = {FUNCTIONS(OPERANDS)};
+static const int OPERAND_COUNTS[] = {EDGE_FUNCTION_LIST(OPERANDS)};
 
 /* An operand that the function doesn't have is an inaccessible address. */
 static void map(const trial *t)
@@ -18,4 +18,4 @@ static void map(const trial *t)
 }
 
 #define CHECK(function, count) {.name = "map_" #function, .run = map, .variant = EDGE_##function},
-const named_check MAP_CHECKS[] = {FUNCTIONS(CHECK){0}};
+const named_check MAP_CHECKS[] = {EDGE_FUNCTION_LIST(CHECK){0}};

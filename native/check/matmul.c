@@ -36,7 +36,7 @@ static uint8_t *random_weights(const trial *t, size_t rows, size_t columns)
 static void *random_input(const trial *t, size_t quads, size_t columns)
 {
     const float *x = random_floats(t, quads * EDGE_QUAD * columns);
-    void *input = guarded(quads * edge_staged_bytes(t->variant, columns));
+    void *input = guarded(quads * edge_input_bytes(t->variant, columns));
     for (size_t token = 0; token < quads * EDGE_QUAD; token++, x += columns)
         if (is_float(t->variant))
             for (size_t i = 0; i < columns; i++)

@@ -33,5 +33,5 @@ static void recur(const trial *t)
     output(state, bytes);
 }
 
-#define CHECK(kind) {.name = "recur_" #kind, .run = recur, .variant = EDGE_##kind}
-const named_check RECURRENCE_CHECKS[] = {CHECK(PREVIOUS), CHECK(WKV4), CHECK(WKV6), CHECK(WKV7), {0}};
+#define CHECK(kind) {.name = "recur_" #kind, .run = recur, .variant = EDGE_##kind},
+const named_check RECURRENCE_CHECKS[] = {EDGE_RECURRENCE_LIST(CHECK){0}};

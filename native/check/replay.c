@@ -57,9 +57,9 @@ int main(int argc, char **argv)
         buffers[i] = take(mmap(NULL, sizes[0] + 1, PROT_READ | PROT_WRITE, flags, -1, 0), sizes[1]); /* never empty */
     }
 
-    edge_program *program =
-        edge_program_new(edge_isa_kernels(isa), ops, header.ops, buffers, header.buffers, &header.limits);
-    require(program != NULL, "out of memory");
+    edge_program *program;
+    require(edge_program_new(&program, edge_isa_kernels(isa), ops, header.ops, buffers, header.buffers,
+                             &header.limits) == EDGE_OK, "the program was refused");
     const edge_op *last = &ops[header.ops - 1];
     const edge_placement fixed = {.threads = (uint32_t)atoi(argv[2])};
     restless placer = {.seed = 1};

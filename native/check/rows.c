@@ -33,21 +33,21 @@ static void rms_norm(const trial *t)
     output(y, 4 * n);
 }
 
-static void standardise(const trial *t)
+static void layer_norm(const trial *t)
 {
     size_t n = width(t);
     float *y = guarded(4 * n), *x = random_floats(t, n), epsilon = below(2) ? 1e-5f : TINY * TINY;
     while (again(t, (double)n))
-        t->kernels->standardise(y, x, n, epsilon);
+        t->kernels->layer_norm(y, x, n, epsilon);
     output(y, 4 * n);
 }
 
-static void bonus(const trial *t)
+static void wkv_bonus(const trial *t)
 {
     size_t n = head_size(t);
     float *y = random_floats(t, n), *a = random_floats(t, n), *b = random_floats(t, n), *c = random_floats(t, n);
     while (again(t, (double)n))
-        t->kernels->bonus(y, a, b, c, n);
+        t->kernels->wkv_bonus(y, a, b, c, n);
     output(y, 4 * n);
 }
 
@@ -186,7 +186,7 @@ static void read_lines(const trial *t)
 #define CHECK(label, function) {.name = label, .run = function}
 const named_check ROW_CHECKS[] = {
     CHECK("bonus", bonus),       CHECK("scale", scale),       CHECK("rms_norm", rms_norm),
-    CHECK("standardise", standardise),
+    CHECK("layer_norm", layer_norm),
     CHECK("rope", rope),         CHECK("quantise", quantise), CHECK("hadamard", hadamard), CHECK("to_int8", to_int8),
     CHECK("to_f16", narrow),     CHECK("merge", merge),       CHECK("max", max),           CHECK("find", find),
     CHECK("weigh", weigh),       CHECK("mass", mass),         CHECK("read", read_lines),   {0},

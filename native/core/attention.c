@@ -15,7 +15,7 @@ static uint8_t *head_page(const edge_program *p, const edge_op *op, edge_ref cac
     return address(p, cache, page_number(p, sequence, position)) + head * edge_head_bytes(op->format, op->width);
 }
 
-static void remember_f16(const edge_kernels *k, uint8_t *page, size_t slot, const float *key, const float *value,
+static void store_kv_f16(const edge_kernels *k, uint8_t *page, size_t slot, const float *key, const float *value,
                          size_t size)
 {
     uint16_t narrow[EDGE_MAX_HEAD], *keys = (uint16_t *)page, *values = keys + EDGE_PAGE * size;
@@ -25,7 +25,7 @@ static void remember_f16(const edge_kernels *k, uint8_t *page, size_t slot, cons
     k->to_f16(values + slot * size, value, size);
 }
 
-static void remember_q8(const edge_kernels *k, uint8_t *page, size_t slot, const float *key, const float *value,
+static void store_kv_q8(const edge_kernels *k, uint8_t *page, size_t slot, const float *key, const float *value,
                         size_t size)
 {
     float spread[EDGE_MAX_HEAD];
@@ -45,11 +45,11 @@ static void remember_q8(const edge_kernels *k, uint8_t *page, size_t slot, const
             values[4 * (i + j)] = q[i + j];
 }
 
-void edge_remember(const edge_program *p, const edge_op *op, size_t row)
+void edge_store_kv(const edge_program *p, const edge_op *op, size_t row)
 {
     const edge_row *r = &p->rows[row];
     for (size_t head = 0; head < op->kv_heads; head++)
-        (op->format == EDGE_KV_Q8 ? remember_q8 : remember_f16)(
+        (op->format == EDGE_KV_Q8 ? store_kv_q8 : store_kv_f16)(
             p->kernels, head_page(p, op, op->out, r->sequence, r->position, head), r->position % EDGE_PAGE,
             floats(p, op->a, row) + head * op->width, floats(p, op->b, row) + head * op->width, op->width);
 }

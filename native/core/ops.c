@@ -3,7 +3,7 @@
 #include "../cpu/layouts.h"
 #include "program.h"
 
-/* In a form that the compiler turns into vector transposes. */
+/* Float matrices read [column][row]. The compiler turns this loop into vector transposes. */
 static void interleave(float *restrict quad, const float *restrict x, size_t stride, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -11,16 +11,17 @@ static void interleave(float *restrict quad, const float *restrict x, size_t str
             quad[i * EDGE_QUAD + t] = cut(x[t * stride + i]);
 }
 
-/* Up to a quad of rows, from the quad's first. */
-static void stage(const edge_program *p, const edge_op *op, size_t row, size_t rows, size_t column, size_t count)
+/* `row` is the first of a quad, and `rows` at most a quad. */
+static void quantise_input(const edge_program *p, const edge_op *op, size_t row, size_t rows, size_t column,
+                           size_t count)
 {
     const float *x = floats(p, op->a, row) + column;
     size_t stride = op->a.stride / sizeof(float);
-    void *quad = address(p, op->out, row / EDGE_QUAD) + edge_staged_bytes(op->format, column);
+    void *quad = address(p, op->out, row / EDGE_QUAD) + edge_input_bytes(op->format, column);
     if (!is_float(op->format))
         for (size_t t = 0; t < rows; t++)
             p->kernels->quantise(quad, t, x + t * stride, count);
-    else if (rows == 1) /* then it fills the quad, and one load serves */
+    else if (rows == 1) /* it fills the whole quad, so the kernel needs only one load */
         interleave(quad, x, 0, count);
     else
         interleave(quad, x, stride, count);
@@ -39,49 +40,50 @@ void edge_run_columns(const edge_program *p, const edge_op *op, size_t first, si
             .out = floats(p, op->out, first) + column,
             .stride = op->out.stride / sizeof(float),
         });
-        return;
-    }
-    if (op->code == EDGE_OP_STAGE) {
+    } else if (op->code == EDGE_OP_QUANTISE_INPUT) {
         for (size_t row = first; row < end; row += EDGE_QUAD)
-            stage(p, op, row, min_size(EDGE_QUAD, end - row), column, count);
-        return;
+            quantise_input(p, op, row, min_size(EDGE_QUAD, end - row), column, count);
+    } else if (op->code == EDGE_OP_MAP) {
+        for (size_t row = first; row < end; row++)
+            k->map[op->format](floats(p, op->out, row) + column, floats(p, op->a, row) + column,
+                               floats(p, op->b, row) + column, floats(p, op->c, row) + column, count);
+    } else {
+        __builtin_trap(); /* program.c puts no other operation in a column stage */
     }
-    for (size_t row = first; row < end; row++)
-        k->map[op->format](floats(p, op->out, row) + column, floats(p, op->a, row) + column,
-                           floats(p, op->b, row) + column, floats(p, op->c, row) + column, count);
 }
 
-static void run_heads(const edge_program *p, const edge_op *op, size_t row)
+#define EACH_HEAD for (size_t n = op->width, at = 0; at < op->count * n; at += n)
+
+/* There is no default, so an operation that has no case here doesn't compile. */
+static void run_row(const edge_program *p, const edge_op *op, size_t row)
 {
     const edge_kernels *k = head_kernels(p, op);
     float *out = floats(p, op->out, row);
     const float *a = floats(p, op->a, row), *b = floats(p, op->b, row), *c = floats(p, op->c, row);
-    for (size_t n = op->width, at = 0; at < op->count * n; at += n)
-        switch (op->code) {
-        case EDGE_OP_RMS_NORM: k->rms_norm(out + at, a + at, b, n, op->value); break;
-        case EDGE_OP_STANDARDISE: k->standardise(out + at, a + at, n, op->value); break;
-        case EDGE_OP_BONUS: k->bonus(out + at, a + at, b + at, c + at, n); break;
-        default: k->rope(out + at, a, op->window);
-        }
+    switch ((edge_opcode)op->code) {
+    case EDGE_OP_EMBED: edge_embed(out, op->format, (const uint8_t *)b, p->rows[row].token, op->width); break;
+    case EDGE_OP_ANGLES: edge_angles(out, (const uint32_t *)b, p->rows[row].position, op->width, op->value); break;
+    case EDGE_OP_RMS_NORM: EACH_HEAD k->rms_norm(out + at, a + at, b, n, op->value); break;
+    case EDGE_OP_LAYER_NORM: EACH_HEAD k->layer_norm(out + at, a + at, n, op->value); break;
+    case EDGE_OP_WKV_BONUS: EACH_HEAD k->wkv_bonus(out + at, a + at, b + at, c + at, n); break;
+    case EDGE_OP_ROPE: EACH_HEAD k->rope(out + at, a, op->window); break;
+    case EDGE_OP_KV_STORE: edge_store_kv(p, op, row); break;
+    case EDGE_OP_ATTENTION: edge_join_spans(p, op, row); break;
+    case EDGE_OP_MAP:
+    case EDGE_OP_QUANTISE_INPUT:
+    case EDGE_OP_MATMUL:
+    case EDGE_OP_RECURRENCE:
+    case EDGE_OP_SELECT_ROWS:
+    case EDGE_OP_STAGING_COPY:
+    case EDGE_OPCODES: __builtin_trap(); /* these are not run a row at a time */
+    }
 }
 
 void edge_run_rows(const edge_program *p, const edge_op *op, size_t first, size_t end)
 {
-    if (op->code == EDGE_OP_MAP || op->code == EDGE_OP_STAGE) {
+    if (op->code == EDGE_OP_MAP || op->code == EDGE_OP_QUANTISE_INPUT)
         edge_run_columns(p, op, first, end, 0, op->width);
-        return;
-    }
-    for (size_t row = first; row < end; row++)
-        switch (op->code) {
-        case EDGE_OP_EMBED:
-            edge_embed(floats(p, op->out, row), op->format, address(p, op->b, 0), p->rows[row].token, op->width);
-            break;
-        case EDGE_OP_ANGLES:
-            edge_angles(floats(p, op->out, row), (const uint32_t *)address(p, op->b, 0), p->rows[row].position,
-                        op->width, op->value);
-            break;
-        case EDGE_OP_REMEMBER: edge_remember(p, op, row); break;
-        case EDGE_OP_ATTEND: edge_join_spans(p, op, row); break;
-        default: run_heads(p, op, row);
-        }
+    else
+        for (size_t row = first; row < end; row++)
+            run_row(p, op, row);
 }

@@ -119,7 +119,7 @@ static void open_stage(edge_pool *pool)
     announce(&pool->stage);
 }
 
-/* Takes a third of what is left: long streams at first, and small pieces when the stage is about to end. */
+/* Takes a third of a thread's remaining tasks: many at first, to stream through memory, and few near the end. */
 static size_t claim(member *from, bool own, size_t *first)
 {
     uint64_t tasks = atomic_load_explicit(&from->tasks, memory_order_relaxed), next, end;

@@ -4,61 +4,80 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool same_place(edge_ref a, edge_ref b) { return a.buffer == b.buffer && a.offset == b.offset; }
+enum { OUT = EDGE_OUT, A = EDGE_A, B = EDGE_B, C = EDGE_C, INPUTS = 2 * EDGE_F - A, STATE = EDGE_STATE, OPERANDS = 8 };
 
-static stage_kind kind_of(const edge_op *op)
+#define ROW(name, split, gpu, ...) {#name, EDGE_BY_##split, #gpu, __VA_ARGS__},
+const edge_operation edge_operations[EDGE_OPCODES] = {EDGE_OPERATIONS(ROW)};
+
+static bool runs_on_cpu(const edge_op *op)
 {
-    switch (op->code) {
-    case EDGE_OP_MATMUL: return STAGE_COLUMNS;
-    case EDGE_OP_ATTEND: return STAGE_ATTENTION;
-    case EDGE_OP_RECUR: return STAGE_RECUR;
-    case EDGE_OP_SELECT: return STAGE_SELECT;
-    default: return STAGE_ROWS;
+    return op->code < EDGE_OPCODES && edge_operations[op->code].split != EDGE_BY_NOTHING &&
+           op->format < edge_operations[op->code].formats;
+}
+
+static edge_ref operand(const edge_op *op, int index)
+{
+    return (edge_ref[OPERANDS]){op->out, op->a, op->b, op->c, op->d, op->e, op->f, op->state}[index];
+}
+
+/* The offset past the last byte that an operand of a column stage can touch, in a step of the most rows. */
+static uint64_t end_of(const edge_program *p, const edge_op *op, int index)
+{
+    edge_ref ref = operand(op, index);
+    if (1 << index == (op->code == EDGE_OP_MATMUL ? A : op->code == EDGE_OP_QUANTISE_INPUT ? OUT : 0))
+        return ref.offset + (uint64_t)ref.stride * divide_up(p->limits.max_rows, EDGE_QUAD);
+    return ref.offset + (uint64_t)ref.stride * (p->limits.max_rows - 1) + op->width * sizeof(float);
+}
+
+/* Whether one task of a column stage might write memory for `writer` that another task uses for `op`. Tasks keep to
+   their own columns only where both operations have one width, and one view of that memory. */
+static bool conflicts(const edge_program *p, const edge_op *writer, const edge_op *op, bool same_width)
+{
+    const edge_operation *info = &edge_operations[op->code];
+    for (int i = 0; i < OPERANDS; i++) {
+        edge_ref out = writer->out, used = operand(op, i);
+        if (!((info->reads | info->writes) >> i & 1) || used.buffer != out.buffer ||
+            used.offset >= end_of(p, writer, 0) || out.offset >= end_of(p, op, i))
+            continue;
+        if (!same_width || used.offset != out.offset || used.stride != out.stride || info->whole >> i & 1)
+            return true;
     }
+    return false;
 }
 
-/* Whether `writer` changes what `op` uses, at columns that another task of a column stage might have. */
-static bool conflicts(const edge_op *writer, const edge_op *op, bool same_strip)
+static bool joins_columns(const edge_program *p, const edge_stage *stage, const edge_op *op)
 {
-    edge_ref out = writer->out;
-    if (same_place(out, op->a))
-        return !same_strip || op->code == EDGE_OP_MATMUL; /* a product reads all of its input */
-    return !same_strip && (same_place(out, op->b) || same_place(out, op->c) || same_place(out, op->out));
-}
-
-static bool joins_columns(const edge_stage *stage, const edge_op *op)
-{
-    if (op->code != EDGE_OP_MATMUL && op->code != EDGE_OP_MAP && op->code != EDGE_OP_STAGE)
+    if (op->code != EDGE_OP_MATMUL && op->code != EDGE_OP_MAP && op->code != EDGE_OP_QUANTISE_INPUT)
         return false;
-    bool same_strip = true;
+    bool same_width = true;
     for (const edge_op *earlier = op; earlier > stage->first;) {
         earlier--;
-        same_strip &= earlier->width == op->width;
-        if (conflicts(earlier, op, same_strip) || conflicts(op, earlier, same_strip))
+        same_width &= earlier->width == op->width;
+        if (conflicts(p, earlier, op, same_width) || conflicts(p, op, earlier, same_width))
             return false;
     }
     return true;
 }
 
-static bool joins(const edge_stage *stage, const edge_op *op)
+static bool joins(const edge_program *p, const edge_stage *stage, const edge_op *op)
 {
     if (op->layer != stage->first->layer)
         return false;
-    if (stage->kind == STAGE_COLUMNS)
-        return joins_columns(stage, op);
-    return stage->kind == STAGE_ROWS && kind_of(op) == STAGE_ROWS;
+    if (stage->split == EDGE_BY_COLUMNS)
+        return joins_columns(p, stage, op);
+    return stage->split == EDGE_BY_ROWS && edge_operations[op->code].split == EDGE_BY_ROWS;
 }
 
 static void plan(edge_program *p, size_t op_count)
 {
     for (const edge_op *op = p->ops; op < p->ops + op_count; op++) {
-        if (p->stage_count && joins(&p->stages[p->stage_count - 1], op)) {
+        if (p->stage_count && joins(p, &p->stages[p->stage_count - 1], op)) {
             p->stages[p->stage_count - 1].end++;
             continue;
         }
-        p->stages[p->stage_count++] = (edge_stage){kind_of(op), op, op + 1};
-        if (op->code == EDGE_OP_ATTEND) /* its spans are joined row by row */
-            p->stages[p->stage_count++] = (edge_stage){STAGE_ROWS, op, op + 1};
+        p->stages[p->stage_count++] = (edge_stage){edge_operations[op->code].split, op, op + 1};
+        if (op->code == EDGE_OP_ATTENTION) /* its spans are merged row by row */
+            p->stages[p->stage_count++] = (edge_stage){EDGE_BY_ROWS, op, op + 1};
     }
 }
 
@@ -68,16 +87,19 @@ static void *copy(const void *source, size_t bytes)
     return memory ? memcpy(memory, source, bytes) : NULL;
 }
 
-edge_program *edge_program_new(const edge_kernels *kernels, const edge_op *ops, size_t op_count,
-                               void *const *buffers, size_t buffer_count, const edge_limits *limits)
+edge_status edge_program_new(edge_program **program, const edge_kernels *kernels, const edge_op *ops, size_t op_count,
+                             void *const *buffers, size_t buffer_count, const edge_limits *limits)
 {
+    size_t span_bytes = EDGE_LINE;
+    for (size_t i = 0; i < op_count; i++) {
+        if (!runs_on_cpu(&ops[i]))
+            return EDGE_UNKNOWN_OPERATION;
+        if (ops[i].code == EDGE_OP_ATTENTION)
+            span_bytes = max_size(span_bytes, ops[i].count * edge_partial_bytes(ops[i].width));
+    }
     edge_program *p = calloc(1, sizeof *p);
     if (!p)
-        return NULL;
-    size_t span_bytes = EDGE_LINE;
-    for (size_t i = 0; i < op_count; i++)
-        if (ops[i].code == EDGE_OP_ATTEND)
-            span_bytes = max_size(span_bytes, ops[i].count * edge_partial_bytes(ops[i].width));
+        return EDGE_NO_MEMORY;
 
     p->kernels = kernels;
     p->limits = *limits;
@@ -90,10 +112,11 @@ edge_program *edge_program_new(const edge_kernels *kernels, const edge_op *ops, 
     p->pool = edge_pool_new();
     if (!p->ops || !p->buffers || !p->stages || !p->rows || !p->groups || !p->partials || !p->pool) {
         edge_program_free(p);
-        return NULL;
+        return EDGE_NO_MEMORY;
     }
     plan(p, op_count);
-    return p;
+    *program = p;
+    return EDGE_OK;
 }
 
 void edge_program_bind(edge_program *p, size_t buffer, void *memory) { p->buffers[buffer] = memory; }

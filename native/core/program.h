@@ -5,17 +5,9 @@
 #include "../cpu/kernels.h"
 #include "pool.h"
 
-/* Operations that run with no wait between them. */
-typedef enum {
-    STAGE_ROWS,      /* a task takes a few rows through every operation */
-    STAGE_COLUMNS,   /* products, and element-wise work on them; a task takes a slice of columns */
-    STAGE_ATTENTION, /* a task takes one key head for a few rows */
-    STAGE_RECUR,     /* a task takes one head through all the rows */
-    STAGE_SELECT
-} stage_kind;
-
+/* Neighbouring operations that run with no wait between them: a task takes its part through all of them. */
 typedef struct {
-    stage_kind kind;
+    edge_split split;
     const edge_op *first, *end;
 } edge_stage;
 
@@ -71,7 +63,7 @@ size_t edge_plan_recurrence(const edge_program *p, const edge_op *op);
 void edge_recurrence_task(const edge_program *p, const edge_op *op, size_t task);
 
 /* attention.c */
-void edge_remember(const edge_program *p, const edge_op *op, size_t row);
+void edge_store_kv(const edge_program *p, const edge_op *op, size_t row);
 size_t edge_plan_attention(edge_program *p, const edge_op *op);
 void edge_attention_task(const edge_program *p, const edge_op *op, size_t task);
 void edge_join_spans(const edge_program *p, const edge_op *op, size_t row);

@@ -126,7 +126,7 @@ static uint64_t survey(const edge_kernels *kernels, const uint32_t *weights, siz
     return total;
 }
 
-/* The token at which the surveyed mass passes `target`. */
+/* The token at which the running total of the weights passes `target`. */
 static size_t locate(const uint32_t *weights, bound b, const uint32_t *chunks, uint64_t target)
 {
     size_t i = 0;

@@ -6,7 +6,7 @@
 
 enum {
     SLICE = 32,      /* columns of a task: whole tiles, whole blocks and whole panels */
-    CHUNK_ROWS = 128 /* few enough that their staged input stays in the second-level cache */
+    CHUNK_ROWS = 128 /* few enough that their quantised input stays in the second-level cache */
 };
 
 /* A column stage's tasks go through chunks of rows; in each chunk through its strips, which are runs of
@@ -60,7 +60,7 @@ static const void *upcoming(const void *state, size_t thread)
 {
     const edge_program *p = state;
     for (const edge_stage *stage = p->next; stage < p->end; stage++)
-        if (stage->kind == STAGE_COLUMNS) {
+        if (stage->split == EDGE_BY_COLUMNS) {
             size_t slices = count_slices(stage), task = edge_first_task(count_chunks(p) * slices, thread, p->threads);
             size_t column;
             const edge_op *op = find_slice(stage, task % slices, &column);
@@ -88,34 +88,37 @@ static size_t next_stage(void *state)
     if (p->next == p->end || p->row_count == 0)
         return 0;
     p->stage = p->next++;
-    switch (p->stage->kind) {
-    case STAGE_ROWS: return divide_up(p->row_count, EDGE_QUAD);
-    case STAGE_COLUMNS: return count_chunks(p) * count_slices(p->stage);
-    case STAGE_ATTENTION: return edge_plan_attention(p, p->stage->first);
-    case STAGE_RECUR: return edge_plan_recurrence(p, p->stage->first);
-    default: return 1;
+    switch (p->stage->split) {
+    case EDGE_BY_ROWS: return divide_up(p->row_count, EDGE_QUAD);
+    case EDGE_BY_COLUMNS: return count_chunks(p) * count_slices(p->stage);
+    case EDGE_BY_KV_HEADS: return edge_plan_attention(p, p->stage->first);
+    case EDGE_BY_HEADS: return edge_plan_recurrence(p, p->stage->first);
+    case EDGE_BY_ONE_TASK: return 1;
+    case EDGE_BY_NOTHING: break;
     }
+    __builtin_trap();
 }
 
 static void run_tasks(void *state, size_t task, size_t end)
 {
     edge_program *p = state;
-    switch (p->stage->kind) {
-    case STAGE_ROWS:
+    switch (p->stage->split) {
+    case EDGE_BY_ROWS:
         for (; task < end; task++)
             for (const edge_op *op = p->stage->first; op < p->stage->end; op++)
                 edge_run_rows(p, op, task * EDGE_QUAD, min_size((task + 1) * EDGE_QUAD, p->row_count));
         break;
-    case STAGE_COLUMNS: run_columns(p, task, end); break;
-    case STAGE_ATTENTION:
+    case EDGE_BY_COLUMNS: run_columns(p, task, end); break;
+    case EDGE_BY_KV_HEADS:
         for (; task < end; task++)
             edge_attention_task(p, p->stage->first, task);
         break;
-    case STAGE_RECUR:
+    case EDGE_BY_HEADS:
         for (; task < end; task++)
             edge_recurrence_task(p, p->stage->first, task);
         break;
-    case STAGE_SELECT: select_rows(p, p->stage->first);
+    case EDGE_BY_ONE_TASK: select_rows(p, p->stage->first); break;
+    case EDGE_BY_NOTHING: __builtin_trap();
     }
 }
 

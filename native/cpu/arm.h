@@ -1,4 +1,4 @@
-/* What every NEON set shares: all the words of vector/types.h but the int8 dot. */
+/* What every NEON set shares: all the primitives that vector/types.h asks for, except the int8 dot. */
 #include <arm_neon.h>
 
 #define LANES 4

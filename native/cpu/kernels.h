@@ -29,7 +29,7 @@ typedef struct {
 typedef struct {
     const uint8_t *weights;
     size_t tiles, columns;
-    const void *input; /* staged quads, one after another */
+    const void *input; /* quads of quantised input, one after another */
     size_t tokens;     /* any */
     float *out;        /* [token][stride]; a kernel may write the rest of the last quad's rows */
     size_t stride;
@@ -74,10 +74,6 @@ typedef struct {
     edge_partial *results[EDGE_QUAD];
 } edge_attention;
 
-/* Each function, and how many operands it reads. */
-#define FUNCTIONS(X)                                                                                       \
-    X(ADD, 2) X(MULTIPLY, 2) X(MULTIPLY_ADD, 3) X(BLEND, 3) X(POWER, 2) X(SQUARED_RELU, 1) X(SIGMOID, 1) \
-    X(TANH, 1) X(GLU, 2) X(SWIGLU, 2) X(GEGLU, 2)
 #define USE_MAP(name, operands) kernels->map[EDGE_##name] = map_##name;
 
 enum { EDGE_OPERANDS = 6 }; /* the most that a recurrence reads */
@@ -85,8 +81,8 @@ enum { EDGE_OPERANDS = 6 }; /* the most that a recurrence reads */
 struct edge_kernels {
     void (*map[EDGE_FUNCTIONS])(float *y, const float *a, const float *b, const float *c, size_t n);
     void (*rms_norm)(float *y, const float *x, const float *weight, size_t n, float epsilon);
-    void (*standardise)(float *y, const float *x, size_t n, float epsilon);
-    void (*bonus)(float *y, const float *a, const float *b, const float *c, size_t n);
+    void (*layer_norm)(float *y, const float *x, size_t n, float epsilon);
+    void (*wkv_bonus)(float *y, const float *a, const float *b, const float *c, size_t n);
     void (*rope)(float *x, const float *angles, size_t n); /* any even n */
     void (*recur[EDGE_RECURRENCES])(float *y, float *state, const float *const *operands, size_t n); /* one position */
     void (*quantise)(edge_block *blocks, size_t token, const float *x, size_t n); /* n: whole blocks */

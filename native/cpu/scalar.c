@@ -18,7 +18,7 @@ static void rms_norm(float *y, const float *x, const float *weight, size_t n, fl
         y[i] = cut(x[i]) * factor * weight[i];
 }
 
-static void standardise(float *y, const float *x, size_t n, float epsilon)
+static void layer_norm(float *y, const float *x, size_t n, float epsilon)
 {
     float sums[PARTIAL_SUMS] = {0}, squares[PARTIAL_SUMS] = {0};
     for (size_t i = 0; i < n; i++)
@@ -31,7 +31,7 @@ static void standardise(float *y, const float *x, size_t n, float epsilon)
     scale(y, y, inverse_rms(add_partial_sums(squares), n, epsilon), n);
 }
 
-static void bonus(float *y, const float *a, const float *b, const float *c, size_t n)
+static void wkv_bonus(float *y, const float *a, const float *b, const float *c, size_t n)
 {
     float sums[PARTIAL_SUMS] = {0};
     for (size_t i = 0; i < n; i++)
@@ -155,7 +155,7 @@ static uint32_t read_lines(const uint8_t *memory, size_t lines)
 void edge_use_scalar(edge_kernels *kernels)
 {
     *kernels = (edge_kernels){
-        .scale = scale, .rms_norm = rms_norm, .standardise = standardise, .bonus = bonus, .rope = rope,
+        .scale = scale, .rms_norm = rms_norm, .layer_norm = layer_norm, .wkv_bonus = wkv_bonus, .rope = rope,
         .quantise = quantise, .to_int8 = to_int8, .to_f16 = narrow, .hadamard = hadamard,
         .max = max, .find = find, .weigh = weigh, .mass = mass, .read = read_lines,
     };

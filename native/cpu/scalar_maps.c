@@ -11,15 +11,17 @@ INLINE float apply(edge_function function, float a, float b, float c)
     case EDGE_ADD: return a + b;
     case EDGE_MULTIPLY: return a * b;
     case EDGE_MULTIPLY_ADD: return fused(a, b, c);
-    case EDGE_BLEND: return fused(cut(b - a), c, a);
-    case EDGE_POWER: return power(a * b);
+    case EDGE_LERP: return fused(cut(b - a), c, a);
+    case EDGE_EXP2: return power(a * b);
     case EDGE_SQUARED_RELU: return larger(a, 0.0f) * larger(a, 0.0f);
     case EDGE_SIGMOID: return sigmoid(a);
     case EDGE_TANH: return fused(sigmoid(a + a), 2.0f, -1.0f);
     case EDGE_GLU: return sigmoid(a) * b;
     case EDGE_SWIGLU: return a * sigmoid(a) * b;
-    default: return a * sigmoid(a * fused(a * a, GELU_CUBIC, GELU_LINEAR)) * b;
+    case EDGE_GEGLU: return a * sigmoid(a * fused(a * a, GELU_CUBIC, GELU_LINEAR)) * b;
+    case EDGE_FUNCTIONS: break;
     }
+    __builtin_trap();
 }
 
 #define MAP(name, operands)                                                                                    \
@@ -28,6 +30,6 @@ INLINE float apply(edge_function function, float a, float b, float c)
         for (size_t i = 0; i < n; i++)                                                                         \
             y[i] = apply(EDGE_##name, cut(a[i]), operands > 1 ? cut(b[i]) : 0, operands > 2 ? cut(c[i]) : 0); \
     }
-FUNCTIONS(MAP)
+EDGE_FUNCTION_LIST(MAP)
 
-void edge_use_scalar_maps(edge_kernels *kernels) { FUNCTIONS(USE_MAP) }
+void edge_use_scalar_maps(edge_kernels *kernels) { EDGE_FUNCTION_LIST(USE_MAP) }

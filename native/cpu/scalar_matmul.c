@@ -163,7 +163,7 @@ size_t edge_matrix_bytes(uint32_t id, size_t rows, size_t columns)
     return divide_up(rows, EDGE_TILE) * tile;
 }
 
-size_t edge_staged_bytes(uint32_t id, size_t columns)
+size_t edge_input_bytes(uint32_t id, size_t columns)
 {
     return is_float(id) ? columns * EDGE_QUAD * sizeof(float) : columns / EDGE_BLOCK * sizeof(edge_block);
 }

@@ -5,10 +5,10 @@
 
 size_t edge_state_bytes(uint32_t recurrence, size_t n)
 {
-    return sizeof(float) * n * (recurrence == EDGE_PREVIOUS ? 1 : recurrence == EDGE_WKV4 ? 3 : n);
+    return sizeof(float) * n * (recurrence == EDGE_TOKEN_SHIFT ? 1 : recurrence == EDGE_WKV4 ? 3 : n);
 }
 
-static void previous(float *y, float *state, const float *const *operands, size_t n)
+static void token_shift(float *y, float *state, const float *const *operands, size_t n)
 {
     memcpy(y, state, n * sizeof(float));
     memcpy(state, operands[0], n * sizeof(float));
@@ -79,7 +79,7 @@ static void wkv7(float *y, float *state, const float *const *operands, size_t n)
 
 void edge_use_scalar_recurrences(edge_kernels *kernels)
 {
-    kernels->recur[EDGE_PREVIOUS] = previous;
+    kernels->recur[EDGE_TOKEN_SHIFT] = token_shift;
     kernels->recur[EDGE_WKV4] = wkv4;
     kernels->recur[EDGE_WKV6] = wkv6;
     kernels->recur[EDGE_WKV7] = wkv7;

@@ -1,4 +1,7 @@
-"""Makes each kernel's OpenCL C and SPIR-V from its one source. Usage: assemble.py FOLDER [GLSLC]"""
+"""Makes each kernel's OpenCL C and SPIR-V from its one source.
+
+Usage: assemble.py PREPROCESSED_HEADER FOLDER [GLSLC]
+"""
 
 import hashlib
 import re
@@ -10,6 +13,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
+
+from cffi import FFI
 
 SOURCES = Path(__file__).parent / "kernels"
 VULKAN_DOTS = {"plain": 0, "khronos": 1}  # as edge_dot
@@ -25,6 +30,15 @@ def text_of(name: str) -> str:
     """With what it includes in place."""
     text = (SOURCES / name).read_text(encoding="utf-8")
     return re.sub(r'(?m)^#include "(.+)"$', lambda match: text_of(match[1]), text)
+
+
+def constants(header: Path) -> str:
+    """The header's enumerations, as macros. OpenCL C and GLSL have no form of enumeration in common."""
+    ffi = FFI()
+    ffi.cdef(header.read_text(encoding="utf-8"))
+    declared = ffi.dlopen(None)
+    names = [name for name in dir(declared) if name.startswith("EDGE_")]
+    return "".join(f"#define {name} {getattr(declared, name)}u\n" for name in names)
 
 
 def instructions(module: bytes) -> Iterator[tuple[int, ...]]:
@@ -49,23 +63,24 @@ def precise(module: bytes) -> bytes:
     return module[: 4 * _HEADER_WORDS] + struct.pack(f"<{len(words)}I", *words)
 
 
-def spirv(glslc: str, kernel: Path, dot: str, fma: str) -> bytes:
+def spirv(glslc: str, source: str, dot: str, fma: str) -> bytes:
     """Not optimised: that would happen before `precise`, and drivers do it anyway."""
     options = [f"-DDOT={VULKAN_DOTS[dot]}", f"-DWIDE_FMA={int(fma == 'wide')}", "-O0", "-Werror"]
     command = [glslc, "-fshader-stage=compute", "--target-env=vulkan1.0", *options, "-o", "-", "-"]
-    text = text_of("vulkan.h") + text_of(kernel.name)
+    text = text_of("vulkan.h") + source
     return precise(subprocess.run(command, input=text.encode(), stdout=subprocess.PIPE, check=True).stdout)
 
 
-def main(folder: Path, glslc: str | None = None) -> None:
-    kernels = sorted(SOURCES.glob("*.k"))
-    files = {f"{each.stem}.cl": (text_of("opencl.h") + text_of(each.name)).encode() for each in kernels}
+def main(header: Path, folder: Path, glslc: str | None = None) -> None:
+    macros = constants(header)
+    kernels = {path.stem: macros + text_of(path.name) for path in sorted(SOURCES.glob("*.k"))}
+    files = {f"{name}.cl": (text_of("opencl.h") + source).encode() for name, source in kernels.items()}
     if glslc:
         variants = list(product(kernels, VULKAN_DOTS, ("native", "wide")))
         with ThreadPoolExecutor() as pool:
-            modules = pool.map(lambda variant: spirv(glslc, *variant), variants)
-        for (kernel, dot, fma), module in zip(variants, modules, strict=True):
-            files[f"{kernel.stem}.{dot}.{fma}.spv"] = module
+            modules = pool.map(lambda variant: spirv(glslc, kernels[variant[0]], *variant[1:]), variants)
+        for (name, dot, fma), module in zip(variants, modules, strict=True):
+            files[f"{name}.{dot}.{fma}.spv"] = module
     files["hash"] = hashlib.sha256(b"".join(files.values())).hexdigest().encode()
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
@@ -74,4 +89,4 @@ def main(folder: Path, glslc: str | None = None) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), *sys.argv[2:])
+    main(Path(sys.argv[1]), Path(sys.argv[2]), *sys.argv[3:])

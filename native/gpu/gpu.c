@@ -40,7 +40,7 @@ bool gpu_sound(edge_gpu *gpu)
     return !gpu->error[0];
 }
 
-/* What a stuck driver holds is left to it. */
+/* False if the driver has hung. Its resources are then never freed, since that call would hang too. */
 static bool answers(edge_gpu *gpu)
 {
     if (!gpu_sound(gpu) && !gpu->stuck && gpu->backend->settle)

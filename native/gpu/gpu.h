@@ -7,7 +7,7 @@
 
 #include "edge.h"
 
-enum { GPU_DEVICES = 16, GPU_BINDINGS = 3 /* work, held and mailbox */ };
+enum { GPU_DEVICES = 16, GPU_BINDINGS = 3 /* work, held and staging */ };
 
 /* What a dispatch is told, in the order of `Launch` in kernels/common.h. */
 typedef struct {

@@ -45,7 +45,7 @@ static void dispatch(edge_gpu *gpu, uint32_t slot, const edge_launch *launch, co
         launch->op, launch->ops, (uint32_t)first_row, (uint32_t)rows, step->tables[launch->selected],
         (uint32_t)count_items(launch, step), (uint32_t)count_spans(launch, step), step->scratch,
     };
-    edge_gpu_buffer *const bindings[GPU_BINDINGS] = {step->work, step->held[launch->held], step->mailbox};
+    edge_gpu_buffer *const bindings[GPU_BINDINGS] = {step->work, step->held[launch->held], step->staging};
     size_t items = arguments.items * (launch->tile ? divide_up(rows, launch->tile) : 1);
     gpu->backend->dispatch(gpu, slot, launch->kernel, bindings, &arguments,
                            (uint32_t)divide_up(items, launch->kernel->group), launch->sides);
@@ -83,8 +83,8 @@ edge_gpu_counts edge_gpu_submit(edge_gpu *gpu, uint32_t slot, const edge_launch 
     return counts;
 }
 
-/* The time since the start includes the other slot's turn and the caller's, so the pace is never overrated. The budget
-   follows it up at once, and down by halves. */
+/* Also sets the budget from the GPU's speed. The elapsed time includes the other slot's work and the caller's, so the
+   speed is never overrated. The budget rises at once, but falls by at most half each time. */
 void edge_gpu_wait(edge_gpu *gpu, uint32_t slot)
 {
     if (!gpu_sound(gpu))

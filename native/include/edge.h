@@ -1,16 +1,19 @@
-/* The core's whole interface. cffi reads this file too, so apart from #include lines and the guard it holds
-   declarations only. */
+/* The core's whole interface. It holds declarations only, since cffi reads it too. */
 #ifndef EDGE_H
 #define EDGE_H
 
+#ifndef EDGE_FOR_CFFI /* which has its own standard types */
 #include <stddef.h>
 #include <stdint.h>
+#endif
+
+#include "operations.h"
 
 enum {
     EDGE_CONTRACT = 1, /* goes up whenever any result's bits change */
     EDGE_TILE = 16,    /* matrix rows in a tile; every activation's width is padded to a multiple */
     EDGE_BLOCK = 32,   /* activations that share a scale */
-    EDGE_QUAD = 4,     /* rows of a step that are staged together; buffers hold whole quads */
+    EDGE_QUAD = 4,     /* rows of a step whose input is quantised together; buffers hold whole quads */
     EDGE_PAGE = 64,    /* positions in a page of the cache */
     EDGE_MAX_HEAD = 256,
     EDGE_MAX_THREADS = 64
@@ -27,7 +30,7 @@ typedef enum {
 typedef enum { EDGE_KV_F16, EDGE_KV_Q8, EDGE_KV_FORMATS } edge_kv_format;
 
 size_t edge_matrix_bytes(uint32_t layout, size_t rows, size_t columns);
-size_t edge_staged_bytes(uint32_t layout, size_t columns); /* one quad of input for such a matrix */
+size_t edge_input_bytes(uint32_t layout, size_t columns); /* one quad of input for such a matrix */
 size_t edge_head_bytes(uint32_t format, size_t head_size); /* one head's keys and values in one page */
 
 /* ---- Instruction sets ---- */
@@ -43,47 +46,13 @@ const edge_kernels *edge_isa_kernels(size_t index);
 /* Memory is the caller's. Operations name a buffer and an offset, never an address. */
 typedef struct {
     uint32_t buffer;
-    uint32_t stride; /* bytes from one row of the step to the next; for staged input, from quad to quad */
+    uint32_t stride; /* bytes from one row of the step to the next; for quantised input, from quad to quad */
     uint64_t offset;
 } edge_ref;
 
-/* Element-wise functions of up to three operands. */
-typedef enum {
-    EDGE_ADD,          /* a + b */
-    EDGE_MULTIPLY,     /* a * b */
-    EDGE_MULTIPLY_ADD, /* a * b + c */
-    EDGE_BLEND,        /* a + (b - a) * c */
-    EDGE_POWER,        /* 2 ^ (a * b) */
-    EDGE_SQUARED_RELU, /* max(a, 0) ^ 2 */
-    EDGE_SIGMOID,      /* this and the rest are made of one sigmoid */
-    EDGE_TANH,
-    EDGE_GLU,    /* sigmoid(a) * b */
-    EDGE_SWIGLU, /* silu(a) * b */
-    EDGE_GEGLU,  /* gelu(a) * b, in its tanh form */
-    EDGE_FUNCTIONS
-} edge_function;
-
-/* What carries a head's state from one position to the next. native/cpu/scalar_recurrence.c names the operands. */
-typedef enum { EDGE_PREVIOUS, EDGE_WKV4, EDGE_WKV6, EDGE_WKV7, EDGE_RECURRENCES } edge_recurrence;
-
 size_t edge_state_bytes(uint32_t recurrence, size_t head_size); /* of one head; all zero before position 0 */
 
-typedef enum {
-    EDGE_OP_EMBED,       /* out = row `token` of the matrix b, which has `count` rows */
-    EDGE_OP_ANGLES,      /* out = `value` times the cosines, then sines, at `position`; b holds uint32 turns */
-    EDGE_OP_RMS_NORM,    /* out = a / rms(a) * b in each of `count` heads, which share b; `value` is epsilon */
-    EDGE_OP_STANDARDISE, /* out = a with a mean of 0 and a variance of 1 in each head; `value` is epsilon */
-    EDGE_OP_BONUS,       /* out += dot(a, b) * c in each head */
-    EDGE_OP_ROPE,        /* rotate the first `window` values in each of out's heads by the angles a */
-    EDGE_OP_REMEMBER,    /* keys a and values b, of `kv_heads` heads, go into the cache `out` */
-    EDGE_OP_MAP,         /* out = the function `format` of a, b and c */
-    EDGE_OP_STAGE,       /* out = a, as the input of matrices whose layout is `format` */
-    EDGE_OP_MATMUL,      /* out = b times the staged a; b has `width` rows and `count` columns */
-    EDGE_OP_ATTEND,      /* out = attention of a's `count` heads over the cache b; `value` scales scores to base 2 */
-    EDGE_OP_RECUR,       /* out = the recurrence `format` of a to f in each head, which also advances `state` */
-    EDGE_OP_SELECT       /* drop the rows that want no logits, moving the others up in a, b and c */
-} edge_opcode;
-
+/* One operation of a program. operations.h says what its fields mean for each `code`. */
 typedef struct {
     uint32_t code;
     uint32_t layer;
@@ -118,13 +87,13 @@ typedef struct {
     const uint32_t *cpus;
 } edge_placement;
 
-typedef enum { EDGE_OK, EDGE_BAD_ROW, EDGE_NO_THREADS } edge_status;
+typedef enum { EDGE_OK, EDGE_BAD_ROW, EDGE_NO_THREADS, EDGE_NO_MEMORY, EDGE_UNKNOWN_OPERATION } edge_status;
 
 typedef struct edge_program edge_program;
 
-/* Copies its arguments, but not what `buffers` point to. Returns NULL when out of memory. */
-edge_program *edge_program_new(const edge_kernels *kernels, const edge_op *ops, size_t op_count,
-                               void *const *buffers, size_t buffer_count, const edge_limits *limits);
+/* Copies its arguments, but not what `buffers` point to. */
+edge_status edge_program_new(edge_program **program, const edge_kernels *kernels, const edge_op *ops, size_t op_count,
+                             void *const *buffers, size_t buffer_count, const edge_limits *limits);
 void edge_program_free(edge_program *program);
 void edge_program_bind(edge_program *program, size_t buffer, void *memory); /* for the steps that follow */
 
@@ -185,8 +154,8 @@ typedef struct {
 typedef struct {
     edge_gpu_buffer *const *held;
     edge_gpu_buffer *work;    /* operations, vectors, activations and scratch */
-    edge_gpu_buffer *mailbox; /* what goes in and comes out. Each dispatch adds 1 to its first word */
-    uint32_t rows[2], tables[2]; /* how many rows, and their place in the mailbox: all, then the selected */
+    edge_gpu_buffer *staging; /* what goes in and comes out. Each dispatch adds 1 to its first word */
+    uint32_t rows[2], tables[2]; /* how many rows, and their place in the staging buffer: all, then the selected */
     uint32_t spans;
     uint32_t scratch, scratch_words;
 } edge_gpu_step;

@@ -1,4 +1,4 @@
-"""Decides where each thing lies when layers go to a GPU, and points both sides' operations there."""
+"""Lays out a GPU's buffers for some layers, and points the CPU's and the GPU's operations at them."""
 
 import copy
 from collections.abc import Sequence
@@ -14,27 +14,25 @@ from edge.protocol.limits import MAX_BATCH, MAX_GPU_CHUNK, MAX_SEQUENCES
 OP_BYTES = 160
 SPAN = 512  # positions
 SPAN_BYTES = 4 * (SPAN + 4)  # of scratch, for one head of one row
-MOVE = (
-    lib.EDGE_OP_SELECT + 1
-)  # the GPU's own operation: `a` from the mailbox's `out`, or with format 1, to it
 FIRST_HELD = len(Buffer)  # the number of the first buffer that the driver holds
 
-# The mailbox: a count of dispatches, all the rows, those that want logits, page tables, and then values.
+# The staging buffer holds a count of dispatches, all the rows, those that want logits, the page tables, and
+# then activations. These are offsets in it.
 ROW_TABLES = (16, 16 + 16 * MAX_GPU_CHUNK)
 PAGE_TABLES = 16 + 32 * MAX_GPU_CHUNK
 
-_PIECE = 256 << 20  # a driver may find no room for a larger buffer
+_MOST_WEIGHT_BYTES = 256 << 20  # a driver may find no room for a larger buffer
 _SCRATCH = 4 << 20
 
 
 class Matrix(NamedTuple):
     source: int  # its offset in the packed file
     size: int
-    offset: int  # in its piece
+    offset: int  # in its weight buffer
 
 
-class Share(NamedTuple):
-    """One layer's part of each page, or of each sequence's state."""
+class LayerBuffer(NamedTuple):
+    """One layer's KV cache or recurrent state. `size` is its bytes in one page, or for one sequence."""
 
     buffer: Buffer
     layer: int
@@ -42,18 +40,21 @@ class Share(NamedTuple):
 
 
 class Arrangement:
-    """The held buffers are the `pieces`, and then the `shares`. Kernels address everything else in `work`."""
+    """A kernel sees one large buffer at a time, as `held`: one of the `weight_buffers` or `layer_buffers`.
+
+    Everything else that it addresses is in the buffer `work`.
+    """
 
     def __init__(self, graph: Graph, weights: Path, layers: int, max_buffer: int, shared: bool) -> None:
         """With `shared` memory, the CPU reads the GPU's copy of the weights too."""
         ops = numbered(graph)
         on_gpu = offloaded(ops, layers)
         self.crossing = {layer: refs for layer, refs in crossing(ops).items() if layer <= layers}
-        self.pieces: list[list[Matrix]] = []
-        self.shares: list[Share] = []
+        self.weight_buffers: list[list[Matrix]] = []
+        self.layer_buffers: list[LayerBuffer] = []
         self.constants = bytearray(graph.constants)  # and the offloaded layers' vectors
         self._moved: dict[Ref, Ref] = {}
-        self._move_weights(graph, weights, on_gpu, min(max_buffer, _PIECE))
+        self._move_weights(graph, weights, on_gpu, min(max_buffer, _MOST_WEIGHT_BYTES))
         taken = {
             buffer: self._move_records(ops, buffer, size, layers)
             for buffer, size in ((Buffer.CACHE, graph.page_bytes), (Buffer.STATE, graph.state_bytes))
@@ -69,30 +70,32 @@ class Arrangement:
         # `work` holds the constants, activations, scratch, and then the table of operations.
         self._activations = len(self.constants)
         self.scratch = self._activations + graph.activation_bytes * MAX_GPU_CHUNK // MAX_BATCH
-        heads = max((op.number for op in on_gpu if op.code == lib.EDGE_OP_ATTEND), default=0)
+        heads = max((op.number for op in on_gpu if op.code == lib.EDGE_OP_ATTENTION), default=0)
         span = heads * SPAN_BYTES
         self.scratch_bytes = max(min(_SCRATCH, span * MAX_GPU_CHUNK * 2), span * -(-graph.context // SPAN))
         self.table = self.scratch + self.scratch_bytes
-        staged = {op.refs[0] for op in ops if op.code == lib.EDGE_OP_STAGE}
-        assert not any(staged.intersection(refs) for refs in self.crossing.values())  # the two forms differ
+        quantised = {op.refs[0] for op in ops if op.code == lib.EDGE_OP_QUANTISE_INPUT}
+        assert not any(
+            quantised.intersection(refs) for refs in self.crossing.values()
+        )  # CPU's and GPU's differ
         self.ops = [
-            op._replace(refs=tuple(self.in_work(ref, ref in staged) for ref in op.refs)) for op in on_gpu
+            op._replace(refs=tuple(self.in_work(ref, ref in quantised) for ref in op.refs)) for op in on_gpu
         ]
 
         self.pages = -(-graph.context // lib.EDGE_PAGE) if taken[Buffer.CACHE] else 0  # in a sequence's table
         self._values = PAGE_TABLES + 4 * MAX_SEQUENCES * self.pages
-        self.mailbox_bytes = self._values + MAX_GPU_CHUNK * max(
+        self.staging_bytes = self._values + MAX_GPU_CHUNK * max(
             sum(ref.stride for ref in refs) for refs in self.crossing.values()
         )
 
-    def in_work(self, ref: Ref, staged: bool = False) -> Ref:
+    def in_work(self, ref: Ref, quantised: bool = False) -> Ref:
         if ref.buffer != Buffer.ACTIVATIONS:
             return self._moved.get(ref, ref)
         offset = self._activations + ref.offset * MAX_GPU_CHUNK // MAX_BATCH
-        return Ref(ref.buffer, ref.stride // lib.EDGE_QUAD if staged else ref.stride, offset)
+        return Ref(ref.buffer, ref.stride // lib.EDGE_QUAD if quantised else ref.stride, offset)
 
-    def in_mailbox(self, layer: int) -> list[tuple[Ref, int]]:
-        """What crosses after that layer, and where."""
+    def in_staging(self, layer: int) -> list[tuple[Ref, int]]:
+        """The activations that pass between CPU and GPU after that layer, with their offsets."""
         places, offset = [], self._values
         for ref in self.crossing[layer]:
             places.append((ref, offset))
@@ -100,10 +103,11 @@ class Arrangement:
         return places
 
     def moves(self, layer: int) -> list[Op]:
-        """Into the GPU after layer 0, and out of it after any other."""
+        """The copies into the GPU after layer 0, or out of it after any other layer."""
+        copy_op = Op(lib.EDGE_OP_STAGING_COPY, layer, int(layer > 0))
         return [
-            Op(MOVE, layer, int(layer > 0), refs=(Ref(stride=ref.stride, offset=offset), self.in_work(ref)))
-            for ref, offset in self.in_mailbox(layer)
+            copy_op._replace(refs=(Ref(stride=ref.stride, offset=offset), self.in_work(ref)))
+            for ref, offset in self.in_staging(layer)
         ]
 
     def _move_weights(self, graph: Graph, path: Path, ops: Sequence[Op], most: int) -> None:
@@ -122,10 +126,10 @@ class Arrangement:
                         self.constants += file.read(size)
                         continue
                     if used + size > most:
-                        self.pieces.append([])
+                        self.weight_buffers.append([])
                         used = 0
-                    self._moved[ref] = Ref(FIRST_HELD + len(self.pieces) - 1, offset=used)
-                    self.pieces[-1].append(Matrix(ref.offset, size, used))
+                    self._moved[ref] = Ref(FIRST_HELD + len(self.weight_buffers) - 1, offset=used)
+                    self.weight_buffers[-1].append(Matrix(ref.offset, size, used))
                     used += size
 
     def _move_records(self, ops: Sequence[Op], buffer: Buffer, size: int, layers: int) -> int:
@@ -139,7 +143,7 @@ class Arrangement:
         for (layer, own), start, end in zip(refs.items(), starts, [*starts[1:], size], strict=False):
             number: int = buffer
             if layer <= layers:
-                number = FIRST_HELD + len(self.pieces) + len(self.shares)
-                self.shares.append(Share(buffer, layer, end - start))
+                number = FIRST_HELD + len(self.weight_buffers) + len(self.layer_buffers)
+                self.layer_buffers.append(LayerBuffer(buffer, layer, end - start))
             self._moved |= {ref: Ref(number, end - start, ref.offset - start) for ref in own}
-        return sum(share.size for share in self.shares if share.buffer == buffer)
+        return sum(layer_buffer.size for layer_buffer in self.layer_buffers if layer_buffer.buffer == buffer)

@@ -10,7 +10,7 @@ from edge.board.gpus import Gpu, patience
 from edge.config.phase import Phase
 from edge.engines.gpu.split import Placement
 from edge.engines.gpu.trials import try_layers, try_variant
-from edge.engines.gpu.variants import Need, Variant, candidates
+from edge.engines.gpu.variants import KernelSpec, Variant, candidates
 from edge.engines.gpu.verdicts import VERDICTS, Finding, ModelFinding, Verdicts, worse
 from edge.errors import DeviceError
 from edge.models.graph import Graph
@@ -32,7 +32,7 @@ class Subject(NamedTuple):
 
 
 class Choice(NamedTuple):
-    variants: dict[Need, Variant]
+    variants: dict[KernelSpec, Variant]
     finding: Finding  # the worst among them
 
 
@@ -45,17 +45,17 @@ class Check:
         self._progress = progress
         self._child = Child()
 
-    def choose(self, needs: Iterable[Need], thorough: bool = False) -> Choice:
-        """The fastest exact variant for each need, or else a close one. `thorough` tries the others too."""
-        variants: dict[Need, Variant] = {}
+    def choose(self, specs: Iterable[KernelSpec], thorough: bool = False) -> Choice:
+        """The fastest exact variant for each spec, or else a close one. `thorough` tries the others too."""
+        variants: dict[KernelSpec, Variant] = {}
         result = Finding("exact")
-        for need in sorted(needs, key=lambda need: (need.family != "columns", need)):
-            helpers = {each: variants[each] for each in variants if each == Need("columns", need.group)}
-            findings = self._findings(need, helpers, thorough)
-            best = variants[need] = min(findings, key=lambda each: VERDICTS.index(findings[each].verdict))
+        for spec in sorted(specs, key=lambda spec: (spec.family != "columns", spec)):
+            helpers = {each: variants[each] for each in variants if each == KernelSpec("columns", spec.group)}
+            findings = self._findings(spec, helpers, thorough)
+            best = variants[spec] = min(findings, key=lambda each: VERDICTS.index(findings[each].verdict))
             verdict, cause = findings[best].verdict, findings[best].cause
             result = worse(result, Finding(verdict, f"in the kernel `{best}`, {cause}"))
-            if verdict == "wrong" and (not thorough or need.family == "columns"):
+            if verdict == "wrong" and (not thorough or spec.family == "columns"):
                 break
             for variant, finding in findings.items():
                 if finding.verdict == "wrong" and not thorough:
@@ -84,10 +84,12 @@ class Check:
     def __exit__(self, *exception: object) -> None:
         self._child.close()
 
-    def _findings(self, need: Need, helpers: dict[Need, Variant], thorough: bool) -> dict[Variant, Finding]:
-        """Up to the first exact one. An fma that failed in `columns` is no better elsewhere."""
+    def _findings(
+        self, spec: KernelSpec, helpers: dict[KernelSpec, Variant], thorough: bool
+    ) -> dict[Variant, Finding]:
+        """Tries variants until one is exact. An fma that failed in `columns` is not tried again."""
         findings = {}
-        for variant in _with_fma(candidates(self.gpu, need), {each.fma for each in helpers.values()}):
+        for variant in _with_fma(candidates(self.gpu, spec), {each.fma for each in helpers.values()}):
             if str(variant) not in self.verdicts.variants:
                 self._progress(f"{self.gpu}: checking {variant}")
                 self.verdicts.variants[str(variant)] = self._try_variant(variant, helpers)
@@ -97,7 +99,7 @@ class Check:
                 break
         return findings
 
-    def _try_variant(self, variant: Variant, helpers: dict[Need, Variant]) -> Finding:
+    def _try_variant(self, variant: Variant, helpers: dict[KernelSpec, Variant]) -> Finding:
         try:
             return self._try(2 * patience(), try_variant, self.gpu, variant, helpers)
         except DeviceError as error:

@@ -12,8 +12,8 @@ import numpy as np
 
 from edge._core import ffi, lib
 from edge.board.gpus import APIS, Gpu, describe, error_of, patience
+from edge.engines.block_pool import Bytes
 from edge.engines.gpu.variants import VERSION, Variant, code_of, folder_of
-from edge.engines.store import Bytes
 from edge.errors import DeviceError
 from edge.util.paths import replacing
 
@@ -76,7 +76,7 @@ class Device:
         with suppress(OSError):
             content = path.read_bytes()
             saved = content[_HEAD.size :] if content[: _HEAD.size] == _head(content[_HEAD.size :]) else b""
-        code, (_, *shape) = code_of(self.gpu.api, name, variant), variant.need
+        code, (_, *shape) = code_of(self.gpu.api, name, variant), variant.spec
         shape_pointer = ffi.new("edge_gpu_shape *", shape)
         kernel = self.call(lib.edge_gpu_kernel_new, code, len(code), shape_pointer, saved, len(saved))
         if not saved and (size := self.call(lib.edge_gpu_kernel_save, kernel, ffi.NULL, 0)):
@@ -108,8 +108,8 @@ class Memory:
         self.device.free(self.buffer)
 
 
-class GrowingPart:
-    """A layer's part of a `Store`. A driver commits all that it allocates, so this grows with use."""
+class GrowingBuffer:
+    """A layer's part of a `BlockPool`. A driver commits all that it allocates, so this grows with use."""
 
     def __init__(self, device: Device, size: int) -> None:
         self.size = size
@@ -123,7 +123,7 @@ class GrowingPart:
             self.memory.view()[: old.size] = old.view()
             old.free()
 
-    def records(self, count: int) -> Bytes:
+    def blocks(self, count: int) -> Bytes:
         self.reserve(count)
         return self.memory.view().reshape(-1, self.size)
 

@@ -5,24 +5,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from edge._core import lib
-from edge.engines.gpu.arrange import FIRST_HELD, MOVE, SPAN, SPAN_BYTES
-from edge.engines.gpu.layers import activations
-from edge.models.ops import Op, Ref
+from edge.engines.gpu.arrange import FIRST_HELD, SPAN, SPAN_BYTES
+from edge.models.ops import Buffer, Op, Ref
 from edge.protocol.limits import MAX_GPU_CHUNK
 
-_KERNELS = {
-    lib.EDGE_OP_MATMUL: "product",
-    lib.EDGE_OP_REMEMBER: "prepare",
-    lib.EDGE_OP_ATTEND: "prepare",
-    lib.EDGE_OP_RECUR: "recur",
-    lib.EDGE_OP_SELECT: "select",
-    MOVE: "move",
-}
-_LOOP_TURNS = 40_000  # of one item. lavapipe silently ends all loops after 65,535
+_LOOP_TURNS = 40_000  # iterations in one work-item. lavapipe silently ends all loops after 65,535
 
 
 class Launch(NamedTuple):
-    """As edge_launch, with the kernel by name."""
+    """The fields of C's edge_launch, with the kernel by its name."""
 
     kernel: str
     first: int  # in the table of operations
@@ -47,10 +38,10 @@ class _Group:
 
 
 def lower(ops: Sequence[Op], first: int) -> tuple[list[Op], list[Launch]]:
-    """The operations as kernels read them, which go into the table from `first` on, and their launches."""
+    """The operations as kernels read them, and their launches. `first` is their place in the GPU's list."""
     groups: list[_Group] = []
     for op in _with_sums(ops):
-        kernel = _KERNELS.get(op.code, "columns")
+        kernel = op.gpu_kernel
         kind = (kernel,) if kernel == "columns" else (kernel, op.format, _held(op))
         if not (groups and groups[-1].kind == kind and all(_joins(each, op) for each in groups[-1].ops)):
             groups.append(_Group(kind))
@@ -64,7 +55,7 @@ def lower(ops: Sequence[Op], first: int) -> tuple[list[Op], list[Launch]]:
 
 
 def _with_sums(ops: Sequence[Op]) -> list[Op]:
-    """A product takes in the addition that follows it, such as the residual's."""
+    """Fuses each matrix product with an addition that follows it, such as the residual's."""
     result: list[Op] = []
     for op in ops:
         last = result[-1] if result else op
@@ -87,27 +78,29 @@ def _held(op: Op) -> int:
 
 
 def _written(op: Op) -> set[Ref]:
-    if op.code == MOVE:
-        return set()
-    return activations([op.refs[0], *op.refs[4:5]] if op.code == lib.EDGE_OP_MATMUL else op.refs[:1])
+    fused_sum = op.refs[4:5] if op.code == lib.EDGE_OP_MATMUL else ()
+    return op.activations("writes").union(fused_sum)
 
 
-def _wide(op: Op) -> set[Ref]:
-    """What an item uses beyond its own 32 columns. Outside a chain, that is everything."""
-    if op.code == lib.EDGE_OP_MAP:
-        return set()
-    if op.code == lib.EDGE_OP_STAGE:
-        return {op.refs[0]}
-    if op.code in (lib.EDGE_OP_RMS_NORM, lib.EDGE_OP_STANDARDISE, lib.EDGE_OP_BONUS):
-        return activations(op.refs[1:3])
-    return activations(op.refs)
+def _overlap(a: Ref, b: Ref) -> bool:
+    ends = (ref.offset + ref.stride * MAX_GPU_CHUNK for ref in (a, b))
+    return a.buffer == b.buffer == Buffer.ACTIVATIONS and max(a.offset, b.offset) < min(ends)
 
 
 def _joins(earlier: Op, op: Op) -> bool:
-    if earlier.code in (lib.EDGE_OP_SELECT, lib.EDGE_OP_ATTEND):
+    """Whether one launch may run both. In `columns`, a work-item takes its own 32 columns through all the
+    operations in order, so they may pass values on. In the other kernels, operations run side by side.
+    """
+    if earlier.code in (lib.EDGE_OP_SELECT_ROWS, lib.EDGE_OP_ATTENTION):
         return False
-    disputed = _written(earlier).intersection(op.refs) | _written(op).intersection(earlier.refs)
-    return disputed.isdisjoint(_wide(earlier) | _wide(op))
+    whole = earlier.activations("whole") | op.activations("whole")
+    return all(
+        op.gpu_kernel == "columns" and written == used and used not in whole
+        for writer, user in ((earlier, op), (op, earlier))
+        for written in _written(writer)
+        for used in user.refs
+        if _overlap(written, used)
+    )
 
 
 def _padded(op: Op) -> Op:
@@ -133,14 +126,15 @@ def _launches(kernel: str, ops: list[Op], first: int) -> list[Launch]:
         return [
             launch._replace(items=max(columns) // 4, tile=0, most_rows=rows, work=32 * depth * sum(columns))
         ]
-    if kernel in ("move", "select"):
+    if kernel == "move":
         items = max(ref.stride for op in ops for ref in op.refs) // 16
-        return [launch._replace(kernel="move", items=items, tile=int(kernel == "move"))]
+        return [launch._replace(items=items, tile=int(ops[0].code == lib.EDGE_OP_STAGING_COPY))]
+    assert kernel == "prepare", f"no launch is defined for the kernel {kernel}"
     heads = max(op.number or 2 * op.kv_heads for op in ops)
     launch = launch._replace(items=heads, work=256 * heads * ops[0].width)
     return [
         launch,
-        *(_attention(ops[-1], first + len(ops) - 1) if ops[-1].code == lib.EDGE_OP_ATTEND else ()),
+        *(_attention(ops[-1], first + len(ops) - 1) if ops[-1].code == lib.EDGE_OP_ATTENTION else ()),
     ]
 
 

@@ -7,20 +7,19 @@ from edge.errors import DeviceError
 from edge.models.graph import Graph
 from edge.models.ops import Buffer, Op, Ref
 
-_IN_PLACE = (lib.EDGE_OP_ROPE, lib.EDGE_OP_BONUS)
-
 
 def numbered(graph: Graph) -> list[Op]:
-    """Layer 0 looks up the embedding and the angles, the model's own follow, and the output is the last.
+    """The operations, with their layers counted from 1. The embedding becomes layer 0, and the output head
+    gets a last layer of its own.
 
-    The first and the last stay on the CPU. The output is a third of a small model, and reading it is bound by
-    the memory bus, which the GPU shares; a prompt needs it for one token only.
+    Those two stay on the CPU. Reading the head is bound by the memory bus, which the GPU shares, and a prompt
+    needs it for one token only.
     """
     ops = graph.ops
     start = max(i for i, op in enumerate(ops) if op.code in (lib.EDGE_OP_EMBED, lib.EDGE_OP_ANGLES)) + 1
     end = len(ops)
     if ops[-1].refs[0].buffer == Buffer.LOGITS:
-        end = max(i for i, op in enumerate(ops) if op.refs[0] == ops[-1].refs[1])  # its input is staged here
+        end = max(i for i, op in enumerate(ops) if op.refs[0] == ops[-1].refs[1])  # it quantises its input
     assert not any(ref.buffer in (Buffer.CACHE, Buffer.STATE) for op in ops[:start] for ref in op.refs)
     output = ops[-1].layer + 2
     return [
@@ -32,13 +31,11 @@ def offloaded(ops: Sequence[Op], layers: int) -> list[Op]:
     """Those of the `numbered` operations that a GPU runs."""
     chosen = [op for op in ops if 0 < op.layer <= layers]
     for op in chosen:
+        if op.gpu_kernel is None:
+            raise DeviceError(f"no GPU kernel runs operation {op.code}, which layer {op.layer - 1} has")
         if op.width % 4 and op.code != lib.EDGE_OP_MATMUL:
             raise DeviceError(f"its kernels need heads of a multiple of 4 values, and these have {op.width}")
     return chosen
-
-
-def activations(refs: Sequence[Ref]) -> set[Ref]:
-    return {ref for ref in refs if ref.buffer == Buffer.ACTIVATIONS}
 
 
 def crossing(ops: Sequence[Op]) -> dict[int, list[Ref]]:
@@ -46,9 +43,7 @@ def crossing(ops: Sequence[Op]) -> dict[int, list[Ref]]:
     live: set[Ref] = set()
     result = {ops[-1].layer: sorted(live)}
     for before, op in zip(ops[-2::-1], ops[::-1], strict=False):
-        if op.code not in (*_IN_PLACE, lib.EDGE_OP_SELECT):
-            live.discard(op.refs[0])
-        live |= activations(op.refs if op.code in _IN_PLACE else op.refs[1:])
+        live = live - op.activations("writes") | op.activations("reads")
         if before.layer != op.layer:
             result[before.layer] = sorted(live)
     return result

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge._core import lib
-from edge.engines.gpu.variants import Need
+from edge.engines.gpu.variants import KernelSpec
 from edge.engines.program import Row
 from edge.formats.blocks import BLOCK_TYPES
 from edge.formats.checkpoint import Tensor
@@ -44,7 +44,7 @@ class _Maker:
         return self.random.standard_normal(shape, np.float32)
 
     def input(self, values: Floats) -> Value:
-        """[token, column]. Unlike packed weights, it keeps values that are too small to count."""
+        """An embedding of [token, column]. Unlike packing, this keeps values below the contract's cut."""
         tiles = values.reshape(-1, lib.EDGE_TILE, values.shape[1]).transpose(0, 2, 1)
         return self.graph.embed(self._add("F32", len(values), values.shape[1], tiles.tobytes()))
 
@@ -55,7 +55,7 @@ class _Maker:
         return self._add("F32", 1, width, self.normal(width).tobytes())
 
     def matrix(self, layout: str, rows: int, columns: int) -> str:
-        """Any codes, and scales of about one size, among them subnormal ones."""
+        """Random codes, with small scales that include subnormal ones."""
         if layout in FLOAT_TYPES:
             data = narrow(self.normal(rows, columns) * np.float32(2**-12), layout)
         else:
@@ -74,23 +74,23 @@ class _Maker:
         return name
 
 
-def probes(need: Need, folder: Path) -> Iterator[Probe]:
-    """Each one's weights take the place of the last one's."""
-    for build, steps in _PROBES[need.family]:
-        maker = _Maker(need.format_name.lower() if need.family == "attention" else "q8")
+def probes(spec: KernelSpec, folder: Path) -> Iterator[Probe]:
+    """They share one file of weights, so each must be run before the next is made."""
+    for build, steps in _PROBES[spec.family]:
+        maker = _Maker(spec.format_name.lower() if spec.family == "attention" else "q8")
         layers = maker.graph.layers(2)
         next(layers)
-        results = build(maker, need)
+        results = build(maker, spec)
         next(layers)
         for value in results:
-            maker.graph.keep_wanted_rows(value)
+            maker.graph.select_output_rows(value)
         maker.graph.finish()
         (path := folder / "weights").unlink(missing_ok=True)
         path.write_bytes(maker.content)
         yield Probe(maker.graph, path, steps)
 
 
-def _functions(maker: _Maker, need: Need) -> list[Value]:
+def _functions(maker: _Maker, spec: KernelSpec) -> list[Value]:
     graph, width = maker.graph, 96
     sizes = np.exp2(maker.random.integers(-6, 5, (3, _TOKENS, width)).astype(np.float32))
     operands = maker.normal(3, _TOKENS, width) * sizes
@@ -102,14 +102,14 @@ def _functions(maker: _Maker, need: Need) -> list[Value]:
     a, b, c, turned, gaining = map(maker.input, [*operands, *operands[1:]])
     (angles,) = maker.inputs(32)
     graph.rope(turned, Value(angles.ref, 22), heads=2)
-    graph.add_bonus(gaining, a, b, c, 24)
+    graph.add_wkv_bonus(gaining, a, b, c, 24)
     maker.weights["norm.weight"], maker.weights["norm.bias"] = (
         maker.weights[maker.vector(width)] for _ in "wb"
     )
     total = graph.multiply(a, b)
     graph.add(total, c)
     return [
-        *(turned, gaining, total, graph.multiply_add(a, b, c), graph.blend(a, b, c), graph.exp(a)),
+        *(turned, gaining, total, graph.multiply_add(a, b, c), graph.lerp(a, b, c), graph.exp(a)),
         *(function(a) for function in (graph.squared_relu, graph.sigmoid, graph.tanh)),
         *(function(a, b) for function in (graph.glu, graph.swiglu, graph.geglu)),
         *(graph.rms_norm(a, maker.vector(size), 1e-5) for size in (width, 48)),
@@ -117,33 +117,33 @@ def _functions(maker: _Maker, need: Need) -> list[Value]:
     ]
 
 
-def _selection(maker: _Maker, need: Need) -> list[Value]:
+def _selection(maker: _Maker, spec: KernelSpec) -> list[Value]:
     a, b, c = maker.inputs(48, 48, 16)
     product = maker.graph.multiply(a, b)
-    maker.graph.keep_wanted_rows(a, product, c)
+    maker.graph.select_output_rows(a, product, c)
     return [maker.graph.multiply(a, product), c]
 
 
-def _product(maker: _Maker, need: Need) -> list[Value]:
+def _product(maker: _Maker, spec: KernelSpec) -> list[Value]:
     graph, (residual, x) = maker.graph, maker.inputs(32, 512)
-    first, second = (graph.matmul(x, maker.matrix(need.format_name, rows, 512)) for rows in (48, 32))
+    first, second = (graph.matmul(x, maker.matrix(spec.format_name, rows, 512)) for rows in (48, 32))
     small = graph.scale(residual, 2**-12)
-    graph.add(small, graph.matmul(x, maker.matrix(need.format_name, 32, 512)))
+    graph.add(small, graph.matmul(x, maker.matrix(spec.format_name, 32, 512)))
     return [first, second, small]
 
 
-def _attention(maker: _Maker, need: Need) -> list[Value]:
-    graph, (queries, keys, values) = maker.graph, maker.inputs(4 * need.size, 2 * need.size, 2 * need.size)
-    cache = graph.remember(keys, values, 2)
-    graph.keep_wanted_rows(queries)
+def _attention(maker: _Maker, spec: KernelSpec) -> list[Value]:
+    graph, (queries, keys, values) = maker.graph, maker.inputs(4 * spec.size, 2 * spec.size, 2 * spec.size)
+    cache = graph.store_kv(keys, values, 2)
+    graph.select_output_rows(queries)
     return [graph.attend(queries, cache, window) for window in (0, 70, 9)]
 
 
-def _recurrence(maker: _Maker, need: Need) -> list[Value]:
+def _recurrence(maker: _Maker, spec: KernelSpec) -> list[Value]:
     graph, operands = maker.graph, maker.inputs(*[48] * 6)
     operands[3] = graph.sigmoid(operands[3])  # a decay
     operands[4:] = (graph.unit_length(operand, 24) for operand in operands[4:])
-    return [graph.recur(need.format_name, *operands, size=24)]  # type: ignore[arg-type]
+    return [graph.recur(spec.format_name, *operands, size=24)]  # type: ignore[arg-type]
 
 
 def _rows(sequence: int, start: int, end: int, wanted: Callable[[int], bool] = lambda _: True) -> list[Row]:

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from edge._core import ffi, lib
 from edge.config.phase import Phase
+from edge.engines.block_pool import Bytes
 from edge.engines.gpu.arrange import OP_BYTES, PAGE_TABLES, ROW_TABLES, SPAN, Arrangement, Matrix
-from edge.engines.gpu.device import Device, GrowingPart, Memory
+from edge.engines.gpu.device import Device, GrowingBuffer, Memory
 from edge.engines.gpu.launches import Launch, lower
-from edge.engines.gpu.variants import Need, Variant, need_of
+from edge.engines.gpu.variants import KernelSpec, Variant, spec_of
 from edge.engines.program import Row
-from edge.engines.store import Bytes
 from edge.errors import DeviceError
 from edge.models.ops import Op
 
@@ -31,7 +31,7 @@ class Chunk(NamedTuple):
 class Runner:
     def __init__(self, device: Device, arrangement: Arrangement, weights: Path) -> None:
         self.device = device
-        self.variants: Mapping[Need, Variant] = {}
+        self.variants: Mapping[KernelSpec, Variant] = {}
         self._arrangement = arrangement
         self._ops: list[Op] = []
         self._launches: dict[int, list[Launch]] = {}  # by layer
@@ -39,7 +39,7 @@ class Runner:
         for layer in arrangement.crossing:
             self._launches[layer] = self._lower([op for op in arrangement.ops if op.layer == layer])
             self._moves[layer] = self._lower(arrangement.moves(layer))
-        selects = (op.layer for op in arrangement.ops if op.code == lib.EDGE_OP_SELECT)
+        selects = (op.layer for op in arrangement.ops if op.code == lib.EDGE_OP_SELECT_ROWS)
         self._selecting = next(selects, len(self._launches))  # the layer that drops rows
         self._plans: dict[tuple[int, int, int], Any] = {}
 
@@ -48,11 +48,13 @@ class Runner:
         work[: len(arrangement.constants)] = memoryview(arrangement.constants)
         work[arrangement.table :] = ffi.buffer(ffi.new("edge_op[]", [op.fields() for op in self._ops]))
         self._work.hand_over()
-        self._mailboxes = [Memory(device, arrangement.mailbox_bytes) for _ in range(lib.EDGE_GPU_SLOTS)]
-        self.pieces = [self._load(weights, matrices) for matrices in arrangement.pieces]
-        self.shares = [GrowingPart(device, share.size) for share in arrangement.shares]
+        self._staging = [Memory(device, arrangement.staging_bytes) for _ in range(lib.EDGE_GPU_SLOTS)]
+        self.weight_buffers = [self._load(weights, matrices) for matrices in arrangement.weight_buffers]
+        self.layer_buffers = [
+            GrowingBuffer(device, layer_buffer.size) for layer_buffer in arrangement.layer_buffers
+        ]
 
-    def use(self, variants: Mapping[Need, Variant]) -> None:
+    def use(self, variants: Mapping[KernelSpec, Variant]) -> None:
         self.variants = variants
         self._plans.clear()
 
@@ -65,10 +67,10 @@ class Runner:
         activations: Bytes,
         table: NDArray[np.uint32],
     ) -> Chunk:
-        """`activations` hold what layer 0 made of the rows. Their shares must have been handed over."""
+        """`activations` hold the rows' embeddings. The layer buffers must have been handed to the GPU."""
         arrangement, wanted = self._arrangement, [row for row in rows if row[3]]
-        mail = self._mailboxes[slot].view()
-        words = mail.view(np.uint32)
+        staging = self._staging[slot].view()
+        words = staging.view(np.uint32)
         words[0] = 0
         tables = {}
         for sequence, last in {row[0]: row[1] for row in rows}.items():
@@ -78,15 +80,17 @@ class Runner:
         for offset, listed in zip(ROW_TABLES, (rows, wanted), strict=True):
             records = [word for row in listed for word in (row[0], row[1], tables[row[0]], row[3])]
             words[offset // 4 :][: len(records)] = records
-        for ref, offset in arrangement.in_mailbox(0):
-            mail[offset:][: ref.stride * len(rows)] = activations[ref.offset :][: ref.stride * len(rows)]
+        for ref, offset in arrangement.in_staging(0):
+            staging[offset:][: ref.stride * len(rows)] = activations[ref.offset :][: ref.stride * len(rows)]
 
-        memories = [*self.pieces, *(share.memory for share in self.shares)] or [self._mailboxes[slot]]
+        memories = [*self.weight_buffers, *(layer_buffer.memory for layer_buffer in self.layer_buffers)] or [
+            self._staging[slot]
+        ]
         held = ffi.new("edge_gpu_buffer *[]", [memory.buffer for memory in memories])
         step = {
             "held": held,
             "work": self._work.buffer,
-            "mailbox": self._mailboxes[slot].hand_over(),
+            "staging": self._staging[slot].hand_over(),
             "rows": (len(rows), len(wanted)),
             "tables": [offset // 4 for offset in ROW_TABLES],
             "spans": max(row[1] for row in rows) // SPAN + 1,
@@ -100,12 +104,12 @@ class Runner:
     def collect(self, chunk: Chunk, activations: Bytes) -> None:
         """Sleeps until the chunk is done, and puts what the later layers read into `activations`."""
         self.device.wait(chunk.slot)
-        mail = self._mailboxes[chunk.slot].view()
-        if (ran := int(mail.view(np.uint32)[0])) != chunk.dispatches:
+        staging = self._staging[chunk.slot].view()
+        if (ran := int(staging.view(np.uint32)[0])) != chunk.dispatches:
             raise DeviceError(f"the driver ran {ran} of {chunk.dispatches} kernels, and reported no error")
-        for ref, offset in self._arrangement.in_mailbox(chunk.layers):
+        for ref, offset in self._arrangement.in_staging(chunk.layers):
             size = ref.stride * len(chunk.rows)
-            activations[ref.offset :][:size] = mail[offset:][:size]
+            activations[ref.offset :][:size] = staging[offset:][:size]
 
     def plan(self, layers: int, group: int, tile: int) -> Any:
         """The launches of a step, with their kernels compiled."""
@@ -115,16 +119,16 @@ class Runner:
             plan, selected = [], False
             for launch in (*self._moves[0], *between, *self._moves[layers]):
                 op = self._ops[launch.first]
-                variant = self.variants[need_of(op, group, tile)]
+                variant = self.variants[spec_of(op, group, tile)]
                 fields = launch._asdict() | {
                     "kernel": self.device.kernel(launch.kernel, variant),
                     "op": (self._arrangement.table + OP_BYTES * launch.first) // 4,
-                    "tile": launch.tile and variant.need.tile,
+                    "tile": launch.tile and variant.spec.tile,
                     "selected": selected,
                 }
                 del fields["first"]
                 plan.append(fields)
-                selected |= op.code == lib.EDGE_OP_SELECT
+                selected |= op.code == lib.EDGE_OP_SELECT_ROWS
             self._plans[key] = ffi.new("edge_launch[]", plan)
         return self._plans[key]
 
@@ -135,11 +139,11 @@ class Runner:
 
     def _load(self, path: Path, matrices: Sequence[Matrix]) -> Memory:
         """Read, not mapped, so that this process doesn't hold the file's pages too."""
-        piece = Memory(self.device, matrices[-1].offset + matrices[-1].size)
-        view = piece.view()
+        memory = Memory(self.device, matrices[-1].offset + matrices[-1].size)
+        view = memory.view()
         with path.open("rb") as file:
             for source, size, offset in matrices:
                 file.seek(source)
                 file.readinto(view[offset : offset + size].data)
-        piece.hand_over()
-        return piece
+        memory.hand_over()
+        return memory

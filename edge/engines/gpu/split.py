@@ -13,7 +13,7 @@ from edge.config.phase import Phase
 from edge.engines.gpu.arrange import FIRST_HELD, Arrangement
 from edge.engines.gpu.device import Device
 from edge.engines.gpu.runner import Chunk, Runner
-from edge.engines.gpu.variants import Need, Variant
+from edge.engines.gpu.variants import KernelSpec, Variant
 from edge.engines.memory import Allocator
 from edge.engines.program import Program, Row
 from edge.errors import DeviceError
@@ -25,7 +25,7 @@ from edge.protocol.limits import MAX_GPU_CHUNK
 class Placement(NamedTuple):
     gpu: Gpu
     layers: int  # the most that a step will run there
-    variants: Mapping[Need, Variant]
+    variants: Mapping[KernelSpec, Variant]
 
 
 class SplitProgram(Program):
@@ -41,26 +41,26 @@ class SplitProgram(Program):
         placement: Placement,
         device: Device | None = None,
     ) -> None:
-        """It opens the device, unless it is lent one."""
+        """Opens the GPU itself if `device` is None."""
         gpu, self._most_layers, variants = placement
         self._model_layers = graph.ops[-1].layer + 1
         self._arrangement = arrangement = Arrangement(
             graph, weights, self._most_layers, gpu.max_buffer, gpu.shared
         )
-        held = len(arrangement.pieces) + len(arrangement.shares)
+        held = len(arrangement.weight_buffers) + len(arrangement.layer_buffers)
         super().__init__(arrangement.host, weights, isa, context, sequences, allocator, spare_pages, held)
         self._own_device = None if device else Device(gpu)
         try:
             self.runner = Runner(device or self._own_device, arrangement, weights)  # type: ignore[arg-type]
             self.runner.use(variants)
-            for number, piece in enumerate(self.runner.pieces if gpu.shared else (), FIRST_HELD):
-                self.bind(number, piece.view(writable=False))
+            for number, memory in enumerate(self.runner.weight_buffers if gpu.shared else (), FIRST_HELD):
+                self.bind(number, memory.view(writable=False))
         except BaseException:
             self.close()
             raise
-        shares = list(zip(arrangement.shares, self.runner.shares, strict=True))
-        self.cache[:0] = [part for share, part in shares if share.buffer == Buffer.CACHE]
-        self.state[:0] = [part for share, part in shares if share.buffer == Buffer.STATE]
+        layer_buffers = list(zip(arrangement.layer_buffers, self.runner.layer_buffers, strict=True))
+        self.cache[:0] = [part for layer_buffer, part in layer_buffers if layer_buffer.buffer == Buffer.CACHE]
+        self.state[:0] = [part for layer_buffer, part in layer_buffers if layer_buffer.buffer == Buffer.STATE]
 
     def step(
         self, rows: Sequence[Row], phase: Phase, first_layer: int = 0, end_layer: int | None = None
@@ -72,7 +72,7 @@ class SplitProgram(Program):
         super().step(rows, _alone(phase) if layers else phase, 0, 0)
         if not rows:
             return
-        self._share_out(rows, layers)
+        self._assign_layer_buffers(rows, layers)
         if not layers:
             super().step(rows, phase)
             return
@@ -95,7 +95,7 @@ class SplitProgram(Program):
                 for unfinished in under_way:
                     self.runner.device.wait(unfinished.slot)
 
-    def prepare(self, variants: Mapping[Need, Variant], phases: Sequence[Phase]) -> None:
+    def prepare(self, variants: Mapping[KernelSpec, Variant], phases: Sequence[Phase]) -> None:
         self.runner.use(variants)
         for phase in phases:
             for tile in (1, phase.gpu_tile):
@@ -105,22 +105,24 @@ class SplitProgram(Program):
         if self._own_device:
             self._own_device.close()
 
-    def _share_out(self, rows: Sequence[Row], layers: int) -> None:
-        """Give each layer's cache and state to the side that runs it, with room for these rows."""
+    def _assign_layer_buffers(self, rows: Sequence[Row], layers: int) -> None:
+        """Give each layer's KV cache and state to the side that runs it, with room for these rows."""
         counts = {
             Buffer.CACHE: 1 + max(self.page_table.item(row[0], row[1] // lib.EDGE_PAGE) for row in rows),
             Buffer.STATE: 1 + max(row[0] for row in rows),
         }
-        shares = zip(self._arrangement.shares, self.runner.shares, strict=True)
-        for number, (share, part) in enumerate(shares, FIRST_HELD + len(self.runner.pieces)):
-            if share.layer > layers:
-                self.bind(number, part.records(counts[share.buffer]))
+        layer_buffers = zip(self._arrangement.layer_buffers, self.runner.layer_buffers, strict=True)
+        for number, (layer_buffer, part) in enumerate(
+            layer_buffers, FIRST_HELD + len(self.runner.weight_buffers)
+        ):
+            if layer_buffer.layer > layers:
+                self.bind(number, part.blocks(counts[layer_buffer.buffer]))
             else:
-                part.reserve(counts[share.buffer])
+                part.reserve(counts[layer_buffer.buffer])
                 part.memory.hand_over()
 
     def _finish(self, under_way: deque[Chunk], logits: int, phase: Phase) -> int:
-        """The oldest chunk. Its logits follow those made so far, and their number is returned."""
+        """Finish the oldest chunk on the CPU, and return how many rows of logits it added after `logits`."""
         super().step([], _alone(phase), 0, 0)
         chunk = under_way.popleft()
         self.runner.collect(chunk, self.buffers[Buffer.ACTIVATIONS])
@@ -131,5 +133,5 @@ class SplitProgram(Program):
 
 
 def _alone(phase: Phase) -> Phase:
-    """A step on one thread sends the others to sleep at once, where they would spin for a while."""
+    """A step on one thread puts the other threads to sleep, so they don't spin while the GPU works."""
     return replace(phase, threads=1, cpus=())

@@ -14,7 +14,7 @@ from edge.config.phase import Phase
 from edge.engines.gpu.device import Device
 from edge.engines.gpu.probes import CONTEXT, Floats, Probe, probes
 from edge.engines.gpu.split import Placement, SplitProgram
-from edge.engines.gpu.variants import Need, Variant
+from edge.engines.gpu.variants import KernelSpec, Variant
 from edge.engines.gpu.verdicts import Finding
 from edge.engines.memory import HostMemory
 from edge.engines.program import Program, Row
@@ -28,15 +28,15 @@ _PROMPT = 9  # tokens, followed by one more
 _device = cache(Device)
 
 
-def try_variant(gpu: Gpu, variant: Variant, helpers: Mapping[Need, Variant]) -> Finding:
+def try_variant(gpu: Gpu, variant: Variant, helpers: Mapping[KernelSpec, Variant]) -> Finding:
     """`helpers` have the variant of `columns`, which every probe needs."""
-    need = variant.need
-    # It runs the steps of a single row too, so that no other variant's fault is laid on it.
-    placement = Placement(gpu, 1, {**helpers, need: variant, need._replace(tile=1): variant})
-    phase = Phase(1, (), MAX_BATCH, 1, gpu.api, need.tile, need.group, MAX_GPU_CHUNK)
+    spec = variant.spec
+    # The variant also runs the steps of one row, so that it isn't blamed for another variant's fault.
+    placement = Placement(gpu, 1, {**helpers, spec: variant, spec._replace(tile=1): variant})
+    phase = Phase(1, (), MAX_BATCH, 1, gpu.api, spec.tile, spec.group, MAX_GPU_CHUNK)
     expected, actual = [], []
     with tempfile.TemporaryDirectory() as folder:
-        for probe in probes(need, Path(folder)):
+        for probe in probes(spec, Path(folder)):
             arguments = (probe.graph, probe.weights, "scalar", CONTEXT, 2, HostMemory(), 0)
             expected += _results(Program(*arguments), probe, phase)
             actual += _results(SplitProgram(*arguments, placement, _device(gpu)), probe, phase)

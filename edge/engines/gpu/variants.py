@@ -16,17 +16,19 @@ from edge.util.paths import cache_dir
 KERNELS = Path(core.__file__).with_name("kernels")
 VERSION = 1  # of the launches, the probes and the files that remember verdicts and compiled kernels
 
-_FAMILIES = {
-    lib.EDGE_OP_MATMUL: "product",
-    lib.EDGE_OP_REMEMBER: "attention",
-    lib.EDGE_OP_ATTEND: "attention",
-    lib.EDGE_OP_RECUR: "recur",
+# The family in which each kernel of the operations' table is checked.
+_FAMILIES: dict[str | None, str] = {
+    "columns": "columns",
+    "move": "columns",
+    "product": "product",
+    "prepare": "attention",
+    "recur": "recur",
 }
 _FORMATS = {"product": "edge_layout", "attention": "edge_kv_format", "recur": "edge_recurrence"}
 _COUNTS = ("EDGE_LAYOUTS", "EDGE_KV_FORMATS", "EDGE_RECURRENCES")  # they end their enumerations
 
 
-class Need(NamedTuple):
+class KernelSpec(NamedTuple):
     """A family of kernels that are checked together, and their constants."""
 
     family: str  # "columns", "product", "attention" or "recur"
@@ -56,50 +58,50 @@ class Need(NamedTuple):
 
 
 class Variant(NamedTuple):
-    need: Need
+    spec: KernelSpec
     dot: str = "plain"
     fma: str = "native"  # or "wide": through float64, where the device's own rounds twice
 
     def __str__(self) -> str:
-        dot = f"{self.dot} dot and " if self.need.counts_in_int8 else ""
-        return f"{self.need}, with {dot}{self.fma} fma"
+        dot = f"{self.dot} dot and " if self.spec.counts_in_int8 else ""
+        return f"{self.spec}, with {dot}{self.fma} fma"
 
     @staticmethod
-    def need_in(name: str) -> str:
+    def spec_in(name: str) -> str:
         return name.partition(", with ")[0]
 
 
-def need_of(op: Op, group: int, tile: int) -> Need:
-    family = _FAMILIES.get(op.code, "columns")
+def spec_of(op: Op, group: int, tile: int) -> KernelSpec:
+    family = _FAMILIES[op.gpu_kernel]
     if family == "columns":
-        return Need(family, group)
-    return Need(
+        return KernelSpec(family, group)
+    return KernelSpec(
         family, group, op.format, op.width if family == "attention" else 0, tile if family == "product" else 1
     )
 
 
-def needs_of(ops: Iterable[Op], phase: Phase) -> set[Need]:
-    """A single row always runs with a tile of 1."""
-    kinds = {need_of(op, phase.gpu_group, 1) for op in ops} | {Need("columns", phase.gpu_group)}
-    return kinds | {need._replace(tile=phase.gpu_tile) for need in kinds if need.family == "product"}
+def specs_of(ops: Iterable[Op], phase: Phase) -> set[KernelSpec]:
+    """Products are needed at two tiles, since a step of one row always runs with a tile of 1."""
+    kinds = {spec_of(op, phase.gpu_group, 1) for op in ops} | {KernelSpec("columns", phase.gpu_group)}
+    return kinds | {spec._replace(tile=phase.gpu_tile) for spec in kinds if spec.family == "product"}
 
 
-def every_need(group: int = Phase.gpu_group, tile: int = Phase.gpu_tile, head: int = 64) -> list[Need]:
+def every_spec(group: int = Phase.gpu_group, tile: int = Phase.gpu_tile, head: int = 64) -> list[KernelSpec]:
     """Each family in each of its formats."""
     shapes = {"product": (0, tile), "attention": (head, 1), "recur": (0, 1)}
-    return [Need("columns", group)] + [
-        Need(family, group, number, *shapes[family])
+    return [KernelSpec("columns", group)] + [
+        KernelSpec(family, group, number, *shapes[family])
         for family, enumeration in _FORMATS.items()
         for number, name in sorted(ffi.typeof(enumeration).elements.items())
         if name not in _COUNTS
     ]
 
 
-def candidates(gpu: Gpu, need: Need) -> list[Variant]:
+def candidates(gpu: Gpu, spec: KernelSpec) -> list[Variant]:
     """The fastest first."""
-    dots = gpu.dots[::-1] if need.counts_in_int8 else ("plain",)
+    dots = gpu.dots[::-1] if spec.counts_in_int8 else ("plain",)
     fmas = ("native", "wide") if gpu.api == "vulkan" and gpu.float64 else ("native",)
-    return [Variant(need, dot, fma) for fma in fmas for dot in dots]
+    return [Variant(spec, dot, fma) for fma in fmas for dot in dots]
 
 
 def code_of(api: str, kernel: str, variant: Variant) -> bytes:

@@ -37,11 +37,11 @@ class Verdicts(msgspec.Struct):
         return cls()
 
     def overall(self) -> Verdict | None:
-        """The worst among the models and the needs, where a need is as good as its best variant."""
+        """The worst among the models and the specs, where a spec is as good as its best variant."""
         best: dict[str, int] = {}
         for name, finding in self.variants.items():
-            need, rank = Variant.need_in(name), VERDICTS.index(finding.verdict)
-            best[need] = min(rank, best.get(need, rank))
+            spec, rank = Variant.spec_in(name), VERDICTS.index(finding.verdict)
+            best[spec] = min(rank, best.get(spec, rank))
         ranks = [*best.values(), *(VERDICTS.index(finding.verdict) for finding in self.models.values())]
         return VERDICTS[max(ranks)] if ranks else None
 

@@ -21,7 +21,8 @@ INLINE vi vnearest(vf x) { return (vi)((vu)(x + ROUNDER) - ROUNDER_BITS); }
 
 INLINE void store_tile(float *y, const vf *parts) { EACH_PART_OF_TILE store(y + at, parts[part]); }
 
-/* These long chains work in place on n <= PARTS vectors, a step at a time, so that no step waits for the last. */
+/* These functions are long chains of dependent instructions. They work in place on n <= PARTS vectors, interleaved,
+   which hides each instruction's latency. */
 #define EACH_VECTOR UNROLL for (int k = 0; k < n; k++)
 
 INLINE void powers_of_two(vf *x, int n)

@@ -17,11 +17,12 @@ INLINE void sigmoids(vf *x)
     reciprocals(x, PARTS);
 }
 
-/* What goes through the long chains. */
+/* A function has three parts: `before` gives the argument of its exponential or sigmoid, if it has one; those are
+   computed for a whole tile together; and `after` makes the result of that, which it gets as `chained`. */
 INLINE vf before(edge_function function, vf a, const float *b)
 {
     switch (function) {
-    case EDGE_POWER: return a * load_cut(b);
+    case EDGE_EXP2: return a * load_cut(b);
     case EDGE_TANH: return a + a;
     case EDGE_GEGLU: return a * vfused(a * a, splat(GELU_CUBIC), splat(GELU_LINEAR));
     default: return a;
@@ -34,14 +35,17 @@ INLINE vf after(edge_function function, vf chained, vf a, const float *b, const 
     case EDGE_ADD: return a + load_cut(b);
     case EDGE_MULTIPLY: return a * load_cut(b);
     case EDGE_MULTIPLY_ADD: return vfused(a, load_cut(b), load_cut(c));
-    case EDGE_BLEND: return vfused(vcut(load_cut(b) - a), load_cut(c), a);
+    case EDGE_LERP: return vfused(vcut(load_cut(b) - a), load_cut(c), a);
     case EDGE_SQUARED_RELU: return keep(a > 0.0f, a * a);
     case EDGE_TANH: return vfused(chained, splat(2.0f), splat(-1.0f));
     case EDGE_GLU: return chained * load_cut(b);
     case EDGE_SWIGLU:
     case EDGE_GEGLU: return a * chained * load_cut(b);
-    default: return chained;
+    case EDGE_EXP2:
+    case EDGE_SIGMOID: return chained;
+    case EDGE_FUNCTIONS: break;
     }
+    __builtin_trap();
 }
 
 INLINE void map(edge_function function, float *y, const float *a, const float *b, const float *c, size_t n)
@@ -50,7 +54,7 @@ INLINE void map(edge_function function, float *y, const float *a, const float *b
         vf first[PARTS], x[PARTS];
         EACH_PART_OF_TILE first[part] = load_cut(a + i + at);
         EACH_PART_OF_TILE x[part] = before(function, first[part], b + i + at);
-        if (function == EDGE_POWER)
+        if (function == EDGE_EXP2)
             powers(x);
         else if (function >= EDGE_SIGMOID)
             sigmoids(x);
@@ -64,4 +68,4 @@ INLINE void map(edge_function function, float *y, const float *a, const float *b
     {                                                                                          \
         map(EDGE_##name, y, a, b, c, n);                                                       \
     }
-FUNCTIONS(MAP)
+EDGE_FUNCTION_LIST(MAP)

@@ -9,10 +9,10 @@ enum {
     STRIP_PANELS = STRIP_TILES * PARTS / PANEL_VECTORS
 };
 
-/* All lines or none: prefetching most of them is slower than either. */
+/* Prefetching only some of the cache lines is slower than prefetching all of them, or none. */
 INLINE void prefetch_lines(layout l, const uint8_t *w, size_t bytes)
 {
-    if (LANES == 16 && l.bits == 8) /* a line a load, in order: the hardware does better by itself */
+    if (LANES == 16 && l.bits == 8) /* each load takes one whole line, in order, so the CPU prefetches better */
         return;
     UNROLL for (size_t i = 0; i < bytes; i += EDGE_LINE)
         prefetch(w, (intptr_t)(PREFETCH_DISTANCE + i));

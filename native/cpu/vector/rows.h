@@ -27,7 +27,7 @@ static void rms_norm(float *y, const float *x, const float *weight, size_t n, fl
     }
 }
 
-static void standardise(float *y, const float *x, size_t n, float epsilon)
+static void layer_norm(float *y, const float *x, size_t n, float epsilon)
 {
     vf sums[PARTS] = {0}, squares[PARTS] = {0};
     for (size_t i = 0; i < n; i += EDGE_TILE)
@@ -42,7 +42,7 @@ static void standardise(float *y, const float *x, size_t n, float epsilon)
     scale(y, y, inverse_rms(add_partial_sums(squares), n, epsilon), n);
 }
 
-static void bonus(float *y, const float *a, const float *b, const float *c, size_t n)
+static void wkv_bonus(float *y, const float *a, const float *b, const float *c, size_t n)
 {
     vf sums[PARTS] = {0};
     for (size_t i = 0; i < n; i += EDGE_TILE)
@@ -223,12 +223,12 @@ static uint32_t read_lines(const uint8_t *memory, size_t lines)
 
 static void use_rows(edge_kernels *kernels)
 {
-    FUNCTIONS(USE_MAP)
+    EDGE_FUNCTION_LIST(USE_MAP)
     use_recurrences(kernels);
     kernels->scale = scale;
     kernels->rms_norm = rms_norm;
-    kernels->standardise = standardise;
-    kernels->bonus = bonus;
+    kernels->layer_norm = layer_norm;
+    kernels->wkv_bonus = wkv_bonus;
     kernels->rope = rope;
     kernels->quantise = quantise;
     kernels->to_int8 = to_int8;

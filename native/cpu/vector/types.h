@@ -1,5 +1,5 @@
 /* The vector kernels are written once, in this folder. An instruction set's file defines LANES, includes this
-   file, defines the words below, and then includes the kernels.
+   file, defines the primitives below, and then includes the kernels.
 
      vfused(a, b, c)  vlarger(a, b)  vsmaller(a, b)    as their scalar namesakes
      load_f16(p)  load_bf16(p)  store_f16(p, v)        LANES values

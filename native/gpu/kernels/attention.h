@@ -2,11 +2,10 @@
    it. `score`, `weigh` and `mix` then hand each span on through the scratch memory. */
 #include "common.h"
 
-#define KV_Q8 1u
-#define SLOTS 64u /* in a page */
+#define SLOTS EDGE_PAGE
 #define SPAN 512u
 #define SPAN_WORDS (SPAN + 4u) /* its scores, which become weights, then their maximum and total */
-#define KEYS_WORDS (FORMAT == KV_Q8 ? SLOTS + SLOTS * SIZE / 4u : SLOTS * SIZE / 2u)
+#define KEYS_WORDS (FORMAT == EDGE_KV_Q8 ? SLOTS + SLOTS * SIZE / 4u : SLOTS * SIZE / 2u)
 
 #define FIRST_SEEN(position) (WINDOW != 0u && (position) >= WINDOW ? (position) + 1u - WINDOW : 0u)
 #define HEAD_PAGE(operand, row, position, kv_head) (PLACE(operand, PAGE(row, position)) + (kv_head) * 2u * KEYS_WORDS)

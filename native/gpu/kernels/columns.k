@@ -4,29 +4,31 @@
 
 vec4 power(vec4 x) { return power_of_two(smaller(x, EXP2_LIMIT)); }
 
-/* As edge_function. The last five share one sigmoid, which keeps the code small. */
+/* cpu/scalar_maps.c. The functions that need a sigmoid share one, which keeps the code small. */
 vec4 apply(uint function, vec4 a, vec4 b, vec4 c)
 {
     switch (function) {
-    case 0u: return a + b;
-    case 1u: return a * b;
-    case 2u: return fused(a, b, c);
-    case 3u: return fused(cut(b - a), c, a);
-    case 4u: return power(a * b);
-    case 5u: return larger(a, NOUGHT) * larger(a, NOUGHT);
+    case EDGE_ADD: return a + b;
+    case EDGE_MULTIPLY: return a * b;
+    case EDGE_MULTIPLY_ADD: return fused(a, b, c);
+    case EDGE_LERP: return fused(cut(b - a), c, a);
+    case EDGE_EXP2: return power(a * b);
+    case EDGE_SQUARED_RELU: return larger(a, NOUGHT) * larger(a, NOUGHT);
     }
     vec4 x = a;
-    if (function == 7u)
+    if (function == EDGE_TANH)
         x = a + a;
-    if (function == 10u)
+    if (function == EDGE_GEGLU)
         x = a * fused(a * a, REAL(0x3d922279u), REAL(0x3fcc422au));
     vec4 sigmoid = reciprocal(ONE + power(x * -LOG2_E));
     switch (function) {
-    case 6u: return sigmoid;
-    case 7u: return fused(sigmoid, floats(2.0f), -ONE);
-    case 8u: return sigmoid * b;
+    case EDGE_SIGMOID: return sigmoid;
+    case EDGE_TANH: return fused(sigmoid, floats(2.0f), -ONE);
+    case EDGE_GLU: return sigmoid * b;
+    case EDGE_SWIGLU:
+    case EDGE_GEGLU: return a * sigmoid * b;
     }
-    return a * sigmoid * b;
+    return REAL(0x7fc00000u); /* not a number, so a function that has no case fails the self-check */
 }
 
 void map(WITH uint op, uint row, uint first, uint end)
@@ -53,23 +55,23 @@ vec4 head_sum(WITH uint a, uint b, uint n, vec4 mean, bool plain)
     return add_partial_sums(sums[0], sums[1], sums[2], sums[3]);
 }
 
-/* Both norms, and the bonus. */
+/* Both norms, and the WKV bonus. */
 void heads(WITH uint op, uint row, uint first, uint end)
 {
     uint code = CODE, n = WIDTH, y = PLACE(OUT, row), a = PLACE(A, row), b = PLACE(B, row), c = PLACE(C, row);
     vec4 epsilon = VALUE, share = reciprocal(floats(to_float(n)));
     for (uint head = first / n * n; head < end; head += n) {
         vec4 mean = NOUGHT, sum = NOUGHT;
-        for (uint pass = code == OP_STANDARDISE ? 0u : 1u; pass < 2u; pass++) {
+        for (uint pass = code == EDGE_OP_LAYER_NORM ? 0u : 1u; pass < 2u; pass++) {
             mean = cut(sum * share);
-            sum = head_sum(USING a + head, (code == OP_BONUS ? b : a) + head, n, mean, pass == 0u);
+            sum = head_sum(USING a + head, (code == EDGE_OP_WKV_BONUS ? b : a) + head, n, mean, pass == 0u);
         }
         vec4 factor = inverse_root(fused(sum, share, epsilon));
         for (uint i = max(first, head); i < min(end, head + n); i += 4u) {
             vec4 result = cut(cut(LOAD(work, a + i)) - mean) * factor;
-            if (code == OP_RMS_NORM)
+            if (code == EDGE_OP_RMS_NORM)
                 result *= LOAD(work, b + i - head);
-            if (code == OP_BONUS)
+            if (code == EDGE_OP_WKV_BONUS)
                 result = fused(cut(sum), cut(LOAD(work, c + i)), cut(LOAD(work, y + i)));
             STORE(work, y + i, result);
         }
@@ -90,10 +92,10 @@ void rope(WITH uint op, uint row, uint first, uint end)
     }
 }
 
-void stage(WITH uint op, uint row, uint first, uint end)
+void quantise_input(WITH uint op, uint row, uint first, uint end)
 {
     uint x = PLACE(A, row), y = PLACE(OUT, row);
-    if (OP_FORMAT <= BF16) {
+    if (OP_FORMAT <= EDGE_BF16) {
         for (uint i = first; i < end; i += 4u)
             STORE(work, y + i, cut(LOAD(work, x + i)));
         return;
@@ -125,13 +127,13 @@ void run(WITH uint id, uint op)
         uint code = CODE, end = min(first + 32u, WIDTH * max(COUNT, 1u));
         if (first >= end)
             continue;
-        if (code == OP_MAP)
+        if (code == EDGE_OP_MAP)
             map(USING op, row, first, end);
-        else if (code == OP_STAGE)
-            stage(USING op, row, first, end);
-        else if (code == OP_ROPE)
+        else if (code == EDGE_OP_QUANTISE_INPUT)
+            quantise_input(USING op, row, first, end);
+        else if (code == EDGE_OP_ROPE)
             rope(USING op, row, first, end);
-        else
+        else if (code == EDGE_OP_RMS_NORM || code == EDGE_OP_LAYER_NORM || code == EDGE_OP_WKV_BONUS)
             heads(USING op, row, first, end);
     }
 }

@@ -1,13 +1,14 @@
 /* What all kernels share. They are written in the common ground of OpenCL C and GLSL, over a prelude for each.
 
    No kernel uses local memory, barriers or subgroups: on Mali the first is ordinary RAM, and the last differ in width.
-   An item keeps its sums in registers, and reads 16 bytes at a time. Places are counted in 32-bit words. Within a
-   dispatch, what is written as a WORD is never read as a QUAD, or the other way round.
+   A work-item ("item") keeps its sums in registers, and reads 16 bytes at a time. Offsets are counted in
+   32-bit words. Within a dispatch, what is written as a WORD is never read as a QUAD, or the other way round.
 
-   Buffers:   work has operations, vectors, activations and scratch; held has matrices, a cache or state; mail has the
-              rows, their page tables, and the values that pass between CPU and GPU.
+   Buffers:   `work` has operations, vectors, activations and scratch. `held` has matrices, a KV cache or recurrent
+              state. `staging` has the rows, their page tables, and the values that pass between CPU and GPU.
    Constants: GROUP items run together. FORMAT is the operations' own, SIZE is that of attention's heads, and an item of
               a product takes TILE rows. BITS, ZERO, TABLE, MINIMUM, SCALES and SUB are as in cpu/layouts.h.
+              assemble.py adds the EDGE_ constants of the core's header.
    launch:    `ops` operations from `op` on, `rows` rows from `first_row` on, and `items` for each row. */
 #include "arithmetic.h"
 
@@ -31,32 +32,17 @@
 #define STRIDE(operand) (WORD(work, op + 9u + 4u * (operand)) >> 2)
 #define PLACE(operand, row) ((WORD(work, op + 10u + 4u * (operand)) >> 2) + (row) * STRIDE(operand))
 
-/* As edge_opcode. */
-#define OP_RMS_NORM 2u
-#define OP_STANDARDISE 3u
-#define OP_BONUS 4u
-#define OP_ROPE 5u
-#define OP_MAP 7u
-#define OP_STAGE 8u
-#define OP_ATTEND 10u
-#define OP_SELECT 12u
-
-/* As edge_layout. */
-#define F32 0u
-#define F16 1u
-#define BF16 2u
-
-/* A row's words in the mail. */
-#define SEQUENCE(row) WORD(mail, launch.table + 4u * (row))
-#define POSITION(row) WORD(mail, launch.table + 4u * (row) + 1u)
-#define PAGE(row, position) WORD(mail, WORD(mail, launch.table + 4u * (row) + 2u) + (position) / 64u)
-#define WANTED(row) (WORD(mail, launch.table + 4u * (row) + 3u) != 0u)
+/* A row's words in the staging buffer. */
+#define SEQUENCE(row) WORD(staging, launch.table + 4u * (row))
+#define POSITION(row) WORD(staging, launch.table + 4u * (row) + 1u)
+#define PAGE(row, position) WORD(staging, WORD(staging, launch.table + 4u * (row) + 2u) + (position) / 64u)
+#define WANTED(row) (WORD(staging, launch.table + 4u * (row) + 3u) != 0u)
 
 #define LOAD(name, at) as_floats(QUAD(name, at))
 #define STORE(name, at, values) QUAD(name, at) = bits_of(values)
 #define SPREAD(name, at) as_floats(uints(WORD(name, at)))
 
-/* A row of staged input has, for each block, 32 int8, their scale, and the sums of each half and of all. */
+/* A row of quantised input has, for each block, 32 int8, their scale, and the sums of each half and of all. */
 #define BLOCK_WORDS 12u
 
 /* For kernels whose items each take part of one row. */
@@ -82,6 +68,6 @@ void run(WITH uint id, uint op);
 ENTRY
 {
     if (ID == 0u && SIDE == 0u)
-        WORD(mail, 0u) += 1u;
+        WORD(staging, 0u) += 1u;
     run(USING ID, launch.op + SIDE * OP_WORDS);
 }

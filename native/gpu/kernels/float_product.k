@@ -1,14 +1,14 @@
 /* The product with an F32, F16 or BF16 matrix. */
 #include "product.h"
 
-#define COLUMN_WORDS (FORMAT == F32 ? 16u : 8u)
+#define COLUMN_WORDS (FORMAT == EDGE_F32 ? 16u : 8u)
 
 vec4 weights_at(WITH uint at)
 {
-    if (FORMAT == F32)
+    if (FORMAT == EDGE_F32)
         return LOAD(held, at);
     uvec4 bits = halves_of(WORD(held, at), WORD(held, at + 1u));
-    return FORMAT == F16 ? from_f16(bits) : as_floats(bits << 16);
+    return FORMAT == EDGE_F16 ? from_f16(bits) : as_floats(bits << 16);
 }
 
 void run(WITH uint id, uint op)

@@ -3,7 +3,7 @@
 
 vec4 mix_page(WITH uint weights, uint values, uint channel, vec4 sum)
 {
-    if (FORMAT == KV_Q8) {
+    if (FORMAT == EDGE_KV_Q8) {
         ivec4 dots = ints(0);
         UNROLL for (uint group = 0u; group < SLOTS / 4u; group += 4u) {
             uvec4 q = QUAD(work, weights + group);

@@ -25,15 +25,15 @@ typedef struct {
 } Launch;
 
 /* There are no global variables, so a function that needs the buffers is declared WITH and called USING them. */
-#define WITH global uint *work, global uint *held, global uint *mail, Launch launch,
-#define USING work, held, mail, launch,
+#define WITH global uint *work, global uint *held, global uint *staging, Launch launch,
+#define USING work, held, staging, launch,
 #define WORD(buffer, at) buffer[at]
 #define QUAD(buffer, at) ((global uvec4 *)buffer)[(at) >> 2]
 #define CLEAR_BITS(buffer, at, bits) atomic_and(&buffer[at], ~(bits))
 #define SET_BITS(buffer, at, bits) atomic_or(&buffer[at], bits)
 #define ENTRY                                                     \
     kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void \
-    entry(global uint *work, global uint *held, global uint *mail, Launch launch)
+    entry(global uint *work, global uint *held, global uint *staging, Launch launch)
 #define ID (uint)get_global_id(0)
 #define SIDE (uint)get_global_id(1)
 

@@ -14,7 +14,7 @@ void put(WITH uint at, uint step_words, uint shift, uint mask, uvec4 values)
 
 void run(WITH uint id, uint op)
 {
-    bool query = CODE == OP_ATTEND, value = !query && ITEM % 2u == 1u;
+    bool query = CODE == EDGE_OP_ATTENTION, value = !query && ITEM % 2u == 1u;
     uint row = ROW, head = query ? ITEM : ITEM / 2u;
     if (IDLE || head >= (query ? COUNT : KV_HEADS))
         return;
@@ -24,7 +24,7 @@ void run(WITH uint id, uint op)
     else
         to = HEAD_PAGE(OUT, row, POSITION(row), head) + (value ? KEYS_WORDS : 0u);
 
-    if (FORMAT != KV_Q8) {
+    if (FORMAT != EDGE_KV_Q8) {
         for (uint i = 0u; i < SIZE; i += 4u) {
             vec4 x = LOAD(work, from + i);
             uvec4 h = to_f16(x);

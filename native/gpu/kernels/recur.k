@@ -1,11 +1,6 @@
 /* cpu/scalar_recurrence.c. An item takes four channels of a head through the rows, in order. */
 #include "common.h"
 
-/* As edge_recurrence. */
-#define PREVIOUS 0u
-#define WKV4 1u
-#define WKV7 3u
-
 #define OWN(operand) cut(LOAD(work, PLACE(operand, row) + column))
 #define RECALL(at) (fresh ? NOUGHT : LOAD(held, at))
 
@@ -36,16 +31,16 @@ vec4 wkv(WITH uint op, uint row, uint column, uint state, bool fresh)
     uint r = PLACE(A, row) + head, k = PLACE(B, row) + head, w = PLACE(D, row) + head;
     uint a = PLACE(E, row) + head, b = PLACE(F, row) + head;
     vec4 value = OWN(C), found = NOUGHT, y = NOUGHT;
-    for (uint j = 0u; j < (FORMAT == WKV7 ? n : 0u); j++)
+    for (uint j = 0u; j < (FORMAT == EDGE_WKV7 ? n : 0u); j++)
         found = fused(RECALL(state + j * n), cut(SPREAD(work, a + j)), found);
     found = cut(found);
     for (uint j = 0u; j < n; j++) {
         vec4 old = RECALL(state + j * n), next = fused(value, cut(SPREAD(work, k + j)), old * cut(SPREAD(work, w + j)));
-        if (FORMAT == WKV7)
+        if (FORMAT == EDGE_WKV7)
             next = fused(-found, cut(SPREAD(work, b + j)), next);
         next = cut(next);
         STORE(held, state + j * n, next);
-        y = fused(FORMAT == WKV7 ? next : old, cut(SPREAD(work, r + j)), y);
+        y = fused(FORMAT == EDGE_WKV7 ? next : old, cut(SPREAD(work, r + j)), y);
     }
     return y;
 }
@@ -55,16 +50,16 @@ void run(WITH uint id, uint op)
     uint n = WIDTH, column = 4u * id;
     if (column >= n * COUNT)
         return;
-    uint within = column / n * n * (FORMAT == PREVIOUS ? 1u : FORMAT == WKV4 ? 3u : n) + column % n;
+    uint within = column / n * n * (FORMAT == EDGE_TOKEN_SHIFT ? 1u : FORMAT == EDGE_WKV4 ? 3u : n) + column % n;
     for (uint row = launch.first_row; row < launch.first_row + launch.rows; row++) {
         uint state = PLACE(STATE, SEQUENCE(row)) + within;
         bool fresh = POSITION(row) == 0u;
         vec4 y;
-        if (FORMAT == PREVIOUS) {
+        if (FORMAT == EDGE_TOKEN_SHIFT) {
             y = RECALL(state);
             QUAD(held, state) = QUAD(work, PLACE(A, row) + column);
         } else {
-            y = FORMAT == WKV4 ? wkv4(USING op, row, column, state, fresh) : wkv(USING op, row, column, state, fresh);
+            y = FORMAT == EDGE_WKV4 ? wkv4(USING op, row, column, state, fresh) : wkv(USING op, row, column, state, fresh);
         }
         STORE(work, PLACE(OUT, row) + column, y);
     }

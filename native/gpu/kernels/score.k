@@ -11,7 +11,7 @@ void run(WITH uint id, uint op)
         return;
     uint query = PLACE(OUT, row) + head * SIZE, keys = KEYS(row, start, head);
     vec4 scores[4];
-    if (FORMAT == KV_Q8) {
+    if (FORMAT == EDGE_KV_Q8) {
         ivec4 dots[4];
         UNROLL for (uint k = 0u; k < 4u; k++)
             dots[k] = ints(0);

@@ -35,7 +35,7 @@ layout(push_constant) uniform Launch { uint op, ops, first_row, rows, table, ite
     layout(set = number, binding = 0) buffer name##Quads { uvec4 name##_quads[]; };
 BUFFER(0, work)
 BUFFER(1, held)
-BUFFER(2, mail)
+BUFFER(2, staging)
 
 #define WITH
 #define USING

@@ -31,15 +31,15 @@ void run(WITH uint id, uint op)
         vec4 largest = NOUGHT;
         for (uint slot = 0u; slot < SLOTS; slot += 4u) {
             vec4 weights = power_of_two(seen(USING base, page + slot, first, last) - top), next = sums[0] + weights;
-            UNROLL for (uint k = 0u; k < 3u; k++) /* a page turns them all the way round */
+            UNROLL for (uint k = 0u; k < 3u; k++) /* after a whole page, they are back in their first order */
                 sums[k] = sums[k + 1u];
             sums[3] = next;
-            if (FORMAT == KV_Q8)
+            if (FORMAT == EDGE_KV_Q8)
                 weights *= LOAD(held, scales + slot);
             largest = larger(largest, weights);
             STORE(work, base + page + slot, weights);
         }
-        if (FORMAT == KV_Q8) {
+        if (FORMAT == EDGE_KV_Q8) {
             largest = largest_lane(largest);
             vec4 factor = int8_factor(largest);
             for (uint slot = 0u; slot < SLOTS; slot += 16u) {

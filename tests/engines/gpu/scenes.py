@@ -86,9 +86,9 @@ def threads_around_a_gpu(path):
     return seen
 
 
-def check(api, needs):
+def check(api, specs):
     with Check(discover(api).gpus[0]) as checking:
-        checking.choose(needs, thorough=True)
+        checking.choose(specs, thorough=True)
         return {name: finding.verdict for name, finding in checking.verdicts.variants.items()}
 
 

@@ -4,14 +4,14 @@ import pytest
 
 from edge._core import lib
 from edge.board.detect import detect
-from edge.engines.gpu.variants import Need
+from edge.engines.gpu.variants import KernelSpec
 from tests.engines.gpu import scenes
 
 RUN = "run(USING ID, launch.op + SIDE * OP_WORDS);"
 EDITS = {  # of an OpenCL kernel's source
     "wrong": ("fused(term, as_floats", "fused(-term, as_floats"),
     "crash": (RUN, "((volatile global uint *)0)[launch.rows] = 1u;"),
-    "hang": (RUN, "while (((volatile global uint *)mail)[1] != 0xdeadbeefu);"),
+    "hang": (RUN, "while (((volatile global uint *)staging)[1] != 0xdeadbeefu);"),
     "refuse": (RUN, "unsupported;"),
 }
 CAUSES = {
@@ -88,10 +88,12 @@ def test_a_bad_vulkan_variant_is_left_out(apart, tiny, right, fault):
 
 
 def test_a_vulkan_compiler_that_hangs(apart):
-    need = Need("product", 64, lib.EDGE_Q8_0)
-    apart(scenes.check, "vulkan", [Need("columns", 64)])
-    verdicts = apart(scenes.check, "vulkan", [Need("columns", 64), need], SHIM_DOT="hang", EDGE_GPU_TIMEOUT=3)
-    assert verdicts[f"{need}, with khronos dot and wide fma"] == "wrong"
+    spec = KernelSpec("product", 64, lib.EDGE_Q8_0)
+    apart(scenes.check, "vulkan", [KernelSpec("columns", 64)])
+    verdicts = apart(
+        scenes.check, "vulkan", [KernelSpec("columns", 64), spec], SHIM_DOT="hang", EDGE_GPU_TIMEOUT=3
+    )
+    assert verdicts[f"{spec}, with khronos dot and wide fma"] == "wrong"
 
 
 def test_a_mali_is_picked_unasked_and_its_next_best_variant_is_used(apart, tiny, right):
@@ -113,12 +115,12 @@ def test_a_mali_is_picked_unasked_and_its_next_best_variant_is_used(apart, tiny,
 
 
 def test_the_variants_that_only_a_mali_has(apart):
-    needs = [
-        Need("columns", 64),
-        Need("product", 64, lib.EDGE_Q4_K, tile=4),
-        Need("attention", 64, lib.EDGE_KV_Q8, 32),
+    specs = [
+        KernelSpec("columns", 64),
+        KernelSpec("product", 64, lib.EDGE_Q4_K, tile=4),
+        KernelSpec("attention", 64, lib.EDGE_KV_Q8, 32),
     ]
-    verdicts = apart(scenes.check, "opencl", needs, SHIM_MALI="r1")
+    verdicts = apart(scenes.check, "opencl", specs, SHIM_MALI="r1")
     assert list(verdicts.values()) == ["exact"] * (1 + 4 + 4), verdicts
 
 

@@ -9,7 +9,7 @@ from edge.config.phase import Phase
 from edge.engines.gpu.check import Check
 from edge.engines.gpu.device import Device
 from edge.engines.gpu.runner import Runner
-from edge.engines.gpu.variants import every_need
+from edge.engines.gpu.variants import every_spec
 from edge.engines.program import Program
 from edge.engines.protocol import Run
 from tests.models.checkpoints import make_one
@@ -47,12 +47,12 @@ def test_the_real_model(api, model_name, prose):
 
 
 def test_every_kernel_in_every_format(api):
-    needs = every_need()
-    assert len(needs) == 1 + 15 + 2 + 4
+    specs = every_spec()
+    assert len(specs) == 1 + 15 + 2 + 4
     with Check(discover(api).gpus[0]) as check:
-        variants, finding = check.choose(needs)
+        variants, finding = check.choose(specs)
     assert finding.verdict == "exact", finding.cause
-    assert sorted(variants) == sorted(needs)
+    assert sorted(variants) == sorted(specs)
 
 
 @pytest.mark.parametrize("version", [4, 5, 6, 7])

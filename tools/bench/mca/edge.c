@@ -16,7 +16,7 @@ static edge_ref reserve(size_t stride, size_t count)
 }
 
 static edge_ref value(piece p, size_t width) { return reserve(width * sizeof(float), p.tokens + EDGE_QUAD); }
-static edge_ref staged(piece p, size_t n) { return reserve(edge_staged_bytes(EDGE_Q4_0, n), p.tokens / EDGE_QUAD + 1); }
+static edge_ref quantised(piece p, size_t n) { return reserve(edge_input_bytes(EDGE_Q4_0, n), p.tokens / EDGE_QUAD + 1); }
 
 static edge_ref emit(edge_op op)
 {
@@ -26,7 +26,8 @@ static edge_ref emit(edge_op op)
 
 static edge_ref stage(piece p, edge_ref x, uint32_t width)
 {
-    return emit((edge_op){.code = EDGE_OP_STAGE, .format = EDGE_Q4_0, .width = width, .out = staged(p, width), .a = x});
+    return emit((edge_op){.code = EDGE_OP_QUANTISE_INPUT, .format = EDGE_Q4_0, .width = width, .a = x,
+                          .out = quantised(p, width)});
 }
 
 static edge_ref product(piece p, uint32_t id, edge_ref x, uint32_t columns, uint32_t rows, edge_ref weights)
@@ -52,7 +53,7 @@ static void rest(piece p)
     edge_ref v = product(p, EDGE_Q4_0, h, WIDTH, KV_HEADS * HEAD, x);
     emit((edge_op){.code = EDGE_OP_ROPE, .width = HEAD, .window = HEAD, .count = HEADS, .out = q, .a = angles});
     emit((edge_op){.code = EDGE_OP_ROPE, .width = HEAD, .window = HEAD, .count = KV_HEADS, .out = k, .a = angles});
-    emit((edge_op){.code = EDGE_OP_REMEMBER, .format = cache_format(p), .width = HEAD, .kv_heads = KV_HEADS, .a = k,
+    emit((edge_op){.code = EDGE_OP_KV_STORE, .format = cache_format(p), .width = HEAD, .kv_heads = KV_HEADS, .a = k,
                    .b = v, .out = reserve(KV_HEADS * edge_head_bytes(cache_format(p), HEAD), MAX_ROWS / EDGE_PAGE)});
     edge_ref attended = product(p, EDGE_Q4_0, stage(p, q, WIDTH), WIDTH, WIDTH, x);
     emit((edge_op){.code = EDGE_OP_MAP, .format = EDGE_ADD, .width = WIDTH, .out = x, .a = x, .b = attended});
@@ -93,7 +94,7 @@ static void run(piece p)
         product(p, id, staged(p, p.length), p.length, p.rows, reserve(edge_matrix_bytes(id, p.rows, p.length), 1));
     } else if (same(p.kind, "attend")) {
         first = p.length - p.tokens;
-        emit((edge_op){.code = EDGE_OP_ATTEND, .format = cache_format(p), .width = HEAD, .count = SHARING,
+        emit((edge_op){.code = EDGE_OP_ATTENTION, .format = cache_format(p), .width = HEAD, .count = SHARING,
                        .kv_heads = 1, .value = 0.18f, .out = value(p, SHARING * HEAD), .a = value(p, SHARING * HEAD),
                        .b = reserve(edge_head_bytes(cache_format(p), HEAD), divide_up(p.length, EDGE_PAGE))});
     } else {
@@ -104,8 +105,9 @@ static void run(piece p)
     edge_row rows[MAX_ROWS];
     for (uint32_t i = 0; i < p.tokens; i++)
         rows[i] = (edge_row){.position = first + i};
-    edge_program *program = edge_program_new(&kernels, ops, op_count, buffers, buffer_count, &limits);
-    require(program != NULL, "out of memory");
+    edge_program *program;
+    require(edge_program_new(&program, &kernels, ops, op_count, buffers, buffer_count, &limits) == EDGE_OK,
+            "the program was refused");
     const edge_placement placement = {.threads = 1};
     edge_step(program, rows, 0, 0, 1, &placement); /* sets up the pool */
     mark();

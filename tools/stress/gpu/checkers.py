@@ -15,7 +15,7 @@ from edge.config.phase import Phase
 from edge.engines.gpu.layers import numbered, offloaded
 from edge.engines.gpu.split import Placement
 from edge.engines.gpu.trials import try_variant
-from edge.engines.gpu.variants import Need, Variant, candidates, every_need, needs_of
+from edge.engines.gpu.variants import KernelSpec, Variant, candidates, every_spec, specs_of
 from edge.engines.native import NativeEngine
 from edge.engines.protocol import Run
 
@@ -42,9 +42,9 @@ def reports(api: str, model: str | Path, *flags: str) -> str:
     return result.stdout + result.stderr + (f"status {result.returncode}" if result.returncode else "")
 
 
-def exact_variants(gpu: Gpu, need: Need) -> list[Variant]:
+def exact_variants(gpu: Gpu, spec: KernelSpec) -> list[Variant]:
     """Of a software driver. The self-check would find them too, but in a child, whose reports are lost."""
-    return [each for each in candidates(gpu, need) if each.fma == "wide" or gpu.api == "opencl"]
+    return [each for each in candidates(gpu, spec) if each.fma == "wide" or gpu.api == "opencl"]
 
 
 def run_model(gpu: Gpu, source: str) -> None:
@@ -54,8 +54,8 @@ def run_model(gpu: Gpu, source: str) -> None:
         assert isinstance(engine, NativeEngine)
         expected = model.logits(tokens)[-2:].tobytes()
         prefill, decode = (Phase(1, (), 64, count, gpu.api, gpu_chunk=16) for count in (1, layers))
-        needs = needs_of(offloaded(numbered(engine.graph), layers), prefill)
-        variants = {need: exact_variants(gpu, need)[0] for need in needs}
+        specs = specs_of(offloaded(numbered(engine.graph), layers), prefill)
+        variants = {spec: exact_variants(gpu, spec)[0] for spec in specs}
         engine.place(Placement(gpu, layers, variants), [prefill, decode])
         sequence = engine.open()
         logits = engine.step([Run(sequence, tokens[:-1], 1)], prefill).tobytes()
@@ -70,9 +70,9 @@ def main() -> None:
     parser.add_argument("--every-kernel", action="store_true")
     args = parser.parse_args()
     gpu = discover(args.api).gpus[0]
-    needs = every_need(head=16) if args.every_kernel else []
-    for variant in (each for need in needs for each in exact_variants(gpu, need)):
-        finding = try_variant(gpu, variant, {needs[0]: exact_variants(gpu, needs[0])[0]})
+    specs = every_spec(head=16) if args.every_kernel else []
+    for variant in (each for spec in specs for each in exact_variants(gpu, spec)):
+        finding = try_variant(gpu, variant, {specs[0]: exact_variants(gpu, specs[0])[0]})
         if finding.verdict != "exact":
             print(f"{variant}: {finding.cause}")
     run_model(gpu, args.model)

@@ -8,7 +8,7 @@ from edge.board.gpus import discover
 from edge.config.phase import Phase
 from edge.engines.gpu.layers import numbered, offloaded
 from edge.engines.gpu.trials import try_variant
-from edge.engines.gpu.variants import needs_of
+from edge.engines.gpu.variants import specs_of
 from edge.engines.native import NativeEngine
 from tools.stress.gpu.checkers import exact_variants
 
@@ -29,9 +29,9 @@ def of_the_driver(source: str, api: str) -> float:
     """What it takes to open the device and run the model's kernels on the self-check's small inputs."""
     with edge.load(source) as model:
         assert isinstance(model.engine, NativeEngine)
-        needs = needs_of(offloaded(numbered(model.engine.graph), 1), Phase(1, (), 1))
+        specs = specs_of(offloaded(numbered(model.engine.graph), 1), Phase(1, (), 1))
     gpu = discover(api).gpus[0]
-    variants = {need: exact_variants(gpu, need)[0] for need in needs}
+    variants = {spec: exact_variants(gpu, spec)[0] for spec in specs}
     before = resident()
     for variant in variants.values():
         try_variant(gpu, variant, variants)

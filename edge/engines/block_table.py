@@ -1,4 +1,4 @@
-"""Which pages of the cache each sequence holds. A shared page is copied before it is written."""
+"""Which pages of the KV cache each sequence holds. A shared page is copied before it is written."""
 
 import heapq
 from collections.abc import Iterable, Sequence
@@ -6,19 +6,19 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.engines.store import Part, Store
+from edge.engines.block_pool import BlockPool, Part
 from edge.errors import RequestError
 
 
-class Pages:
-    def __init__(self, table: NDArray[np.uint32], store: Store, positions: int) -> None:
-        """`table` is [sequence, index]. The store has at least a page for each entry."""
+class BlockTable:
+    def __init__(self, table: NDArray[np.uint32], pool: BlockPool, positions: int) -> None:
+        """`table` is [sequence, index]. The pool has at least a page for each entry."""
         self.lengths: dict[int, int] = {}  # of the open sequences
         self._table = table
-        self.store = store
+        self.pool = pool
         self._positions = positions  # in a page
-        self._holders: list[int] = []  # of the pages that were ever used, and so are in memory
-        self._free: list[int] = []  # a heap of those
+        self._references: list[int] = []  # a count for each page that has ever been used
+        self._free: list[int] = []  # a heap, so that pages which are already in memory are reused first
 
     def room(self) -> int:
         return len(self._table) - len(self.lengths)
@@ -31,7 +31,7 @@ class Pages:
         return sequence
 
     def fork(self, sequence: int) -> int:
-        held, copy = self.held(sequence), self.open()
+        held, copy = self.pages_of(sequence), self.open()
         self.adopt(copy, held, self.lengths[sequence])
         return copy
 
@@ -40,29 +40,29 @@ class Pages:
         count = self._needed(length)
         self._table[sequence, :count] = pages[:count]
         self.lengths[sequence] = length
-        self.hold(sequence, length)
+        self.pin(sequence, length)
 
-    def hold(self, sequence: int, length: int) -> list[int]:
-        """The pages of its first `length` positions, which stay as they are until `let_go`."""
-        pages = self.held(sequence)[: self._needed(length)]
+    def pin(self, sequence: int, length: int) -> list[int]:
+        """The pages of its first `length` positions, which stay as they are until `unpin`."""
+        pages = self.pages_of(sequence)[: self._needed(length)]
         for page in pages:
-            self._holders[page] += 1
+            self._references[page] += 1
         return pages
 
-    def let_go(self, pages: Iterable[int]) -> None:
+    def unpin(self, pages: Iterable[int]) -> None:
         for page in pages:
-            self._holders[page] -= 1
-            if not self._holders[page]:
+            self._references[page] -= 1
+            if not self._references[page]:
                 heapq.heappush(self._free, page)
 
     def extend(self, sequence: int, count: int) -> int:
         """Make room for `count` more positions, and return the first."""
         start = self.lengths[sequence]
         index, slot = divmod(start, self._positions)
-        if slot and self._holders[shared := self._table.item(sequence, index)] > 1:
-            self._holders[shared] -= 1
+        if slot and self._references[shared := self._table.item(sequence, index)] > 1:
+            self._references[shared] -= 1
             self._table[sequence, index] = own = self._take()
-            self.store.copy(own, shared)
+            self.pool.copy(own, shared)
         for index in range(self._needed(start), self._needed(start + count)):
             self._table[sequence, index] = self._take()
         self.lengths[sequence] = start + count
@@ -71,7 +71,7 @@ class Pages:
     def truncate(self, sequence: int, length: int) -> None:
         if not 0 <= length <= self.lengths[sequence]:
             raise RequestError(f"can't cut a sequence of {self.lengths[sequence]} tokens to {length}")
-        self.let_go(self.held(sequence)[self._needed(length) :])
+        self.unpin(self.pages_of(sequence)[self._needed(length) :])
         self.lengths[sequence] = length
 
     def release(self, sequence: int) -> None:
@@ -80,23 +80,23 @@ class Pages:
 
     def move(self, table: NDArray[np.uint32], parts: Sequence[Part], with_contents: bool) -> None:
         for sequence in self.lengths:
-            held = self.held(sequence)
+            held = self.pages_of(sequence)
             table[sequence, : len(held)] = held
         self._table = table
-        self.store.move(
-            parts, [page for page, holders in enumerate(self._holders) if holders and with_contents]
+        self.pool.move(
+            parts, [page for page, count in enumerate(self._references) if count and with_contents]
         )
 
     def _needed(self, length: int) -> int:
         return -(-length // self._positions)
 
-    def held(self, sequence: int) -> list[int]:
+    def pages_of(self, sequence: int) -> list[int]:
         return [int(page) for page in self._table[sequence, : self._needed(self.lengths[sequence])]]
 
     def _take(self) -> int:
         if not self._free:
-            self._free.append(len(self._holders))
-            self._holders.append(0)
+            self._free.append(len(self._references))
+            self._references.append(0)
         page = heapq.heappop(self._free)
-        self._holders[page] = 1
+        self._references[page] = 1
         return page

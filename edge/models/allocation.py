@@ -1,4 +1,4 @@
-"""Gives activations their memory. Each hands it on after its last use, which keeps a step in the caches."""
+"""Allocates the activations. Memory is reused after its last reader, to keep a step in the CPU's caches."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,8 +10,8 @@ from edge.models.ops import Buffer, Op, Ref
 def place(ops: Sequence[Op], sizes: Sequence[int], strides: Mapping[int, int]) -> tuple[list[Op], int]:
     """The operations with their final references, and the size of the activations' buffer.
 
-    An activation comes with its index in `sizes` as its offset. Memory passes only between activations of one
-    shape: threads may be at different operations of a stage, but each has rows or columns of its own.
+    Until now, an activation's offset is its index in `sizes`. Memory is reused only between activations of
+    one shape. Threads may be at different operations of a stage, and then still keep to their own bytes.
     """
     last_use = {ref: index for index, op in enumerate(ops) for ref in op.refs}
     placed = {ref: ref._replace(stride=strides[ref.buffer]) for ref in last_use if ref.buffer in strides}

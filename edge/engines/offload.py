@@ -1,4 +1,4 @@
-"""Turns a request for GPU layers into what can be trusted, and says why when that is less."""
+"""Puts layers on a GPU if it passes the self-check, and logs why if they stay on the CPU."""
 
 import hashlib
 import logging
@@ -12,7 +12,7 @@ from edge.config.phase import ANY_GPU, Phase
 from edge.engines.gpu.check import Check, Subject
 from edge.engines.gpu.layers import numbered, offloaded
 from edge.engines.gpu.split import Placement
-from edge.engines.gpu.variants import folder_name, needs_of
+from edge.engines.gpu.variants import folder_name, specs_of
 from edge.engines.gpu.verdicts import Finding, worse
 from edge.engines.native import NativeEngine
 from edge.errors import DeviceError
@@ -65,9 +65,9 @@ def checked(engine: NativeEngine, gpu: Gpu, phases: Sequence[Phase]) -> tuple[Pl
     layers, ops = max(phase.gpu_layers for phase in phases), numbered(engine.graph)
     if (group := max(phase.gpu_group for phase in phases)) > gpu.max_group:
         raise DeviceError(f"gpu_group is {group}, and its work-groups hold at most {gpu.max_group} items")
-    needs = {need for phase in phases for need in needs_of(offloaded(ops, phase.gpu_layers), phase)}
+    specs = {spec for phase in phases for spec in specs_of(offloaded(ops, phase.gpu_layers), phase)}
     with Check(gpu) as check:
-        variants, finding = check.choose(needs)
+        variants, finding = check.choose(specs)
         placement = Placement(gpu, layers, variants)
         if finding.verdict != "wrong":
             subject = Subject(
@@ -79,12 +79,12 @@ def checked(engine: NativeEngine, gpu: Gpu, phases: Sequence[Phase]) -> tuple[Pl
 
 
 def _place_close(engine: NativeEngine, gpu: Gpu, phase: Phase) -> dict[str, Any]:
-    """Every row then takes the same kernels, in either phase and any batch, so that answers repeat."""
+    """For a GPU that rounds differently: every row takes the same kernels, so that answers still repeat."""
     placement, finding = checked(engine, gpu, [phase])
     if finding.verdict == "wrong":
         raise DeviceError(finding.cause)
     chosen = placement.variants
-    variants = {need: chosen.get(need._replace(tile=phase.gpu_tile), chosen[need]) for need in chosen}
+    variants = {spec: chosen.get(spec._replace(tile=phase.gpu_tile), chosen[spec]) for spec in chosen}
     engine.place(placement._replace(variants=variants), [phase])
     facts = (
         engine.exact_fingerprint,

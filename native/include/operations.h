@@ -1,0 +1,93 @@
+/* Every operation, element-wise function and recurrence, declared once. The C core, Python (edge/models/ops.py) and
+   the GPU kernels (gpu/assemble.py) all take their numbers from here. A number is a place in a list, and is part of
+   every fingerprint, so add to the end. */
+#ifndef EDGE_OPERATIONS_H
+#define EDGE_OPERATIONS_H
+
+/* An edge_op's operands, as bits. */
+enum { EDGE_OUT = 1, EDGE_A = 2, EDGE_B = 4, EDGE_C = 8, EDGE_D = 16, EDGE_E = 32, EDGE_F = 64, EDGE_STATE = 128 };
+
+/* How the CPU's threads share an operation's work. */
+typedef enum {
+    EDGE_BY_ROWS,      /* a task takes a few rows */
+    EDGE_BY_COLUMNS,   /* a task takes a slice of columns */
+    EDGE_BY_KV_HEADS,  /* a task takes one key head for a few rows */
+    EDGE_BY_HEADS,     /* a task takes one head through all the rows, in order */
+    EDGE_BY_ONE_TASK,
+    EDGE_BY_NOTHING /* the CPU never runs it */
+} edge_split;
+
+/* The columns of the table:
+     split    an edge_split
+     gpu      the kernel in gpu/kernels/ that runs it, or `none`
+     formats  how many values its `format` can take
+     reads, writes   operands
+     whole    operands of which one output column touches more than that same column */
+/* clang-format off */
+#define EDGE_OPERATIONS(X)                                                                                             \
+    /* name           split     gpu      formats           reads             writes       whole */                     \
+    /* out = row `token` of the matrix b, which has `count` rows */                                                    \
+    X(EMBED,          ROWS,     none,    EDGE_LAYOUTS,     B,                OUT,         B)                           \
+    /* out = `value` times the cosines, then the sines, at `position`; b holds each pair's turn as a uint32 */         \
+    X(ANGLES,         ROWS,     none,    1,                B,                OUT,         B)                           \
+    /* out = a / rms(a) * b in each of `count` heads, which share b; `value` is epsilon */                             \
+    X(RMS_NORM,       ROWS,     columns, 1,                A | B,            OUT,         A | B)                       \
+    /* out = a with a mean of 0 and a variance of 1 in each head; `value` is epsilon */                                \
+    X(LAYER_NORM,     ROWS,     columns, 1,                A,                OUT,         A)                           \
+    /* out += dot(a, b) * c in each head */                                                                            \
+    X(WKV_BONUS,      ROWS,     columns, 1,                OUT | A | B | C,  OUT,         A | B)                       \
+    /* rotates the first `window` values of each of out's heads by the angles a */                                     \
+    X(ROPE,           ROWS,     columns, 1,                OUT | A,          OUT,         OUT | A)                     \
+    /* the keys a and the values b, of `kv_heads` heads, go into the KV cache `out` */                                 \
+    X(KV_STORE,       ROWS,     prepare, EDGE_KV_FORMATS,  A | B,            OUT,         OUT | A | B)                 \
+    /* out = the function `format` of a, b and c */                                                                    \
+    X(MAP,            ROWS,     columns, EDGE_FUNCTIONS,   A | B | C,        OUT,         0)                           \
+    /* out = a, as matrices of the layout `format` read it: int8 blocks, or interleaved floats */                      \
+    X(QUANTISE_INPUT, ROWS,     columns, EDGE_LAYOUTS,     A,                OUT,         OUT)                         \
+    /* out = b times the quantised input a; b has `width` rows and `count` columns */                                  \
+    X(MATMUL,         COLUMNS,  product, EDGE_LAYOUTS,     A | B,            OUT,         A | B)                       \
+    /* out = attention of a's `count` heads over the KV cache b; `value` scales scores to base 2 */                    \
+    X(ATTENTION,      KV_HEADS, prepare, EDGE_KV_FORMATS,  A | B,            OUT,         OUT | A | B)                 \
+    /* out = the recurrence `format` of a to f in each head, which also advances `state` */                            \
+    X(RECURRENCE,     HEADS,    recur,   EDGE_RECURRENCES, INPUTS | STATE,   OUT | STATE, OUT | INPUTS | STATE)        \
+    /* drops the rows that want no logits, and moves the others up in a, b and c */                                    \
+    X(SELECT_ROWS,    ONE_TASK, move,    1,                A | B | C,        A | B | C,   A | B | C)                   \
+    /* copies a from the GPU's staging buffer, where it is at `out`; or to there, if `format` is 1 */                  \
+    X(STAGING_COPY,   NOTHING,  move,    2,                A,                A,           0)
+
+/* Each element-wise function, and how many of a, b and c it reads. */
+#define EDGE_FUNCTION_LIST(X)                                  \
+    X(ADD, 2)          /* a + b */                             \
+    X(MULTIPLY, 2)     /* a * b */                             \
+    X(MULTIPLY_ADD, 3) /* a * b + c */                         \
+    X(LERP, 3)         /* a + (b - a) * c */                   \
+    X(EXP2, 2)         /* 2 ^ (a * b) */                       \
+    X(SQUARED_RELU, 1) /* max(a, 0) ^ 2 */                     \
+    X(SIGMOID, 1)                                              \
+    X(TANH, 1)                                                 \
+    X(GLU, 2)          /* sigmoid(a) * b */                    \
+    X(SWIGLU, 2)       /* silu(a) * b */                       \
+    X(GEGLU, 2)        /* gelu(a) * b, in its tanh form */
+
+/* What carries a head's state from one position to the next. cpu/scalar_recurrence.c defines each. */
+#define EDGE_RECURRENCE_LIST(X) X(TOKEN_SHIFT) X(WKV4) X(WKV6) X(WKV7)
+/* clang-format on */
+
+#define EDGE_OPCODE(name, ...) EDGE_OP_##name,
+#define EDGE_FUNCTION(name, operands) EDGE_##name,
+#define EDGE_RECURRENCE(name) EDGE_##name,
+typedef enum { EDGE_OPERATIONS(EDGE_OPCODE) EDGE_OPCODES } edge_opcode;
+typedef enum { EDGE_FUNCTION_LIST(EDGE_FUNCTION) EDGE_FUNCTIONS } edge_function;
+typedef enum { EDGE_RECURRENCE_LIST(EDGE_RECURRENCE) EDGE_RECURRENCES } edge_recurrence;
+
+/* A row of the table. */
+typedef struct {
+    const char *name;
+    edge_split split;
+    const char *gpu;
+    unsigned formats, reads, writes, whole;
+} edge_operation;
+
+extern const edge_operation edge_operations[EDGE_OPCODES];
+
+#endif
