@@ -31,7 +31,8 @@ def logits_text(result: TuneResult) -> str:
         return "Every trial that counts gave the reference's logits, bit for bit."
     return (
         "llama.cpp's logits change with its settings, so no hash was compared."
-        f" Each trial's had only to resemble the reference's, with a correlation of {MIN_CORRELATION} or more."
+        f" Each trial's had only to resemble the reference's,"
+        f" with a correlation of {MIN_CORRELATION} or more."
     )
 
 
