@@ -30,7 +30,7 @@ def check(config: Config) -> list[str]:
         lines.append(f"mqtt: {Broker.parse(config.mqtt.url)}, as node {config.mqtt.node}")
     for where, options in config.plain_text_options().items():
         try:
-            if form := check_options(options).form:
+            if form := check_options(options).format:
                 check_grammar(reply_grammar(form, None, TAGGED, ReplyStart(), spaced=False))
         except RequestError as error:
             raise SettingsError(f"{where} in the config: {error}") from None

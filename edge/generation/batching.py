@@ -1,4 +1,4 @@
-"""Decides which tokens of which jobs go into a step."""
+"""Decides which tokens of which jobs go into a step: continuous batching with chunked prefill."""
 
 from typing import NamedTuple
 
@@ -6,46 +6,50 @@ from edge.config.phase import Phase
 from edge.engines.protocol import Run
 from edge.generation.job import Job
 
-MIXED_ROWS = 32  # of a step in which replies wait for a prompt
-DRAFT_ROWS = 8  # further rows are no longer nearly free
-REPLAY_ROWS = 16  # each needs a row of logits
+# The most rows in a step that...
+MIXED_ROWS = 32  # mixes prefill with decode; a larger one would delay the replies under way
+DRAFT_ROWS = 8  # verifies draft tokens; up to here, extra rows add almost no time
+REPLAY_ROWS = 16  # replays `sent` tokens; each of them needs a row of logits
 
 
-class Part(NamedTuple):
+class BatchEntry(NamedTuple):
     job: Job
     run: Run
-    draft: list[int]  # guesses, which end the run
+    draft: list[int]  # the draft tokens at the end of `run.tokens`
 
 
-def plan(jobs: list[Job], prefill: Phase, decode: Phase) -> tuple[Phase, list[Part]]:
-    """Replies under way go first, and then the shortest prompts, so that a long one stalls nobody."""
-    replies = [job for job in jobs if not job.reading]
-    rows = min(prefill.batch, MIXED_ROWS) if replies else prefill.batch
-    if len(replies) == len(jobs) or len(replies) >= rows:
-        replies = replies[: decode.batch]
-        replays = sum(job.replaying for job in replies)
-        if replays and (spare := min(prefill.batch, REPLAY_ROWS) - len(replies)) >= replays:
-            return prefill, [_reply_part(job, spare // replays * job.replaying) for job in replies]
-        share = min(DRAFT_ROWS, decode.batch) // len(replies)
-        return decode, [_reply_part(job, share - 1) for job in replies]
+def make_batch(jobs: list[Job], prefill: Phase, decode: Phase) -> tuple[Phase, list[BatchEntry]]:
+    """Decoding jobs go first, and then the shortest prompts, so that a long prompt stalls nobody."""
+    decoding = [job for job in jobs if not job.prefilling]
+    rows = min(prefill.batch, MIXED_ROWS) if decoding else prefill.batch
+    if len(decoding) == len(jobs) or len(decoding) >= rows:
+        decoding = decoding[: decode.batch]
+        replays = sum(job.replaying for job in decoding)
+        if replays and (spare := min(prefill.batch, REPLAY_ROWS) - len(decoding)) >= replays:
+            return prefill, [_decode_entry(job, spare // replays * job.replaying) for job in decoding]
+        rows_each = min(DRAFT_ROWS, decode.batch) // len(decoding)
+        return decode, [_decode_entry(job, rows_each - 1) for job in decoding]
 
-    parts = [_reply_part(job, 0) for job in replies]
-    rows -= len(parts)
-    for job in sorted(jobs, key=lambda job: job.to_read - job.computed):
-        if rows and job.reading:
-            parts.append(_prompt_part(job, rows))
-            rows -= len(parts[-1].run.tokens)
-    return prefill, parts
+    batch = [_decode_entry(job, 0) for job in decoding]
+    rows -= len(batch)
+    for job in sorted(jobs, key=lambda job: job.prefill_length - job.computed):
+        if rows and job.prefilling:
+            batch.append(_prefill_entry(job, rows))
+            rows -= len(batch[-1].run.tokens)
+    return prefill, batch
 
 
-def _reply_part(job: Job, guesses: int) -> Part:
+def _decode_entry(job: Job, max_draft: int) -> BatchEntry:
     assert job.sequence is not None
-    draft = job.guesses(guesses)
-    return Part(job, Run(job.sequence, [job.tokens[-1], *draft], 1 + len(draft)), draft)
+    draft = job.draft(max_draft)
+    return BatchEntry(job, Run(job.sequence, [job.tokens[-1], *draft], 1 + len(draft)), draft)
 
 
-def _prompt_part(job: Job, rows: int) -> Part:
+def _prefill_entry(job: Job, rows: int) -> BatchEntry:
+    """A chunk ends at the next checkpoint, so that the prefix cache can keep the state there."""
     assert job.sequence is not None
-    stop = next((place for place in job.checkpoints if place > job.computed), job.to_read)
+    stop = next((position for position in job.checkpoints if position > job.computed), job.prefill_length)
     end = min(job.computed + rows, stop)
-    return Part(job, Run(job.sequence, job.tokens[job.computed : end], int(end == job.to_read)), [])
+    return BatchEntry(
+        job, Run(job.sequence, job.tokens[job.computed : end], int(end == job.prefill_length)), []
+    )

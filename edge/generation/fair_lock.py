@@ -1,23 +1,26 @@
-"""Gives threads the engine one at a time."""
+"""The lock that gives threads the engine one at a time."""
 
+import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
 
 from edge.errors import EdgeError
-from edge.generation.interrupts import holding_interrupts
 
 
 class FairLock:
-    """A fair lock that an interrupt can't leave held. Ctrl-C waits for the end of a turn."""
+    """Ctrl-C is delayed while the lock is held, so it can't leave the lock held or the work half done."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()  # unlike a plain lock, it refuses a release by another thread
-        self._gate = threading.Lock()
+        self._gate = threading.Lock()  # held by the thread that is next in line
         self._owner: int | None = None
-        self.allow_interrupt: Callable[[], None] = lambda: None  # a turn of many steps calls it between them
+        # Long work calls this at safe points, to let a delayed Ctrl-C through.
+        self.allow_interrupt: Callable[[], None] = lambda: None
 
-    def take(self, work: Callable[[], None], wait: bool = True) -> None:
-        """Without `wait`, this does nothing during another turn, so a finaliser may call it at any moment."""
+    def run(self, work: Callable[[], None], wait: bool = True) -> None:
+        """Call `work` under the lock. Without `wait`, skip it if the lock is held, even by this thread."""
         me = threading.get_ident()
         if self._owner == me:
             if wait:
@@ -25,13 +28,13 @@ class FairLock:
             return
         try:
             if wait:
-                # A bare lock is unfair: a thread that decodes would take it again before a waiter woke.
+                # Without the gate, a decoding thread would take the lock again before a waiter woke up.
                 with self._gate:
                     self._lock.acquire()
             elif not self._lock.acquire(blocking=False):
                 return
             self._owner = me
-            with holding_interrupts() as self.allow_interrupt:
+            with _delaying_interrupts() as self.allow_interrupt:
                 work()
         finally:
             if self._owner == me:
@@ -40,3 +43,27 @@ class FairLock:
                 self._lock.release()
             except RuntimeError:  # this thread never got the lock
                 pass
+
+
+@contextmanager
+def _delaying_interrupts() -> Iterator[Callable[[], None]]:
+    """SIGINT's handler runs when the block ends, or earlier if the block calls the function that this yields.
+
+    A signal mask would not do: another thread takes the signal, and Python still runs the handler here.
+    """
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield lambda: None
+        return
+    pending: list[FrameType | None] = []
+
+    def deliver() -> None:
+        while pending:
+            handler(signal.SIGINT, pending.pop())
+
+    signal.signal(signal.SIGINT, lambda _, frame: pending.append(frame))
+    try:
+        yield deliver
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        deliver()

@@ -13,12 +13,12 @@ from edge.errors import RequestError
 from edge.generation.conversations.storage import check_name
 from edge.text.chat.messages import check_text
 from edge.text.chat.tools import Tools, check_tools
-from edge.text.grammar.output_format import Form, check_form
+from edge.text.grammar.output_format import OutputFormat, check_format
 
 DEFAULT_MAX_TOKENS = 64
 MAX_STOPS = 256
 MAX_TOP_LOGPROBS = 20
-COLDEST = 1e-6  # a lower temperature is greedy in effect, and would overflow float32 logits
+MIN_TEMPERATURE = 1e-6  # a lower temperature is greedy in effect, and would overflow float32 logits
 
 _RANGES = {
     "temperature": (0, 100),
@@ -71,25 +71,25 @@ class Options:
     ignore_eos: bool
     reasoning: bool | None  # None leaves it to the model's template
     cancel: threading.Event | None
-    progress: Callable[[int, int], object] | None  # after each step of the prompt: tokens read, and in all
-    form: Form | None
+    progress: Callable[[int, int], object] | None  # gets (tokens computed, total) after each prefill step
+    format: OutputFormat | None
     tools: Tools | None
-    logprobs: int | None  # how many alternatives to give with each
+    logprobs: int | None  # how many alternatives to report for each token; None reports no logprobs
     conversation: str | None
-    date: datetime | None = None  # what a chat template takes for now
-    sent: Sequence[int] = ()  # the reply's first tokens, which the caller has already; not yet checked
-    context: int | None = None  # where less than the model's
+    date: datetime | None = None  # the current time, as the chat template sees it
+    sent: Sequence[int] = ()  # the reply's first tokens, which the caller has; `JobFactory` checks them
+    context: int | None = None  # a smaller context than the model's
     truncate: bool = False  # a prompt that is too long loses its start
-    spare: int = 0  # but not this many characters of a text
+    spare: int = 0  # characters at the start of a text that truncation keeps
 
     @property
-    def bound(self) -> bool:
-        """The answer is never free text."""
-        return bool(self.form or (self.tools and self.tools.required))
+    def strict(self) -> bool:
+        """Whether the answer must fit an output format or be a tool call, and so can't be free text."""
+        return bool(self.format or (self.tools and self.tools.required))
 
 
 def check_options(keywords: Mapping[str, Any]) -> Options:
-    """Draws a seed if none is given."""
+    """Check a request's keywords. A random seed is drawn if none is given."""
     for name in keywords:
         if name not in Keywords.__annotations__:
             raise RequestError(
@@ -98,7 +98,7 @@ def check_options(keywords: Mapping[str, Any]) -> Options:
     given = {name: value for name, value in keywords.items() if value is not None}
 
     numbers = {name: _number(name, given[name], *_RANGES[name]) for name in _RANGES if name in given}
-    if numbers.get("temperature", 0) < COLDEST:
+    if numbers.get("temperature", 0) < MIN_TEMPERATURE:
         numbers["temperature"] = 0.0
     seed = _integer("seed", given["seed"]) % 2**64 if "seed" in given else int.from_bytes(os.urandom(8))
     top_k = min(_integer("top_k", given.get("top_k", 0), least=0), 2**31 - 1)
@@ -118,7 +118,7 @@ def check_options(keywords: Mapping[str, Any]) -> Options:
         reasoning=check_switch("reasoning", given.get("reasoning")),
         cancel=cancel,
         progress=given.get("progress"),
-        form=check_form(given),
+        format=check_format(given),
         tools=check_tools(given.get("tools", ()), given.get("tool_choice", "auto"), parallel),
         logprobs=_logprobs(given),
         conversation=check_name(given["conversation"]) if "conversation" in given else None,

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from typing import Self
 
 from edge.generation.job import Job
-from edge.generation.scheduler import Scheduler
+from edge.generation.runner import Runner
 from edge.protocol.reply import Piece
 
 
 class Stream:
-    """Computes as it is read. Closing it, or dropping it, frees its sequence."""
+    """Tokens are generated only as it is read. Closing it, or dropping it, frees its sequence."""
 
-    def __init__(self, scheduler: Scheduler, job: Job) -> None:
-        self._scheduler = scheduler
+    def __init__(self, runner: Runner, job: Job) -> None:
+        self._runner = runner
         self._job = job
 
     def __iter__(self) -> Self:
@@ -23,7 +23,7 @@ class Stream:
         if job.abandoned:
             raise StopIteration
         try:
-            self._scheduler.advance(job)
+            self._runner.advance(job)
             if job.pieces:
                 return job.pieces.popleft()
             raise job.error or StopIteration
@@ -33,8 +33,8 @@ class Stream:
 
     @staticmethod
     def step(streams: Sequence["Stream"]) -> None:
-        """Run one step for several streams of one model. `ready` then gives what it made."""
-        streams[0]._scheduler.step([stream._job for stream in streams])
+        """Run one step for several streams of one model. `ready` then gives each one's new pieces."""
+        streams[0]._runner.step([stream._job for stream in streams])
 
     def ready(self) -> Iterator[Piece]:
         """The pieces that are already made, and then the error, if there is one."""
@@ -46,7 +46,7 @@ class Stream:
 
     def close(self) -> None:
         if not self._job.abandoned:
-            self._scheduler.abandon([self._job])
+            self._runner.abandon([self._job])
 
     __del__ = close
 

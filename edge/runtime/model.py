@@ -23,6 +23,7 @@ from edge.generation.job import Job
 from edge.generation.job_factory import JobFactory
 from edge.generation.options import Keywords, check_switch
 from edge.generation.prefix_cache.cache import PrefixCache
+from edge.generation.runner import Runner
 from edge.generation.scheduler import Scheduler
 from edge.generation.stream import Stream
 from edge.protocol.conversation import Conversation
@@ -60,6 +61,7 @@ class Model:
         sampler = Sampler(engine.vocabulary, engine.isa)
         self._scheduler = Scheduler(engine, sampler, settings.prefill, settings.decode, prefixes)
         self._scheduler.on_cpu = settings.on_cpu
+        self._runner = Runner(self._scheduler)
 
     @property
     def fingerprint(self) -> str:
@@ -101,7 +103,7 @@ class Model:
             self._scheduler.on_cpu = resolved.on_cpu
 
         if offloading and offloading.differs(resolved):  # layers move
-            self._scheduler.between_steps(change)
+            self._runner.between_steps(change)
         else:
             change()
 
@@ -131,9 +133,9 @@ class Model:
 
         steps = [partial(fill, start) for start in range(0, len(tokens), phase.batch)]
         try:
-            self._scheduler.with_sequence(steps)
+            self._runner.with_sequence(steps)
         except DeviceError:  # the CPU has taken over
-            self._scheduler.with_sequence(steps)
+            self._runner.with_sequence(steps)
         return result
 
     def generate(self, prompt: Prompt, **options: Unpack[Keywords]) -> Reply:
@@ -148,17 +150,17 @@ class Model:
         if len(prompts) > 1 and options.get("conversation") is not None:
             raise RequestError("a conversation takes one turn at a time")
         jobs = [self._job(prompt, options) for prompt in prompts]
-        self._scheduler.run(jobs)
+        self._runner.run(jobs)
         return [job.reply() for job in jobs]
 
     def stream(self, prompt: Prompt, **options: Unpack[Keywords]) -> Stream:
         """`generate`, a piece at a time. A bad request fails here; the work starts with the first read."""
-        return Stream(self._scheduler, self._job(prompt, options))
+        return Stream(self._runner, self._job(prompt, options))
 
     def stream_unsaved(self, prompt: Prompt, options: Keywords, save: Save) -> Stream:
         """`stream`, but a conversation's turn is handed to `save` just before the last piece."""
         self._scheduler.check_open()
-        return Stream(self._scheduler, self._jobs.make(prompt, options, self._scheduler.prefixes, save))
+        return Stream(self._runner, self._jobs.make(prompt, options, self._scheduler.prefixes, save))
 
     def conversation(self, name: str) -> Conversation:
         """A chat that is kept on disk. It exists from its first reply on."""
@@ -170,7 +172,7 @@ class Model:
 
     def close(self) -> None:
         """Free the weights and threads. Requests under way fail."""
-        self._scheduler.close()
+        self._runner.close()
 
     def __enter__(self) -> Self:
         return self

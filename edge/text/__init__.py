@@ -1,1 +1,1 @@
-"""Tokenizers, chat templates and stop strings."""
+"""Everything between text and tokens. `grammar` imports from `chat`, and both from `tokenizers`."""

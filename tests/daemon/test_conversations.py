@@ -15,7 +15,7 @@ import pytest
 import edge
 from edge.cli.main import main
 from tests.daemon.parts import CHAT, ENDLESS, QUESTION, Daemon, Device, call, finished, send
-from tests.generation.test_tools import ASKED, LAMP, TOOLS
+from tests.text.chat.test_tools import ASKED, LAMP, TOOLS
 
 
 @pytest.fixture(params=["socket", "mqtt"])

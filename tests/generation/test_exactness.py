@@ -1,4 +1,4 @@
-"""Caches, batches and guesses change no reply. The reference reads alone, from cold, a token at a time."""
+"""Caches, batches and draft tokens change no reply. The reference has none, and computes a token a step."""
 
 import functools
 import random
@@ -15,7 +15,7 @@ from tests.small_models import SMALL_VOCABULARY, small_tokens
 from tools.fixtures import random_rwkv
 
 KINDS = ("transformer", "window", "rwkv", "hybrid")
-FORMS = [
+FORMATS = [
     {},
     {},
     {},
@@ -83,7 +83,7 @@ def test_every_reply_equals_the_cold_one(source, home, kind, seed):
                 for step in range(10_000):
                     if step < 60 and len(running) < 6 and choose.random() < 0.3:
                         prompt = vary(choose, choose.choice(prompts))
-                        options = choose.choice(FORMS) | {
+                        options = choose.choice(FORMATS) | {
                             "max_tokens": choose.randint(1, 40),
                             "temperature": choose.choice([0, 0, 0.7, 2]),
                             "seed": choose.randrange(99),
@@ -127,7 +127,7 @@ def test_every_reply_equals_the_cold_one(source, home, kind, seed):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_five_copies_in_a_batch_give_one_answer_from_one_reading(source, kind):
+def test_five_copies_in_a_batch_give_one_answer_from_one_prefill(source, kind):
     prompt = small_tokens(500)
     with cold_model(source(kind)) as reference, edge.load(source(kind)) as model:
         replies = model.generate_many([prompt] * 5, max_tokens=20, logprobs=True)
@@ -139,9 +139,9 @@ def test_five_copies_in_a_batch_give_one_answer_from_one_reading(source, kind):
 def test_a_cancelled_prefill_keeps_what_it_did(source, kind):
     prompt, cancel, seen = small_tokens(500), threading.Event(), []
 
-    def progress(read, total):
-        seen.append((read, total))
-        if read >= 200:
+    def progress(computed, total):
+        seen.append((computed, total))
+        if computed >= 200:
             cancel.set()
 
     with edge.load(source(kind), batch=100) as model:

@@ -1,4 +1,4 @@
-"""The scheduler, on an engine that only counts, so that every step can be seen."""
+"""The scheduler and its runner, on a fake engine that records every step."""
 
 import itertools
 import random
@@ -16,6 +16,7 @@ from edge.errors import EdgeError, RequestError
 from edge.formats.safetensors import read_safetensors
 from edge.generation.job import Job
 from edge.generation.options import check_options
+from edge.generation.runner import Runner
 from edge.generation.scheduler import Scheduler
 from edge.generation.stream import Stream
 from edge.protocol.reply import Usage
@@ -85,16 +86,17 @@ class Rig:
         self.tokenizer = tokenizer
         self.engine = HashEngine(slots)
         self.scheduler = Scheduler(self.engine, Sampler(VOCABULARY, "scalar"), PREFILL, DECODE)
+        self.runner = Runner(self.scheduler)
 
     def job(self, prompt, **options):
         return Job(Encoded(prompt, None), check_options(options), self.tokenizer, CONTEXT, "hash")
 
     def stream(self, prompt, **options):
-        return Stream(self.scheduler, self.job(prompt, **options))
+        return Stream(self.runner, self.job(prompt, **options))
 
     def generate(self, prompt, **options):
         job = self.job(prompt, **options)
-        self.scheduler.run([job])
+        self.runner.run([job])
         return job.reply()
 
     def script(self, tokens):
@@ -128,8 +130,8 @@ def test_a_prompt_is_cut_into_chunks_and_no_step_is_wasted(rig):
     assert rig.engine.steps == [(PREFILL, [(8, 0)])] * 2 + [(PREFILL, [(1, 1)])] + [(DECODE, [(1, 1)])] * 2
 
 
-def test_jobs_share_steps_with_replies_ahead_of_prompts(rig):
-    rig.scheduler.run([rig.job([1] * 3, max_tokens=3), rig.job([2] * 13, max_tokens=2)])
+def test_jobs_share_steps_with_decode_ahead_of_prefill(rig):
+    rig.runner.run([rig.job([1] * 3, max_tokens=3), rig.job([2] * 13, max_tokens=2)])
     assert rig.engine.steps == [
         (PREFILL, [(3, 1), (5, 0)]),
         (PREFILL, [(1, 1), (7, 0)]),
@@ -214,10 +216,10 @@ def test_interleaved_streams_with_any_room_and_batch(tokenizer):
                 stream.close()
                 live.remove(entry)
             elif action < 0.08:
-                rig.scheduler.with_sequence([])
+                rig.runner.with_sequence([])
             elif action < 0.12:
                 jobs = [rig.job(prompt, max_tokens=n) for prompt, n in requests]
-                rig.scheduler.run(jobs)
+                rig.runner.run(jobs)
                 assert [job.reply().tokens for job in jobs] == [
                     continuation(*request) for request in requests
                 ]
@@ -230,7 +232,7 @@ def test_interleaved_streams_with_any_room_and_batch(tokenizer):
         assert not rig.engine.sequences
 
 
-def test_threads_take_turns(rig):
+def test_threads_step_one_at_a_time(rig):
     inside = threading.Lock()
 
     def alone():
@@ -256,7 +258,7 @@ def test_cancelling_is_noticed_between_chunks_and_in_the_queue(rig):
         assert (reply.tokens, reply.finish_reason, len(rig.engine.steps)) == ([], "cancelled", 1)
 
 
-def test_cancelling_gives_up_held_text(rig, tokenizer):
+def test_cancelling_flushes_held_text(rig, tokenizer):
     rig.script(tokenizer.encode("a") * 9)
     cancel = threading.Event()
     stream = rig.stream([1], cancel=cancel, stop="ab")
@@ -288,7 +290,7 @@ def test_an_interrupt_also_frees_jobs_that_were_not_in_the_step(rig):
 
     rig.engine.during_step = interrupt
     with pytest.raises(KeyboardInterrupt):
-        rig.scheduler.run([rig.job([1] * 20) for _ in range(5)])
+        rig.runner.run([rig.job([1] * 20) for _ in range(5)])
     assert rig.engine.room() == 3
 
 
@@ -313,7 +315,7 @@ def test_ctrl_c_beside_the_engines_bookkeeping_leaks_nothing(rig, ctrl_c, moment
         elif use == "stream":
             list(rig.stream([1], max_tokens=2))
         else:
-            rig.scheduler.with_sequence([])
+            rig.runner.with_sequence([])
     assert rig.engine.room() == 3
 
 
@@ -323,7 +325,7 @@ def test_ctrl_c_ends_long_work_after_the_step_under_way(rig, ctrl_c):
         rig.generate([1] * 40)
     later = []
     with pytest.raises(KeyboardInterrupt):
-        rig.scheduler.with_sequence([ctrl_c, later.append])
+        rig.runner.with_sequence([ctrl_c, later.append])
     assert (len(rig.engine.steps), later) == (1, [])
 
 
@@ -335,8 +337,8 @@ def test_an_engine_without_room_is_an_error_not_a_hang(tokenizer):
 def test_closing_fails_streams_and_closes_the_engine_once(rig):
     begun, waiting = rig.stream([1]), rig.stream([2])
     next(begun)
-    rig.scheduler.close()
-    rig.scheduler.close()
+    rig.runner.close()
+    rig.runner.close()
     for stream in (begun, waiting):
         with pytest.raises(EdgeError, match="closed"):
             next(stream)
@@ -344,7 +346,7 @@ def test_closing_fails_streams_and_closes_the_engine_once(rig):
 
 
 def test_the_engine_cannot_be_closed_from_inside_a_step(rig):
-    rig.engine.during_step = rig.scheduler.close
+    rig.engine.during_step = rig.runner.close
     with pytest.raises(EdgeError, match="signal handler"):
         rig.generate([1])
     assert not rig.engine.closes

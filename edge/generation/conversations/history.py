@@ -1,27 +1,25 @@
-"""A named conversation's turn: from its record to a prompt that fits, and from the reply to the record."""
+"""Builds a request's prompt from a named conversation's stored messages, and saves the reply to them."""
 
-from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cache
-from math import inf
-from typing import Any
+from functools import cache, partial
 
-from edge.errors import ContextError, RequestError
+from edge.errors import RequestError
 from edge.generation.conversations.storage import Record, Records, Turn
+from edge.generation.truncation import first_fitting, prompt_size
 from edge.protocol.reply import Piece, message_from
-from edge.text.chat.messages import check_messages
+from edge.text.chat.messages import Messages, check_messages
 from edge.text.chat.prompt import Encoded
 
-Messages = list[dict[str, Any]]
 Save = Callable[[Turn], None]
 
-KEPT_SHARE = 1 / 3  # of the room for old turns, after a cut. The less, the rarer a prompt is read afresh
+# When old turns are dropped, those that stay fill this share of the room for them. Each drop makes the prompt
+# miss the prefix cache, so a smaller share means fewer full prefills.
+KEPT_SHARE = 1 / 3
 
 
-class Exchange:
+class History:
     def __init__(self, name: str, said: object, context: int, save: Save) -> None:
-        """A system message at the start of `said` takes the place of the conversation's own."""
+        """`said` holds the new messages. A system message at its start replaces the stored one."""
         if not isinstance(said, list | tuple):
             raise RequestError(
                 "a conversation takes a list of new messages, not a text or tokens to continue"
@@ -29,52 +27,46 @@ class Exchange:
         self._name, self._context = name, context
         self._save = save
         self._before = Records().find(name)
-        old_system, old = _split(self._before.messages if self._before else [])
-        new_system, new = _split(check_messages(said))
+        old_system, old = _split_system(self._before.messages if self._before else [])
+        new_system, new = _split_system(check_messages(said))
         self._system, self._turns = new_system or old_system, old + new
         if not self._turns or self._turns[-1]["role"] == "assistant":
             raise RequestError(f"the conversation {name!r} has nothing to answer; send a message")
-        still_fits = self._before and self._before.context == context and self._before.dropped < len(old)
-        self._dropped = self._before.dropped if self._before and still_fits else 0
+        # Turns that were dropped stay dropped, unless the context's size has changed.
+        dropped = self._before.dropped if self._before and self._before.context == context else 0
+        self._dropped = dropped if dropped < len(old) else 0
 
     def prompt(
         self, encode: Callable[[Messages], Encoded], max_tokens: int | None
     ) -> tuple[Messages, Encoded]:
-        """Old turns leave when the reply would be short of room."""
+        """The messages to render, and their tokens. Old turns are dropped if the reply would lack room."""
         encoded = cache(lambda dropped: encode(self._shown(dropped)))
-
-        def size(dropped: int) -> float:
-            try:
-                return len(encoded(dropped).tokens)
-            except ContextError:
-                return inf
-
+        size = partial(prompt_size, encoded)
         limit = self._context - min(max_tokens or self._context, self._context // 4)
         cuts = [
             at for at, message in enumerate(self._turns) if message["role"] == "user" and at > self._dropped
         ]
         if cuts and size(self._dropped) > limit:
             least = size(cuts[-1])
-            target = least + (limit - least) * KEPT_SHARE
-            self._dropped = cuts[bisect_left(cuts, True, hi=len(cuts) - 1, key=lambda at: size(at) <= target)]
+            self._dropped = first_fitting(cuts, size, least + (limit - least) * KEPT_SHARE)
         return self._shown(self._dropped), encoded(self._dropped)
 
     def _shown(self, dropped: int) -> Messages:
-        """Some templates refuse a reply that has no answer, as when its reasoning was cut off."""
+        """Leaves out empty replies, such as one cut off while reasoning, since some templates refuse them."""
         turns = self._turns[dropped:]
         return self._system + [
             each for each in turns if each["role"] != "assistant" or each["content"] or each.get("tool_calls")
         ]
 
-    def keep(self, whole: Piece) -> Piece:
-        """Save the new messages with their reply, which the caller may then acknowledge."""
+    def save_reply(self, whole: Piece) -> int:
+        """Save the new messages with their reply. Returns how many messages the prompt left out."""
         if whole.finish_reason != "cancelled":
             messages = [*self._system, *self._turns, message_from(whole)]
             record = Record(name=self._name, messages=messages, dropped=self._dropped, context=self._context)
             self._save(Turn(self._before, record))
-        return replace(whole, dropped_messages=self._dropped)
+        return self._dropped
 
 
-def _split(messages: Messages) -> tuple[Messages, Messages]:
+def _split_system(messages: Messages) -> tuple[Messages, Messages]:
     count = int(bool(messages) and messages[0]["role"] == "system")
     return messages[:count], messages[count:]

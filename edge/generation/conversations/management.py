@@ -1,4 +1,4 @@
-"""What can be done to a named conversation, besides adding a turn. The API and the daemon share these."""
+"""Lists, shows, rolls back, edits, forks and deletes named conversations, for the API and the daemon."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -10,7 +10,7 @@ from edge.errors import ConflictError, RequestError
 from edge.generation.conversations.storage import Record, Records
 from edge.text.chat.messages import check_text
 
-READ_ONLY = ("list", "show")  # the others change a conversation
+READ_ONLY = ("list", "show")  # the other actions change a conversation
 
 
 class Action(msgspec.Struct, frozen=True):
@@ -23,7 +23,7 @@ class Action(msgspec.Struct, frozen=True):
 
 
 def perform(fields: Mapping[str, Any], scope: str = "") -> dict[str, Any]:
-    """Takes and returns JSON's objects. Only the names that start with `scope` are seen, and without it."""
+    """Run the `Action` in `fields`. `scope` is a prefix that is added to names and hidden from the caller."""
     try:
         asked = msgspec.convert(fields, Action)
     except (msgspec.ValidationError, UnicodeError) as error:
@@ -60,7 +60,7 @@ def _rolled_back(record: Record, count: int) -> Record:
     if count > len(record.messages):
         raise RequestError(f"can't take back {count} messages; the conversation has {len(record.messages)}")
     messages = record.messages[: len(record.messages) - count]
-    # Where none of the prompt's messages is left, older ones come back into it.
+    # If only dropped messages remain, they are no longer counted as dropped.
     in_prompt = len(messages) - bool(messages and messages[0]["role"] == "system") - record.dropped
     return replace(record, messages=messages, dropped=record.dropped if in_prompt > 0 else 0)
 

@@ -23,7 +23,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     version: int = VERSION
     name: str
     messages: list[dict[str, Any]] = []
-    # How many messages after the system's have left the prompt, to fit a context of this size.
+    # How many messages after the system message are left out of the prompt, to make it fit `context` tokens.
     dropped: Annotated[int, msgspec.Meta(ge=0)] = 0
     context: int = 0
 
@@ -47,7 +47,7 @@ def digest(name: str) -> str:
 
 
 class Records:
-    """Any thread or process may call it. Whoever writes must be inside `changing`."""
+    """Any thread or process may call it. Call `write` and `delete` only inside `changing`."""
 
     def __init__(self) -> None:
         self.folder = state_dir() / "conversations"
@@ -61,24 +61,24 @@ class Records:
         return record
 
     def names(self) -> list[str]:
-        """A file that can't be read is left out, and gives its error when it is asked for."""
+        """Skips files that can't be read. `find` reports their errors."""
         names = []
         for path in self.folder.glob("*.json"):
             try:
                 record = _read(path)
             except StorageError:
                 continue
-            if record and self._place(record.name) == path:
+            if record and self._unchecked_path(record.name) == path:
                 names.append(record.name)
         return sorted(names)
 
     def digests(self) -> set[str]:
-        """Of all the names, without reading a file."""
+        """The `digest` of every conversation's name, taken from the file names alone."""
         return {path.stem.rpartition(".")[2] for path in self.folder.glob("*.json")}
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """When it ends, the changes have reached the disk."""
+        """Lock the folder against other writers. When the block ends, its changes are on the disk."""
         try:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
             folder = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -104,15 +104,15 @@ class Records:
             raise NotFoundError(f"there is no conversation {name!r}") from None
 
     def _path(self, name: str) -> Path:
-        return self._place(check_name(name))
+        return self._unchecked_path(check_name(name))
 
-    def _place(self, name: str) -> Path:
+    def _unchecked_path(self, name: str) -> Path:
         hint = re.sub("[^a-z0-9]+", "-", name.lower())[:40]
         return self.folder / f"{hint}.{digest(name)}.json"
 
 
 class Turn(NamedTuple):
-    """A conversation as a reply found it, and as it leaves it."""
+    """A conversation's record before and after one reply. Saving fails if it has changed meanwhile."""
 
     before: Record | None
     after: Record

@@ -1,4 +1,8 @@
-"""The prefix cache's tier on disk. A file holds only what the files before it lack, and any may be lost."""
+"""The prefix cache on disk.
+
+A prefix may span several files, each with the KV cache pages that the files before it lack. Losing a file
+only means that its tokens are computed again.
+"""
 
 import hashlib
 import logging
@@ -21,13 +25,13 @@ log = logging.getLogger(__name__)
 
 LEFT_FREE = 256 << 20  # bytes of the disk that the cache leaves to others
 _DAY = 24 * 3600
-_TOUCH_AFTER = 3600  # seconds; a file's time says when it was last of use
+_TOUCH_AFTER = 3600  # seconds; a file's modification time records its last use, for eviction
 
 
 class Found(NamedTuple):
     length: int  # how many of the tokens the files hold
-    pages: list[tuple[SnapshotFile, int]]  # in order, each with the length that it brings the pages to
-    state: SnapshotFile | None  # of a recurrent model
+    pages: list[tuple[SnapshotFile, int]]  # in order, each with the number of tokens covered up to its end
+    state: SnapshotFile | None  # the file that holds the recurrent state, if the model has one
 
 
 class DiskCache:
@@ -38,8 +42,8 @@ class DiskCache:
         self._fingerprint = fingerprint
         self._cap = cap
         self._snapshots = snapshots
-        self._writer = ThreadPoolExecutor(1, "shelf")
-        self._allowance = float(cap)  # bytes that may be written now; it refills by the cap in a day
+        self._writer = ThreadPoolExecutor(1, "disk-cache")
+        self._allowance = float(cap)  # bytes that may be written now; it refills by `cap` bytes a day
         self._refilled = time.monotonic()
 
     def find(self, tokens: Tokens) -> Found:
@@ -55,9 +59,23 @@ class DiskCache:
         return Found(len(state.tokens) if state else 0, pages, state)
 
     def load(self, found: Found, sequence: int) -> bool:
-        """Extend a sequence that holds whole pages. After a failure it is spoilt, and the file is gone."""
+        """Extend a sequence that ends at a page boundary. On failure, the caller must release it."""
         with self._snapshots.filling(sequence, found.length) as (pages, state):
-            return self._read(found, pages, state)
+            reads: dict[SnapshotFile, dict[int, Block]] = {}
+            for index, page in pages.items():
+                end = min((index + 1) * PAGE, found.length)
+                file = next(file for file, length in found.pages if length >= end)
+                reads.setdefault(file, {})[index - file.first_page] = page
+            if found.state:
+                reads.setdefault(found.state, {})[len(found.state.checksums) - 1] = state
+            for file, blocks in reads.items():
+                try:
+                    file.read(blocks, self._snapshots.page_bytes)
+                except DamagedError as error:
+                    self._files.pop(file.path, None)
+                    _discard(file.path, error)
+                    return False
+            return True
 
     def touch(self, found: Found) -> None:
         for file in filter(None, [*(file for file, _ in found.pages), found.state]):
@@ -66,7 +84,7 @@ class DiskCache:
                     os.utime(file.path)
 
     def save(self, snapshot: Snapshot, tokens: Tokens, saved: int) -> Future[None] | None:
-        """`saved` of the tokens are on disk, or on their way. The snapshot must last until it is written."""
+        """Start writing what follows the first `saved` tokens. Keep the snapshot until the write is done."""
         first_page = saved // PAGE if self._snapshots.page_bytes else 0
         if (blocks := self._snapshots.blocks_of(snapshot, first_page, len(tokens))) is None:
             return None
@@ -96,23 +114,6 @@ class DiskCache:
                     _discard(path, error)
         return files
 
-    def _read(self, found: Found, pages: dict[int, Block], state: Block) -> bool:
-        reads: dict[SnapshotFile, dict[int, Block]] = {}
-        for index, page in pages.items():
-            end = min((index + 1) * PAGE, found.length)
-            file = next(file for file, length in found.pages if length >= end)
-            reads.setdefault(file, {})[index - file.first_page] = page
-        if found.state:
-            reads.setdefault(found.state, {})[len(found.state.checksums) - 1] = state
-        for file, blocks in reads.items():
-            try:
-                file.read(blocks, self._snapshots.page_bytes)
-            except DamagedError as error:
-                self._files.pop(file.path, None)
-                _discard(file.path, error)
-                return False
-        return True
-
     def _write(self, tokens: Tokens, first_page: int, blocks: list[Block], size: int) -> None:
         name = f"{self._fingerprint}-{hashlib.sha256(tokens.data).hexdigest()[:16]}-{first_page}.state"
         try:
@@ -127,7 +128,7 @@ class DiskCache:
             log.warning("a prompt's state is kept in memory only: %s", error)
 
     def _make_room(self, size: int) -> bool:
-        """The cap is for all models together. The files that were of use longest ago go first."""
+        """Evict the least recently used files. The cap is for all models together."""
         files = {path: path.stat() for path in self._folder.glob("*.state")}
         used = sum(status.st_size for status in files.values())
         limit = min(self._cap, used + shutil.disk_usage(self._folder).free - LEFT_FREE)

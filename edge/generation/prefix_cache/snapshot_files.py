@@ -1,4 +1,4 @@
-"""One saved stretch of a sequence's state: its pages from `first_page` on, and its recurrent state."""
+"""The disk cache's file format: a header, KV cache pages from `first_page` on, and the recurrent state."""
 
 import struct
 import zlib
@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from edge.generation.prefix_cache.tokens import Tokens
 from edge.util.paths import replacing
 
 Block = NDArray[np.uint8]
@@ -19,7 +20,7 @@ _START = struct.Struct("<8sIII")  # the magic, the version, and the header's siz
 
 
 class DamagedError(Exception):
-    """The file is of no use."""
+    """The file can't be used, and should be deleted."""
 
 
 class _Header(msgspec.Struct):
@@ -32,14 +33,14 @@ class _Header(msgspec.Struct):
 @dataclass(frozen=True, eq=False)
 class SnapshotFile:
     path: Path
-    tokens: NDArray[np.int32]
+    tokens: Tokens
     first_page: int
     checksums: list[int]
     offset: int  # of the first page
 
     @classmethod
     def write(
-        cls, path: Path, fingerprint: str, tokens: NDArray[np.int32], first_page: int, blocks: Sequence[Block]
+        cls, path: Path, fingerprint: str, tokens: Tokens, first_page: int, blocks: Sequence[Block]
     ) -> "SnapshotFile":
         checksums = [zlib.crc32(block.data) for block in blocks]
         header = msgspec.msgpack.encode(_Header(fingerprint, tokens.tobytes(), first_page, checksums))
@@ -66,17 +67,17 @@ class SnapshotFile:
         return cls(path, tokens, header.first_page, header.checksums, _START.size + size)
 
     def read(self, blocks: Mapping[int, Block], page_bytes: int) -> None:
-        """Fill `blocks`, which go by their place in the file."""
+        """Fill `blocks`, whose keys are their indices in the file."""
         try:
             with self.path.open("rb", buffering=0) as file:
-                for place, block in blocks.items():
-                    file.seek(self.offset + place * page_bytes)
+                for index, block in blocks.items():
+                    file.seek(self.offset + index * page_bytes)
                     if file.readinto(block.data) != block.size:
                         raise DamagedError("it is cut off")
-                    if zlib.crc32(block.data) != self.checksums[place]:
+                    if zlib.crc32(block.data) != self.checksums[index]:
                         raise DamagedError("its checksum fails")
         except (OSError, DamagedError) as error:
-            # The pages will be used again, and attention needs even their unused places to be finite.
+            # These pages will be reused, and attention needs finite values even at their unused positions.
             for block in blocks.values():
                 block[:] = 0
             raise DamagedError(error) from error

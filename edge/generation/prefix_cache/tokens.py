@@ -1,4 +1,4 @@
-"""Token lists in the form in which they are compared quickly."""
+"""Finds the common prefix of two token arrays."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -1,13 +1,19 @@
 """Checks chat messages, and brings them into the form that templates expect."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from edge.errors import RequestError
 
-# A closed set, because some templates build a control token's spelling from the role.
+Messages = list[dict[str, Any]]
+
+# Other roles are refused, because some templates build a control token's spelling from the role.
 ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
 MAX_DEPTH = 64
+
+
+def is_chat(prompt: object) -> TypeGuard[Sequence[Any]]:
+    return isinstance(prompt, list | tuple) and bool(prompt) and isinstance(prompt[0], Mapping)
 
 
 def check_text(text: object, what: str) -> str:
@@ -20,27 +26,23 @@ def check_text(text: object, what: str) -> str:
     return text
 
 
-def check_messages(messages: Sequence[object]) -> list[dict[str, Any]]:
+def check_messages(messages: Sequence[object]) -> Messages:
     return [_message(message, f"messages[{index}]") for index, message in enumerate(messages)]
 
 
 def check_json(value: object, where: str) -> Any:
-    """A copy in plain lists and dicts."""
-    return _walk(value, lambda text: check_text(text, where), where)
+    """Check that `value` holds only JSON values, and return a copy in plain lists and dicts."""
+    return map_strings(value, lambda text: check_text(text, where), where)
 
 
-def map_tools(tools: list[dict[str, Any]], change: Callable[[str], str]) -> list[dict[str, Any]]:
-    return [_walk(tool, change, "a tool") for tool in tools]
+def map_messages(messages: Messages, change: Callable[[str], str]) -> Messages:
+    """Apply `change` to every string in the messages, except their roles."""
+    return [map_strings(message, change, "a message") | {"role": message["role"]} for message in messages]
 
 
-def map_text(messages: list[dict[str, Any]], change: Callable[[str], str]) -> list[dict[str, Any]]:
-    """Apply `change` to every string that the sender chose."""
-    return [_walk(message, change, "a message") | {"role": message["role"]} for message in messages]
-
-
-def without_system(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Each system message becomes the start of the user's message that follows it, or one of its own."""
-    result: list[dict[str, Any]] = []
+def without_system(messages: Messages) -> Messages:
+    """Join each system message to the user message that follows it, or else make it a user message."""
+    result: Messages = []
     for before, message in zip([None, *messages], messages, strict=False):
         turn = message | {"role": "user"} if message["role"] == "system" else message
         if before and before["role"] == "system" and turn["role"] == "user":
@@ -49,9 +51,9 @@ def without_system(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return result
 
 
-def alternating(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Neighbours of one role become one message, unless that would lose a field."""
-    result: list[dict[str, Any]] = []
+def alternating(messages: Messages) -> Messages:
+    """Join consecutive messages of the same role, unless that would lose a field."""
+    result: Messages = []
     for message in messages:
         if result and result[-1]["role"] == message["role"] and result[-1].keys() == {"role", "content"}:
             result[-1] = _joined(result[-1], message)
@@ -90,15 +92,16 @@ def _part(part: object, where: str) -> str:
     return check_text(part.get("text"), f"{where}.text")
 
 
-def _walk(value: object, change: Callable[[str], str], where: str, depth: int = 0) -> Any:
+def map_strings(value: object, change: Callable[[str], str], where: str, depth: int = 0) -> Any:
+    """Copy a JSON value, with `change` applied to every key and string. `where` names it in errors."""
     if depth > MAX_DEPTH:
         raise RequestError(f"{where} is nested more than {MAX_DEPTH} deep")
     if isinstance(value, str):
         return change(value)
     if isinstance(value, Mapping):
-        return {change(key): _walk(item, change, where, depth + 1) for key, item in value.items()}
+        return {change(key): map_strings(item, change, where, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_walk(item, change, where, depth + 1) for item in value]
+        return [map_strings(item, change, where, depth + 1) for item in value]
     if value is None or isinstance(value, int | float):
         return value
     raise RequestError(f"{where} may hold only JSON values, not {type(value).__name__}")

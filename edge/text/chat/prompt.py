@@ -12,15 +12,17 @@ import numpy as np
 
 from edge.errors import ContextError, EdgeError, RequestError
 from edge.text.chat.messages import (
+    Messages,
     alternating,
     check_messages,
     check_text,
-    map_text,
-    map_tools,
+    is_chat,
+    map_messages,
+    map_strings,
     without_system,
 )
 from edge.text.chat.reasoning import Markers, ReplyStart, markers_of, reply_start
-from edge.text.chat.tool_prompt import Messages, ToolPrompt
+from edge.text.chat.tool_prompt import ToolPrompt
 from edge.text.chat.tool_syntaxes import TAGGED, CallSyntax, syntax_of
 from edge.text.chat.tools import with_parsed_calls
 from edge.text.tokenizers.control_tokens import Parts
@@ -33,13 +35,13 @@ Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
 
 EXACT_CHARACTERS = 1 << 17  # a text up to this long is always counted exactly
 SLICE_CHARACTERS = 1 << 14
-_WORDY = 8  # characters in a token; prose has about four
+_CHARACTERS_PER_TOKEN = 8  # a generous estimate; prose has about four
 
 
 class Encoded(NamedTuple):
     tokens: list[int]
     chat: ReplyStart | None  # None where the prompt is to be continued as it is
-    syntax: CallSyntax = TAGGED  # of the calls that the prompt asks for
+    syntax: CallSyntax = TAGGED  # the syntax in which the prompt asks for tool calls
 
 
 def check_tokens(tokens: object, vocabulary: int, context: int | None = None) -> list[int]:
@@ -75,7 +77,7 @@ class PromptEncoder:
         now: datetime | None = None,
         context: int | None = None,
     ) -> Encoded:
-        """`context` may be less than the model's."""
+        """`now` is the time that the template sees. `context` may be less than the model's."""
         chat = None
         if isinstance(prompt, str):
             self._refuse_huge(check_text(prompt, "the prompt"))
@@ -83,7 +85,7 @@ class PromptEncoder:
         elif not isinstance(prompt, list | tuple | range | np.ndarray):
             kind = type(prompt).__name__
             raise RequestError(f"a prompt is a string, a list of token ids or a list of messages, not {kind}")
-        elif isinstance(prompt, list | tuple) and prompt and isinstance(prompt[0], Mapping):
+        elif is_chat(prompt):
             parts, chat = self._chat(prompt, reasoning, tools, now or datetime.now())
             prompt = self._tokenizer.encode_parts(parts)
         tokens = check_tokens(prompt, self._vocabulary, context or self._context)
@@ -94,28 +96,26 @@ class PromptEncoder:
         return Encoded(tokens, chat, self._tool_prompt.syntax if tools else TAGGED)
 
     def tokens_of(self, prompt: object) -> list[int]:
-        """Of a text or tokens to continue, however long. Of a huge text, only the end."""
+        """The tokens of a text or token prompt, even beyond the context. A huge text loses its start."""
         if not isinstance(prompt, str):
             return check_tokens(prompt, self._vocabulary)
-        most = max(EXACT_CHARACTERS, self._context * _WORDY)
+        most = max(EXACT_CHARACTERS, self._context * _CHARACTERS_PER_TOKEN)
         return self._continuation(check_text(prompt, "the prompt")[-most:])
 
     @staticmethod
     def boundaries(prompt: Any, encoded: Encoded, encode: Callable[[Prompt], Encoded]) -> list[int]:
-        """Places just before the text of a chat's last message, and of the one after its system message."""
+        """Token positions just before the text of the last message, and of the first after the system's."""
         if encoded.chat is None:
             return []
-        places = []
-        for index in {
-            len(prompt) - 1,
-            min(int(prompt[0]["role"] in ("system", "developer")), len(prompt) - 1),
-        }:
+        positions = []
+        first, last = int(prompt[0]["role"] in ("system", "developer")), len(prompt) - 1
+        for index in {last, min(first, last)}:
             with suppress(EdgeError):  # a template may refuse a chat that ends there
                 other = encode([*prompt[:index], {**prompt[index], "content": "."}]).tokens
                 same = (ours == theirs for ours, theirs in zip(encoded.tokens, other, strict=False))
                 # One less, since the last token that they share may merge with another text's start.
-                places.append(sum(takewhile(bool, same)) - 1)
-        return places
+                positions.append(sum(takewhile(bool, same)) - 1)
+        return positions
 
     def _continuation(self, text: str) -> list[int]:
         tokens = self._tokenizer.encode(text, special=True)
@@ -141,13 +141,14 @@ class PromptEncoder:
         self._refuse_huge(text)
         start = reply_start(text, self.markers)
         parts = controls.split(text)
-        hidden = map_text(messages, controls.hide), tools and map_tools(tools, controls.hide)
+        hidden = map_messages(messages, controls.hide), map_strings(tools, controls.hide, "tools")
         if hidden == (messages, tools):
             return parts, start
 
-        # A template can trim, cut and join messages, so searching them for spellings is not enough. Rendering
-        # them in disguise is always safe, but blinds a template that looks for "</think>" or the like. So
-        # the plain rendering is kept if the disguise makes no difference to the control tokens.
+        # A message must not be able to inject a control token. Searching it for their spellings is not
+        # enough, since a template can trim, cut and join messages. So they are rendered again with the risky
+        # characters hidden. That is always safe, but a template can then no longer find "</think>" or the
+        # like in them, so the first rendering is used if both have the same control tokens.
         safe = controls.split(render(*hidden))
         return parts if parts[1::2] == safe[1::2] else safe, start
 
@@ -175,14 +176,14 @@ class PromptEncoder:
 
     @cached_property
     def _template(self) -> "ChatTemplate":
-        from edge.text.tokenizers.chat_template import ChatTemplate  # only a chat pays for importing jinja2
+        from edge.text.tokenizers.chat_template import ChatTemplate  # jinja2 is slow to import
 
         if self._spec.template is None:
             raise RequestError("this model has no chat template; give it a string to continue instead")
         return ChatTemplate(self._spec.template, self._spec.named_tokens)
 
     def _refuse_huge(self, text: str) -> None:
-        """Stop at the first slices of a text that is far too long, rather than tokenize it all."""
+        """Refuse a text that is far too long after tokenizing only its first slices."""
         if len(text) <= EXACT_CHARACTERS:
             return
         count = 0

@@ -1,4 +1,4 @@
-"""Tells a model's reasoning from its answer, as the text of a chat's reply arrives."""
+"""Separates a model's reasoning from its answer, as the text of a chat's reply arrives."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -20,7 +20,7 @@ class Markers:
     answer_closing: str = ""
 
 
-# The first that a model knows is taken.
+# `markers_of` takes the first row that fits the model.
 MARKERS = (
     Markers("<think>", "</think>", answer_opening="<response>", answer_closing="</response>"),  # Granite 3.3
     Markers("<think>", "</think>"),
@@ -31,7 +31,7 @@ MARKERS = (
 
 @dataclass(frozen=True)
 class ReplyStart:
-    """Where a chat's prompt leaves the reply. A model that doesn't reason has no markers."""
+    """Whether a reply starts in its reasoning or its answer. A model that doesn't reason has no markers."""
 
     markers: Markers | None = None
     part: Part = "undecided"
@@ -39,7 +39,7 @@ class ReplyStart:
 
 
 def markers_of(tokenizer: Tokenizer) -> Markers | None:
-    """Those that the model's template mentions, or else that are single tokens of its vocabulary."""
+    """The markers that the model's template mentions, or else whose closing is a token of its vocabulary."""
     template = tokenizer.spec.template or ""
     for markers in MARKERS:
         if markers.closing in template and markers.answer_closing in template:
@@ -52,7 +52,7 @@ def markers_of(tokenizer: Tokenizer) -> Markers | None:
 
 
 def reply_start(prompt: str, markers: Markers | None) -> ReplyStart:
-    """A template may open the reasoning, or close it at once. RWKV's may stop a character short of either."""
+    """A template may end the prompt with an opening or closing marker. RWKV's may omit its last character."""
     if markers is None:
         return ReplyStart()
     prompt = prompt.rstrip()
@@ -65,8 +65,8 @@ def reply_start(prompt: str, markers: Markers | None) -> ReplyStart:
     return ReplyStart(markers)
 
 
-class Lead:
-    """Takes the white space off the start of streamed text, and `word` too if that comes first."""
+class LeftStrip:
+    """Strips white space from the start of streamed text, and also `word` if the text starts with it."""
 
     def __init__(self, word: str = "") -> None:
         self.found = False
@@ -86,13 +86,13 @@ class Lead:
         return text
 
 
-class Splitter:
+class ReasoningSplitter:
     """Only a block that starts the reply is reasoning. Markers and the space around them are dropped."""
 
     def __init__(self, markers: Markers, part: Part, owed: str) -> None:
         self._markers = markers
         self._part = part
-        self._lead = Lead(owed)
+        self._strip = LeftStrip(owed)
         self._held = ""
         self._reasoning_end = StopFilter([markers.closing])
         self._answer_end = StopFilter([markers.answer_closing])
@@ -116,22 +116,22 @@ class Splitter:
             if not start.startswith(markers.opening):
                 if markers.opening.startswith(start) and not last:
                     return "", ""
-                self._part, self._lead = "answer", Lead()
-                self._lead.push(self._held, last)  # it is now past the start, and trims nothing
+                self._part, self._strip = "answer", LeftStrip()
+                self._strip.push(self._held, last)  # moves it past the start, so that it strips no later text
                 return "", self._held
             text, self._held = start.removeprefix(markers.opening), ""
-            self._part, self._lead = "reasoning", Lead(markers.label)
+            self._part, self._strip = "reasoning", LeftStrip(markers.label)
         if self._part == "reasoning":
             end = self._reasoning_end
             text = end.push(text, last)
-            text = self._held + self._lead.push(text, last or end.stopped)
+            text = self._held + self._strip.push(text, last or end.stopped)
             reasoning = text.rstrip()
             self._held = text[len(reasoning) :]
             if not end.stopped:
                 return reasoning, ""
             text = end.rest
-            self._part, self._lead = "answer", Lead(markers.answer_opening)
-        text = self._lead.push(text, last)
-        if markers.answer_closing and self._lead.found:
+            self._part, self._strip = "answer", LeftStrip(markers.answer_opening)
+        text = self._strip.push(text, last)
+        if markers.answer_closing and self._strip.found:
             text = self._answer_end.push(text, last)
         return reasoning, text

@@ -1,12 +1,43 @@
-"""The text of a reply, as its tokens arrive."""
+"""Decodes a reply's tokens as they arrive, and separates its reasoning, answer and tool calls."""
 
 import codecs
 from collections.abc import Sequence
 
-from edge.text.chat.reasoning import Lead, ReplyStart, Splitter
+from edge.text.chat.reasoning import LeftStrip, ReasoningSplitter, ReplyStart
 from edge.text.chat.stop_strings import StopFilter
-from edge.text.chat.tool_syntaxes import CallSplitter
+from edge.text.chat.tool_syntaxes import CallSyntax
 from edge.text.tokenizers.tokenizer import Tokenizer
+
+
+class CallSplitter:
+    """Passes on a reply's text up to where its calls begin, and keeps the rest."""
+
+    def __init__(self, syntax: CallSyntax, only_first: bool) -> None:
+        """With `only_first`, calls are recognised only at the very start of the reply."""
+        self._syntax = syntax
+        self._only_first = only_first
+        self._opening = StopFilter(syntax.openings)
+        self._start: str | None = ""  # held while it may be an opening; None once it is plain text
+        self._calls = ""
+
+    def push(self, text: str, last: bool) -> str:
+        if self._opening.stopped:
+            self._calls += text
+            return ""
+        if self._only_first:
+            if self._start is None:
+                return text
+            text, self._start = self._start + text, ""
+            if not text.startswith(self._syntax.openings):
+                waits = not last and any(opening.startswith(text) for opening in self._syntax.openings)
+                self._start = text if waits else None
+                return "" if waits else text
+        text = self._opening.push(text, last)
+        self._calls = self._opening.rest
+        return text
+
+    def calls(self) -> list[tuple[str, str]]:
+        return list(self._syntax.read(self._calls))
 
 
 class ReplyText:
@@ -22,10 +53,10 @@ class ReplyText:
         visible: frozenset[int] = frozenset(),
         exact: bool = False,
     ) -> None:
-        """Without `chat`, the reply continues a text. `endless` lets a chat run past the end of its turn.
+        """Without `chat`, the reply continues a text. `endless` ignores the model's `chat_stops`.
 
         `calls` takes the tool calls out of the answer. Control tokens that are `visible` count as text.
-        An `exact` answer follows at most one space, and keeps its own white space.
+        With `exact`, the answer must match an output format, so at most one space is stripped before it.
         """
         spec = tokenizer.spec
         self._tokenizer = tokenizer
@@ -33,11 +64,13 @@ class ReplyText:
         self._visible = visible
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._drop_space = chat is not None and (spec.space_prefix or (exact and bool(spec.chat_stops)))
-        self._splitter = Splitter(chat.markers, chat.part, chat.owed) if chat and chat.markers else None
+        self._splitter = (
+            ReasoningSplitter(chat.markers, chat.part, chat.owed) if chat and chat.markers else None
+        )
 
-        # Where turns are plain text, as RWKV's are, the space after "Assistant:" is not the answer's. The
-        # next speaker's name ends the reply anywhere, but a blank line ends only an answer that has begun.
-        self._lead = Lead() if chat and spec.chat_stops and not exact else None
+        # Where turns are plain text, as RWKV's are, the space after "Assistant:" is stripped. The next
+        # speaker's name ends the reply anywhere, but a blank line ends it only once the answer has begun.
+        self._strip = LeftStrip() if chat and spec.chat_stops and not exact else None
         turn_ends = spec.chat_stops if chat and not endless else ()
         self._reply_end = StopFilter([end for end in turn_ends if end.strip()])
         self._answer_end = StopFilter([*stops, *(end for end in turn_ends if not end.strip())])
@@ -47,7 +80,7 @@ class ReplyText:
         return any(part and part.stopped for part in (self._reply_end, self._splitter, self._answer_end))
 
     def push(self, token: int | None, last: bool = False) -> tuple[str, str]:
-        """The reasoning and the answer that are now certain. `last` also gives up whatever was held back."""
+        """The reasoning and the answer that are now certain. `last` also flushes what was held back."""
         text = self._decoder.decode(b"" if token is None else self._bytes(token), last)
         if self._drop_space and text:
             self._drop_space = False
@@ -55,8 +88,8 @@ class ReplyText:
         reasoning, text = "", self._reply_end.push(text, last)
         if self._splitter:
             reasoning, text = self._splitter.push(text, last or self.stopped)
-        if self._lead:
-            text = self._lead.push(text, last)
+        if self._strip:
+            text = self._strip.push(text, last)
         if self._calls:
             text = self._calls.push(text, last or self.stopped)
         return reasoning, self._answer_end.push(text, last or self.stopped)

@@ -19,13 +19,17 @@ class StopFilter:
             at, length = min(matches)
             self.stopped, self.rest = True, text[at + length :]
             return text[:at]
-        safe = len(text) if last else min((_opening(text, stop) for stop in self._stops), default=len(text))
+        safe = (
+            len(text)
+            if last
+            else min((_partial_match(text, stop) for stop in self._stops), default=len(text))
+        )
         self._held = text[safe:]
         return text[:safe]
 
 
-def _opening(text: str, stop: str) -> int:
-    """Where the longest tail of `text` that begins `stop` starts, or the end of `text`."""
+def _partial_match(text: str, stop: str) -> int:
+    """The index from which the rest of `text` is a prefix of `stop`, or the length of `text`."""
     at = text.find(stop[0], max(0, len(text) - len(stop)))
     while at >= 0 and not stop.startswith(text[at:]):
         at = text.find(stop[0], at + 1)

@@ -5,12 +5,11 @@ import zlib
 from typing import TYPE_CHECKING, Any
 
 from edge.errors import RequestError
+from edge.text.chat.messages import Messages
 from edge.text.chat.tool_syntaxes import TAGGED, CallSyntax
 
 if TYPE_CHECKING:
     from edge.text.tokenizers.chat_template import ChatTemplate
-
-Messages = list[dict[str, Any]]
 
 _INSTRUCTIONS = """You can call these tools:
 {tools}
@@ -28,7 +27,10 @@ _PROBE: Messages = [
 
 
 class ToolPrompt:
-    """A template's own way is used if Edge knows its call syntax, and for as much as it really renders."""
+    """Probes whether the template renders tools, past calls and results, and writes the rest as text.
+
+    If Edge doesn't know the template's call syntax, it writes all three itself, in the `TAGGED` syntax.
+    """
 
     def __init__(self, template: "ChatTemplate", syntax: CallSyntax | None) -> None:
         def renders(word: str, messages: Messages) -> bool:
@@ -37,15 +39,15 @@ class ToolPrompt:
             except RequestError:
                 return False
 
-        self._lists = syntax is not None and renders("probed_tool", _PROBE[:1])
-        self._recalls = self._lists and renders("probed_argument", _PROBE)
-        self._has_results = self._lists and renders("probed_result", _PROBE)
-        self.syntax = syntax if syntax and self._lists else TAGGED
+        self._has_tools = syntax is not None and renders("probed_tool", _PROBE[:1])
+        self._has_calls = self._has_tools and renders("probed_argument", _PROBE)
+        self._has_results = self._has_tools and renders("probed_result", _PROBE)
+        self.syntax = syntax if syntax and self._has_tools else TAGGED
 
     def adapt(self, messages: Messages, tools: Messages | None) -> tuple[Messages, Messages | None]:
         """The messages and the tools to render."""
         messages = [self._message(message) for message in messages]
-        if self._lists or not tools:
+        if self._has_tools or not tools:
             return messages, tools
         listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
         text = _INSTRUCTIONS.format(tools=listed, example=TAGGED.write([("name", {"argument": "value"})]))
@@ -59,19 +61,19 @@ class ToolPrompt:
             if not self._has_results:
                 return {"role": "user", "content": f"<tool_response>\n{message['content']}\n</tool_response>"}
             if self.syntax.short_ids:
-                return message | {"tool_call_id": _short(message.get("tool_call_id"))}
-        elif calls and not self._recalls:
+                return message | {"tool_call_id": _short_id(message.get("tool_call_id"))}
+        elif calls and not self._has_calls:
             text = self.syntax.write(
                 [(call["function"]["name"], call["function"]["arguments"]) for call in calls]
             )
             rest = {key: value for key, value in message.items() if key != "tool_calls"}
             return rest | {"content": message["content"] + text}
         elif calls and self.syntax.short_ids:
-            return message | {"tool_calls": [call | {"id": _short(call.get("id"))} for call in calls]}
+            return message | {"tool_calls": [call | {"id": _short_id(call.get("id"))} for call in calls]}
         return message
 
 
-def _short(identifier: object) -> str:
+def _short_id(identifier: object) -> str:
     if isinstance(identifier, str) and len(identifier) == 9 and identifier.isalnum():
         return identifier
     return f"c{zlib.crc32(ascii(identifier).encode()):08x}"

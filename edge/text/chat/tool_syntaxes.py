@@ -1,4 +1,8 @@
-"""How each family writes tool calls, and how they are read from a reply."""
+"""The syntaxes in which model families write tool calls: how each is written, parsed and constrained.
+
+To add a syntax, add a row to `SYNTAXES`. If its arguments are not a JSON object, also subclass `CallSyntax`
+and override the three methods for arguments, as `PythonCallSyntax` does.
+"""
 
 import json
 import re
@@ -7,58 +11,112 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from edge.text.chat.stop_strings import StopFilter
-
-Call = tuple[str, dict[str, Any]]  # a tool's name, and its arguments
-
-_JSON_HEAD = '{"name": "NAME", "arguments": '
 _KEYWORD = re.compile(r"(?:, )?(?:(\w+)=|\*\*)")
 _BOOLEAN = re.compile("True|False")
+_DEFINITIONS = ("$defs", "definitions")
+_PLAIN = {"type", "properties", "required", "additionalProperties", "x-guidance", "title", "description"}
+_INNER_REFERENCE = re.compile(r'"\$ref": "(?!#/(\$defs|definitions)/)')
 
 
 @dataclass(frozen=True)
 class CallSyntax:
-    """Calls are written as: opening, before, (head, arguments, tail) with `between` them, closing."""
+    """Two calls are written as: opening, before, head, arguments, tail, between, head, ..., tail, closing."""
 
-    clues: tuple[str, ...]  # all of these stand in the template of a model that writes it
+    clues: tuple[str, ...]  # a model uses this syntax if its chat template contains all of these
     opening: str
     before: str = ""
-    head: str = _JSON_HEAD
+    head: str = '{"name": "NAME", "arguments": '  # NAME stands for the tool's name
     tail: str = "}"
-    between: str | None = None  # None where a reply makes one call
+    between: str | None = None  # None if a reply can make only one call
     closing: str = ""
-    prefix: str | None = None  # if set, only a reply's start can open a call, and this may come first
-    keywords: bool = False  # the arguments are Python's, with JSON for values
-    short_ids: bool = False  # the template insists on nine characters
+    prefix: str | None = None  # if set, calls must start the reply, and this may precede the opening
+    short_ids: bool = False  # the template requires call ids of nine characters
 
     @property
     def openings(self) -> tuple[str, ...]:
         return (self.opening, self.prefix + self.opening) if self.prefix else (self.opening,)
 
-    def write(self, calls: Sequence[Call]) -> str:
+    @property
+    def markers(self) -> tuple[str, ...]:
+        """Control tokens that are spelled in these count as text, so that the grammar can match them."""
+        return *self.openings, self.head, self.closing
+
+    def write(self, calls: Sequence[tuple[str, dict[str, Any]]]) -> str:
+        """Spell out calls, each a tool's name and its arguments, for a template that can't render them."""
         between = self.between or f"{self.closing}\n{self.opening}{self.before}"
-        written = (self.head.replace("NAME", name) + self._written(arguments) for name, arguments in calls)
+        written = (self.head.replace("NAME", name) + self.write_arguments(args) for name, args in calls)
         return self.opening + self.before + (self.tail + between).join(written) + self.tail + self.closing
 
     def read(self, text: str) -> Iterator[tuple[str, str]]:
-        """The name and the JSON of each whole call. `text` follows the opening, and obeys the grammar."""
+        """Each complete call's name and JSON arguments. `text` follows the opening, and fits the grammar."""
         head = re.compile(re.escape(self.head).replace("NAME", r"([\w.-]+)"))
         at = len(self.before)
         with suppress(ValueError):  # the reply was cut off
             while found := head.match(text, at):
-                arguments, at = (_keywords if self.keywords else _json)(text, found.end())
+                arguments, at = self.read_arguments(text, found.end())
                 if not text.startswith(self.tail, at):
                     return
                 yield found[1], arguments
                 at += len(self.tail) + len(self.between or "")
 
-    def _written(self, arguments: dict[str, Any]) -> str:
-        if not self.keywords:
-            return json.dumps(arguments, ensure_ascii=False)
+    def write_arguments(self, arguments: dict[str, Any]) -> str:
+        return json.dumps(arguments, ensure_ascii=False)
+
+    def read_arguments(self, text: str, at: int) -> tuple[str, int]:
+        """The arguments that start at `at`, as JSON, and where they end. Raises ValueError if cut off."""
+        end = json.JSONDecoder(parse_int=str).raw_decode(text, at)[1]
+        return text[at:end], end
+
+    def argument_rules(self, rule: str, schema: dict[str, Any]) -> Iterator[str]:
+        """Lines of llguidance's Lark that define `rule` to match the arguments that `schema` allows."""
+        yield f"{rule}: %json {json.dumps(schema)}"
+
+
+class PythonCallSyntax(CallSyntax):
+    """The arguments are Python's keyword arguments, with JSON for their values: `room="hall", on=True`."""
+
+    def write_arguments(self, arguments: dict[str, Any]) -> str:
         return ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
 
+    def read_arguments(self, text: str, at: int) -> tuple[str, int]:
+        pairs, read_json = [], super().read_arguments
+        while keyword := _KEYWORD.match(text, at):
+            if keyword[1] is None:
+                return read_json(text, keyword.end())
+            boolean = _BOOLEAN.match(text, keyword.end())
+            value, at = (boolean[0].lower(), boolean.end()) if boolean else read_json(text, keyword.end())
+            pairs.append(f'"{keyword[1]}": {value}')
+        return "{" + ", ".join(pairs) + "}", at
 
-# Qwen2.5, Qwen3, SmolLM3 and Granite 4. Edge also asks for it where a template knows no tools.
+    def argument_rules(self, rule: str, schema: dict[str, Any]) -> Iterator[str]:
+        """One keyword for each property, in order. A schema that keywords can't express becomes `**{...}`."""
+        fields, required = schema.get("properties"), schema.get("required", [])
+        if not (
+            isinstance(fields, dict)
+            and isinstance(required, list)
+            and schema.keys() <= {*_PLAIN, *_DEFINITIONS}
+            and schema.get("additionalProperties") is False
+            and all(name in list(fields) for name in required)
+            and all(re.fullmatch(r"\w+", name) and isinstance(each, dict) for name, each in fields.items())
+            and not _INNER_REFERENCE.search(json.dumps(schema))
+        ):
+            yield f'{rule}: "**" %json {json.dumps(schema)}'
+            return
+        shared = {key: schema[key] for key in (*_DEFINITIONS, "x-guidance") if key in schema}
+        # `firstN` matches the keywords from the Nth on if none came before them, and `nextN` if one did.
+        yield f"{rule}: {rule}_first0"
+        for index, (name, each) in enumerate(fields.items()):
+            flag = each.get("type") == "boolean" and set(each) <= {"type", "title", "description", "default"}
+            value = f"%json {json.dumps(each | shared)}" + (' | "True" | "False"' if flag else "")
+            yield f'{rule}_pair{index}: "{name}=" ({value}) {rule}_next{index + 1}'
+            for place, comma in (("first", ""), ("next", '", "')):
+                skipped = "" if name in required else f" | {rule}_{place}{index + 1}"
+                yield f"{rule}_{place}{index}: {comma} {rule}_pair{index}{skipped}"
+        for place in ("first", "next"):
+            yield f'{rule}_{place}{len(fields)}: ""'
+
+
+# Qwen2.5, Qwen3, SmolLM3 and Granite 4. Edge also asks for this syntax if a template doesn't support tools.
 TAGGED = CallSyntax(
     ("<args-json-object>",),
     "<tool_call>",
@@ -67,7 +125,7 @@ TAGGED = CallSyntax(
     closing="\n</tool_call>",
 )
 
-# The first whose clues a template has is taken.
+# `syntax_of` takes the first row whose clues are in the template.
 SYNTAXES = (
     TAGGED,
     # Llama 3
@@ -77,72 +135,18 @@ SYNTAXES = (
         head='"name": "NAME", "parameters": ',
         prefix="<|python_tag|>",
     ),
-    # Ministral 3, and the Mistrals before it
-    CallSyntax(("[ARGS]",), "[TOOL_CALLS]", "", "NAME[ARGS]", "", "[TOOL_CALLS]", short_ids=True),
+    # Ministral 3
+    CallSyntax(("[ARGS]",), "[TOOL_CALLS]", "", "NAME[ARGS]", "", between="[TOOL_CALLS]", short_ids=True),
+    # Earlier Mistrals
     CallSyntax(("[TOOL_CALLS]",), "[TOOL_CALLS]", "[", between=", ", closing="]", short_ids=True),
     # Granite 3
     CallSyntax(("<|start_of_role|>", "<|tool_call|>"), "<|tool_call|>", "[", between=", ", closing="]"),
     # LFM2
-    CallSyntax(
-        ("List of tools: ",),
-        "<|tool_call_start|>",
-        "[",
-        "NAME(",
-        ")",
-        ", ",
-        "]<|tool_call_end|>",
-        keywords=True,
+    PythonCallSyntax(
+        ("List of tools: ",), "<|tool_call_start|>", "[", "NAME(", ")", ", ", "]<|tool_call_end|>"
     ),
 )
 
 
 def syntax_of(template: str | None) -> CallSyntax | None:
     return next((each for each in SYNTAXES if all(clue in (template or "") for clue in each.clues)), None)
-
-
-def _json(text: str, start: int) -> tuple[str, int]:
-    """The value as it is written, and its end."""
-    end = json.JSONDecoder(parse_int=str).raw_decode(text, start)[1]
-    return text[start:end], end
-
-
-def _keywords(text: str, at: int) -> tuple[str, int]:
-    pairs = []
-    while keyword := _KEYWORD.match(text, at):
-        if keyword[1] is None:
-            return _json(text, keyword.end())
-        boolean = _BOOLEAN.match(text, keyword.end())
-        value, at = (boolean[0].lower(), boolean.end()) if boolean else _json(text, keyword.end())
-        pairs.append(f'"{keyword[1]}": {value}')
-    return "{" + ", ".join(pairs) + "}", at
-
-
-class CallSplitter:
-    """Passes on a reply's text up to where its calls begin, and keeps the rest."""
-
-    def __init__(self, syntax: CallSyntax, only_first: bool) -> None:
-        """With `only_first`, an opening counts only at the reply's start."""
-        self._syntax = syntax
-        self._only_first = only_first
-        self._opening = StopFilter(syntax.openings)
-        self._start: str | None = ""  # None once the reply has begun as text
-        self._calls = ""
-
-    def push(self, text: str, last: bool) -> str:
-        if self._opening.stopped:
-            self._calls += text
-            return ""
-        if self._only_first:
-            if self._start is None:
-                return text
-            text, self._start = self._start + text, ""
-            if not text.startswith(self._syntax.openings):
-                waits = not last and any(opening.startswith(text) for opening in self._syntax.openings)
-                self._start = text if waits else None
-                return "" if waits else text
-        text = self._opening.push(text, last)
-        self._calls = self._opening.rest
-        return text
-
-    def calls(self) -> list[tuple[str, str]]:
-        return list(self._syntax.read(self._calls))

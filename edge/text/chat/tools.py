@@ -1,4 +1,4 @@
-"""Checks tools, and the calls that a chat's messages recall. Both are in OpenAI's form."""
+"""Checks tools, and the past calls in a chat's messages. Both are in OpenAI's form."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from edge.errors import RequestError
-from edge.text.chat.messages import check_json
+from edge.text.chat.messages import Messages, check_json
 
 MAX_TOOLS = 128
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")  # these need no escape in any family's syntax
@@ -17,7 +17,7 @@ _CHOICES = ("auto", "required", "none")
 @dataclass(frozen=True)
 class Tools:
     described: list[dict[str, Any]]  # all of them, for the prompt
-    allowed: dict[str, dict[str, Any]]  # the schemas of those that the reply may call, by name
+    allowed: dict[str, dict[str, Any]]  # by name, the parameter schemas of the tools that may be called
     required: bool
     parallel: bool
 
@@ -53,8 +53,8 @@ def check_tools(tools: object, choice: object, parallel: bool | None) -> Tools |
     return Tools(described, {} if choice == "none" else schemas, choice == "required", parallel is not False)
 
 
-def with_parsed_calls(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Templates want a call's arguments as an object, and take any `tool_calls` for some calls."""
+def with_parsed_calls(messages: Messages) -> Messages:
+    """Parse each call's arguments, and drop an empty `tool_calls`, which templates mistake for calls."""
     result = []
     for index, message in enumerate(messages):
         where, message = f"messages[{index}].tool_calls", dict(message)

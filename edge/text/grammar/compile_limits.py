@@ -1,4 +1,4 @@
-"""Compiles a grammar in a child process first, where it may be costly.
+"""Refuses a grammar that is too costly to compile, by compiling it first in a child process with limits.
 
 llguidance bounds the work of each token, but not all of its compiler's: a short regex can take minutes, and a
 long chain of references overflows the stack.
@@ -15,26 +15,26 @@ from llguidance import LLMatcher, LLTokenizer
 from edge.errors import RequestError
 from edge.util.child import Child, ChildError
 
-SECONDS = 2  # of a core's time, so that a busy board gives the same verdict
+SECONDS = 2  # of CPU time, so that a busy board gives the same verdict
 MEBIBYTES = 192
 
-_PATIENCE = 60  # seconds on the clock
-_STACK = 1 << 20  # far less than the thread that compiles it again will have
+_TIMEOUT = 60  # seconds of wall-clock time
+_STACK = 1 << 20  # bytes; far less than the stack of the thread that will compile it for real
 _PLAIN_CHARACTERS = 1 << 15
 _COSTLY = re.compile(r'"(pattern|patternProperties|\$ref|allOf|oneOf|multipleOf)":')
 
 
 def check_cost(grammar: str, has_regex: bool) -> None:
-    """A short grammar of types, enums and bounds needs no trial, unless its sender wrote a regex into it."""
+    """A short grammar of only types, enums and bounds is always cheap, so it skips the child process."""
     if has_regex or len(grammar) > _PLAIN_CHARACTERS or _COSTLY.search(grammar):
-        _try(grammar)
+        _compile_in_child(grammar)
 
 
 @functools.lru_cache(maxsize=16)  # a client sends the same tools every time
-def _try(grammar: str) -> None:
+def _compile_in_child(grammar: str) -> None:
     try:
         with Child() as child:
-            child.call(_PATIENCE, _compile, grammar)
+            child.call(_TIMEOUT, _compile, grammar)
     except ChildError:
         raise RequestError(
             f"the schema, regex, choices or tools are too complex: compiling them takes more than "
@@ -43,7 +43,7 @@ def _try(grammar: str) -> None:
 
 
 def _compile(grammar: str) -> None:
-    """Returns for a wrong grammar too. Its error comes from the real matcher."""
+    """Runs in the child. An invalid grammar passes here, and the real matcher reports its error."""
 
     def work() -> None:
         LLMatcher(LLTokenizer("byte"), grammar, log_level=0).compute_ff_bytes()

@@ -1,4 +1,4 @@
-"""Holds a reply's tokens to a grammar, through llguidance."""
+"""Constrained decoding: masks the tokens that would break a reply's grammar, with llguidance."""
 
 import re
 from collections import deque
@@ -14,16 +14,16 @@ from edge.text.chat.reasoning import markers_of
 from edge.text.chat.tool_syntaxes import TAGGED, syntax_of
 from edge.text.tokenizers.tokenizer import Tokenizer
 
-MAX_DIGITS = 17  # in a row, in a JSON number. A double holds no more, and a small model may never stop
+MAX_DIGITS = 17  # in a row in a JSON number: a double holds no more, and a small model may never stop
 
-# Where an error quotes the grammar, which no user wrote.
+# Matches the parts of llguidance's errors that quote the grammar. Edge wrote it, so they would only confuse.
 _LISTING = re.compile(r"^at \d+\(\d+\): |^ *(\d+ )?\|.*|^ *\^+$", re.MULTILINE)
-# Tokens that llguidance allows in one go inside a JSON string. Its own four sets take twice the memory.
+# llguidance precomputes a mask for each slice, to be fast in JSON strings. Its own four take twice the RAM.
 _SLICES = [r'[^"\\\x00-\x1F\x7F]{1,10}']
 _LIMITS = LLParserLimits(verbose_errors=False)
 
 
-class _Speller:
+class _TokenizerAdapter:
     """The vocabulary as llguidance takes it. Control tokens that mark reasoning or calls count as text."""
 
     bos_token_id = None
@@ -33,7 +33,7 @@ class _Speller:
         spec, markers = tokenizer.spec, markers_of(tokenizer)
         marks = [markers.opening, markers.closing] if markers else []
         for syntax in filter(None, (TAGGED, syntax_of(spec.template))):
-            marks += [*syntax.openings, syntax.head, syntax.closing]
+            marks += syntax.markers
         self.ends = [token for token in spec.end_ids if token < size]
         visible = {each.id for each in spec.controls if any(each.spelling in mark for mark in marks)}
         self.visible = frozenset(visible - {*self.ends})
@@ -46,7 +46,7 @@ class _Speller:
         }
 
     def __call__(self, data: bytes) -> list[int]:
-        """Tokens that spell exactly `data`, though a tokenizer may add a space or normalise."""
+        """Tokens that spell exactly `data`. Falls back to bytes if the tokenizer would alter the text."""
         with suppress(EdgeError):
             for lead in ("", "\n"):
                 tokens = self._encode(lead + data.decode())[len(self._encode(lead)) :]
@@ -62,18 +62,18 @@ class _Speller:
 
 
 class Vocabulary:
-    """Slow to make, so a model makes one, when it first needs it."""
+    """llguidance's index of a model's tokens, and a few token masks. It is slow to build, so it is shared."""
 
     def __init__(self, tokenizer: Tokenizer, size: int) -> None:
-        speller = _Speller(tokenizer, size)
-        self.inner = LLTokenizer(TokenizerWrapper(speller), eos_token=speller.ends or None, slices=_SLICES)
-        self.visible = speller.visible
+        adapter = _TokenizerAdapter(tokenizer, size)
+        self.inner = LLTokenizer(TokenizerWrapper(adapter), eos_token=adapter.ends or None, slices=_SLICES)
+        self.visible = adapter.visible
         self.spell = tokenizer.token_bytes
-        self._size, tokens = size, speller.tokens
+        self._size, tokens = size, adapter.tokens
         self.blank_line = self._bits(token for token, data in enumerate(tokens) if data == b"\n\n")
         self.not_digits = ~self._bits(token for token, data in enumerate(tokens) if data[:1].isdigit())
-        self.letter = self._bits(speller.by_byte[byte] for byte in b"xX" if byte in speller.by_byte)
-        tokens.clear()  # llguidance has its own copy, but holds on to the speller
+        self.letter = self._bits(adapter.by_byte[byte] for byte in b"xX" if byte in adapter.by_byte)
+        tokens.clear()  # llguidance has its own copy, but holds on to the adapter
 
     def _bits(self, tokens: Iterable[int]) -> NDArray[np.uint32]:
         flags = np.zeros(-(-self._size // 32) * 32, bool)
@@ -82,7 +82,7 @@ class Vocabulary:
 
 
 class Constraint:
-    """One reply's way through its grammar."""
+    """Tracks one reply's position in its grammar."""
 
     def __init__(self, vocabulary: Vocabulary, grammar: str, is_json: bool, blank_ends: bool) -> None:
         """With `blank_ends`, a blank line after a whole answer ends the turn, as an end token does."""
@@ -91,13 +91,13 @@ class Constraint:
         self.forced: deque[int] = deque()  # the next tokens, where the grammar leaves no choice
         self._vocabulary = vocabulary
         self._is_json = is_json
-        self._digits = 0  # at the end of the text
+        self._digits = 0  # how many digits the text ends with
         self._matcher = LLMatcher(vocabulary.inner, grammar, log_level=0, limits=_LIMITS)
         self._look_ahead()
 
     @property
     def closing(self) -> bool:
-        """Nothing can follow the forced tokens."""
+        """Whether the grammar ends after the forced tokens."""
         return self._matcher.is_stopped()
 
     @property
@@ -111,6 +111,7 @@ class Constraint:
         _check(self._matcher)
         if self._blank_ends and self._matcher.is_accepting():
             bits = bits | vocabulary.blank_line
+        # The digits are inside a string, and not a number, if a letter may follow them.
         in_number = self._is_json and self._digits >= MAX_DIGITS and not (bits & vocabulary.letter).any()
         if in_number and (others := bits & vocabulary.not_digits).any():
             return others
@@ -138,7 +139,7 @@ class Constraint:
 
 
 def check_grammar(grammar: str) -> None:
-    """What is wrong with it under any vocabulary."""
+    """Raise the errors that the grammar would have with any model's vocabulary."""
     _check(LLMatcher(LLTokenizer("byte"), grammar, log_level=0, limits=_LIMITS))
 
 

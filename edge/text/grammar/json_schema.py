@@ -14,43 +14,43 @@ from edge.text.grammar.compile_limits import check_cost
 
 Schema = dict[str, Any]
 
-# Free white space would let a small model pad for ever, and would leave the grammar little to force.
+# With flexible white space a small model could pad for ever, and the grammar could force few tokens.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
-_EXACT = 2**53  # llguidance holds numbers as doubles
+_MAX_EXACT = 2**53  # llguidance holds numbers as doubles
 _BOUNDS = {"minimum": -1, "exclusiveMinimum": -1, "maximum": 1, "exclusiveMaximum": 1}
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 _NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
 _OPEN = {"additionalProperties", "patternProperties", "minProperties", "const", "enum"}
-# JSON Schema's own. Any other format, such as Home Assistant's `entity_id`, is only a note to the reader.
+# The formats that JSON Schema defines. Others, such as Home Assistant's `entity_id`, are ignored.
 _FORMATS = (
     *("date-time", "date", "time", "duration", "email", "idn-email", "hostname", "idn-hostname"),
     *("ipv4", "ipv6", "uri", "uri-reference", "iri", "iri-reference", "uri-template", "uuid"),
     *("json-pointer", "relative-json-pointer", "regex"),
 )
-_SELECTIONS = 128  # lists that stand for one array of unique items; each slows every token
-_SHORT_LIST = 1024  # characters; of a longer list, such an array has one item at most
-_SELECTING = 32  # such arrays in a schema
+_MAX_COMBINATIONS = 128  # the most combinations listed for one `uniqueItems` array; each slows every token
+_SHORT_LIST = 1024  # characters; with a longer `enum`, such an array is limited to one item
+_MAX_UNIQUE_ARRAYS = 32  # the most such arrays in a schema
 
 
 def narrowed(schema: Schema) -> Schema:
-    """What the result allows, `schema` allows too."""
+    """A stricter copy of `schema`: whatever fits the result also fits the original."""
     own = schema.get("x-guidance", {})
     if not isinstance(own, dict):
         raise RequestError("the schema's x-guidance must be an object")
     schema = deepcopy(schema) | {"x-guidance": _LAYOUT | own}
-    parts = list(_parts(schema))
+    parts = list(_subschemas(schema))
     for part in parts:
-        _keep_exact(part)
+        _clamp_numbers(part)
         if isinstance(part.get("format"), str) and part["format"] not in _FORMATS:
             del part["format"]
-    for part in [part for part in parts if "uniqueItems" in part][:_SELECTING]:
-        _spell_out_selections(part)
+    for part in [part for part in parts if "uniqueItems" in part][:_MAX_UNIQUE_ARRAYS]:
+        _expand_unique_items(part)
     if any("oneOf" in part for part in parts):
         check_cost(alone := f"start: %json {json.dumps(schema)}", has_regex=False)
         if LLMatcher.validate_grammar(alone):
-            return schema  # to be refused: closing its objects would only hide that they overlap
-    if not any(map(_merges, parts)):  # or else one part's properties could be shut out by another's
+            return schema  # it will be refused; narrowing would only hide that its `oneOf` cases overlap
+    if not any(map(_merges, parts)):  # if subschemas merge, one could forbid the properties of another
         for part in parts:
             listed, required = part.get("properties"), part.get("required", [])
             closable = isinstance(listed, dict) and isinstance(required, list) and not part.keys() & _OPEN
@@ -59,10 +59,10 @@ def narrowed(schema: Schema) -> Schema:
     return schema
 
 
-def _keep_exact(part: Schema) -> None:
+def _clamp_numbers(part: Schema) -> None:
     for key, sign in _BOUNDS.items():
-        if isinstance(part.get(key), int | float) and sign * part[key] > _EXACT:
-            part[key] = sign * _EXACT
+        if isinstance(part.get(key), int | float) and sign * part[key] > _MAX_EXACT:
+            part[key] = sign * _MAX_EXACT
     for key in ("const", "enum", *_BOUNDS):
         if _is_huge(part.get(key)):
             raise RequestError(
@@ -70,9 +70,9 @@ def _keep_exact(part: Schema) -> None:
             )
 
 
-def _spell_out_selections(part: Schema) -> None:
-    """A grammar can't remember items, but unique ones from a list can be written as all their sets."""
-    items, least, most = part.get("items"), part.get("minItems", 0), part.get("maxItems", _EXACT)
+def _expand_unique_items(part: Schema) -> None:
+    """A grammar can't enforce `uniqueItems`, so an array of `enum` items becomes a list of combinations."""
+    items, least, most = part.get("items"), part.get("minItems", 0), part.get("maxItems", _MAX_EXACT)
     texts = items.get("enum") if isinstance(items, dict) else None
     if part["uniqueItems"] is False:
         del part["uniqueItems"]
@@ -84,7 +84,7 @@ def _spell_out_selections(part: Schema) -> None:
         and not part.keys() & {"enum", "const"}
     ):
         texts = list(dict.fromkeys(texts))
-        size, room = 1, _SELECTIONS - 1 - len(texts) if len(json.dumps(texts)) <= _SHORT_LIST else 0
+        size, room = 1, _MAX_COMBINATIONS - 1 - len(texts) if len(json.dumps(texts)) <= _SHORT_LIST else 0
         while size < len(texts) and (room := room - comb(len(texts), size + 1)) >= 0:
             size += 1
         del part["uniqueItems"]
@@ -98,7 +98,7 @@ def _spell_out_selections(part: Schema) -> None:
 def _is_huge(value: object) -> bool:
     if isinstance(value, dict | list):
         return any(map(_is_huge, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, int) and abs(value) > _EXACT
+    return isinstance(value, int) and abs(value) > _MAX_EXACT
 
 
 def _merges(part: Schema) -> bool:
@@ -107,14 +107,14 @@ def _merges(part: Schema) -> bool:
     return "allOf" in part or len(alternatives) + bool(own) > 1
 
 
-def _parts(schema: object) -> Iterator[Schema]:
+def _subschemas(schema: object) -> Iterator[Schema]:
     if isinstance(schema, list):
         for each in schema:
-            yield from _parts(each)
+            yield from _subschemas(each)
     elif isinstance(schema, dict):
         yield schema
         for key, value in schema.items():
             if key in _BY_NAME and isinstance(value, dict):
-                yield from _parts(list(value.values()))
+                yield from _subschemas(list(value.values()))
             elif key in _NESTED:
-                yield from _parts(value)
+                yield from _subschemas(value)

@@ -1,4 +1,4 @@
-"""The form that a request asks its reply to have, checked."""
+"""Checks the output format that a request asks for: a JSON Schema, a regex or a list of choices."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ _KINDS = ("schema", "regex", "choices")
 
 
 @dataclass(frozen=True)
-class Form:
+class OutputFormat:
     """Exactly one is set."""
 
     schema: dict[str, Any] | None = None
@@ -20,7 +20,7 @@ class Form:
     choices: tuple[str, ...] | None = None
 
 
-def check_form(options: Mapping[str, Any]) -> Form | None:
+def check_format(options: Mapping[str, Any]) -> OutputFormat | None:
     given = [kind for kind in _KINDS if options.get(kind) is not None]
     if not given:
         return None
@@ -30,13 +30,13 @@ def check_form(options: Mapping[str, Any]) -> Form | None:
     if given == ["regex"]:
         if not check_text(value, "regex"):
             raise RequestError("regex is empty")
-        return Form(regex=value)
+        return OutputFormat(regex=value)
     if given == ["schema"]:
         if not isinstance(value, Mapping):
             raise RequestError(f"schema must be a JSON Schema as an object, not {type(value).__name__}")
-        return Form(schema=check_json(value, "schema"))
+        return OutputFormat(schema=check_json(value, "schema"))
     if not isinstance(value, list | tuple) or not 0 < len(value) <= MAX_CHOICES:
         raise RequestError(f"choices must be a list of 1 to {MAX_CHOICES} strings")
     if not all([check_text(choice, "a choice") for choice in value]):
         raise RequestError("a choice can't be empty")
-    return Form(choices=tuple(value))
+    return OutputFormat(choices=tuple(value))

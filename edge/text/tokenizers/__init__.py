@@ -1,1 +1,4 @@
-"""Text to tokens and back, and how each file format describes its tokenizer."""
+"""Text to tokens and back, and the chat template that comes with a tokenizer.
+
+The `from_*` modules read a model's files into a `TextSpec`, and `tokenizer.py` runs one.
+"""

@@ -24,8 +24,8 @@ class Bpe:
             raise ModelError(f"its tokenizer is malformed ({error})") from error
         self._added = {i: token.content for i, token in self._inner.get_added_tokens_decoder().items()}
 
-        # The inner tokenizer reads every spelling as text. Where a control token is meant, it is given an
-        # unguessable word instead. Encoding the stretches between controls one by one would be wrong:
+        # The inner tokenizer treats a control token's spelling as plain text. A real control token is passed
+        # to it as a random word instead. Encoding the stretches between controls one by one would be wrong:
         # SentencePiece treats the start of a text specially, and some controls swallow white space.
         self._inner.encode_special_tokens = True
         self._words = {(c.lstrip, c.rstrip): "" for c in spec.controls}

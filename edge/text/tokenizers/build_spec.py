@@ -1,8 +1,7 @@
-"""From what a model's files say about its text to a `TextSpec`, by rules that hold for every format."""
+"""Builds a BPE tokenizer's `TextSpec`: finds its control and end tokens, in the same way for every format."""
 
 import json
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from edge.errors import ModelError, RequestError, UnsupportedError
@@ -27,15 +26,6 @@ END_SPELLINGS = (
 MARKER = re.compile(r"<[|｜].+[|｜]>")
 
 
-@dataclass(frozen=True)
-class Vocabulary:
-    tokenizer: dict[str, Any]  # in the form of tokenizer.json
-    template: str | None
-    named_tokens: dict[str, str]
-    add_bos: bool
-    end_ids: list[int]  # those that the files declare
-
-
 def added_token(token: int, spelling: str, special: bool) -> dict[str, Any]:
     """An entry for tokenizer.json's `added_tokens`."""
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
@@ -52,8 +42,10 @@ def components(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
     return [component for part in parts for component in components(part)]
 
 
-def complete(vocabulary: Vocabulary) -> TextSpec:
-    tokenizer = vocabulary.tokenizer
+def build_spec(
+    tokenizer: dict[str, Any], template: str | None, named: dict[str, str], add_bos: bool, end_ids: list[int]
+) -> TextSpec:
+    """`tokenizer` is in the form of tokenizer.json, and is changed. `named` has "bos_token" and the like."""
     model = tokenizer["model"]
     if model.get("type", "BPE") != "BPE":
         raise UnsupportedError(f"its tokenizer is of type {model['type']}; Edge reads BPE")
@@ -64,12 +56,12 @@ def complete(vocabulary: Vocabulary) -> TextSpec:
     _fill_gaps(model["vocab"])
     added = {token["content"]: token for token in tokenizer.get("added_tokens", [])}
     ids = model["vocab"] | {spelling: token["id"] for spelling, token in added.items()}
-    bos, eos = (vocabulary.named_tokens.get(name) for name in ("bos_token", "eos_token"))
-    ends = {spelling for spelling, token in ids.items() if token in vocabulary.end_ids or spelling == eos}
+    bos, eos = (named.get(name) for name in ("bos_token", "eos_token"))
+    ends = {spelling for spelling, token in ids.items() if token in end_ids or spelling == eos}
     usual = {end for end in END_SPELLINGS if end in added or (end in ids and MARKER.fullmatch(end))}
     ends |= usual - {"</s>"} if "</b>" in added else usual  # for Gemma it is one of many HTML tags
 
-    # An ordinary token, such as a newline, may serve as an end token. It must stay reachable from text.
+    # An ordinary token, such as a newline, may serve as an end token. Text must still encode to it.
     for spelling in ends | ({bos} if bos and bos in ids else set()):
         if spelling in added or re.fullmatch(r"<.+>", spelling):
             added.setdefault(spelling, added_token(ids[spelling], spelling, True))["special"] = True
@@ -88,18 +80,18 @@ def complete(vocabulary: Vocabulary) -> TextSpec:
         space_prefix="Strip" in decoders
         or ("Metaspace" in decoders and decoders["Metaspace"].get("prepend_scheme") != "never"),
         longest_token=max(map(len, ids)),
-        template=vocabulary.template,
-        named_tokens=vocabulary.named_tokens,
+        template=template,
+        named_tokens=named,
         bos_id=ids.get(bos),
         eos_id=ids.get(eos),
-        add_bos=vocabulary.add_bos and bos in ids,
-        end_ids=tuple(sorted({ids[end] for end in ends} | _turn_ends(vocabulary, controls))),
+        add_bos=add_bos and bos in ids,
+        end_ids=tuple(sorted({ids[end] for end in ends} | _turn_ends(template, named, controls))),
         controls=tuple(controls),
     )
 
 
 def _fill_gaps(ids: dict[str, int]) -> None:
-    """`tokenizers` numbers a new token by the vocabulary's size, which is a free id only without gaps."""
+    """Fill unused ids: `tokenizers` gives a new token the id `len(vocabulary)`, which must be free."""
     size = max(ids.values()) + 1
     if size > 2 * len(ids):
         raise ModelError(f"its tokenizer has {len(ids)} tokens, but ids up to {size - 1}")
@@ -107,14 +99,14 @@ def _fill_gaps(ids: dict[str, int]) -> None:
         ids[f"<gap{token}>"] = token
 
 
-def _turn_ends(vocabulary: Vocabulary, controls: list[Control]) -> set[int]:
+def _turn_ends(source: str | None, named: dict[str, str], controls: list[Control]) -> set[int]:
     """The control token that the template puts after an answer, if any."""
-    if vocabulary.template is None:
+    if source is None:
         return set()
     answer = "The answer to the first question"
     turns = [("user", "One?"), ("assistant", answer), ("user", "Two?")]
     try:
-        template = ChatTemplate(vocabulary.template, vocabulary.named_tokens)
+        template = ChatTemplate(source, named)
         text = template.render([{"role": role, "content": content} for role, content in turns])
     except RequestError:
         return set()  # the model can still continue text, and a chat will report the template's fault

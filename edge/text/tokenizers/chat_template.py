@@ -13,7 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from edge.errors import RequestError
 
-SWITCHES = ("enable_thinking", "thinking")  # what templates call the choice to reason
+SWITCHES = ("enable_thinking", "thinking")  # the variables by which templates switch reasoning on or off
 
 
 class _Generation(Extension):
@@ -49,7 +49,7 @@ class ChatTemplate:
 
     @cached_property
     def has_system_role(self) -> bool:
-        """A template without one refuses a system message, or leaves it out without a word."""
+        """A template without a system role refuses a system message, or silently leaves it out."""
         rule = "Answer in rhyme"
         try:
             return rule in self.render(
@@ -65,17 +65,16 @@ class ChatTemplate:
         now: datetime | None = None,
         tools: Sequence[Mapping[str, Any]] | None = None,
     ) -> str:
-        """The conversation, up to where the assistant's reply starts. `now` is the time that it may tell."""
+        """The conversation, up to where the assistant's reply starts. `now` is for `strftime_now`."""
         switches = {} if reasoning is None else dict.fromkeys(SWITCHES, reasoning)
-        clock = {"strftime_now": (now or datetime.now()).strftime}
         try:
             return self._template.render(
                 messages=messages,
                 add_generation_prompt=True,
                 tools=tools,
                 documents=None,
+                strftime_now=(now or datetime.now()).strftime,
                 **switches,
-                **clock,
             )
         except Exception as error:  # a template is a program, and can fail in any way
             raise RequestError(f"the model's chat template refused these messages: {error}") from error

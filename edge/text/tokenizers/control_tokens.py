@@ -22,7 +22,7 @@ class Controls:
         self._reveal = {stand_in: edge for edge, stand_in in self._hide.items()}
 
     def split(self, text: str) -> Parts:
-        """Text and control tokens by turns, starting and ending with text. Undoes `hide`."""
+        """Alternating text and control tokens, starting and ending with text. Undoes `hide`."""
         parts: Parts = []
         done = 0
         for match in self._first.finditer(text):
@@ -37,5 +37,5 @@ class Controls:
         return [*parts, text[done:].translate(self._reveal)]
 
     def hide(self, text: str) -> str:
-        """Disguise each character that could begin or end a spelling, whatever is later joined to it."""
+        """Replace each character that could begin or end a spelling, so no join of texts can form one."""
         return text.translate(self._hide)

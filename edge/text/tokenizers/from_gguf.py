@@ -7,7 +7,7 @@ import msgspec
 
 from edge.errors import ModelError, UnsupportedError
 from edge.formats.text_spec import TextSpec
-from edge.text.tokenizers.build_spec import Vocabulary, added_token, complete
+from edge.text.tokenizers.build_spec import added_token, build_spec
 from edge.text.tokenizers.from_rwkv import NEOX_SIZES, trie_spec
 from edge.text.tokenizers.pre_tokenizers import Rule, rule_named
 from edge.text.tokenizers.rwkv_template import TEMPLATE_NAME, with_turns
@@ -34,25 +34,25 @@ def read(architecture: str, metadata: dict[str, Any]) -> TextSpec:
         if 0 <= keys.get(f"{key}_token_id", -1) < len(tokens)
     }
     tokenizer, add_bos = _bpe(keys, tokens, types)
-    # GGUF has no place for these two habits of a tokenizer, so they go by family.
+    # GGUF doesn't record how Phi-3 and Mistral treat white space after a control token, so go by the family.
     if keys["model"] == "llama" and _is_phi3(architecture, metadata):
         for token in tokenizer["added_tokens"]:
             token["rstrip"] = token["content"] not in ("<unk>", "<s>", "<|endoftext|>")
     mistral = "[INST]" in (template or "") or "[INST]" in tokenizer["model"]["vocab"]
 
-    spec = complete(Vocabulary(tokenizer, template, named, bool(keys.get("add_bos_token", add_bos)), end_ids))
+    spec = build_spec(tokenizer, template, named, bool(keys.get("add_bos_token", add_bos)), end_ids)
     if architecture in ("rwkv6", "rwkv7") and template in (None, TEMPLATE_NAME):
         return with_turns(spec, architecture, raven=len(tokens) in NEOX_SIZES)
     return msgspec.structs.replace(spec, spaced_controls=mistral and spec.space_prefix)
 
 
 def _is_phi3(architecture: str, metadata: dict[str, Any]) -> bool:
-    """Some of its files are converted to Llama's architecture."""
+    """Some Phi-3 files are converted to Llama's architecture, so the name counts too."""
     return architecture == "phi3" or bool(re.search("phi[- ]?3", metadata.get("general.name", ""), re.I))
 
 
 def _trie(tokens: list[str], types: list[int], end_ids: list[int]) -> TextSpec:
-    """A token is written as the inside of a Python bytes literal."""
+    """RWKV's tokenizer. GGUF writes each of its tokens as the inside of a Python bytes literal."""
     controls = {token: tokens[token] for token, kind in enumerate(types) if kind == CONTROL}
     values = [
         b"" if kind == UNUSED else name.encode().decode("unicode_escape").encode("latin-1")
@@ -64,7 +64,7 @@ def _trie(tokens: list[str], types: list[int], end_ids: list[int]) -> TextSpec:
 
 
 def _bpe(keys: dict[str, Any], tokens: list[str], types: list[int]) -> tuple[dict[str, Any], bool]:
-    """The tokenizer in the form of tokenizer.json, and whether such a one usually wants a BOS."""
+    """The tokenizer in the form of tokenizer.json, and whether to add a BOS if the file doesn't say."""
     kind = "gemma4" if (keys["model"], keys.get("pre")) == ("gpt2", "gemma4") else keys["model"]
     ids: dict[str, int] = {}
     for token, spelling in enumerate(tokens):

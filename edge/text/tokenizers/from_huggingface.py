@@ -8,7 +8,7 @@ import msgspec
 
 from edge.errors import ModelError
 from edge.formats.text_spec import TextSpec
-from edge.text.tokenizers.build_spec import Vocabulary, added_token, complete, components
+from edge.text.tokenizers.build_spec import added_token, build_spec, components
 
 
 def read(folder: Path, model_config: dict[str, Any]) -> TextSpec:
@@ -35,7 +35,7 @@ def read(folder: Path, model_config: dict[str, Any]) -> TextSpec:
         end_ids += [value] if isinstance(value, int) else value or []
 
     add_bos = bool(config.get("add_bos_token")) or _starts_with(tokenizer, named.get("bos_token"))
-    return complete(Vocabulary(tokenizer, _template(folder, config), named, add_bos, end_ids))
+    return build_spec(tokenizer, _template(folder, config), named, add_bos, end_ids)
 
 
 def _json(path: Path) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""RWKV's tokenizers. An rwkv.cpp file holds none, so they come from their makers or from the user."""
+"""Finds the tokenizer for an rwkv.cpp file, which holds none: by vocabulary size, or as the user says."""
 
 import ast
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ import msgspec
 from edge.errors import ModelError, SettingsError
 from edge.formats.text_spec import Control, TextSpec
 from edge.text.tokenizers import trie
-from edge.text.tokenizers.build_spec import Vocabulary, complete
+from edge.text.tokenizers.build_spec import build_spec
 from edge.text.tokenizers.rwkv_template import with_turns
 from edge.util.download import hub_file
 
@@ -85,7 +85,7 @@ def _json(text: str) -> tuple[TextSpec, int]:
     tokenizer: dict[str, Any] = msgspec.json.decode(text)
     added = {token["id"]: token["content"] for token in tokenizer.get("added_tokens", [])}
     named = dict.fromkeys(("bos_token", "eos_token"), added[0]) if 0 in added else {}
-    spec = complete(Vocabulary(tokenizer, None, named, False, [0]))
+    spec = build_spec(tokenizer, None, named, False, [0])
     return spec, max([*tokenizer["model"]["vocab"].values(), *added]) + 1
 
 

@@ -14,7 +14,7 @@ from edge.text.tokenizers.build_spec import MARKER
 from edge.text.tokenizers.control_tokens import Controls, Parts
 from edge.text.tokenizers.tokenizer import Tokenizer
 
-Lender = Callable[[], AbstractContextManager[int]]  # of a llama_vocab pointer
+Lender = Callable[[], AbstractContextManager[int]]  # lends a llama_vocab pointer for the length of a block
 
 # For a model that ships no template: a transcript, which a base model tends to continue in kind.
 _TRANSCRIPT = (
@@ -66,7 +66,7 @@ class LlamaCppTokenizer(Tokenizer):
         return tokens
 
     def _letter_by_letter(self, vocabulary: int, control: int) -> list[int]:
-        lead = "\n" if self.spec.space_prefix else ""  # takes the space that each call adds
+        lead = "\n" if self.spec.space_prefix else ""  # absorbs the space that each call puts first
         skip = len(_tokenize(vocabulary, lead))
         letters = _spell(vocabulary, control).decode(errors="ignore")
         tokens = [token for letter in letters for token in _tokenize(vocabulary, lead + letter)[skip:]]
@@ -74,7 +74,7 @@ class LlamaCppTokenizer(Tokenizer):
 
 
 def read_spec(lend: Lender, template: bytes | None) -> TextSpec:
-    """It visits every token, so keep the result."""
+    """Slow, since it visits every token, so the caller should keep the result."""
     with lend() as vocabulary:
         if llama.llama_vocab_type(vocabulary) == llama.LLAMA_VOCAB_TYPE_NONE:
             raise ModelError("it has no tokenizer")
@@ -92,7 +92,9 @@ def read_spec(lend: Lender, template: bytes | None) -> TextSpec:
         end_ids = tuple(token for token in tokens if llama.llama_vocab_is_eog(vocabulary, token))
         space_prefix = "".join(names[token] for token in _tokenize(vocabulary, "a")).startswith(" ")
 
-    shipped = template.decode(errors="replace") if template and b"{" in template else None  # not a mere name
+    shipped = (
+        template.decode(errors="replace") if template and b"{" in template else None
+    )  # not just its name
     return TextSpec(
         tokenizer="",
         alphabet="bytes",
@@ -117,7 +119,7 @@ def _has(vocabulary: int, token: int, *attributes: str) -> bool:
 def _tokenize(vocabulary: int, text: str) -> list[int]:
     data = text.encode()
     count = -len(data) - 1
-    while count < 0:  # minus the room that it needs
+    while count < 0:  # a negative result is minus the buffer size that it needs
         tokens = (llama.llama_token * -count)()
         count = llama.llama_tokenize(vocabulary, data, len(data), tokens, len(tokens), False, False)
     return list(tokens[:count])

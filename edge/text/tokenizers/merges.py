@@ -1,4 +1,4 @@
-"""Cuts a BPE tokenizer's merges down to those that are wanted. Every start pays for loading each one."""
+"""Removes the BPE merges that are not needed, since loading them slows every start."""
 
 from collections import Counter
 from itertools import pairwise
@@ -6,7 +6,7 @@ from typing import Any
 
 
 def needed_merges(merges: list[Any], controls: set[str]) -> list[Any]:
-    """Drop what would build a control token out of text, and what can never apply. Reuses `merges`."""
+    """Drop what would build a control token out of text, and what can never apply. Changes `merges`."""
     if any(not isinstance(merge, str) and not _fits_a_line(*merge) for merge in merges):
         pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in merges)
         return [(left, right) for left, right in pairs if left + right not in controls]
@@ -26,7 +26,7 @@ def _fits_a_line(left: str, right: str) -> bool:
 def _reachable(merges: list[str]) -> list[str]:
     """Many vocabularies list every way of cutting a token in two, which doubles their merges.
 
-    Wherever a token forms, its characters merge in the same order as they do alone. So only one cut is used.
+    A token's characters always merge in the same order, whatever surrounds them, so only one cut can apply.
     """
     ranks = {merge: rank for rank, merge in enumerate(merges)}
     cuts = Counter(merge.replace(" ", "") for merge in ranks)

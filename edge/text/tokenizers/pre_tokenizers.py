@@ -1,4 +1,4 @@
-"""How each family cuts text into words before it merges their bytes. A GGUF file holds only a rule's name."""
+"""Pre-tokenizers: how each family splits text into words before BPE. A GGUF file only names its rule."""
 
 from dataclasses import dataclass, replace
 
@@ -51,7 +51,7 @@ RULES = {
     "phi-2": Rule(),
     "pixtral": _TEKKEN,
     "qwen2": _QWEN2,
-    "qwen35": Rule(_words(r"\p{N}", r"\p{L}\p{M}")),  # without NFC, as on the engine that runs Qwen3.5
+    "qwen35": Rule(_words(r"\p{N}", r"\p{L}\p{M}")),  # no NFC, to match llama.cpp, which runs Qwen3.5
     "refact": _STARCODER,  # Granite 3
     "smaug-bpe": replace(_LLAMA3, add_bos=False),  # SmolLM3
     "smollm": _STARCODER,
@@ -64,7 +64,7 @@ UNNAMED = "it names no splitting rule (tokenizer.ggml.pre); convert the model ag
 
 
 def rule_named(name: str | None) -> Rule:
-    if name is None:  # not merely unsupported: llama.cpp would run this file with a guess
+    if name is None:  # an UnsupportedError would hand the file to llama.cpp, which would guess a rule
         raise ModelError(UNNAMED)
     if name not in RULES:
         known = ", ".join(RULES)

@@ -1,4 +1,4 @@
-"""RWKV's turn format. It has no control tokens: a speaker's name opens a turn, and a blank line ends it."""
+"""RWKV's chat template. It has no control tokens: a speaker's name opens a turn, and a blank line ends it."""
 
 import msgspec
 
@@ -9,7 +9,7 @@ TEMPLATE_NAME = "rwkv-world"  # which older GGUF files hold in place of a templa
 _WORLD = {"system": "System: ", "user": "User: ", "tool": "User: ", "assistant": "Assistant: "}
 _RAVEN = {"system": "", "user": "Bob: ", "tool": "Bob: ", "assistant": "Alice: "}
 
-# A message loses its blank lines, or its text could open a turn.
+# Blank lines are removed from a message, so that its text can't start a turn.
 _TURNS = r"""
 {%- for message in messages -%}
   {%- set text = message.content.split("</think>")[-1] if message.role == "assistant" else message.content -%}
@@ -33,12 +33,12 @@ _THINKING = r"""
 def with_turns(
     spec: TextSpec, architecture: str, shipped: str | None = None, raven: bool = False
 ) -> TextSpec:
-    """`shipped` is the file's own template, which is kept only if it is another format than RWKV's."""
+    """Add the template and its stop strings. `shipped`, the file's own, is kept only if it isn't RWKV's."""
     speakers = _RAVEN if raven else _WORLD
     template = f"{{%- set speakers = {speakers} -%}}{_TURNS}"
     stops: tuple[str, ...] = ("\n\n",)
     # RWKV-7's G1 models reason and answer in paragraphs, and no file says whether it is one of them.
-    # So only a blank line that a speaker's name follows ends the turn. None of them reads single bytes.
+    # So only a blank line that a speaker's name follows ends the turn. Byte-level models are never G1.
     if architecture == "rwkv7" and not raven and spec.longest_token > 1:
         template += _THINKING
         stops = tuple(dict.fromkeys(f"\n\n{speaker.rstrip()}" for speaker in speakers.values()))

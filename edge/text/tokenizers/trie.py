@@ -15,13 +15,14 @@ def stored(tokens: Sequence[bytes]) -> str:
 
 
 class Trie:
-    """Two flat tables stand for the tree, whose nodes would take a board seconds to build at each start."""
+    """Uses two dicts and no real trie, whose nodes would take a board seconds to build at each start."""
 
     def __init__(self, spec: TextSpec) -> None:
         self._names = msgspec.json.decode(spec.tokenizer, type=list[str])
         controls = {control.id for control in spec.controls}
         self._ids = {name: token for token, name in enumerate(self._names) if token not in controls}
-        self._longest = {name[:2]: len(name) for name in sorted(self._ids, key=len)}  # by its first two bytes
+        # The length of the longest token that starts with each pair of bytes.
+        self._longest = {name[:2]: len(name) for name in sorted(self._ids, key=len)}
 
     def encode(self, parts: Parts) -> list[int]:
         tokens = []

@@ -1,4 +1,4 @@
-"""`sent`, `date`, `context` and `truncate`."""
+"""The options `sent`, `date`, `context` and `truncate`."""
 
 from datetime import datetime
 
@@ -33,7 +33,7 @@ def test_reasoning_and_halves_of_characters(model):
     assert (whole.reasoning, whole.text) == (THOUGHT, ANSWER)
 
 
-def test_what_was_sent_is_checked_in_batches_and_not_told_again(model, monkeypatch):
+def test_what_was_sent_is_checked_in_batches_and_not_returned_again(model, monkeypatch):
     whole, steps, step = model.generate("Once upon a time", **SAMPLED), [], model.engine.step
     monkeypatch.setattr(model.engine, "step", lambda *given: steps.append(1) or step(*given))
     rest = model.generate("Once upon a time", sent=whole.tokens, **SAMPLED)

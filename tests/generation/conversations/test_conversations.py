@@ -9,7 +9,7 @@ import pytest
 
 import edge
 from tests.daemon.parts import CHAT, QUESTION
-from tests.generation.test_disk_cache import full_disk
+from tests.generation.prefix_cache.test_disk_cache import full_disk
 
 SYSTEM = {"role": "system", "content": "Be brief."}
 

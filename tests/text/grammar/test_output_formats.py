@@ -117,7 +117,7 @@ def test_logprobs_are_the_models_whatever_the_sampling(model):
         ({"top_logprobs": 21}, "at most 20"),
     ],
 )
-def test_what_cannot_be_held_is_named(model, options, cause):
+def test_what_cannot_be_constrained_is_named(model, options, cause):
     with pytest.raises(edge.RequestError, match=cause):
         model.stream(CHAT, **options)
 
@@ -138,7 +138,7 @@ def test_unique_items_from_a_list_of_texts(model, count, longest):
     jsonschema.validate(json.loads(reply.text), schema)
 
 
-def test_a_small_form_that_would_crash_or_hang_the_compiler_is_refused(model):
+def test_a_small_format_that_would_crash_or_hang_the_compiler_is_refused(model):
     chain = {str(number): {"$ref": f"#/$defs/{number + 1}"} for number in range(6000)}
     schema = {"$defs": chain | {"6000": {"type": "object"}}, "$ref": "#/$defs/0"}
     for options in (

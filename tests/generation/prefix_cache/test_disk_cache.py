@@ -22,7 +22,7 @@ def files(tmp_path, monkeypatch):
 
 @pytest.fixture
 def ask(small_folder):
-    """In a new life of the model. Gives the last prompt's cached tokens, and its reply."""
+    """Loads the model afresh. Returns the last prompt's cached tokens, and its reply's logprobs."""
 
     def run(*prompts, **settings):
         with edge.load(small_folder, **settings) as model:

@@ -148,7 +148,7 @@ def test_text_and_reasoning_may_come_before_a_call(qwen):
     assert (reply.reasoning, reply.text, calls_of(reply)) == ("Use <tool_call> here", "At once.\n", CALLS)
 
 
-def test_reasoning_may_come_before_a_form(qwen):
+def test_reasoning_may_come_before_a_format(qwen):
     reply = qwen.say("<think>\nHm, {\n</think>\n\nno", tools=None, reasoning=None, choices=["yes", "no"])
     assert (reply.reasoning, reply.text) == ("Hm, {", "no")
 
@@ -158,7 +158,7 @@ def test_line_ends_after_the_calls_lead_to_no_other(qwen):
         assert calls_of(qwen.say(TAGGED + tail)) == CALLS
 
 
-def test_forms_where_turns_are_plain_text(spec):
+def test_formats_where_turns_are_plain_text(spec):
     rwkv = Speaker(with_turns(spec, "rwkv7"))
     assert rwkv.say(" Paris\n\nUser: x", tools=None, regex="[^0-9]{1,40}").text == "Paris"
     assert rwkv.say("  no", tools=None, reasoning=None, choices=[" yes", " no"]).text == " no"
@@ -166,7 +166,7 @@ def test_forms_where_turns_are_plain_text(spec):
     assert calls_of(rwkv.say(f" {TAGGED}\n\nUser: x")) == CALLS
 
 
-def test_forms_where_the_tokenizer_adds_a_space(shared_data):
+def test_formats_where_the_tokenizer_adds_a_space(shared_data):
     spec = text_spec(read_gguf(shared_data / "vocab" / "ggml-vocab-llama-spm.gguf"))
     phi = Speaker(replace(spec, template=shipped("microsoft-Phi-3.5-mini-instruct")))
     for answer in ("no", " no"):
