@@ -1,4 +1,4 @@
-"""Runs a llama-bench binary, llama.cpp's or a fork's, on one piece of work."""
+"""Runs a llama-bench binary (a "peer"), llama.cpp's or a fork's, on one workload."""
 
 import json
 import os
@@ -34,7 +34,7 @@ class Peer:
             raise PeerError(f"{self.binary} can't time {work}, as it has neither -d nor -gp; use --depth 0")
 
     def derives(self, work: Workload) -> bool:
-        """Whether the speed is worked out from two prompt lengths, for want of a flag that times it."""
+        """Whether the speed must be derived from two prompt lengths, since the peer has no depth flag."""
         return work.phase == "prefill" and work.depth > 0 and not self.offers("--n-depth")
 
     def speed(self, work: Workload, flags: Flags, phase: Phase) -> float:

@@ -1,4 +1,4 @@
-"""Finds a peer's best flags for a piece of work, on a smaller piece of the same kind."""
+"""Finds the flags with which a llama-bench is fastest, by trying them on a smaller workload."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""A report as text."""
+"""Renders a benchmark's report as text."""
 
 from edge.bench.suite import Report, Result
 from edge.util.table import table

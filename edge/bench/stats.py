@@ -1,4 +1,4 @@
-"""What is reported of repeated measurements."""
+"""The median and the range of repeated measurements."""
 
 import statistics
 from collections.abc import Iterable

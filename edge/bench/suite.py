@@ -1,4 +1,4 @@
-"""Repeats each piece of work, in turn with any peers, and gathers the figures."""
+"""Times each workload several times, alternating with any llama-bench peers, and gathers the figures."""
 
 import hashlib
 import os
@@ -20,7 +20,7 @@ from edge.runtime.model import Model
 
 HASHED_TOKENS = 16
 
-Progress = Callable[[str], None]
+Log = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Traffic:
     weights_gb_s: Stats
     with_cache_gb_s: Stats
     bandwidth_gb_s: Stats
-    weights_share: Stats  # of the bandwidth that was measured beside each run
+    weights_share: Stats  # of the memory bandwidth, which is measured after each run
     with_cache_share: Stats
 
 
@@ -60,7 +60,7 @@ class Report:
     weight_bytes: int  # what `Traffic` counts for each token
     results: list[Result]
     peak_memory_bytes: int
-    logits_hash: str | None  # only the native engine's means anything
+    logits_hash: str | None  # None for llama.cpp, whose logits vary with its settings
 
 
 def stored_gguf(model: Model, source: Source) -> Path | None:
@@ -79,12 +79,12 @@ def measure(
     repeats: int,
     peers: Sequence[Peer],
     from_gguf: bool,
-    progress: Progress,
+    progress: Log,
 ) -> Report:
     for peer in peers:
         for work in workloads:
             peer.require(work)
-    # A model that was quantised on import has no file of its own size.
+    # If the model was quantised on import, the source file's size is not what decoding reads.
     weight_bytes = model.packed.source_bytes
     if not from_gguf and isinstance(model.engine, NativeEngine):
         weight_bytes = model.engine.bytes_per_token
@@ -106,7 +106,7 @@ def logits_hash(model: Model) -> str:
 
 
 def _measure_workload(
-    model: Model, work: Workload, repeats: int, peers: Sequence[Peer], weight_bytes: int, progress: Progress
+    model: Model, work: Workload, repeats: int, peers: Sequence[Peer], weight_bytes: int, progress: Log
 ) -> Result:
     phase = phase_of(model, work.phase)
     engine = model.engine

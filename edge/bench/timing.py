@@ -1,4 +1,4 @@
-"""Times Edge on one piece of work."""
+"""Times Edge on one workload."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -27,7 +27,7 @@ class Sample:
 
 @contextmanager
 def timer(model: Model, work: Workload) -> Iterator[Callable[[], Sample]]:
-    """Gives a function that warms up, as a peer's run may have evicted the weights, and times the work."""
+    """Yields a function that times one run. It warms up first, as a peer may have evicted the weights."""
     vocabulary = model.engine.vocabulary
 
     def warmed(time_work: Callable[[], Sample]) -> Callable[[], Sample]:
@@ -42,7 +42,7 @@ def timer(model: Model, work: Workload) -> Iterator[Callable[[], Sample]]:
     elif not work.depth:
         yield warmed(lambda: _time_first_token(model, dummy_tokens(work.tokens, vocabulary)))
     else:
-        # Without the prefix cache a request starts empty, so this one figure is taken from the engine.
+        # The prefix cache is off, so `generate` always starts at depth 0. Drive the engine directly instead.
         tokens, phase = dummy_tokens(work.depth + work.tokens, vocabulary), phase_of(model, "prefill")
         with open_sequence(model.engine) as sequence:
             append(model.engine, sequence, tokens[: work.depth], phase)
@@ -57,7 +57,7 @@ def timer(model: Model, work: Workload) -> Iterator[Callable[[], Sample]]:
 
 
 def time_decode(model: Model, work: Workload, **sampling: Any) -> Sample:
-    """The pace of a streamed reply after its first token."""
+    """The speed of a streamed reply after its first token."""
     prompt = dummy_tokens(max(work.depth, 1), model.engine.vocabulary)
     options = {"temperature": 0, **sampling}
     start = perf_counter()
@@ -86,7 +86,7 @@ def _time_first_token(model: Model, prompt: list[int]) -> Sample:
 
 
 def native_engine(model: Model) -> NativeEngine:
-    """The engine with its account of bytes, which the protocol doesn't have."""
+    """Narrows the engine's type, since only `NativeEngine` counts the bytes that it reads."""
     assert isinstance(model.engine, NativeEngine)
     return model.engine
 

@@ -1,4 +1,4 @@
-"""The pieces of work that are timed."""
+"""The workloads that are timed: a prefill or a decode, at some depth in the context."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Workload:
 
     @property
     def context(self) -> int:
-        """The context that it needs. A reply's first token comes from its prompt, which can't be empty."""
+        """The context length that it needs, counting at least one prompt token and one sampled token."""
         if self.phase == "decode":
             return max(self.depth, 1) + 1 + self.tokens
         return self.depth + self.tokens if self.depth else self.tokens + 1

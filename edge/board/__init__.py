@@ -1,1 +1,1 @@
-"""What this machine is: its cores, its limits and its profile."""
+"""What this machine is: its cores, GPUs, sensors and limits."""

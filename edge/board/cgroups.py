@@ -1,4 +1,4 @@
-"""Finds the control groups that limit this process."""
+"""Finds the control groups that limit this process, and their CPU quota."""
 
 import re
 from collections.abc import Iterator
@@ -25,16 +25,14 @@ def _quota(folder: Path) -> float | None:
 def group_folders(root: Path, controller: str) -> Iterator[Path]:
     """The process's groups and their ancestors, whose limits bind it too."""
     groups: dict[str, PurePosixPath] = {}  # by the file system's type
-    for controllers, path in re.findall(
-        r"^\d+:(.*?):(.*)", read_text(root / "proc/self/cgroup"), re.MULTILINE
-    ):
+    for controllers, path in re.findall(r"(?m)^\d+:(.*?):(.*)", read_text(root / "proc/self/cgroup")):
         if not controllers:
             groups["cgroup2"] = PurePosixPath(path)
         elif controller in controllers.split(","):
             groups["cgroup"] = PurePosixPath(path)
 
     mounts = read_text(root / "proc/self/mountinfo").splitlines()
-    if not mounts:  # as in a partial copy of a board's files: the usual places
+    if not mounts:  # a partial copy of a board's files may lack mountinfo, so try the usual mount points
         for kind, name in (("cgroup2", ""), ("cgroup", controller)):
             yield from _upwards(root / "sys/fs/cgroup" / name, groups.get(kind, PurePosixPath("/")), "/")
     for line in mounts:

@@ -22,10 +22,10 @@ class Cluster:
 def speeds(
     cores: Mapping[int, str], max_mhz: Mapping[int, float], capacity: Mapping[int, float]
 ) -> dict[int, float]:
-    """Estimates for each CPU, where the fastest has 1.
+    """Each CPU's estimated speed, where the fastest has 1.
 
-    Neither a CPU's number nor its clock says how fast it is, but its design and its clock together do.
-    The kernel's capacities are often just the clocks, so they count only where a design is unknown.
+    It is the design's IPC times the clock. The kernel's capacities are often just the clocks, so they are
+    used only where a design is unknown.
     """
     designs = {cpu: design_of(core) for cpu, core in cores.items()}
     if not all(designs.values()) and cores.keys() <= capacity.keys() and len(set(capacity.values())) > 1:

@@ -6,10 +6,9 @@ from typing import NamedTuple
 class Design(NamedTuple):
     name: str
     in_order: bool
-    # A rough estimate of the work in one cycle, where a Cortex-A53 does 1. It ranks the clusters of one
-    # chip, and is never shown as a speed.
+    # Rough instructions per cycle, relative to a Cortex-A53. It only ranks the clusters of one chip.
     ipc: float
-    isa: str | None  # the best set that it has, for when the kernel's list of features is missing
+    isa: str | None  # its best instruction set, used when the kernel lists no features
 
 
 def _little(name: str, ipc: float, isa: str | None) -> Design:

@@ -1,4 +1,4 @@
-"""How much of some CPUs other programs take."""
+"""Measures how much CPU time other programs use."""
 
 import os
 import time
@@ -12,8 +12,8 @@ from edge.board.sysfs import read_text
 class Usage(NamedTuple):
     """Running totals, in seconds."""
 
-    busy: float  # of all those CPUs, with what a hypervisor withheld
-    passed: float  # on one of them
+    busy: float  # summed over the CPUs, including time stolen by a hypervisor
+    passed: float  # wall time
     own: float  # of this process
 
 
@@ -27,13 +27,13 @@ def usage(cpus: Collection[int], root: Path = Path("/")) -> Usage | None:
         return None
     user, nice, system, idle, waiting, irq, softirq, stolen = map(sum, zip(*rows, strict=True))
     busy = user + system + irq + softirq + stolen
-    # Work at a lower priority gives way by itself, unless ours is low too.
+    # Niced programs yield to this process, so their time counts only if it is niced too.
     counted = busy + nice if os.getpriority(os.PRIO_PROCESS, 0) > 0 else busy
     return Usage(counted, (busy + nice + idle + waiting) / len(rows), time.process_time())
 
 
 def others(before: Usage | None, after: Usage | None) -> float | None:
-    """The CPUs' worth that other programs used in between."""
+    """How many CPUs other programs kept busy, on average, between the two readings."""
     if before is None or after is None or after.passed <= before.passed:
         return None
     return max(0.0, (after.busy - before.busy - (after.own - before.own)) / (after.passed - before.passed))

@@ -15,9 +15,11 @@ from edge.board.clusters import Cluster, clusters, speeds
 from edge.board.cores import design_of
 from edge.board.sysfs import numbered, parse_cpus, read_line, read_number, read_text
 
-WORTH_A_THREAD = 1.1  # a quota over its whole CPUs. A smaller gain is lost to the cost of sharing the work
+# A fractional quota gets one more thread only if it is this many times its whole part. A smaller gain is lost
+# to synchronisation.
+WORTH_A_THREAD = 1.1
 
-# Each set, and the features that it needs beyond the one before it. They are the core's own tests.
+# Each instruction set, and the CPU features that it needs beyond the one before. The C core tests the same.
 _ARM_SETS = {"neon": {"asimd"}, "dotprod": {"asimddp"}, "i8mm": {"i8mm"}}
 _X86_SETS = {"avx2": {"avx2", "fma", "f16c"}, "avx512": {"avx512_vnni", "avx512bw", "avx512vl", "avx512dq"}}
 
@@ -36,7 +38,7 @@ class Board:
     offline: tuple[int, ...] = ()
     bits: int = 64
     kernel: str = ""
-    root: Path = Path("/")  # that holds its proc/ and sys/
+    root: Path = Path("/")  # the folder that holds its proc/ and sys/
 
     @property
     def here(self) -> bool:
@@ -45,7 +47,10 @@ class Board:
 
     @property
     def key(self) -> str:
-        """Equal on boards with the same cores, whatever the mask and quota."""
+        """Equal on boards with the same cores, whatever the mask and quota.
+
+        Users' profile files are named after it, so the repr of `cores` must never change.
+        """
         return hashlib.sha256(repr(sorted(self.cores.items())).encode()).hexdigest()[:12]
 
     @property
@@ -82,7 +87,7 @@ class Board:
 
     @property
     def isas(self) -> list[str]:
-        """The sets that all its cores have, from "scalar" up. Empty if it is 32-bit, or its cores unknown."""
+        """The instruction sets that all cores have, from "scalar" up. Empty if 32-bit or unknown."""
         if self.bits == 32 or not any(self.cores.values()):
             return []
         features = self.features or self._features_of_designs()
@@ -111,7 +116,8 @@ class Board:
     def threads_on(self, cpus: tuple[int, ...]) -> int:
         """How many threads it takes to use the time that the quota allows on `cpus`.
 
-        A part of a CPU gets a thread too. The kernel pauses them all at once, so none waits for another.
+        A fraction of a CPU gets a thread too. The kernel throttles all the threads at once, so none is left
+        waiting for another.
         """
         if self.quota is None:
             return len(cpus)
@@ -163,7 +169,7 @@ def detect(root: Path = Path("/")) -> Board:
 
 
 def _identify(folder: Path) -> str:
-    """The design, from the register that /proc/cpuinfo takes it from."""
+    """A CPU's design from its MIDR register, for when /proc/cpuinfo is missing."""
     try:
         midr = int(read_line(folder / "regs/identification/midr_el1"), 16)
     except ValueError:
@@ -172,7 +178,8 @@ def _identify(folder: Path) -> str:
 
 
 def _device_tree(root: Path, name: str) -> str:
-    link = root / "proc/device-tree"  # on a board, an absolute link, which would lead out of a copied root
+    # On a board this is an absolute symlink. In a copied root, following it would read this machine's tree.
+    link = root / "proc/device-tree"
     return read_line(root / "sys/firmware/devicetree/base" / name) or (
         "" if link.is_symlink() else read_line(link / name)
     )

@@ -12,9 +12,10 @@ from edge._core import ffi, lib
 from edge.errors import SettingsError
 from edge.util.child import Child, ChildError
 
-APIS = ("opencl", "vulkan")  # as edge_api
+APIS = ("opencl", "vulkan")  # in the order of the C enum edge_api
 API_NAMES = {"opencl": "OpenCL", "vulkan": "Vulkan"}
-DOTS = ("plain", "khronos", "arm", "arm-accumulate")  # as edge_dot
+# the int8 dot product extensions, in the order of the C enum edge_dot
+DOTS = ("plain", "khronos", "arm", "arm-accumulate")
 PATIENCE = 30.0  # seconds
 
 
@@ -69,7 +70,7 @@ def pyopencl_devices() -> dict[str, dict[str, Any]]:
     try:
         with Child() as child:
             return child.call(patience(), _ask_pyopencl) if find_spec("pyopencl") else {}
-    except ChildError:  # it raises where there is no platform
+    except ChildError:  # pyopencl raises where there is no platform
         return {}
 
 

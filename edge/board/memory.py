@@ -1,4 +1,4 @@
-"""The memory that a model may use on this board."""
+"""The memory that a model may use on this board, and how much a process has used."""
 
 import os
 import re

@@ -18,7 +18,7 @@ class Rail(NamedTuple):
     name: str
     files: tuple[Path, ...]  # whose values are multiplied
     per_unit: float
-    counts: bool = False  # it gives joules so far, not watts now
+    is_counter: bool = False  # True for an energy counter in joules, False for a power reading in watts
     wrap: float | None = None  # joules at which the count starts again
 
     def read(self) -> float | None:
@@ -28,7 +28,7 @@ class Rail(NamedTuple):
 
 
 class Meter:
-    """Adds up its rails. As a context manager, it samples those that give only watts."""
+    """Adds up its rails' energy. Inside `with`, a thread samples the rails that give only watts."""
 
     def __init__(self, rails: Sequence[Rail], clock: Callable[[], float] = time.monotonic) -> None:
         self.name = " + ".join(rail.name for rail in rails)
@@ -40,23 +40,23 @@ class Meter:
         self._sampler: threading.Thread | None = None
 
     def joules(self) -> float:
-        """Since the meter was made. A reading that fails is bridged by the next."""
+        """The energy since the meter was made. If a reading fails, the next one covers its interval."""
         with self._lock:
             for rail, (then, before) in self._last.items():
                 if (value := rail.read()) is None:
                     continue
                 now = self._clock()
-                if not rail.counts:
+                if not rail.is_counter:
                     self._total += (before + value) / 2 * (now - then)
-                else:
-                    self._total += (
-                        value - before if value >= before else value + (rail.wrap or before) - before
-                    )
+                elif value >= before:
+                    self._total += value - before
+                else:  # the counter has wrapped
+                    self._total += value + (rail.wrap or before) - before
                 self._last[rail] = now, value
             return self._total
 
     def __enter__(self) -> Self:
-        if not all(rail.counts for rail in self._last):
+        if not all(rail.is_counter for rail in self._last):
             self._stop.clear()
             self._sampler = threading.Thread(target=self._sample, name="edge-power", daemon=True)
             self._sampler.start()
@@ -73,7 +73,7 @@ class Meter:
 
 
 def find_meter(root: Path = Path("/"), clock: Callable[[], float] = time.monotonic) -> Meter | None:
-    """The board's input if that has a sensor, and otherwise the sum of the first kind that has any."""
+    """A sensor of the whole board's input, or else the sum of all RAPL, hwmon or battery sensors."""
     kinds = [
         [rail for rail in find(root / "sys/class") if rail.read()]  # an unwired channel reads 0
         for find in (_packages, _monitors, _batteries)
@@ -113,7 +113,7 @@ def _monitors(classes: Path) -> Iterator[Rail]:
 
 
 def _batteries(classes: Path) -> Iterator[Rail]:
-    """A USB supply gives only what was negotiated, and a battery that charges says nothing of the load."""
+    """Only discharging batteries show the load. A USB supply reports just the power that was negotiated."""
     for supply in numbered(classes, "power_supply/*"):
         if (read_line(supply / "type"), read_line(supply / "status")) == ("Battery", "Discharging"):
             if (supply / "power_now").exists():

@@ -1,4 +1,4 @@
-"""Reads the kernel's small files. Which exist depends on the kernel, and a sensor may refuse at any time."""
+"""Reads files in /sys and /proc. Any of them may be missing, and a sensor may fail at any time."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ def read_text(path: Path) -> str:
 
 
 def read_line(path: Path) -> str:
-    """The device tree ends its strings with a zero byte."""
+    """Without surrounding white space, or the zero byte that ends a device tree's strings."""
     return read_text(path).strip(" \t\r\n\0")
 
 
@@ -38,6 +38,6 @@ def parse_cpus(text: str) -> tuple[int, ...]:
 
 
 def show_cpus(cpus: Iterable[int]) -> str:
-    """As `taskset -c` takes them."""
+    """In the form that `taskset -c` takes: `0-3,6`."""
     runs = ([cpu for _, cpu in run] for _, run in groupby(enumerate(sorted(cpus)), lambda x: x[1] - x[0]))
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from edge.board.sysfs import numbered, read_line, read_number
 
-USUAL_LIMIT = 80.0  # °C, where no trip point says. A Raspberry Pi's firmware throttles from here, unannounced
+# The limit in °C where no trip point gives one. A Raspberry Pi's firmware throttles here without listing a
+# trip point.
+USUAL_LIMIT = 80.0
 BELOW_CRITICAL = 10.0
 _CHIP = re.compile("cpu|soc|core|big|little|cluster|package|pkg|gpu|tj", re.IGNORECASE)
 
@@ -24,7 +26,7 @@ class Heat(NamedTuple):
 class Zone(NamedTuple):
     name: str
     limit: float  # °C at which throttling starts
-    critical: float | None  # and at which the board turns off
+    critical: float | None  # °C at which the board turns off
     folder: Path
 
     def read(self) -> Heat | None:
@@ -40,7 +42,7 @@ class Thermometer:
         self._watched = [zone for zone in self.zones if _CHIP.search(zone.name)] or self.zones
 
     def read(self) -> Heat | None:
-        """Of the zone that is nearest to its limit."""
+        """The reading of the zone that is nearest to its limit."""
         readings = filter(None, (zone.read() for zone in self._watched))
         return min(readings, key=lambda heat: heat.headroom, default=None)
 

@@ -1,4 +1,4 @@
-"""The flags that say where a daemon is, and how to be let in."""
+"""The flags that give a daemon's address and the client's credentials."""
 
 import argparse
 

@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _bullet(text: str) -> list[str]:
-    """A command stays on one line, to be copied."""
+    """Wrap a bullet point. A `command` stays on one line, so that it can be copied."""
     parts = text.split("`")
     parts[1::2] = (part.replace(" ", "\0") for part in parts[1::2])
     lines = textwrap.wrap("`".join(parts), 95, break_long_words=False, break_on_hyphens=False)

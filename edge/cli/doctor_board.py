@@ -19,14 +19,15 @@ HELD_BACK = 0.95  # of the top clock
 def gather(board: Board) -> dict[str, Any]:
     root = board.root
     meter = power.find_meter(root)
-    sets = isas() if board.here else board.isas  # the core's word counts, as under an emulator
+    # Ask the C core, since under an emulator /proc/cpuinfo describes the host.
+    usable_isas = isas() if board.here else board.isas
     return {
         "board": board.name or None,
         "soc": board.soc or None,
         "kernel": board.kernel or None,
         "bits": board.bits,
-        "isa": sets[-1] if sets else None,
-        "isas": sets,
+        "isa": usable_isas[-1] if usable_isas else None,
+        "isas": usable_isas,
         "clusters": [
             {
                 "core": cluster.core,
@@ -102,7 +103,7 @@ def _held_back(policy: clocks.Policy) -> Iterator[str]:
 
 
 def lines(facts: dict[str, Any]) -> dict[str, list[str]]:
-    """By label."""
+    """The report's lines, by the label of their section."""
     limits = [f"CPUs {show_cpus(facts['allowed']) or 'unknown'}"]
     limits += [f"{show_cpus(facts['offline'])} offline"] if facts["offline"] else []
     limits += [f"a quota of {facts['quota']:g} CPUs" if facts["quota"] else "no quota"]

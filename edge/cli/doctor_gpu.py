@@ -23,7 +23,7 @@ _MEANINGS = {
 
 
 def gather(root: Path, check: bool) -> list[dict[str, Any]]:
-    """Only a running system's drivers can be asked, so another `root` has none. `check` tries them all."""
+    """Empty for another `root`, whose drivers can't be asked. `check` runs every GPU's self-check."""
     if root != Path("/"):
         return []
     gpus = [gpu for api in APIS for gpu in discover(api).gpus]

@@ -57,11 +57,11 @@ def _chat(model: "Model", system: str, options: dict[str, Any]) -> None:
     messages = opening
     for number, line in enumerate(iter(_read_line, ""), 1):
         try:
-            text = terminal.typed(line, f"line {number}").removesuffix("\n")
+            text = terminal.decoded(line, f"line {number}").removesuffix("\n")
             if text.strip():
                 asked = [*messages, {"role": "user", "content": text}]
                 answer = _answer(model, asked, options)
-                if options["conversation"] is None:  # or else the model keeps the messages
+                if options["conversation"] is None:  # a named conversation stores its own messages
                     messages = [*asked, {"role": "assistant", "content": answer}]
         except (KeyboardInterrupt, edge.RequestError) as problem:
             if not sys.stdin.isatty():  # nobody is there to try again

@@ -97,7 +97,7 @@ def _table(heading: list[str], rows: list[list[Any]]) -> str:
     from edge.util.table import table
 
     def shown(value: Any) -> str:
-        """Whoever may publish a status must not get to send commands to a terminal."""
+        """Escape control characters, since any client of the broker could publish a status."""
         text = "" if value is None else str(value)
         return text if text.isprintable() else repr(text)
 

@@ -11,7 +11,7 @@ from typing import Any
 from edge.errors import RequestError
 from edge.protocol.reply import Piece
 
-FIRST_PROGRESS = 1.0  # seconds; a shorter wait needs no word
+FIRST_PROGRESS = 1.0  # seconds of prefill before progress is shown
 
 
 def add_prompt_options(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def add_prompt_options(parser: argparse.ArgumentParser) -> None:
 def prompt_keywords(args: argparse.Namespace) -> dict[str, Any]:
     """Keywords for `stream`."""
     try:
-        schema = None if args.schema is None else json.loads(typed(args.schema, "--schema"))
+        schema = None if args.schema is None else json.loads(decoded(args.schema, "--schema"))
     except (ValueError, RecursionError) as error:
         raise RequestError(f"--schema is not valid JSON: {error}") from None
     form = {"schema": schema, "regex": args.regex, "choices": args.choice}
@@ -44,29 +44,29 @@ def add_reasoning_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def typed(text: str, what: str) -> str:
-    """Text from a flag or stdin, which may have come from a file. Its stray bytes are surrogate escapes."""
+def decoded(text: str, what: str) -> str:
+    """Check that text from a flag or stdin is UTF-8, and drop its BOM. Bad bytes arrive as surrogates."""
     try:
         return text.encode(errors="surrogateescape").decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise RequestError(f"{what} is not UTF-8, from byte {error.start}; convert it with iconv") from None
 
 
-def message(text: str, what: str) -> str:
-    """With plain line ends. Of a Windows file's last one, the shell's `$(cat FILE)` leaves the CR."""
-    return re.sub(r"\r\n?", "\n", typed(text, what).removesuffix("\r"))
+def message_text(text: str, what: str) -> str:
+    """With LF line ends. A final CR, which `$(cat FILE)` leaves from a Windows file, is dropped."""
+    return re.sub(r"\r\n?", "\n", decoded(text, what).removesuffix("\r"))
 
 
 def system_from(args: argparse.Namespace) -> str:
-    return message(args.system or "", "the system prompt")
+    return message_text(args.system or "", "the system prompt")
 
 
 def prompt_from(text: str, args: argparse.Namespace) -> str | list[dict[str, Any]]:
     from edge.daemon.requests import conversation
 
     if args.raw:
-        return typed(text, "the prompt")
-    text = message(text, "the prompt")
+        return decoded(text, "the prompt")
+    text = message_text(text, "the prompt")
     if not text.strip():
         raise RequestError("the prompt is empty")
     return conversation(text, system_from(args))
@@ -88,9 +88,9 @@ def prefill_progress() -> Callable[[int, int], None]:
 
 
 def show(pieces: Iterable[Piece]) -> str:
-    """Write the answer to stdout, and return it. Reasoning and speed go to stderr. The request starts now."""
+    """Write the answer to stdout, and return it. Reasoning and speed go to stderr."""
     text = ""
-    reasoning = False  # some was shown, and its last line is still open
+    reasoning = False  # True while reasoning is being printed, until the answer starts
     start = time.perf_counter()
     arrivals: list[tuple[float, int]] = []  # seconds since the start, and how many tokens came then
     try:

@@ -61,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-cores", type=cores, metavar="N", help="use at most N cores, and leave the rest to other work")
     add(
         "--gpu",
-        dest="api",  # not the model's keyword
+        dest="api",  # as `gpu`, model_keywords would pass it to edge.load
         type=str.lower,
         choices=("off", "opencl", "vulkan"),
         help="try only this API, even if its device is software (default: every real GPU)",
@@ -128,13 +128,14 @@ def _move_profile(args: argparse.Namespace) -> int:
         profile_saving.export_to(weights, path := args.export)
     else:
         path = profile_saving.import_from(args.imported, weights)
-    if path.is_file() and not path.is_relative_to("/dev"):  # or it may be this very output
+    # With --export /dev/stdout, this message would end up in the profile.
+    if path.is_file() and not path.is_relative_to("/dev"):
         print(json.dumps({"profile": str(path)}) if args.json else f"Saved in {path}")
     return 0
 
 
 def _check_writable(path: Path) -> None:
-    """Now, and not after a minute of measuring."""
+    """Fail now, and not after a minute of measuring."""
     if path.is_dir() or not path.parent.is_dir():
         cause = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
         raise SettingsError(f"the report can't be written to {path}: {cause}")

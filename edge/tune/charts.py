@@ -12,7 +12,7 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 16, 10, 36
 class Series(NamedTuple):
     name: str
     points: Sequence[tuple[float, float]]
-    style: str  # a class of the page's
+    style: str  # a CSS class in html_report.py
     line: bool = True
     dots: bool = True
 

@@ -1,10 +1,10 @@
-"""What one phase's trials say about every setting, tried or not.
+"""Predicts the cost of every setting in one phase, tried or not, from the trials so far.
 
-A minute holds a few dozen trials, and a GPU makes thousands of settings. So each trial must inform its
-neighbours. The logarithms of the CPU's and the GPU's costs are each a sum of effects (of threads, batch, tile
-and so on), which start as wide normal guesses. The two combine as the engine combines them, in a pipeline of
-chunks. Further effects take up whatever that leaves out, and the board's drift over time. The fit is Bayesian
-regression, made linear around its own answer.
+A minute holds a few dozen trials, and a GPU makes thousands of settings, so each trial must inform its
+neighbours. The log cost of the CPU's part and of the GPU's part is each a sum of effects (of threads, batch,
+tile and so on) with wide normal priors. The two parts combine as they do in the engine, in a pipeline of
+chunks. Further effects absorb what that leaves out, and the board's drift over time. The fit is Bayesian
+regression, linearised around the current estimate (Gauss-Newton).
 """
 
 import math
@@ -19,19 +19,21 @@ from edge.tune.runner import PROMPT_TOKENS, Setting
 from edge.tune.search_space import SearchSpace
 
 Floats = NDArray[np.float64]
-Effects = list[tuple[Hashable, float]]  # a name, and how far it may move this setting's logarithm
+Effects = list[tuple[Hashable, float]]  # each effect's name, and its prior standard deviation in log cost
 
-SETTING_SIGMA = 0.01  # how far a setting may lie from all that is known of its neighbours
-NOISE_GRID = np.array([0.015, 0.022, 0.03, 0.04, 0.055, 0.08, 0.12, 0.18])  # of one trial; the fit picks one
-DRIFT_GRID = np.array([0.003, 0.03, 0.12])  # and one of these
+SETTING_SIGMA = 0.01  # the standard deviation of a setting's log cost that no shared effect explains
+# candidates for one trial's relative noise; the fit picks the likeliest
+NOISE_GRID = np.array([0.015, 0.022, 0.03, 0.04, 0.055, 0.08, 0.12, 0.18])
+DRIFT_GRID = np.array([0.003, 0.03, 0.12])  # likewise, for the size of the board's drift
 DRIFT_SECONDS = 15.0
-OUTLIER = 2.5  # noises, past which a trial counts for less
+OUTLIER = 2.5  # a trial that is off by more standard deviations than this gets less weight
 CPU_ONLY_SHARE = {"prefill": 0.02, "decode": 0.3}  # the share of the work that stays on the CPU
-_SHARPNESS = 32  # of the corner where the GPU becomes the slower side; a round one misplaces the best split
+# The exponent of the smooth maximum of the CPU's and the GPU's times. A lower one misplaces the best split.
+_SHARPNESS = 32
 
 
 class Posterior(NamedTuple):
-    """Of the logarithm of some settings' costs, and last of the drift at this moment."""
+    """A joint normal distribution of settings' log costs. The covariance's last row is the current drift."""
 
     means: Floats
     covariance: Floats
@@ -39,16 +41,15 @@ class Posterior(NamedTuple):
 
 class CostModel:
     def __init__(self, space: SearchSpace, phase: str, timed: bool) -> None:
-        """`timed` costs are seconds. Energy and CPU time add up, even while both sides work at once."""
+        """`timed` means that costs are seconds, in which CPU and GPU overlap. Energy and CPU time add up."""
         self.noise = 0.04
         self._drift = DRIFT_GRID[0]
         self._space, self._phase, self._timed = space, phase, timed
         self._columns: dict[Hashable, int] = {}  # by effect
         self._rows: dict[Setting, int] = {}
         self._design = np.zeros((3, 256, 64))  # [CPU, GPU or the rest, setting, effect]
-        self._priors = np.zeros(
-            (4, 256)
-        )  # [guessed CPU cost, guessed GPU cost, GPU's share, overlap; setting]
+        # Rows: the prior CPU cost, the prior GPU cost, the GPU's share, the overlap. A column is a setting.
+        self._priors = np.zeros((4, 256))
         self._effects: Floats = np.zeros(0)
         self._tried: list[int] = []  # rows
         self._times: list[float] = []
@@ -61,7 +62,7 @@ class CostModel:
         self._fit()
 
     def posterior(self, settings: Sequence[Setting], now: float = math.inf) -> Posterior:
-        """There must have been a trial."""
+        """Call `add` at least once before this."""
         rows = np.array([self._row(setting) for setting in settings])
         means, jacobian = self._predict(rows)
         same = SETTING_SIGMA**2 * (rows[:, None] == self._tried)
@@ -93,7 +94,7 @@ class CostModel:
             self._weights = self._inverse @ residuals
             step = self._jacobian.T @ self._weights - self._effects
             moved = np.abs(self._jacobian @ step).max()
-            self._effects += step if iteration < 2 else step / 2  # it can swing around the corner
+            self._effects += step if iteration < 2 else step / 2  # full steps can oscillate
             inflation = np.maximum(1, (self._weights * self.noise * inflation / OUTLIER) ** 2)
             if iteration and moved < 0.004:
                 break
@@ -101,7 +102,7 @@ class CostModel:
     def _choose_noise(
         self, shared: Floats, drift_kernel: Floats, inflation: Floats, residuals: Floats
     ) -> None:
-        """The likeliest, but for a leaning to 4% while there are few trials."""
+        """Choose the most probable noise and drift. A prior keeps the noise near 4% while trials are few."""
         noises, drifts = (grid.ravel() for grid in np.meshgrid(NOISE_GRID, DRIFT_GRID))
         each = (
             shared
@@ -115,7 +116,7 @@ class CostModel:
         self.noise, self._drift = float(noises[best]), drifts[best]
 
     def _predict(self, rows: NDArray[np.int64]) -> tuple[Floats, Floats]:
-        """The logarithms of the costs, and how each effect moves them."""
+        """The log costs, and their derivatives with respect to each effect."""
         count = len(self._columns)
         self._effects = np.concatenate([self._effects, np.zeros(count - len(self._effects))])
         design = self._design[:, rows, :count]
@@ -147,7 +148,7 @@ class CostModel:
         return row
 
     def _prior(self, setting: Setting) -> tuple[list[float], list[Effects]]:
-        """What is expected before any trial, beside the default's cost, and how wrong each part may be."""
+        """The prior: the expected log costs relative to the default setting, and the effects that apply."""
         space, prefill = self._space, self._phase == "prefill"
         api, place, share = setting.gpu, (setting.threads, setting.cpus), setting.gpu_layers / space.layers
         tokens = rows = setting.batch if prefill else 1
@@ -181,7 +182,8 @@ class CostModel:
                 (setting.kernels, 0.025),
                 ((setting.kernels, rows), 0.02),
             ]
-            both = float(overlap > 0 and share < 1)  # they then compete for the bus, and for power
+            # when both work at once, they compete for the memory bus and for power
+            both = float(overlap > 0 and share < 1)
             rest += [
                 ((api, "at all"), 0.02),
                 ((api, "both"), 0.06 * both),

@@ -1,4 +1,4 @@
-"""Works out what there is to try for a model on this board."""
+"""Finds the GPUs, and builds the search space for a model on this board."""
 
 import math
 import threading
@@ -25,7 +25,7 @@ from edge.tune.search import PhaseSettings
 from edge.tune.search_space import Cores, SearchSpace
 
 SHALLOW, TRIAL_DEEP = 256, 2048  # tokens
-PREFILL_SHARE = 0.06  # of the budget, for llama.cpp to read its way to a depth
+PREFILL_SHARE = 0.06  # of the budget, for llama.cpp to prefill to a trial's depth
 
 
 class GpuDiscovery:
@@ -44,7 +44,7 @@ class GpuDiscovery:
             thread.start()
 
     def gpus(self, seconds: float) -> tuple[dict[str, Gpu], list[str]]:
-        """By API, and notes on the rest. Without a limit, a silent driver is given up as in a load."""
+        """The GPUs by API, and notes on those left out. With no limit, a driver gets EDGE_GPU_TIMEOUT."""
         gpus, notes, end = {}, [], time.monotonic() + seconds
         for api, thread in self._threads.items():
             thread.join(max(0, end - time.monotonic()) if seconds < math.inf else None)
@@ -70,7 +70,8 @@ def llamacpp_gpus(gpu: str | None) -> tuple[str, ...]:
     found = tuple(library.gpus())
     if gpu not in (None, "off", *found):
         raise SettingsError(f"--gpu is {gpu}, but this build of llama.cpp finds no such GPU")
-    # Other back ends have no name in a profile, where `gpu_layers` alone means the first.
+    # A profile can name only OpenCL and Vulkan. Another back end is usable only if it is llama.cpp's first,
+    # which `gpu_layers` alone selects.
     return tuple(each for each in found if gpu in (None, each) and each in (*APIS, found[0]))
 
 
@@ -94,13 +95,14 @@ def build_space(
         clusters=[Cores(each.core, each.cpus, each.speed) for each in board.usable],
         most_threads=board.threads_on(board.allowed),
         untuned=Setting.of(untuned.prefill, untuned.isa).on_cpu(),
-        layers=model.packed.config["layers"] + (not native),  # llama.cpp counts the output
+        layers=model.packed.config["layers"] + (not native),  # llama.cpp counts the output as a layer
         depths=depths,
         extra_depths=tuple(
             depth for depth in dict.fromkeys(extra_depths) if depth <= farthest and depth not in depths
         ),
         gpus=tuple(gpus),
-        isas=tuple(isas()[:0:-1] or isas()) if native else (None,),  # scalar is the definition, not a rival
+        # fastest first, and scalar only if there is no other
+        isas=tuple(isas()[:0:-1] or isas()) if native else (None,),
         most_cores=most_cores,
         native=native,
     )
@@ -120,7 +122,8 @@ def current_settings(model: Model, keywords: Mapping[str, Any], space: SearchSpa
         if setting.gpu == ANY_GPU:
             setting = setting._replace(gpu=space.gpus[0]) if space.gpus else setting.on_cpu()
         pair[name] = setting if setting.gpu_layers else setting.on_cpu(setting.gpu)
-    return pair | {"decode": pair["decode"]._replace(batch=space.default.batch)}  # which one row can't show
+    # Decode trials have one row, so the batch size has no effect on them.
+    return pair | {"decode": pair["decode"]._replace(batch=space.default.batch)}
 
 
 def trial_context(model: Model) -> int:

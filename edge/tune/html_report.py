@@ -1,4 +1,4 @@
-"""A run's outcome as one HTML page, with no script and nothing to fetch."""
+"""The tuner's result as one HTML page, with no script and nothing to fetch."""
 
 from collections.abc import Sequence
 from html import escape
@@ -15,7 +15,7 @@ from edge.tune.report import before_and_after, summary
 from edge.tune.result import UNITS, TuneResult
 from edge.tune.runner import Setting
 
-MOST_COLUMNS = 8  # of one GPU in a heat map
+MOST_COLUMNS = 8  # for each GPU in a heat map
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif }
 body { max-width: 62rem; margin: 1.5rem auto; padding: 0 1rem; overflow-wrap: anywhere }
@@ -120,7 +120,7 @@ def _heat_map(result: TuneResult, phase: str) -> str:
 
 
 def _columns(result: TuneResult, phase: str, best: Setting) -> list[Setting]:
-    """The best count of layers, the quarters, and then those that ran most. Empty if the GPU never ran."""
+    """A GPU's columns: its best layer count, the quarters, then the most tried. Empty if it never ran."""
     if not best.gpu_layers:
         return [best]
     tried, space = result.search.tried[phase], result.space
@@ -137,7 +137,7 @@ def _by_depth(result: TuneResult, phase: str) -> str:
     for name, setting in {"before": before, "after": winner}.items():
         trials = [each for each in result.search.trials.done if each.phase == phase]
         own = [each for each in trials if each.setting == setting]
-        # Where no whole batch had time to run, a shorter one stands for it.
+        # If there was no time to run the full batch, use the trials with a smaller one.
         own = own or [each for each in trials if each.setting._replace(batch=setting.batch) == setting]
         speeds: dict[int, list[float]] = {}
         for trial in [each for each in own if each.at <= result.search.took] or own:

@@ -1,4 +1,4 @@
-"""Settings, as people read them."""
+"""Describes settings in words, for reports and notes."""
 
 from edge.board.gpus import API_NAMES
 from edge.board.sysfs import show_cpus
@@ -11,7 +11,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def gpu_name(api: str) -> str:
-    """llama.cpp has other back ends too."""
+    """A back end that only llama.cpp has keeps its own name."""
     return API_NAMES.get(api, api)
 
 
@@ -26,7 +26,7 @@ def describe_briefly(setting: Setting) -> str:
 
 
 def describe(setting: Setting, space: SearchSpace, phase: str) -> str:
-    """With only what differs from an untuned board, after the threads."""
+    """The threads and GPU layers, and then each field that differs from the default."""
     parts = [describe_briefly(setting)]
     for key in ("batch", *GPU_VARIANTS[phase], "isa"):
         if (value := getattr(setting, key)) != getattr(space.default, key):

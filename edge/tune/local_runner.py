@@ -1,4 +1,4 @@
-"""The rig that is this board. Settings run in child processes, which are killed when their time is up."""
+"""Runs settings on this board, in child processes that are killed when their time is up."""
 
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -19,17 +19,18 @@ _LONGEST = 86_400.0  # seconds, for a call that has no limit
 
 
 class LocalRunner:
-    """The CPU's settings and the GPU's have a child each, so that they alternate without a load."""
+    """One child runs the CPU's settings and another the GPU's, so that they alternate without a reload."""
 
     def __init__(
         self, spec: worker.ModelSpec, gpus: Mapping[str, Gpu], depths: Sequence[int], two_processes: bool
     ) -> None:
-        """Unless memory is `two_processes`, there is one child, with one copy of the model."""
-        self._depths = depths  # that a prepared setting can start from at once
+        """Without `two_processes`, one child runs everything, so that the model is in memory only once."""
+        self._depths = depths  # `prepare` fills the KV cache to each of these
         self.peak_memory = 0  # of any one child
         self._spec, self._gpus, self._two_processes = spec, gpus, two_processes
         self._children = [Child(), Child()]
-        self._prepared: list[set[tuple[Hashable, Hashable]]] = [set(), set()]  # loads, and their kernels
+        # for each child, the `_key` of the settings that it is ready to run
+        self._prepared: list[set[tuple[Hashable, Hashable]]] = [set(), set()]
         self._thermometer = Thermometer(spec.root)
         self._cpus: tuple[int, ...] = ()  # of the last measurement
 
@@ -58,7 +59,7 @@ class LocalRunner:
 
     def sensors(self) -> Sensors:
         heat = self._thermometer.read()
-        # The limit, since an idle core's own clock falls as soon as a trial ends.
+        # Read the clock's limit, since the current clock falls as soon as a trial ends and the core idles.
         clocks = [
             each.limit_mhz / each.max_mhz
             for each in policies(self._spec.root)

@@ -1,4 +1,4 @@
-"""A run's outcome as JSON and as text."""
+"""The tuner's progress as text, and its result as text and JSON."""
 
 from dataclasses import asdict
 from typing import Any

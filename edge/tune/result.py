@@ -1,4 +1,4 @@
-"""What a run found, and the figures that its reports share."""
+"""The result of a tuning run, and the figures that its reports share."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +20,7 @@ class MemoryUse(NamedTuple):
     limit: int | None
     cause: str  # what sets the limit
     context: int
-    needed: int | None  # with that context full, as worked out before a load
+    needed: int | None  # estimated for a full context
     peak: int  # measured, in the largest process that ran trials
 
 
@@ -51,15 +51,15 @@ class TuneResult:
         return "speed" if self.search.metric == "seconds" else "efficiency"
 
     def speed(self, phase: str, setting: Setting) -> float:
-        """Tokens a second, as fitted to all the trials: without their noise, or the board's drift."""
+        """Tokens a second according to the cost model, so without the trials' noise or the board's drift."""
         return 1 / float(self.search.times[phase].costs([setting])[0])
 
     def cost(self, phase: str, setting: Setting) -> float:
-        """Of a token, by the goal's measure, and likewise fitted."""
+        """A token's cost in the goal's metric, according to the cost model."""
         return float(self.search.costs[phase].costs([setting])[0])
 
     def trials(self, phase: str) -> dict[Setting, list[Trial]]:
-        """Those of the search, at its usual depths."""
+        """The trials of each setting, without those of the soak and of the extra depths."""
         found: dict[Setting, list[Trial]] = {}
         for trial in self.search.trials.done:
             if (
@@ -71,5 +71,5 @@ class TuneResult:
         return found
 
     def was_tried(self, phase: str, setting: Setting) -> bool:
-        """In any batch, whose effect is shared."""
+        """A trial at any batch size counts, since the cost model shares the batch's effect among settings."""
         return any(each._replace(batch=setting.batch) == setting for each in self.search.tried[phase])

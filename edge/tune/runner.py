@@ -1,4 +1,4 @@
-"""What the search needs from a board: a clock, and a way to run a setting. It knows nothing of models."""
+"""The interface through which the search runs a setting, on a real board or a simulated one."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -6,13 +6,16 @@ from typing import Any, NamedTuple, Protocol
 from edge.bench.workload import Workload
 from edge.config.phase import Phase
 
-# No task of the core's attention takes more, so a step of copies costs what one prompt would.
+# A prefill trial is one step of several copies of this prompt, so one set of reference logits serves every
+# batch size. The core's attention takes at most 32 rows in a task, so the copies cost what one long prompt
+# would.
 PROMPT_TOKENS = 32
 DECODE_TOKENS = 2
-MIN_TRIAL_SECONDS = 0.08  # a rig repeats shorter work until this has passed
-WARM_SECONDS = 0.1  # of untimed work for a GPU that has been idle as long, since its clock ramps up
+MIN_TRIAL_SECONDS = 0.08  # a runner repeats shorter work until this has passed
+# A GPU that has idled this long first gets this long a warm-up, since its clock takes time to rise.
+WARM_SECONDS = 0.1
 
-Logits = str | Sequence[float]  # a hash of them all, or a sample where the engine's bits may vary
+Logits = str | Sequence[float]  # a hash of all the logits, or a sample of them if the engine is not bit-exact
 
 
 class Setting(NamedTuple):
@@ -48,7 +51,7 @@ class Setting(NamedTuple):
 
 
 class Measurement(NamedTuple):
-    """Of one piece of work. Each amount is for one token."""
+    """The cost of one token in a workload, and the logits that it gave."""
 
     seconds: float
     cpu_seconds: float
@@ -60,7 +63,7 @@ class Sensors(NamedTuple):
     """None where the board has no such sensor."""
 
     celsius: float | None = None
-    clock: float | None = None  # of the fast cores, as a share of their highest
+    clock: float | None = None  # the clock limit of the CPUs in use, as a share of their top clock
 
 
 class TrialError(Exception):

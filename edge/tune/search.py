@@ -1,4 +1,4 @@
-"""Spends a budget on the trials that are likeliest to change the answer, and then gives the answer."""
+"""Bayesian optimisation: spends the time budget on the trials that are likeliest to change the winner."""
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
@@ -14,14 +14,16 @@ from edge.tune.runner import MIN_TRIAL_SECONDS, Setting
 from edge.tune.search_space import SearchSpace, places
 from edge.tune.trials import Metric, Trials
 
-TIE = 0.015  # the most that is given up for a cheaper setting
-CONVERGED = 0.0002  # a phase is done when no rival is expected to gain this share over its leader
-MIN_SEARCH_SECONDS = 2 * DRIFT_SECONDS  # but no sooner: trials in a quiet spell look surer than they are
-MAX_TRIALS = 160  # of one phase; the fit's own cost grows with their cube
-EXTRA_DEPTHS_SHARE = 0.04  # of the budget, for the winners' speed at further depths
-_RIVALS = 24  # that a trial's worth is judged by
-_SIZE_PENALTY = 0.002  # for each doubling of threads or batch, so that the cheapest of equals comes first
-_REPEATS = 3  # one trial rarely settles anything, so its worth is that of a few
+TIE = 0.015  # settings this close to the best tie with it, and the one that uses least of the board wins
+CONVERGED = 0.0002  # a phase is done when no candidate's expected improvement on the leader is this large
+# The search runs at least this long, since a short quiet spell makes the noise look smaller than it is.
+MIN_SEARCH_SECONDS = 2 * DRIFT_SECONDS
+MAX_TRIALS = 160  # in one phase; the time of a fit grows with the cube of their number
+EXTRA_DEPTHS_SHARE = 0.04  # of the budget, kept for measuring the winners at the extra depths
+_RIVALS = 24  # a trial is valued by what it would reveal about this many of the best candidates
+# added to the log cost for each doubling of threads or batch, so that the smaller wins a tie
+_SIZE_PENALTY = 0.002
+_REPEATS = 3  # one trial rarely settles anything, so a proposal is valued as this many trials
 
 PhaseSettings = dict[str, Setting]  # by phase
 
@@ -45,9 +47,10 @@ class Search:
         if metric != "seconds":
             self.costs = {phase: CostModel(self.space, phase, timed=False) for phase in PHASES}
         self.tried: dict[str, dict[Setting, int]] = {phase: {} for phase in PHASES}  # and how often
-        self.incumbents: dict[str, dict[str, Setting]] = {phase: {} for phase in PHASES}  # each API's best
+        # the best setting so far with each GPU API, and with "off"
+        self.incumbents: dict[str, dict[str, Setting]] = {phase: {} for phase in PHASES}
         self._neighbours: dict[tuple[str, Setting], list[Setting]] = {}
-        self._fitted = 0  # of the trials
+        self._fitted = 0  # how many of the trials the cost models have seen
         self.took = 0.0  # seconds
 
     def run(self) -> PhaseSettings:
@@ -67,14 +70,14 @@ class Search:
         return self.settle(winners)
 
     def settle(self, pair: PhaseSettings) -> PhaseSettings:
-        """The pair as it is saved: replaced if it has failed since it won, and without an idle GPU."""
+        """The settings to save. Winners that have since failed are replaced, and an unused GPU is dropped."""
         if not all(map(self.trials.usable, pair.values())):
             return self.winners()
         idle = not any(each.gpu_layers for each in pair.values())
         return {phase: each.on_cpu() if idle else each for phase, each in pair.items()}
 
     def winners(self) -> PhaseSettings:
-        """Of the settings that were tried and can share a load: the cheapest that tie with the best."""
+        """The best tried pair that one loaded model can run. Ties go to the pair that uses least hardware."""
         prefill, decode = (self.eligible(phase) for phase in PHASES)
         load = self.space.load_key
         pairs = [pair for pair in product(prefill, decode) if load(pair[0]) == load(pair[1])]
@@ -90,7 +93,7 @@ class Search:
         ]
 
         def price(pair: tuple[Setting, Setting]) -> tuple[float, ...]:
-            """First of what the board's other work would miss."""
+            """Sorts by GPU use, threads and CPUs first, since other programs could use those."""
             return (
                 sum(bool(each.gpu_layers) for each in pair),
                 sum(each.threads for each in pair),
@@ -104,7 +107,7 @@ class Search:
     def eligible(self, phase: str) -> dict[Setting, float]:
         """The estimated costs of the settings that may win."""
         settings = [each for each in self.tried[phase] if self._allowed(phase, each)]
-        # A slow board has no time for a whole batch, which is no reason to give it a short one.
+        # A slow board may have had time only for small batches. The default batch may still win.
         if phase == "prefill" and all(each.batch < self.space.default.batch for each in settings):
             settings += [
                 each._replace(batch=self.space.default.batch) for each in settings if not each.gpu_layers
@@ -113,7 +116,7 @@ class Search:
         return dict(zip(settings, costs, strict=True))
 
     def seconds(self, phase: str, settings: Sequence[Setting]) -> Floats:
-        """That a trial of each should take, once it is prepared."""
+        """The expected duration of a trial of each setting, without the time to prepare it."""
         if not settings:
             return np.zeros(0)
         tokens = np.array([self.space.tokens(phase, setting) + 1 for setting in settings])
@@ -121,7 +124,7 @@ class Search:
         return (each + MIN_TRIAL_SECONDS / 2) * len(self.space.depths)
 
     def _initial_trials(self) -> None:
-        """A short look at everything, so that nothing is dropped on a guess alone."""
+        """Run a short trial of each placement and GPU, so that none is dropped on the prior alone."""
         space, default = self.space, self.space.default
         for phase in PHASES[::-1]:
             self.trials.reference(phase, math.inf)
@@ -150,7 +153,7 @@ class Search:
                     self._try_within(0.05, phase, each)
 
     def _initial_gpu_trials(self, few: Setting) -> None:
-        """A few layers first, since it may be a hundred times slower than the CPU."""
+        """Offload only a few layers at first, since a GPU may be a hundred times slower than the CPU."""
         trials, api = self.trials, few.gpu
         if not trials.usable(few):
             return
@@ -168,7 +171,7 @@ class Search:
             )
 
     def _measure_at_depth(self, phase: str, depth: int, winner: Setting) -> None:
-        """The speeds before and after at one more depth, if there is time for both and their reference."""
+        """Measure the old and the new setting at `depth`, if there is time for both and for a reference."""
         trials, depths = self.trials, self.space.depths
         settings = [each for each in dict.fromkeys([self.before[phase], winner]) if each in self.tried[phase]]
         settings = list(filter(trials.usable, settings))
@@ -206,9 +209,10 @@ class Search:
         if self.trials.left <= 0 or not all(by_phase.values()):
             return None
         means = {phase: np.log(self.costs[phase].costs(candidates)) for phase, candidates in by_phase.items()}
-        bests: dict[str, dict[Hashable, float]] = {phase: {} for phase in PHASES}  # by load
+        # the least log cost for each load key
+        bests: dict[str, dict[Hashable, float]] = {phase: {} for phase in PHASES}
         for phase, candidates in by_phase.items():
-            for index in np.argsort(-means[phase]).tolist():  # the best comes last, and stays
+            for index in np.argsort(-means[phase]).tolist():  # worst first, so that the best is written last
                 setting = candidates[index]
                 bests[phase][self.space.load_key(setting)] = means[phase][index]
                 if bool(setting.gpu_layers) == (setting.gpu != "off"):
@@ -220,7 +224,7 @@ class Search:
         return max(proposals, default=None)
 
     def _candidates(self, phase: str) -> list[Setting]:
-        """What has been tried, and what lies around the best with each API and with none."""
+        """The settings that were tried, and the neighbours of each incumbent."""
         space, incumbents = self.space, self.incumbents[phase]
         other = self.incumbents[PHASES[phase == PHASES[0]]]
         partners = [space.cpu_partner(incumbents["off"], each) for each in other.values()]
@@ -236,7 +240,11 @@ class Search:
     def _propose(
         self, phase: str, candidates: list[Setting], means: Floats, others: Mapping[Hashable, float]
     ) -> list[Proposal]:
-        """`others` has the other phase's best under each load, which a setting is judged together with."""
+        """The most valuable next trial in this phase, or none if the phase is done.
+
+        Both phases must share a load key, so each candidate is scored together with the other phase's least
+        log cost under its key, which `others` gives.
+        """
         trials, space = self.trials, self.space
         totals = means + [
             others.get(space.load_key(setting), 9.0 + max(others.values())) for setting in candidates
@@ -270,7 +278,7 @@ class Search:
 
 
 def _shifts(posterior: Posterior, rivals: Sequence[int] | np.ndarray, leader: int, noise: float) -> Floats:
-    """[rival, setting]: the variance of what timing the setting now would do to the rival's gap."""
+    """[rival, setting]: the variance of the change in the rival's gap if the setting were measured now."""
     covariance = posterior.covariance
     gaps = covariance[rivals] - covariance[leader]
     observed = covariance.diagonal()[:-1] + 2 * covariance[-1, :-1] + covariance[-1, -1] + noise**2 / _REPEATS
@@ -279,7 +287,7 @@ def _shifts(posterior: Posterior, rivals: Sequence[int] | np.ndarray, leader: in
 
 
 def _expected_improvement(gaps: Floats, variances: Floats) -> Floats:
-    """How far a normal variable is expected to pass a gap. The fraction is within 3% of the integral."""
+    """The mean of max(0, x - gap) for a zero-mean normal x, approximated to within 3%."""
     spreads = np.sqrt(np.maximum(variances, 1e-18))
     far = np.minimum(gaps / spreads, 30)
     result: Floats = spreads * np.exp(-(far**2) / 2) / math.sqrt(2 * math.pi) / (1 + far + 0.85 * far**2)

@@ -22,7 +22,7 @@ class Cores(NamedTuple):
 
     name: str
     cpus: tuple[int, ...]
-    speed: float  # of one, beside the other designs'; a guess, which measurements overrule
+    speed: float  # of one core, relative to the other designs; only a prior, which measurements overrule
 
 
 def places(settings: Iterable[Setting]) -> set[tuple[int, tuple[int, ...]]]:
@@ -33,18 +33,19 @@ def places(settings: Iterable[Setting]) -> set[tuple[int, tuple[int, ...]]]:
 class SearchSpace:
     clusters: Sequence[Cores]  # the fastest first
     most_threads: int  # that the quota allows
-    untuned: Setting  # its batch and isa are those of an untuned board
+    untuned: Setting  # what this board runs without a measured profile
     layers: int  # the most that a GPU can take
     depths: tuple[int, ...]  # at which every trial runs, the shallowest first
     extra_depths: tuple[int, ...] = ()  # at which only the winners run, if there is time
     gpus: tuple[str, ...] = ()
-    isas: tuple[str | None, ...] = (None,)  # the likeliest first
+    isas: tuple[str | None, ...] = (None,)  # the likeliest to be fastest first
     most_cores: int | None = None
-    native: bool = True  # llama.cpp has no variants, and both phases get the same layers, fixed at load
+    # False for llama.cpp, which has no kernel variants, and fixes the GPU's layers at load for both phases.
+    native: bool = True
 
     @cached_property
     def placements(self) -> list[tuple[int, tuple[int, ...]]]:
-        """Threads and their CPUs: the fastest cores that hold them, and each slower cluster alone."""
+        """Pairs of a thread count and its CPUs: the fastest clusters that fit, and each slow one alone."""
         most = min(self.most_threads, self.most_cores or MAX_THREADS, MAX_THREADS)
         found: list[tuple[int, tuple[int, ...]]] = []
         cpus: tuple[int, ...] = ()
@@ -82,7 +83,7 @@ class SearchSpace:
         return setting.gpu, setting.isa, 0 if self.native else setting.gpu_layers
 
     def cpu_partner(self, setting: Setting, other: Setting) -> Setting:
-        """`setting` on the CPU, as far as it can share a load with `other`."""
+        """`setting` moved to the CPU, with the load key of `other`, so that one model can run both."""
         shared = setting.on_cpu(other.gpu)._replace(isa=other.isa)
         return shared if self.native else shared._replace(gpu_layers=other.gpu_layers)
 
@@ -91,7 +92,7 @@ class SearchSpace:
         return DECODE_TOKENS if phase == "decode" else max(1, setting.batch // PROMPT_TOKENS) * PROMPT_TOKENS
 
     def shortened(self, phase: str, setting: Setting) -> Setting:
-        """With the least batch that shows its pace, which makes its trial cheap."""
+        """The setting with the smallest batch that still shows its speed, which makes a trial cheap."""
         if phase == "decode":
             return setting
         batch = SHORT_CHUNKS * setting.gpu_chunk if self.overlaps(setting) else PROMPT_TOKENS
@@ -102,7 +103,7 @@ class SearchSpace:
         return self.native and 0 < setting.gpu_layers < self.layers and setting.gpu_chunk < setting.batch
 
     def neighbours(self, phase: str, setting: Setting) -> list[Setting]:
-        """Threads, cores and layers together; and then each other choice alone."""
+        """Settings with other threads, CPUs and GPU layers, and those that change one other field."""
         found = [
             setting._replace(threads=threads, cpus=cpus, gpu_layers=layers)
             for threads, cpus in self.placements
@@ -123,7 +124,7 @@ class SearchSpace:
         return list(dict.fromkeys(map(self._canonical, found)))
 
     def _canonical(self, setting: Setting) -> Setting:
-        """Without a chunk size that changes nothing."""
+        """Reset a chunk size that has no effect, so that equivalent settings compare equal."""
         plain = setting._replace(gpu_chunk=self.default.gpu_chunk)
         return setting if self.overlaps(setting) or self.overlaps(plain) else plain
 

@@ -8,16 +8,18 @@ from edge.tune.search import PhaseSettings, Search
 from edge.tune.trials import Trial
 
 THROTTLED_BELOW = (
-    0.95  # of its short trials' pace, or of its clock: a winner that keeps this has not throttled
+    # a winner that keeps less than this share of its speed in the search, or of its clock, has throttled
+    0.95
 )
 MARGIN = 1.02  # by which a rival must beat the winner
 RIVALS = 2
-SHARES = {"decode": 0.5, "prefill": 1.0}  # of the time that is left. Decode is the cooler, and so goes first
+# Each phase's share of the remaining time. Decode goes first, because it heats the board less.
+SHARES = {"decode": 0.5, "prefill": 1.0}
 
 
 @dataclass(frozen=True)
 class SoakRun:
-    """One setting, run without a break. Stints don't interleave, since each has a temperature of its own."""
+    """One setting, run without a break, so that the board reaches that setting's own temperature."""
 
     setting: Setting
     trials: list[Trial]
@@ -44,7 +46,7 @@ class SoakRun:
 class SoakResult:
     runs: list[SoakRun]  # the search's winner first
     winner: Setting
-    kept: float  # the share of its short trials' speed that the search's winner sustained
+    kept: float  # the sustained speed of the search's winner, over its speed in the search
     throttled: bool
 
 
@@ -94,7 +96,7 @@ def _kept(search: Search, phase: str, run: SoakRun) -> float:
 
 
 def _throttled(search: Search, phase: str, run: SoakRun) -> bool:
-    """The clock tells even where the board was already hot during the search."""
+    """The clock is checked too, since a board that was already hot in the search loses no more speed."""
     clocks = [
         trial.sensors.clock or 0 for trial in search.trials.done if trial.setting.cpus == run.setting.cpus
     ]
@@ -120,8 +122,7 @@ def _rivals(search: Search, phase: str, first: SoakRun) -> list[Setting]:
     if not options:
         return []
     best: dict[tuple[object, ...], Setting] = {}
-    for _, each in sorted(
-        zip(search.costs[phase].costs(options), options, strict=True), key=lambda at: at[0]
-    ):
+    costs = dict(zip(options, search.costs[phase].costs(options), strict=True))
+    for each in sorted(costs, key=costs.__getitem__):
         best.setdefault((each.threads, each.cpus, bool(each.gpu_layers)), each)
     return list(best.values())[:RIVALS]

@@ -1,4 +1,4 @@
-"""Runs settings on a rig: checks their logits, keeps every result, and leaves out whatever fails."""
+"""Runs trials: checks their logits, records every result, and excludes the settings that fail."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ class Trials:
         watch: Callable[[Trial | str], None] = lambda event: None,
         overtime: float = 0.0,
     ) -> None:
-        """`start` is on the rig's clock. `watch` is given each trial, and each note.
+        """`start` is on the runner's clock. `watch` is given each trial, and each note.
 
         The run may take up to `overtime` seconds longer, where a GPU could not be measured otherwise.
         """
@@ -75,7 +75,7 @@ class Trials:
         self._watch(text)
 
     def extend(self, seconds: float) -> None:
-        """As far as the overtime goes."""
+        """Move the deadline by `seconds`, or by what is left of the overtime."""
         seconds = min(max(0, seconds), self._overtime)
         self._overtime -= seconds
         self.end += seconds
@@ -85,7 +85,7 @@ class Trials:
         self.note(note)
 
     def start_gpu(self, setting: Setting) -> bool:
-        """Its first load, with the self-check and the compiles. False if it failed."""
+        """Load the model on a GPU for the first time, which checks and compiles kernels. False on failure."""
         name, began = gpu_name(setting.gpu), self.now
         limit = min(self.left, GPU_START * self.budget) + self._overtime
         self._watch(f"Starting the {name} GPU, whose kernels are checked and compiled the first time")
@@ -105,13 +105,16 @@ class Trials:
         return 0.0 if self.runner.ready(setting) else self._setups[self._setup_kind(setting)]
 
     def reference(self, phase: str, expected: float, depths: Sequence[int] = ()) -> Trial | None:
-        """It comes first. Its prompt takes two steps, so even the default is compared with another path."""
+        """Run the default setting, whose logits all later trials must match.
+
+        Its prompt takes two steps here and one later, so even the default is checked against another path.
+        """
         default = self.space.default
         setting = default._replace(batch=PROMPT_TOKENS // 2) if phase == "prefill" else default
         return self.run(phase, setting, expected, depths)
 
     def run(self, phase: str, setting: Setting, expected: float, depths: Sequence[int] = ()) -> Trial | None:
-        """None if it failed. `expected` is its seconds, or infinity for a trial that the run must have."""
+        """None if it failed. `expected` is its duration, or infinity if it must run whatever the budget."""
         last = np.inf if expected == np.inf else self.end + GRACE * self.budget
         on_gpu = setting.gpu != "off"
         measurements = {}
@@ -168,7 +171,10 @@ class Trials:
         self.note(f"{words} is left out, since {describe(setting, self.space, phase)} failed: {cause}")
 
     def _suspects(self, setting: Setting) -> dict[Hashable, str]:
-        """What its failure is laid on, the likeliest first, so that its kin don't fail in turn."""
+        """The parts of a setting that may cause a failure, the likeliest first, each with its description.
+
+        After a failure the first is excluded, so that other settings which share it are not tried.
+        """
         default, found = self.space.default, dict[Hashable, str]()
         if setting.gpu_layers and setting.kernels[1:] != default.kernels[1:]:
             found[setting.kernels] = "That GPU kernel"

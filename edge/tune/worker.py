@@ -32,7 +32,7 @@ from edge.runtime.loading import load
 from edge.tune.runner import MIN_TRIAL_SECONDS, PROMPT_TOKENS, WARM_SECONDS, Logits, Measurement, Setting
 
 METERED_SECONDS = 0.4  # power sensors answer only a few times a second
-_SEED_TOKENS = 8  # whose keys and values fill a synthetic cache
+_SEED_TOKENS = 8  # the keys and values of this many tokens are copied to fill a synthetic KV cache
 _SAMPLED_LOGITS = 1024
 
 
@@ -56,13 +56,13 @@ class Loaded(NamedTuple):
 
 
 _loaded: dict[tuple[str, str | None], Loaded] = {}  # by API and instruction set
-_gpu_used: dict[str, float] = {}  # when, by API
+_gpu_used: dict[str, float] = {}  # when each API last ran a step
 
 
 def prepare(
     spec: ModelSpec, setting: Setting, gpu: Gpu | None, depths: Sequence[int], exclusive: bool
 ) -> None:
-    """`exclusive` closes whatever else this process holds."""
+    """Load the model for `setting`, and warm it up. `exclusive` first closes any other loaded engine."""
     key, phase = (setting.gpu, setting.isa), setting.phase
     for other in list(_loaded):
         if (exclusive and other != key) or not spec.packed:
@@ -81,7 +81,7 @@ def prepare(
 
 
 def measure(spec: ModelSpec, setting: Setting, work: Workload) -> tuple[Measurement, int]:
-    """With this process's peak memory."""
+    """The measurement, and this process's peak memory in bytes."""
     loaded = _loaded[setting.gpu, setting.isa]
     meter = _meter(spec.root) if spec.metered else None
     once = _time_prefill if work.phase == "prefill" else _time_decode
@@ -135,7 +135,7 @@ def _warm(engine: Engine, phase: Phase, rows: int) -> None:
 
 
 def _time_prefill(loaded: Loaded, phase: Phase, work: Workload, watch: _Stopwatch) -> NDArray[np.float32]:
-    """The logits come from one more token on each copy, after the timing: most steps make none."""
+    """The logits come from one more token after the timing, since most prefill steps compute none."""
     engine = loaded.engine
     *prompt, last = dummy_tokens(PROMPT_TOKENS + 1, engine.vocabulary)
     copies = min(work.tokens // PROMPT_TOKENS, engine.room())
@@ -158,7 +158,7 @@ def _time_decode(loaded: Loaded, phase: Phase, work: Workload, watch: _Stopwatch
 
 
 def _summary(logits: NDArray[np.float32], exact: bool) -> Logits:
-    """Every row should be the same. Rows that differ give a hash that no sound run has."""
+    """A hash of the logits, or else a sample. Rows should be equal, and the hash changes if they differ."""
     if not exact:
         sample: list[float] = logits[:, :: -(-logits.shape[1] // _SAMPLED_LOGITS)].mean(axis=0).tolist()
         return sample
@@ -177,11 +177,12 @@ def _sequences(engine: Engine, start: Callable[[], int], count: int) -> Iterator
 
 
 def _load_native(spec: ModelSpec, setting: Setting) -> Loaded:
-    """Its cache is synthetic: copies of one real page, each in memory of its own, like a long prompt's."""
+    """Reaches a depth without a prefill, by filling the KV cache with separate copies of one real page."""
     assert spec.packed and setting.isa
     engine = NativeEngine(spec.packed, context=spec.context, kv=spec.kv, isa=setting.isa)
     snapshots = engine.snapshots()
-    # It needs no spare pages: the engine has a whole context for each sequence, and here they share one.
+    # No limit is needed: the engine reserves a whole context for each sequence, and these sequences share
+    # their pages.
     snapshots.budget = sys.maxsize
     with open_sequence(engine) as sequence:
         append(engine, sequence, dummy_tokens(_SEED_TOKENS, engine.vocabulary), setting.on_cpu().phase)
@@ -216,7 +217,7 @@ def _place(engine: NativeEngine, gpu: Gpu, phase: Phase) -> None:
 
 
 def _load_llamacpp(spec: ModelSpec, setting: Setting) -> Loaded:
-    """Its cache can't be made up, so each depth is a real prompt, read once."""
+    """llama.cpp's KV cache can't be filled with copies, so each depth is prefilled once, and then forked."""
     # Other back ends have no name in the settings, and are reached by `gpu_layers` alone.
     gpu = setting.gpu if setting.gpu in ("off", *APIS) else None
     where = {"gpu": gpu, "gpu_layers": setting.gpu_layers, "kv": spec.kv, "context": spec.context}
