@@ -38,7 +38,7 @@ Then publish to edge/ask/NAME and read edge/reply/NAME. mosquitto_rr does both:
   mosquitto_rr -t edge/ask/me -e edge/reply/me -m 'What is the capital of France?'
   mosquitto_rr -t edge/ask/me -e edge/reply/me -m '{{"id": "1", "prompt": "Name a colour."}}'
 
-docs/daemon.md has the protocol, and examples/edge.yaml is a config to start from."""
+docs/mqtt.md has the protocol, and examples/edge.yaml is a config to start from."""
 
 
 def is_healthy(path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""GGUF's block types, each decoded into the parts that docs/layouts.md arranges. No value is changed."""
+"""GGUF's block types, each decoded into the parts that docs/core.md arranges. No value is changed."""
 
 import math
 from collections.abc import Callable

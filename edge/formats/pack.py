@@ -1,4 +1,4 @@
-"""Arranges tensors in the compute layouts of docs/layouts.md."""
+"""Arranges tensors in the compute layouts of docs/core.md."""
 
 import math
 from collections.abc import Iterator

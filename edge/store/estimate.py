@@ -19,7 +19,7 @@ from edge.util.version import __version__
 
 PAGE: int = lib.EDGE_PAGE
 
-# What no graph shows. docs/models.md compares the sum with a process's real peak.
+# What no graph shows. docs/speed.md compares the sum with a process's real peak.
 _PYTHON = 56 << 20
 _TOKENIZER = 1024  # bytes for each token of the vocabulary
 _LLAMACPP = 128 << 20  # its libraries and compute buffers

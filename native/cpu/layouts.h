@@ -1,4 +1,4 @@
-/* What each quantised layout holds (docs/layouts.md). Kernels are written once against this table; the
+/* What each quantised layout holds (docs/core.md). Kernels are written once against this table; the
    compiler specialises them for each row. */
 #ifndef EDGE_LAYOUTS_H
 #define EDGE_LAYOUTS_H

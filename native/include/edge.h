@@ -19,7 +19,7 @@ enum {
     EDGE_MAX_THREADS = 64
 };
 
-/* docs/layouts.md has their bytes. */
+/* docs/core.md has their bytes. */
 typedef enum {
     EDGE_F32, EDGE_F16, EDGE_BF16,
     EDGE_Q8_0, EDGE_Q4_0, EDGE_Q4_1, EDGE_Q5_0, EDGE_Q5_1, EDGE_IQ4_NL,

@@ -1,4 +1,4 @@
-"""Reads packed bytes as docs/layouts.md describes them. It shares no code with the packer."""
+"""Reads packed bytes as docs/core.md describes them. It shares no code with the packer."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Print the tables of docs/choosing.md: the memory that models need, and how well they pick a tool."""
+"""Print the memory that models need (docs/choosing.md), and how well they pick a tool (docs/speed.md)."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-/* The product with a quantised matrix, in any of the layouts (docs/layouts.md). A quarter of a line is one load, and
+/* The product with a quantised matrix, in any of the layouts (docs/core.md). A quarter of a line is one load, and
    holds four codes for each of the item's four matrix rows. */
 #include "product.h"
 

@@ -1,4 +1,4 @@
-"""Installs the service in a booted container, and tries what its units promise. See docs/systemd.md."""
+"""Installs the service in a booted container, and tries what its units promise. See docs/daemon.md."""
 
 import json
 import os
