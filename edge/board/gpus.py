@@ -14,7 +14,7 @@ from edge.util.child import Child, ChildError
 
 APIS = ("opencl", "vulkan")  # in the order of the C enum edge_api
 API_NAMES = {"opencl": "OpenCL", "vulkan": "Vulkan"}
-# the int8 dot product extensions, in the order of the C enum edge_dot
+# The int8 dot product extensions, in the order of the C enum edge_dot.
 DOTS = ("plain", "khronos", "arm", "arm-accumulate")
 PATIENCE = 30.0  # seconds
 

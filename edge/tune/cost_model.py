@@ -22,7 +22,7 @@ Floats = NDArray[np.float64]
 Effects = list[tuple[Hashable, float]]  # each effect's name, and its prior standard deviation in log cost
 
 SETTING_SIGMA = 0.01  # the standard deviation of a setting's log cost that no shared effect explains
-# candidates for one trial's relative noise; the fit picks the likeliest
+# Candidates for one trial's relative noise; the fit picks the likeliest.
 NOISE_GRID = np.array([0.015, 0.022, 0.03, 0.04, 0.055, 0.08, 0.12, 0.18])
 DRIFT_GRID = np.array([0.003, 0.03, 0.12])  # likewise, for the size of the board's drift
 DRIFT_SECONDS = 15.0
@@ -182,7 +182,7 @@ class CostModel:
                 (setting.kernels, 0.025),
                 ((setting.kernels, rows), 0.02),
             ]
-            # when both work at once, they compete for the memory bus and for power
+            # When both work at once, they compete for the memory bus and for power.
             both = float(overlap > 0 and share < 1)
             rest += [
                 ((api, "at all"), 0.02),

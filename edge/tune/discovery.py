@@ -101,7 +101,7 @@ def build_space(
             depth for depth in dict.fromkeys(extra_depths) if depth <= farthest and depth not in depths
         ),
         gpus=tuple(gpus),
-        # fastest first, and scalar only if there is no other
+        # Fastest first, and scalar only if there is no other.
         isas=tuple(isas()[:0:-1] or isas()) if native else (None,),
         most_cores=most_cores,
         native=native,

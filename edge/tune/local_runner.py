@@ -29,7 +29,7 @@ class LocalRunner:
         self.peak_memory = 0  # of any one child
         self._spec, self._gpus, self._two_processes = spec, gpus, two_processes
         self._children = [Child(), Child()]
-        # for each child, the `_key` of the settings that it is ready to run
+        # For each child, the `_key` of the settings that it is ready to run.
         self._prepared: list[set[tuple[Hashable, Hashable]]] = [set(), set()]
         self._thermometer = Thermometer(spec.root)
         self._cpus: tuple[int, ...] = ()  # of the last measurement

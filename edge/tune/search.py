@@ -21,7 +21,7 @@ MIN_SEARCH_SECONDS = 2 * DRIFT_SECONDS
 MAX_TRIALS = 160  # in one phase; the time of a fit grows with the cube of their number
 EXTRA_DEPTHS_SHARE = 0.04  # of the budget, kept for measuring the winners at the extra depths
 _RIVALS = 24  # a trial is valued by what it would reveal about this many of the best candidates
-# added to the log cost for each doubling of threads or batch, so that the smaller wins a tie
+# Added to the log cost for each doubling of threads or batch, so that the smaller wins a tie.
 _SIZE_PENALTY = 0.002
 _REPEATS = 3  # one trial rarely settles anything, so a proposal is valued as this many trials
 
@@ -47,7 +47,7 @@ class Search:
         if metric != "seconds":
             self.costs = {phase: CostModel(self.space, phase, timed=False) for phase in PHASES}
         self.tried: dict[str, dict[Setting, int]] = {phase: {} for phase in PHASES}  # and how often
-        # the best setting so far with each GPU API, and with "off"
+        # The best setting so far with each GPU API, and with "off".
         self.incumbents: dict[str, dict[str, Setting]] = {phase: {} for phase in PHASES}
         self._neighbours: dict[tuple[str, Setting], list[Setting]] = {}
         self._fitted = 0  # how many of the trials the cost models have seen
@@ -209,7 +209,7 @@ class Search:
         if self.trials.left <= 0 or not all(by_phase.values()):
             return None
         means = {phase: np.log(self.costs[phase].costs(candidates)) for phase, candidates in by_phase.items()}
-        # the least log cost for each load key
+        # The least log cost for each load key.
         bests: dict[str, dict[Hashable, float]] = {phase: {} for phase in PHASES}
         for phase, candidates in by_phase.items():
             for index in np.argsort(-means[phase]).tolist():  # worst first, so that the best is written last

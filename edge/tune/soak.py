@@ -8,7 +8,7 @@ from edge.tune.search import PhaseSettings, Search
 from edge.tune.trials import Trial
 
 THROTTLED_BELOW = (
-    # a winner that keeps less than this share of its speed in the search, or of its clock, has throttled
+    # A winner that keeps less than this share of its speed in the search, or of its clock, has throttled.
     0.95
 )
 MARGIN = 1.02  # by which a rival must beat the winner

@@ -1,6 +1,7 @@
 import pytest
 
 from edge.board.cgroups import cpu_quota
+from tests.board.sysroots import write
 
 V2 = "30 25 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
 V1 = (
@@ -29,10 +30,8 @@ CASES = {
 @pytest.mark.parametrize(("groups", "mounts", "limits", "expected"), CASES.values(), ids=CASES)
 def test_quota(tmp_path, groups, mounts, limits, expected):
     files = {"proc/self/cgroup": groups, "proc/self/mountinfo": mounts}
-    for name, text in (files | {f"sys/fs/cgroup/{name}": text for name, text in limits.items()}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert cpu_quota(tmp_path) == expected
+    files |= {f"sys/fs/cgroup/{name}": text for name, text in limits.items()}
+    assert cpu_quota(write(tmp_path, files)) == expected
 
 
 def test_a_kernel_without_control_groups(tmp_path):

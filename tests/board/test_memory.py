@@ -2,6 +2,7 @@ import pytest
 
 from edge.board.memory import SYSTEM, board_memory
 from edge.errors import SettingsError
+from tests.board.sysroots import write
 
 MEMINFO = "MemTotal:        1048576 kB\nMemAvailable:     524288 kB\nSwapTotal:       8388608 kB\n"
 V2 = "0::/a/b\n", "30 25 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n"
@@ -21,11 +22,8 @@ CASES = {
 def test_the_tightest_limit(tmp_path, groups, mounts, limits, expected):
     files = {f"sys/fs/cgroup/{name}": text for name, text in limits.items()}
     files |= {"proc/meminfo": MEMINFO, "proc/self/cgroup": groups, "proc/self/mountinfo": mounts}
-    for name, text in files.items():
-        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
     cause = "this board" if expected == BOARD else "this process's control group"
-    assert board_memory(tmp_path) == (expected, 1 << 29, cause)
+    assert board_memory(write(tmp_path, files)) == (expected, 1 << 29, cause)
 
 
 def test_nothing_known_is_no_limit(tmp_path):

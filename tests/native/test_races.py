@@ -17,4 +17,4 @@ def test_the_pool_has_no_race():
 @pytest.mark.parametrize("name", ["q4_0.gguf", "rwkv7.bin"])
 def test_steps_have_no_race_while_threads_come_and_go(name, tmp_path):
     quantised_and_recurrent(tmp_path)
-    assert races.same_when_restless("native", tmp_path / name, "scalar", 20)
+    assert races.same_with_changing_threads("native", tmp_path / name, "scalar", 20)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import pytest
 
-from tools.bench.mca import llvm, work
+from tools.bench.mca import llvm, scaling
 from tools.bench.mca.drivers import Piece
 from tools.bench.mca.trace import Block, marked_traces, mix, modelled, overlap, segments, size
 
@@ -81,7 +81,7 @@ def test_a_layer_is_the_sum_of_its_scaled_pieces(quantises: bool, fixed: int) ->
         "attend": lambda p: 7 + p.length * {"slow": 9, "fast": 3}[p.format],
         "rest": lambda _: 1000,
     }
-    engine = work.Engine(lambda p: p.tokens * costs[p.kind](p), ("slow", "fast"), quantises)
+    engine = scaling.Engine(lambda p: p.tokens * costs[p.kind](p), ("slow", "fast"), quantises)
     weights = 960 * (2 * 960 + 2 * 320 + 3 * 2560)
     expected = weights / 10 + fixed + 5 * (7 + 3 * 4096) + 1000
-    assert work.layer(engine, "Q4_0", work.PREFILL, 4096) == pytest.approx(expected)
+    assert scaling.layer(engine, "Q4_0", scaling.PREFILL, 4096) == pytest.approx(expected)

@@ -114,13 +114,13 @@ def cost_table(rows: Sequence[str], args: argparse.Namespace) -> str:
 
 
 def paired(first: Callable[[], float], second: Callable[[], float]) -> Stats:
-    """`first` over `second`, in turns, after a pair that warms up."""
+    """The ratio of `first` to `second`, run alternately, after one pair that warms up."""
     ratios = [first() / second() for _ in range(COST_PAIRS + 1)]
     return Stats.of(ratios[1:])
 
 
 def batch_cost(model: Model) -> Stats:
-    """Every token wants logits, as when a draft is checked or several replies share a step."""
+    """Every token gets logits, as when draft tokens are verified or several replies share a step."""
     depth, engine, phase = 64, model.engine, phase_of(model, "decode")
     with open_sequence(engine) as sequence:
         append(engine, sequence, dummy_tokens(depth, engine.vocabulary), phase)

@@ -91,7 +91,7 @@ def cpu_groups() -> Path:
 
 @contextmanager
 def quota(cpus: float) -> Iterator[list[str]]:
-    """Gives the start of a command that runs the rest within the quota."""
+    """Yields a command prefix that runs a command within the quota."""
     if os.geteuid():
         yield ["systemd-run", "--user", "--scope", "--quiet", f"--property=CPUQuota={cpus:.0%}"]
         return
@@ -144,18 +144,10 @@ def main() -> int:
     edge.load(args.model, profile=False).close()  # downloads and packs it at full speed
     worst = 1.0
     for case in args.cases:
-        own = [
-            "-m",
-            "tools.bench.defaults",
-            "--model",
-            args.model,
-            "--rounds",
-            str(args.rounds),
-            "--inside",
-            case,
-        ]
+        own = ["-m", "tools.bench.defaults", f"--model={args.model}", f"--rounds={args.rounds}"]
         with limited(case) as start:
-            limits, phases = json.loads(subprocess.check_output([*start, sys.executable, *own]))
+            output = subprocess.check_output([*start, sys.executable, *own, "--inside", case])
+        limits, phases = json.loads(output)
         for name, speeds in phases.items():
             share = 1 / max(ratio for ratio, _ in speeds.values())
             worst = worst if case == "neighbour" else min(worst, share)

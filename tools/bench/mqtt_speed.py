@@ -1,4 +1,4 @@
-"""Decode speed through a broker and a daemon, over that of the same model in this process.
+"""The decode speed through a broker and a daemon, relative to the same model's in this process.
 
 python -m tools.bench.mqtt_speed [--model M] [--threads 2] [--repeats 60]
 """
@@ -14,7 +14,7 @@ from edge.bench.stats import Stats
 from edge.cli.main import guarded
 from edge.config.schema import DEFAULT_MODEL
 from edge.errors import EdgeError
-from tools.fixtures.own_daemon import own_broker, own_daemon
+from tools.fixtures.temp_daemon import temp_broker, temp_daemon
 from tools.fixtures.workloads import PROSE
 
 
@@ -34,9 +34,9 @@ def run(args: argparse.Namespace) -> int:
         "disk_cache_mb": 0,
     }
     options: dict[str, Any] = {"max_tokens": args.tokens, "ignore_eos": True, "temperature": 0}
-    with edge.load(args.model, **load) as model, own_broker() as port:
+    with edge.load(args.model, **load) as model, temp_broker() as port:
         url = f"mqtt://127.0.0.1:{port}"
-        with own_daemon({"model": args.model, "load": load, "mqtt": {"url": url}}):
+        with temp_daemon({"model": args.model, "load": load, "mqtt": {"url": url}}):
             ways: list[edge.Model | edge.Client] = [model, edge.Client(mqtt=url)]
             ratios = []
             for repeat in range(args.repeats + 1):  # the first warms both

@@ -80,7 +80,7 @@ def reuse(args: argparse.Namespace) -> Iterator[Row]:
 def window(args: argparse.Namespace) -> Iterator[Row]:
     choose, read, said, answered, turns = random.Random(0), 0, 0, 0, 0
     file = model_file(args.model, args.quant)
-    # The turns are the same in each run, so the disk would have them from the last.
+    # No disk cache: every run has the same turns, so it would find those of the run before.
     with edge.load(file, threads=args.threads, context=2048, disk_cache_mb=0) as model:
         chat = model.conversation(uuid.uuid4().hex)
         system = [{"role": "system", "content": TEXT[:1000]}]
@@ -115,8 +115,8 @@ def clients(args: argparse.Namespace) -> Iterator[Row]:
     yield "four clients' tokens/s over one's", f"{Stats.of(ratios):.2f}"
 
 
-def in_turns(*streams: Iterator[edge.Piece]) -> list[float]:
-    """The seconds that each takes after its first piece. They are read by turns, and so share any drift."""
+def interleaved_seconds(*streams: Iterator[edge.Piece]) -> list[float]:
+    """The seconds that each stream takes after its first piece. Interleaving them evens out any drift."""
     seconds = [0.0] * len(streams)
     live = {index: stream for index, stream in enumerate(streams) if not next(stream).finish_reason}
     while live:
@@ -134,22 +134,22 @@ def speculation(args: argparse.Namespace) -> Iterator[Row]:
     copying = [f"Repeat this text word for word:\n\n{TEXT[start : start + 700]}" for start in starts]
     with (
         edge.load(file, threads=args.threads, speculate=False) as plain,
-        edge.load(file, threads=args.threads) as guessing,
+        edge.load(file, threads=args.threads) as speculating,
     ):
         for what, questions in (("copying from the prompt", copying), ("free prose", PROSE)):
             ratios = []
             for question in questions:
-                without, using = in_turns(
-                    *(each.stream(user(question), max_tokens=150) for each in (plain, guessing))
+                without, using = interleaved_seconds(
+                    *(each.stream(user(question), max_tokens=150) for each in (plain, speculating))
                 )
                 ratios.append(without / using)
             yield f"{what}: decode speed with speculation over without", f"{Stats.of(ratios):.2f}"
 
 
 def schemas(args: argparse.Namespace) -> Iterator[Row]:
-    """Without speculation too, which shows what the masks cost."""
+    """Runs with and without speculation. The second shows what the token masks alone cost."""
     for speculate, count in ((True, 200), (False, 50)):
-        choose, valid, held, free = random.Random(1), 0, 0.0, 0.0
+        choose, valid, constrained, free = random.Random(1), 0, 0.0, 0.0
         with edge.load(
             model_file(args.model, args.quant), threads=args.threads, speculate=speculate
         ) as model:
@@ -162,11 +162,11 @@ def schemas(args: argparse.Namespace) -> Iterator[Row]:
                 reply = model.generate(prompt, schema=schema, max_tokens=None, **options)
                 middle = perf_counter()
                 model.generate(prompt, max_tokens=len(reply.tokens), ignore_eos=True, **options)
-                held, free = held + middle - start, free + perf_counter() - middle
+                constrained, free = constrained + middle - start, free + perf_counter() - middle
                 checker = jsonschema.Draft202012Validator(schema)
                 valid += reply.finish_reason == "stop" and checker.is_valid(json.loads(reply.text))
         what = f"{count} schemas, speculation {'on' if speculate else 'off'}"
-        yield f"{what}: valid replies; speed over unconstrained", f"{valid}; {free / held:.2f}"
+        yield f"{what}: valid replies; speed over unconstrained", f"{valid}; {free / constrained:.2f}"
 
 
 ROWS: dict[str, Callable[[argparse.Namespace], Iterator[Row]]] = {

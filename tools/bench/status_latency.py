@@ -1,4 +1,4 @@
-"""How long the status routes take to answer while the daemon reads a long prompt on every core."""
+"""How long the status routes take to answer while the daemon prefills a long prompt on every core."""
 
 import argparse
 import statistics
@@ -9,7 +9,7 @@ from random import Random
 
 from edge.config.schema import DEFAULT_MODEL
 from edge.store.prepare import prepare
-from tools.fixtures.own_daemon import own_daemon
+from tools.fixtures.temp_daemon import temp_daemon
 
 ROUTES = (
     "/health",
@@ -31,7 +31,7 @@ def measure(model: str, tokens: int) -> bool:
     words = Random(0).choices(["the", "lamp", "is", "on", "off", "in", "hall", "and"], k=tokens)
     body = {"messages": [{"role": "user", "content": " ".join(words)}], "max_tokens": 1}
     config = {"model": model, "load": {"context": tokens + 192, "cache": False}}
-    with own_daemon(config) as daemon, ThreadPoolExecutor() as pool:
+    with temp_daemon(config) as daemon, ThreadPoolExecutor() as pool:
         threads = daemon.get("/status")["models"][0]["settings"]["prefill"]["threads"]
         began = time.monotonic()
         reply = pool.submit(daemon.fetch, "/v1/chat/completions", body)

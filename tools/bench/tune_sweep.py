@@ -1,8 +1,8 @@
-"""Compares what edge-tune picks in its budget with an exhaustive sweep, and shows it a software GPU.
+"""Compares what edge-tune picks with an exhaustive sweep, and checks that it declines a software GPU.
 
-The sweep shares no timing code with the tuner: it reads real prompts, on a real cache. Every setting runs
-once. The picks then race the sweep's leaders afresh, so that no lucky run sets the mark. The user's profile
-isn't touched.
+The sweep shares no timing code with the tuner: it prefills real prompts into a real KV cache. Every setting
+runs once. The tuner's picks and the sweep's leaders are then timed again, many times, so that one lucky run
+can't decide. The user's profile isn't touched.
 """
 
 import argparse
@@ -47,7 +47,7 @@ class Choice(NamedTuple):
 
 
 class Bench(ExitStack):
-    """A model for each instruction set, with a prompt read to each depth."""
+    """A model for each instruction set, with a sequence prefilled to each depth."""
 
     def __init__(self, source: str, depths: list[int]) -> None:
         super().__init__()
@@ -61,7 +61,7 @@ class Bench(ExitStack):
             self._loads[isa] = engine, parents
 
     def choices(self, phase: str) -> list[Choice]:
-        """Each count of threads: free to move, and on just that many CPUs, the fastest first."""
+        """Each thread count, both on all the CPUs and pinned to that many of the fastest."""
         ranked = [cpu for cluster in detect().usable for cpu in cluster.cpus]
         counts = range(1, len(ranked) + 1)
         places = {(count, tuple(sorted(cpus))) for count in counts for cpus in (ranked, ranked[:count])}

@@ -1,4 +1,4 @@
-"""A Debian in a folder, for root to try installs in. An arm64 one needs tools/packaging/with-arm64."""
+"""A Debian chroot in which to try installs, as root. An arm64 one needs tools/packaging/with-arm64."""
 
 import subprocess
 import tempfile
@@ -10,7 +10,7 @@ from pathlib import Path
 from tools.packaging.dist import DEBIAN, ROOT
 
 FOLDER = ROOT / "build" / "roots"
-# Each command mounts these for itself alone, so deleting the root can never reach them.
+# Each command mounts these in its own namespace, so deleting the chroot can never reach them.
 _ENTER = 'for each in dev proc sys; do mount --rbind /$each "$0/$each"; done; exec "$@"'
 
 
@@ -37,7 +37,7 @@ class Root:
 
 
 def image(architecture: str, *packages: str) -> Path:
-    """The least that has apt and these packages, so no compiler. It is made once."""
+    """A tar file of a minimal Debian with apt and these packages, and no compiler. It is made once."""
     path = FOLDER / f"{'-'.join((DEBIAN, architecture, *packages))}.tar"
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)

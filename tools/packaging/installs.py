@@ -1,4 +1,4 @@
-"""What is asked of Edge once it is installed in a bare Debian, whether from the wheel or the package."""
+"""Checks of Edge once it is installed in a bare Debian, whether from the wheel or the package."""
 
 import json
 import shutil

@@ -21,7 +21,7 @@ import edge
 from edge.cli.main import guarded
 from edge.protocol.reply import reply_from
 from edge.util.table import table
-from tools.fixtures.own_daemon import SMALL_MODEL, OwnDaemon, own_broker, own_daemon
+from tools.fixtures.temp_daemon import SMALL_MODEL, TempDaemon, temp_broker, temp_daemon
 from tools.fixtures.workloads import PROSE
 
 NODES = ("a", "b", "c")
@@ -49,12 +49,13 @@ class Tally:
 
 
 def cases_of(model: edge.Model, count: int, tokens: int) -> list[Case]:
-    """Sampled, so that a reply which is continued wrongly, or meant for another, can't come out right."""
+    """The replies are sampled, so one that is continued wrongly, or sent to the wrong client, differs."""
     cases = []
     for seed in range(count):
         prompt = PROSE[seed % len(PROSE)]
         options: dict[str, Any] = {"max_tokens": tokens, "temperature": 0.9, "seed": seed, "ignore_eos": True}
-        if seed % 3 == 0:  # text that might be its start is held back, so tokens and text are out of step
+        # Text that might begin a stop string is held back, which puts tokens and text out of step.
+        if seed % 3 == 0:
             options["stop"] = " the end of it all"
         cases.append(Case(prompt, options, model.generate(prompt, **options)))
     return cases
@@ -75,8 +76,8 @@ def ask(client: edge.Client, case: Case, tally: Tally) -> str:
         outcome = CORRECT if once and reply_from(pieces) == case.expected else WRONG
     except edge.EdgeError as error:
         so_far = "".join(piece.text for piece in pieces)
-        sound = case.expected.text.startswith(so_far) and not any(piece.finish_reason for piece in pieces)
-        outcome = f"error: {error.code}" if sound else WRONG
+        is_prefix = case.expected.text.startswith(so_far) and not any(piece.finish_reason for piece in pieces)
+        outcome = f"error: {error.code}" if is_prefix else WRONG
         print(f"{error.code}: {error}", file=sys.stderr)
     with tally.changed:
         tally.outcomes[outcome] += 1
@@ -91,7 +92,7 @@ class Fleet:
     def __init__(self, stack: ExitStack, model: str, queue: int) -> None:
         self._stack = stack
         self._broker = stack.enter_context(ExitStack())
-        self._port = self._broker.enter_context(own_broker())
+        self._port = self._broker.enter_context(temp_broker())
         self.url = f"mqtt://127.0.0.1:{self._port}"
         load = {"threads": 1, "context": 256, "disk_cache_mb": 0}
         self._config = {"model": model, "load": load, "limits": {"queue": queue, "drain_seconds": 0}}
@@ -110,13 +111,15 @@ class Fleet:
     def restart_the_broker(self) -> None:
         self._broker.close()
         time.sleep(0.5)
-        self._broker.enter_context(own_broker(self._port))
+        self._broker.enter_context(temp_broker(self._port))
 
     def _busiest(self) -> str:
         return max(NODES, key=lambda node: self._daemons[node].get("/status")["running"])
 
-    def _start(self, node: str) -> OwnDaemon:
-        return self._stack.enter_context(own_daemon(self._config | {"mqtt": {"url": self.url, "node": node}}))
+    def _start(self, node: str) -> TempDaemon:
+        return self._stack.enter_context(
+            temp_daemon(self._config | {"mqtt": {"url": self.url, "node": node}})
+        )
 
 
 @contextmanager

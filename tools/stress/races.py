@@ -23,13 +23,8 @@ SEQUENCES = 3
 
 def command(build: str, program: str) -> list[str]:
     """It exits with 66 at the first race. GCC 12's sanitizer needs addresses that aren't randomised."""
-    return [
-        "env",
-        "TSAN_OPTIONS=halt_on_error=1:exitcode=66",
-        "setarch",
-        "-R",
-        f"{BUILD}/{build}/tsan-{program}",
-    ]
+    options = "TSAN_OPTIONS=halt_on_error=1:exitcode=66"
+    return ["env", options, "setarch", "-R", f"{BUILD}/{build}/tsan-{program}"]
 
 
 def finds_a_deliberate_race(build: str) -> bool:
@@ -54,8 +49,8 @@ def steps(count: int) -> list[list[Row]]:
     return made
 
 
-def same_when_restless(build: str, path: Path, isa: str, count: int) -> bool:
-    """Against the usual build, on one thread. A race raises CalledProcessError."""
+def same_with_changing_threads(build: str, path: Path, isa: str, count: int) -> bool:
+    """Whether ever-changing threads give the bits of one thread. A race raises CalledProcessError."""
     tokenizer = "bytes" if path.suffix == ".bin" else None
     with edge.load(path, tokenizer=tokenizer, gpu="off", context=4096, cache_mb=0) as model:
         expected = replay([str(BUILD / "native" / "edge-replay")], model, edge.isas()[-1], 1, steps(count))
@@ -76,7 +71,7 @@ def main() -> None:
         quantised_and_recurrent(Path(folder))
         for path in sorted(Path(folder).iterdir()):
             for isa in edge.isas():
-                if not same_when_restless("tsan", path, isa, args.steps):
+                if not same_with_changing_threads("tsan", path, isa, args.steps):
                     raise SystemExit(f"{path.name} on {isa}: the logits differ from one thread's")
                 print(f"{path.name} on {isa}, {args.steps} steps: no race, and the same bits", flush=True)
 

@@ -15,7 +15,7 @@ from edge.cli.main import guarded
 from edge.errors import EdgeError, RequestError
 from edge.store.prepare import prepare
 from edge.util.paths import cache_dir
-from tools.fixtures.own_daemon import SMALL_MODEL, OwnDaemon, own_broker, own_daemon
+from tools.fixtures.temp_daemon import SMALL_MODEL, TempDaemon, temp_broker, temp_daemon
 
 CLIENTS, STAGES = 4, 10
 CACHE_MB = 16  # full within the first stage
@@ -40,8 +40,8 @@ def cpu_seconds(pid: int) -> float:
     return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
 
-def ask(daemon: OwnDaemon, url: str, number: int) -> None:
-    """Prompts, schemas and clients' names keep changing, so that whatever is kept for each would show."""
+def ask(daemon: TempDaemon, url: str, number: int) -> None:
+    """Prompts, schemas and clients' names keep changing, so that a leak for each of them would show."""
     random = Random(number)
     chat = [{"role": "user", "content": " ".join(random.choices(WORDS, k=5))}]
     ways: list[dict[str, Any]] = [{"socket": daemon.socket}, {"mqtt": url, "name": f"client{number}"}]
@@ -69,10 +69,10 @@ def ask(daemon: OwnDaemon, url: str, number: int) -> None:
 
 def run(args: argparse.Namespace) -> int:
     prepare(args.model, None)
-    with own_broker() as port:
+    with temp_broker() as port:
         url = f"mqtt://127.0.0.1:{port}"
         load = {"context": 512, "cache_mb": CACHE_MB, "disk_cache_mb": 0}
-        with own_daemon({"model": args.model, "load": load, "mqtt": {"url": url}}) as daemon:
+        with temp_daemon({"model": args.model, "load": load, "mqtt": {"url": url}}) as daemon:
             pids, sizes = [daemon.process.pid, daemon.get("/status")["worker"]], []
             print(f"{args.model}. MiB beyond the weights, with a full prefix cache of {CACHE_MB} MiB")
             print(f"{'requests':>8}{'daemon':>8}{'worker':>8}{'files':>7}")

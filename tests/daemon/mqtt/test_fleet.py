@@ -10,7 +10,7 @@ import edge
 from edge.cli.main import main
 from edge.protocol.reply import reply_from
 from tests.daemon.parts import ENDLESS, QUESTION, Device, Mosquitto, short_folder, until
-from tools.fixtures.own_daemon import own_daemon
+from tools.fixtures.temp_daemon import temp_daemon
 from tools.stress import chaos
 
 QUICK = {"prompt": "a", "raw": True, "max_tokens": 1}
@@ -33,7 +33,7 @@ class Pair:
                     "limits": {"parallel": 1, "queue": 0, "drain_seconds": 0},
                     "mqtt": {"url": self.broker.url, "node": node},
                 }
-                self.daemons[node] = self._stack.enter_context(own_daemon(config))
+                self.daemons[node] = self._stack.enter_context(temp_daemon(config))
         self.has_room(a=True, b=True)
         return self
 

@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.26)
 project(drivers LANGUAGES C CXX)
 
 if(NOT LLAMACPP)
-  add_subdirectory(../../native native EXCLUDE_FROM_ALL)
+  add_subdirectory(../../../native native EXCLUDE_FROM_ALL)
   add_executable(edge edge.c)
   target_link_libraries(edge PRIVATE core)
   target_compile_options(edge PRIVATE -Wall -Wextra -Werror)

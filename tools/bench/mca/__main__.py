@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from tools.bench.mca import drivers, work
+from tools.bench.mca import drivers, scaling
 from tools.bench.mca.drivers import CORES, Core, Piece
-from tools.bench.mca.work import PREFILL, Engine
+from tools.bench.mca.scaling import PREFILL, Engine
 
 _COLUMNS = 1024  # whole units of every layout
 _TITLES = {
@@ -65,14 +65,14 @@ def _rows(args: argparse.Namespace) -> Iterator[Row]:
         for phase, tokens in (("prefill", PREFILL), ("decode", 1)):
             for depth in args.depths:
                 label = f"{cache}, {phase} at {depth:,}"
-                yield Row("attention", label, partial(work.attention, tokens=tokens, depth=depth), cache)
+                yield Row("attention", label, partial(scaling.attention, tokens=tokens, depth=depth), cache)
                 yield Row(
-                    "layer", label, partial(work.layer, layout="Q4_0", tokens=tokens, depth=depth), cache
+                    "layer", label, partial(scaling.layer, layout="Q4_0", tokens=tokens, depth=depth), cache
                 )
 
 
 def _multiply_add(engine: Engine, layout: str, tokens: int) -> float:
-    return work.product(engine, layout, tokens, _COLUMNS).slope / _COLUMNS
+    return scaling.product(engine, layout, tokens, _COLUMNS).slope / _COLUMNS
 
 
 def _column(rows: Sequence[Row], core: Core, driver: Path, with_peer: bool) -> list[str]:

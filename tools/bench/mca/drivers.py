@@ -13,7 +13,7 @@ from tools.bench.mca.trace import marked_traces
 from tools.fixtures import llamacpp
 
 _HERE = Path(__file__).resolve().parent
-_ROOT = _HERE.parent.parent
+_ROOT = _HERE.parents[2]
 _BUILD = _ROOT / "build" / "mca"
 
 
@@ -37,7 +37,7 @@ CORES = {
 
 
 class Piece(NamedTuple):
-    """As in piece.h."""
+    """A small piece of work for a driver to run. piece.h describes the fields."""
 
     kind: str
     format: str
@@ -85,17 +85,7 @@ def _trace(driver: Path, core: Core, arguments: Sequence[str]) -> list[int]:
 
 def _built(folder: str, target: str, *options: str) -> Path:
     build, toolchain = _BUILD / folder, _ROOT / "native" / "aarch64.cmake"
-    configure = (
-        "-S",
-        _HERE,
-        "-B",
-        build,
-        "-G",
-        "Ninja",
-        "-DCMAKE_BUILD_TYPE=Release",
-        "--toolchain",
-        toolchain,
-    )
+    configure = ("-S", _HERE, "-B", build, "-GNinja", "-DCMAKE_BUILD_TYPE=Release", "--toolchain", toolchain)
     for arguments in ((*configure, *options), ("--build", build, "--target", target, "-j", "2")):
         result = subprocess.run(("cmake", *map(str, arguments)), capture_output=True, text=True, check=False)
         if result.returncode:

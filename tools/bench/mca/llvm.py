@@ -13,7 +13,7 @@ _FEATURES = "-mattr=+v8.6a,+dotprod,+i8mm,+fullfp16,+fp16fml,+sve2,+mte"  # only
 
 
 class Model:
-    """One core's scheduling model. It is slow, so one segment stands for all that are nearly the same."""
+    """One core's model in llvm-mca. Simulation is slow, so segments that are nearly alike share a result."""
 
     def __init__(self, cpu: str) -> None:
         self._cpu = cpu

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import edge
-from tools.fixtures.own_daemon import own_broker
+from tools.fixtures.temp_daemon import temp_broker
 from tools.packaging import installs
 from tools.packaging.arm64_check import package
 from tools.packaging.debian_root import Root, fresh_root
@@ -80,7 +80,7 @@ def main() -> None:
     with (
         fresh_root("arm64", "python3", "systemd", "ca-certificates") as root,
         installs.load_here() as here,
-        own_broker() as port,
+        temp_broker() as port,
     ):
         files_before = root.files()
         package.install(root)

@@ -41,8 +41,8 @@ def _add_libraries(tree: Path, wheel: Path) -> None:
     """With their bytecode, since the daemon may not write there, and a board takes long to compile it."""
     libraries = _at(tree, _LIBRARIES)
     pip_for("aarch64", "install", "--no-compile", "--root-user-action=ignore", f"--target={libraries}", wheel)
-    shutil.rmtree(libraries / "bin")  # these name the Python that built them
-    for record in libraries.glob("*.dist-info/direct_url.json"):  # and this the wheel's path
+    shutil.rmtree(libraries / "bin")  # these scripts hold the path of the Python that built them
+    for record in libraries.glob("*.dist-info/direct_url.json"):  # these hold the wheel's path
         record.unlink()
     mode = PycInvalidationMode.UNCHECKED_HASH
     if not compileall.compile_dir(libraries, ddir=_LIBRARIES, quiet=1, invalidation_mode=mode):
@@ -88,7 +88,7 @@ def pack(tree: Path, package: Path) -> None:
 
 
 def _at(tree: Path, absolute: str) -> Path:
-    """Its folder is made."""
+    """The place of an absolute path inside `tree`. Its folder is created."""
     path = tree / absolute.lstrip("/")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

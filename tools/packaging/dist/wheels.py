@@ -13,7 +13,7 @@ POLICY = "manylinux_2_34"  # Ubuntu 22.04 has glibc 2.35
 
 
 def build(machine: str) -> Path:
-    """auditwheel tags it by the glibc that its core needs. It takes no other machine's policy by name."""
+    """auditwheel picks the manylinux tag itself, since it refuses a named one for another architecture."""
     settings: dict[str, object] = {"build-dir": WORK / machine, "cmake.define.EDGE_WERROR": "ON"}
     if machine == "aarch64":
         headers = _arm64_headers()
@@ -50,7 +50,7 @@ def pip_wheel(folder: Path, settings: dict[str, object], machine: str = os.uname
 
 
 def missing(wheel: Path) -> list[str]:
-    """What a build can leave out and still succeed."""
+    """The parts that the wheel lacks, of those that a build can leave out without failing."""
     with ZipFile(wheel) as archive:
         names, core = archive.namelist(), archive.read("edge/_core.abi3.so")
     endings = {Path(name).suffix for name in names if name.startswith("edge/kernels/")}

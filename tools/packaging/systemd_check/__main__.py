@@ -1,5 +1,6 @@
 """Installs the service in a booted container, and tries what its units promise. See docs/daemon.md."""
 
+import argparse
 import json
 import os
 import shutil
@@ -14,8 +15,8 @@ import edge
 from edge.cli.main import guarded
 from edge.errors import EdgeError
 from edge.store.locate import resolve
-from tools.fixtures.own_daemon import SMALL_MODEL
-from tools.packaging.systemd_check.machine import Machine, booted, until
+from tools.fixtures.temp_daemon import SMALL_MODEL
+from tools.packaging.systemd_check.container import Container, booted, until
 
 EDGE = (sys.executable, "-m", "edge")
 CURL = ("curl", "-sSN", "--fail-with-body", "--unix-socket", "/run/edge/edge.sock")
@@ -35,8 +36,8 @@ def expect(fact: object, what: str) -> str:
 class Trial:
     """Each step yields what it has shown, and leaves the service running."""
 
-    def __init__(self, machine: Machine, answer: str, story: str) -> None:
-        self._machine, self._run = machine, machine.run
+    def __init__(self, container: Container, answer: str, story: str) -> None:
+        self._container, self._run = container, container.run
         self._answer, self._story = answer, story
 
     def install(self) -> Iterator[str]:
@@ -51,7 +52,7 @@ class Trial:
         self._run("mknod", "-m", "660", "/dev/dri/renderD128", "c", "1", "3")
         self._run("chgrp", "render", "/dev/dri/renderD128")
         probe = "ExecStartPre=/bin/sh -c ': <> /dev/dri/renderD128'"
-        self._machine.write(
+        self._container.write(
             "/etc/systemd/system/edge.service.d/check.conf", f"[Service]\nWatchdogSec={WATCHDOG}\n{probe}\n"
         )
         self._run("systemctl", "daemon-reload")
@@ -69,7 +70,7 @@ class Trial:
 
     def access(self) -> Iterator[str]:
         nobody = ("setpriv", "--reuid=nobody", "--regid=nogroup")
-        status = self._machine.attempt(*nobody, "--clear-groups", *CURL, "http://edge/health")[0]
+        status = self._container.attempt(*nobody, "--clear-groups", *CURL, "http://edge/health")[0]
         self._run(*nobody, "--groups=edge", *CURL, "http://edge/health")
         yield expect(status, "the socket admits the group edge, and no other user")
         reply = self._run("sh", "-c", '"$@" 2>/dev/null', "sh", *EDGE, "ask", QUESTION)  # without its speed
@@ -78,7 +79,7 @@ class Trial:
     def crash(self) -> Iterator[str]:
         daemon, worker = self._show("MainPID"), self._status()["worker"]
         rest = self._begin_story()
-        thread = self._machine.root / "proc" / str(worker) / "status"
+        thread = self._container.root / "proc" / str(worker) / "status"
         until(lambda: f"Cpus_allowed_list:\t{CPU}\n" in thread.read_text(), "the affinity")
         yield f"the sandbox lets the worker move to CPU {CPU}"
         self._run("kill", "-KILL", str(worker))
@@ -90,7 +91,7 @@ class Trial:
     def reload(self) -> Iterator[str]:
         daemon = self._show("MainPID")
         self._configure(modle="a")
-        status = self._machine.attempt("systemctl", "reload", "edge")[0]
+        status = self._container.attempt("systemctl", "reload", "edge")[0]
         yield expect(status and "modle" in self._journal(), "a reload of a wrong config fails, and says why")
         self._reload(load={"threads": 1, "gpu": "vulkan", "gpu_layers": 1})
         yield expect(self._show("MainPID") == daemon, "a reload keeps the daemon")
@@ -125,13 +126,13 @@ class Trial:
         self._run(*EDGE, "service", "remove")
         gone = self._show("LoadState") == "not-found" and self._show("MainPID") == "0"
         yield expect(
-            gone and (self._machine.root / "etc/edge/edge.yaml").exists(), "removal keeps the config"
+            gone and (self._container.root / "etc/edge/edge.yaml").exists(), "removal keeps the config"
         )
 
     def _configure(self, **changes: object) -> None:
         config = {"model": MODEL, "load": {"threads": 1, "cpus": [CPU]}, "log_requests": True}
         config |= {"mqtt": {"url": "mqtt://127.0.0.1"}, "limits": {"drain_seconds": 300}}
-        self._machine.write("/etc/edge/edge.yaml", json.dumps(config | changes))
+        self._container.write("/etc/edge/edge.yaml", json.dumps(config | changes))
 
     def _reload(self, **changes: object) -> None:
         before = self._journal().count("reloaded: ")
@@ -157,7 +158,7 @@ class Trial:
     def _begin_story(self) -> Iterator[str]:
         """Returns once the first piece has come."""
         body = json.dumps(STORY | {"stream": True})
-        curl = self._machine.start(*CURL, "http://edge/v1/completions", "-d", body)
+        curl = self._container.start(*CURL, "http://edge/v1/completions", "-d", body)
         assert curl.stdout
         lines = [curl.stdout.readline()]
 
@@ -171,22 +172,25 @@ class Trial:
 
 
 def main() -> int:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with edge.load(SMALL_MODEL, threads=1) as model:
         answer = model.generate([{"role": "user", "content": QUESTION}]).text
         story = model.generate(**STORY).text
     with tempfile.TemporaryDirectory(prefix="edge-") as folder:
         weights = shutil.copytree(resolve(SMALL_MODEL).path, Path(folder, "weights"))
         weights.chmod(0o755)
-        with booted({weights: "/srv/weights"}) as machine:
-            print(machine.run("systemctl", "--version").splitlines()[0], "is PID 1, under systemd-nspawn")
-            trial = Trial(machine, answer, story)
+        with booted({weights: "/srv/weights"}) as container:
+            print(container.run("systemctl", "--version").splitlines()[0], "is PID 1, under systemd-nspawn")
+            trial = Trial(container, answer, story)
             steps = trial.install, trial.start, trial.access, trial.crash, trial.reload, trial.watchdog
             try:
                 for step in (*steps, trial.stop, trial.remove):
                     for fact in step():
                         print("ok:", fact, flush=True)
             except BaseException:
-                print(machine.attempt("journalctl", "--unit=edge.service", "--lines=60")[1], file=sys.stderr)
+                print(
+                    container.attempt("journalctl", "--unit=edge.service", "--lines=60")[1], file=sys.stderr
+                )
                 raise
     return 0
 

@@ -1,7 +1,7 @@
-"""Spoil requests until COUNT of them have been refused, over HTTP and MQTT in turn.
+"""Send corrupted requests until COUNT of them have been refused, over HTTP and MQTT in turn.
 
 It fails at a crash, a hang, a restart of the worker, an `internal` error or a traceback in the log, and if a
-sound request gets another answer afterwards than before.
+valid request gets another answer afterwards than before.
 """
 
 import argparse
@@ -15,25 +15,25 @@ from random import Random
 
 import edge
 from edge.store.prepare import prepare
-from tools.fixtures.own_daemon import SMALL_MODEL, OwnDaemon, own_broker, own_daemon
+from tools.fixtures.temp_daemon import SMALL_MODEL, TempDaemon, temp_broker, temp_daemon
 from tools.stress.malformed.senders import ANSWERED, IGNORED, NODE, Http, Mqtt
 
 
 def run(count: int, seed: int, model: str) -> list[str]:
     """Prints the outcomes, and returns the faults."""
     prepare(model, None)
-    with own_broker() as broker:
+    with temp_broker() as broker:
         config = {
             "model": model,
             "load": {"context": 256, "threads": 1},  # a request that has lost its `max_tokens` soon ends
-            "limits": {"burst": 10**9},  # the rate limit would spare the parsers
+            "limits": {"burst": 10**9},  # or the rate limit would refuse requests before they are parsed
             "mqtt": {"url": f"mqtt://127.0.0.1:{broker}", "node": NODE},
         }
-        with own_daemon(config) as daemon, closing(Mqtt(broker)) as mqtt:
+        with temp_daemon(config) as daemon, closing(Mqtt(broker)) as mqtt:
             client = edge.Client(daemon.socket)
             before = client.generate("Once upon a time", max_tokens=8)
             senders: list[Http | Mqtt] = [Http(daemon.socket, daemon.port), mqtt]
-            faults = _unsound(senders) or _send_all(count, seed, daemon, senders)
+            faults = _check_valid_requests(senders) or _send_all(count, seed, daemon, senders)
             if client.generate("Once upon a time", max_tokens=8) != before:
                 faults.append("a sound request got another answer afterwards")
             status, log = daemon.get("/status"), daemon.log.read_text()
@@ -44,17 +44,17 @@ def run(count: int, seed: int, model: str) -> list[str]:
     return faults
 
 
-def _unsound(senders: list[Http | Mqtt]) -> list[str]:
-    """A body that is wrong before it is spoiled would never reach the checks behind the first."""
+def _check_valid_requests(senders: list[Http | Mqtt]) -> list[str]:
+    """The uncorrupted bodies must be accepted, or their corruptions would all fail the same early check."""
     return [
         f"a sound request got {outcome}: {case.data!r}"
         for sender in senders
-        for case in sender.sound()
+        for case in sender.valid()
         if (outcome := sender.send(case)) not in (ANSWERED, "not_found", "wrong_model")
     ]
 
 
-def _send_all(count: int, seed: int, daemon: OwnDaemon, senders: list[Http | Mqtt]) -> list[str]:
+def _send_all(count: int, seed: int, daemon: TempDaemon, senders: list[Http | Mqtt]) -> list[str]:
     outcomes: Counter[tuple[str, str]] = Counter()
     faults: list[str] = []
     refused = number = 0

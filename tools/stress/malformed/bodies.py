@@ -1,4 +1,4 @@
-"""Sound bodies for each route, and ways to spoil them. Some stay valid, and those must be answered."""
+"""Valid bodies for each route, and ways to corrupt them. Some stay valid, and those must be answered."""
 
 import json
 from copy import deepcopy
@@ -59,7 +59,7 @@ ROUTES: dict[str, list[Json]] = {
 _ASKED: list[Json] = [*_CHATS, *_TEXTS, _ACTION, _TEXTS[0] | {"resume": _RESUME}]
 ASKS = [delivery | each for delivery in _DELIVERIES for each in _ASKED]
 
-_ODD: list[Any] = [
+_ODD_VALUES: list[Any] = [
     *(None, True, False, 0, -1, 1, 3, 2**31, 2**63, 2**64, -(2**63) - 1, 10**400, 0.5, -0.0, 1e308, 5e-324),
     *(float("nan"), float("inf"), "", " ", "\0", "\ud800", "é🙂\u202e", "<|im_end|>", "../../x", "a/#"),
     *("{{ 1 }}", "%s{0}", "\r\n", "(", "a" * 5000),
@@ -77,11 +77,11 @@ _ATOMS = (*'ab.^$|()[]{}*+?\\/"\n', *_LONG_ATOMS)
 _BYTES = (b"\xff", b"\xc3", b"\0", b"\xef\xbb\xbf", b"9" * 5000, *rb'" \ \u { ] , 1e999'.split())
 
 
-def spoiled(choose: Random, sound: Json) -> tuple[str, bytes]:
+def corrupted(random: Random, valid: Json) -> tuple[str, bytes]:
     """The kind of fault, and the body."""
     ways = {_values: 50, _bytes: 24, _form: 14, _oversized: 6, _nested: 6, _costly: 0.2}
-    [way] = choose.choices(list(ways), list(ways.values()))
-    result = way(choose, deepcopy(sound))
+    [way] = random.choices(list(ways), list(ways.values()))
+    result = way(random, deepcopy(valid))
     return way.__name__[1:], result if isinstance(result, bytes) else json.dumps(result).encode()
 
 
@@ -90,55 +90,55 @@ def _places(value: Any) -> list[tuple[Any, Any]]:
     return [place for key in keys for place in ((value, key), *_places(value[key]))]
 
 
-def _values(choose: Random, body: Json) -> Json:
-    for _ in range(choose.choice([1, 1, 1, 2, 3])):
-        holder, key = choose.choice(_places(body) or [(body, "prompt")])
-        if isinstance(holder, dict) and key in holder and choose.random() < 0.1:
+def _values(random: Random, body: Json) -> Json:
+    for _ in range(random.choice([1, 1, 1, 2, 3])):
+        holder, key = random.choice(_places(body) or [(body, "prompt")])
+        if isinstance(holder, dict) and key in holder and random.random() < 0.1:
             del holder[key]
         else:
-            holder[key] = deepcopy(choose.choice(_ODD))
+            holder[key] = deepcopy(random.choice(_ODD_VALUES))
     return body
 
 
-def _bytes(choose: Random, body: Json) -> bytes:
+def _bytes(random: Random, body: Json) -> bytes:
     text = json.dumps(body)
-    data, at = text.encode(), choose.randrange(len(text))
-    return choose.choice(
+    data, at = text.encode(), random.randrange(len(text))
+    return random.choice(
         [
             data[:at],
-            data[:at] + choose.choice(_BYTES) + data[at:],
-            data[:at] + choose.randbytes(1) + data[at + 1 :],
-            data[:at] + data[at + choose.randint(1, 20) :],
+            data[:at] + random.choice(_BYTES) + data[at:],
+            data[:at] + random.randbytes(1) + data[at + 1 :],
+            data[:at] + data[at + random.randint(1, 20) :],
             data + data,
             text.encode("utf-16"),
-            b"{" + choose.randbytes(at),
+            b"{" + random.randbytes(at),
         ]
     )
 
 
-def _with_form(choose: Random, body: Json, name: str, form: Any) -> Json:
+def _with_form(random: Random, body: Json, name: str, form: Any) -> Json:
     body = {key: value for key, value in body.items() if key not in ("regex", "choices", "response_format")}
-    if name == "schema" and "tools" in body and choose.random() < 0.7:
+    if name == "schema" and "tools" in body and random.random() < 0.7:
         return body | {"tools": [{"function": {"name": "f", "parameters": form}}]}
     return body | {"format" if "options" in body else name: form}
 
 
-def _form(choose: Random, body: Json) -> Json:
+def _form(random: Random, body: Json) -> Json:
     def part(depth: int) -> Any:
-        if depth == 0 or choose.random() < 0.4:
-            return choose.choice(_WORDS if choose.random() < 0.6 else _ODD)
-        return [part(depth - 1), schema(depth - 1)] if choose.random() < 0.4 else schema(depth - 1)
+        if depth == 0 or random.random() < 0.4:
+            return random.choice(_WORDS if random.random() < 0.6 else _ODD_VALUES)
+        return [part(depth - 1), schema(depth - 1)] if random.random() < 0.4 else schema(depth - 1)
 
     def schema(depth: int) -> Json:
-        return {choose.choice(_KEYWORDS): part(depth) for _ in range(choose.randint(1, 4))}
+        return {random.choice(_KEYWORDS): part(depth) for _ in range(random.randint(1, 4))}
 
-    if choose.random() < 0.25:
-        return _with_form(choose, body, "regex", "".join(choose.choices(_ATOMS, k=choose.randint(1, 8))))
-    return _with_form(choose, body, "schema", schema(3))
+    if random.random() < 0.25:
+        return _with_form(random, body, "regex", "".join(random.choices(_ATOMS, k=random.randint(1, 8))))
+    return _with_form(random, body, "schema", schema(3))
 
 
-def _costly(choose: Random, body: Json) -> Json:
-    """Within every limit on size."""
+def _costly(random: Random, body: Json) -> Json:
+    """A grammar that is small enough for every size limit, but very slow to compile."""
     chain = {str(number): {"items": {"$ref": f"#/$defs/{number + 1}"}} for number in range(3000)}
     forms: list[tuple[str, Any]] = [
         ("regex", "((a{1000}){1000}){1000}"),
@@ -147,23 +147,23 @@ def _costly(choose: Random, body: Json) -> Json:
         ("schema", {"allOf": [{"type": "string", "pattern": f"a.{{{number}}}b"} for number in range(40)]}),
         ("schema", {"type": "array", "minItems": 10**9, "items": {"const": 1}}),
     ]
-    return _with_form(choose, body, *choose.choice(forms))
+    return _with_form(random, body, *random.choice(forms))
 
 
-def _oversized(choose: Random, body: Json) -> Json:
+def _oversized(random: Random, body: Json) -> Json:
     """Past one limit or another: the request's, the schema's, the context, or a count."""
-    if choose.random() < 0.2:
-        return _with_form(choose, body, "schema", {"description": "a" * LIMITS.schema_bytes})
-    holder, key = choose.choice(_places(body))
-    size = choose.choice([LIMITS.request_bytes // 8, LIMITS.request_bytes - 2000, LIMITS.request_bytes + 1])
+    if random.random() < 0.2:
+        return _with_form(random, body, "schema", {"description": "a" * LIMITS.schema_bytes})
+    holder, key = random.choice(_places(body))
+    size = random.choice([LIMITS.request_bytes // 8, LIMITS.request_bytes - 2000, LIMITS.request_bytes + 1])
     item = holder[key][0] if isinstance(holder[key], list) else None
     holder[key] = "a " * (size // 2) if item is None else [item] * (size // (len(json.dumps(item)) + 2))
     return body
 
 
-def _nested(choose: Random, body: Json) -> bytes:
-    holder, key = choose.choice(_places(body))
+def _nested(random: Random, body: Json) -> bytes:
+    holder, key = random.choice(_places(body))
     holder[key] = "HERE"
-    depth = choose.choice([LIMITS.json_depth - 6, LIMITS.json_depth + 1, 1000, 100_000])
-    opening, closing = choose.choice([("[", "]"), ('{"items":', "}")])
+    depth = random.choice([LIMITS.json_depth - 6, LIMITS.json_depth + 1, 1000, 100_000])
+    opening, closing = random.choice([("[", "]"), ('{"items":', "}")])
     return json.dumps(body).replace('"HERE"', opening * depth + "{}" + closing * depth).encode()

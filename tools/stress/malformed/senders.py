@@ -1,4 +1,4 @@
-"""One spoiled request over HTTP or MQTT, and what came of it. A sender raises at a fault of the daemon's."""
+"""Sends one corrupted request over HTTP or MQTT, and classifies the reply. It raises at a daemon's fault."""
 
 import gzip
 import itertools
@@ -18,7 +18,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from tools.stress.malformed.bodies import ASKS, LIMITS, ROUTES, spoiled
+from tools.stress.malformed.bodies import ASKS, LIMITS, ROUTES, corrupted
 
 DEADLINE = 120  # seconds; a request that takes longer has hung
 ANSWERED, IGNORED = "answered", "no reply due"
@@ -49,12 +49,12 @@ _TEXTS = (b"", b" \r\n", b"\xff\xfe?", b"a " * 9000, b"a" * (LIMITS.request_byte
 class Case(NamedTuple):
     kind: str
     data: bytes
-    topic: str = ""  # MQTT's, with a place for the client's name
+    topic: str = ""  # for MQTT; {} stands for the client's name
     response_topic: str | None = None
     correlation: bytes | None = None
 
 
-def _judged(code: str, message: str) -> str:
+def _refusal_code(code: str, message: str) -> str:
     if code not in _REFUSALS or not message:
         raise RuntimeError(f"the error {code}: {message}")
     return code
@@ -74,7 +74,7 @@ class Http:
         )
 
     @staticmethod
-    def sound() -> Iterator[Case]:
+    def valid() -> Iterator[Case]:
         for route, bodies in ROUTES.items():
             for body in bodies:
                 yield Case(
@@ -82,23 +82,23 @@ class Http:
                 )
 
     @staticmethod
-    def case(choose: Random) -> Case:
-        route = choose.choice([route for route, bodies in ROUTES.items() for _ in bodies])
-        line, headers, sound = b"POST %s HTTP/1.1" % route.encode(), [], choose.choice(ROUTES[route])
-        kind, body = spoiled(choose, sound) if choose.random() < 0.8 else ("", json.dumps(sound).encode())
-        kind = kind or choose.choice(["line", "line", "header", "header", "chunks", "inflating", "cut"])
+    def case(random: Random) -> Case:
+        route = random.choice([route for route, bodies in ROUTES.items() for _ in bodies])
+        line, headers, valid = b"POST %s HTTP/1.1" % route.encode(), [], random.choice(ROUTES[route])
+        kind, body = corrupted(random, valid) if random.random() < 0.8 else ("", json.dumps(valid).encode())
+        kind = kind or random.choice(["line", "line", "header", "header", "chunks", "inflating", "cut"])
         if kind == "line":
-            line = choose.choice(_LINES)
+            line = random.choice(_LINES)
         elif kind == "header":
-            headers = [choose.choice(_HEADERS)]
+            headers = [random.choice(_HEADERS)]
         elif kind == "chunks":
             headers = [b"Transfer-Encoding: chunked"]
-            body = choose.choice([b"zz", b"-1", b"1", b"f" * 30, b"\0"]) + b"\r\n" + body + b"\r\n0\r\n\r\n"
+            body = random.choice([b"zz", b"-1", b"1", b"f" * 30, b"\0"]) + b"\r\n" + body + b"\r\n0\r\n\r\n"
         elif kind == "inflating":
             headers = [b"Content-Encoding: gzip"]
             body = gzip.compress(body + b" " * LIMITS.request_bytes, 1, mtime=0)
         data = _request(line, headers, body)
-        return Case(kind, data[: choose.randrange(len(data))] if kind == "cut" else data)
+        return Case(kind, data[: random.randrange(len(data))] if kind == "cut" else data)
 
     def send(self, case: Case) -> str:
         family, address = next(self._addresses)
@@ -118,9 +118,9 @@ class Http:
         last = {} if lines[-1] == b"[DONE]" else json.loads(lines[-1])
         match last:
             case {"error": {"code": code, "message": text}} | {"error": text, "code": code}:
-                return _judged(code, text)
+                return _refusal_code(code, text)
             case {"detail": {"type": code, "msg": text}}:
-                return _judged(code, text)
+                return _refusal_code(code, text)
         if response.status != 200 or last.get("done") is False or (data.startswith(b"data:") and last):
             raise RuntimeError(f"status {response.status}, and a reply that ends with {lines[-1][:200]!r}")
         return ANSWERED
@@ -144,18 +144,18 @@ class Mqtt:
         self._client.loop_stop()
 
     @staticmethod
-    def sound() -> Iterator[Case]:
+    def valid() -> Iterator[Case]:
         return (Case("ask", json.dumps(body).encode(), "ask/{}") for body in ASKS)
 
     @staticmethod
-    def case(choose: Random) -> Case:
-        kind, data = spoiled(choose, choose.choice(ASKS))
-        ask, roll = choose.choice(["ask/{}", f"node/{NODE}/ask/{{}}"]), choose.random()
+    def case(random: Random) -> Case:
+        kind, data = corrupted(random, random.choice(ASKS))
+        ask, roll = random.choice(["ask/{}", f"node/{NODE}/ask/{{}}"]), random.random()
         if roll < 0.05:
-            return Case("text", choose.choice(_TEXTS), ask)
+            return Case("text", random.choice(_TEXTS), ask)
         if roll < 0.08:
             topics = ["#", "edge/reply/+", "edge/cancel/x", "$SYS/x", "a/" * 300, "edge/reply/other"]
-            return Case("response topic", data, ask, response_topic=choose.choice(topics))
+            return Case("response topic", data, ask, response_topic=random.choice(topics))
         if roll < 0.09:
             return Case("correlation", data, ask, correlation=bytes(60_000))
         if roll < 0.14:
@@ -163,7 +163,7 @@ class Mqtt:
             others += ["node/other/conversations", "node/other/claims"]
             packed = msgspec.msgpack.encode({"version": 1, "message": {"topic": 7, "payload": data}})
             return Case(
-                "other topic", choose.choice([data, packed[: choose.randrange(99)]]), choose.choice(others)
+                "other topic", random.choice([data, packed[: random.randrange(99)]]), random.choice(others)
             )
         return Case(kind, data, ask)
 
@@ -188,4 +188,8 @@ class Mqtt:
                 return "plain error" if payload.startswith(b"error: ") else ANSWERED
             if (reply := json.loads(payload))["done"]:
                 # The message may be cut to nothing, to fit a small packet.
-                return _judged(reply["error"]["code"], str(reply["error"])) if "error" in reply else ANSWERED
+                return (
+                    _refusal_code(reply["error"]["code"], str(reply["error"]))
+                    if "error" in reply
+                    else ANSWERED
+                )

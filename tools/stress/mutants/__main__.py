@@ -46,15 +46,8 @@ def start(core: Path, *arguments: object) -> "subprocess.Popen[str]":
         "EDGE_HOME": str(WORK / "home"),
     }
     # GCC 12's sanitizers don't start where addresses are randomised as widely as newer kernels do.
-    command = [
-        "setarch",
-        "-R",
-        sys.executable,
-        "-m",
-        "tools.stress.mutants.worker",
-        str(core),
-        *map(str, arguments),
-    ]
+    command = ["setarch", "-R", sys.executable, "-m", "tools.stress.mutants.worker", str(core)]
+    command += map(str, arguments)
     with (WORK / "log").open("w") as log:
         return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=log, text=True)
 
@@ -77,13 +70,13 @@ def outcomes(core: Path, numbers: range) -> Iterator[tuple[int, str, str, str]]:
             for line in worker.stdout:
                 format, change = json.loads(line)
                 crashed = not (ending := worker.stdout.readline())
-                yield number, format, change, _last_words() if crashed else json.loads(ending)
+                yield number, format, change, _crash_log() if crashed else json.loads(ending)
                 number += 1
         if worker.returncode and not crashed:
-            raise SystemExit(f"mutation {number} could not be made:\n{_last_words()}")
+            raise SystemExit(f"mutation {number} could not be made:\n{_crash_log()}")
 
 
-def _last_words() -> str:
+def _crash_log() -> str:
     with (WORK / "log").open(errors="replace") as log:
         lines = [line for line in log if not line.startswith("Packing ")]
     return "the process ended:\n" + "".join(lines[-100:])

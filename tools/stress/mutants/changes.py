@@ -30,7 +30,7 @@ _OTHERS: tuple[Any, ...] = (None, True, False, "", "x", "{{", "\0", [], [0], [[1
 
 
 def _odd(random: Random, old: Any) -> Any:
-    """Mostly of the same type."""
+    """An unusual value to replace `old`, most often of the same type."""
     if random.random() < 0.3:
         return random.choice((*_OTHERS, *_OTHERS, *_COUNTS, *_NUMBERS))
     if type(old) is int:
@@ -170,8 +170,8 @@ def _index_span(data: bytes | bytearray) -> range:
     return range(struct.unpack("<QI", data[-12:])[0], len(data) - 12)
 
 
-def _unnoticed(path: Path, data: bytes | bytearray) -> None:
-    """As a failing card would write it: the time of the last change stays."""
+def _write_keeping_mtime(path: Path, data: bytes | bytearray) -> None:
+    """Write without changing the modification time, as corruption on an SD card would."""
     before = path.stat()
     path.write_bytes(data)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -182,12 +182,12 @@ def packed_bytes(random: Random, path: Path) -> str:
     index = _index_span(data)
     spans = (range(64), range(index.start), range(index.start), index, range(index.stop, len(data)))
     how = _damage(random, data, random.choice(spans))
-    _unnoticed(path, data)
+    _write_keeping_mtime(path, data)
     return how
 
 
 def packed_index(random: Random, path: Path) -> str:
-    """With a checksum that fits, as a faulty writer would leave it."""
+    """Damage the index, and give it a valid checksum, as a faulty writer would."""
     data = path.read_bytes()
     span = _index_span(data)
     index = msgspec.msgpack.decode(data[span.start : span.stop])
@@ -197,7 +197,9 @@ def packed_index(random: Random, path: Path) -> str:
     else:
         how = _alter(random, index[part])
     encoded = msgspec.msgpack.encode(index)
-    _unnoticed(path, data[: span.start] + encoded + struct.pack("<QI", span.start, zlib.crc32(encoded)))
+    _write_keeping_mtime(
+        path, data[: span.start] + encoded + struct.pack("<QI", span.start, zlib.crc32(encoded))
+    )
     return f"{part}: {how}"
 
 

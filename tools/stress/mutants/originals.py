@@ -1,4 +1,4 @@
-"""The sound models that mutations start from. All are small, and have random weights."""
+"""The valid models that mutations start from. All are small, and have random weights."""
 
 import json
 import shutil

@@ -10,9 +10,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from tools.stress.mutants import guarded
+from tools.stress.mutants import sanitized_core
 
-PATIENCE = 60  # seconds, after which a mutation counts as a hang
+TIMEOUT = 60  # seconds, after which a mutation counts as a hang
 
 
 def overrun() -> None:
@@ -41,14 +41,14 @@ def run(numbers: range) -> None:
         home.mkdir(parents=True)
         mutant = trial.make(number, FOLDER, home)
         print(json.dumps([mutant.format, f"{mutant.change}, with {mutant.keywords}"]), flush=True)
-        faulthandler.dump_traceback_later(PATIENCE, exit=True)
+        faulthandler.dump_traceback_later(TIMEOUT, exit=True)
         print(json.dumps(trial.outcome(mutant)), flush=True)
         faulthandler.cancel_dump_traceback_later()
 
 
 if __name__ == "__main__":
     core, *arguments = sys.argv[1:]
-    guarded.install(Path(core))
+    sanitized_core.install(Path(core))
     if arguments == ["overrun"]:
         overrun()
     else:

@@ -1,4 +1,4 @@
-"""Writes a checkpoint in its own format, as it is. The formats' libraries would refuse a senseless one."""
+"""Writes a checkpoint in its own format, with no validation. The formats' libraries refuse a damaged one."""
 
 import json
 import struct

@@ -34,7 +34,7 @@ def until(condition: Callable[[], object], what: str) -> None:
         time.sleep(0.2)
 
 
-class Machine:
+class Container:
     def __init__(self, init: int) -> None:
         self._enter = ["nsenter", f"--target={init}", "--all", "env", "-i", "PATH=/usr/sbin:/usr/bin"]
         self.root = Path(f"/proc/{init}/root")
@@ -68,8 +68,8 @@ class Machine:
 
 
 @contextmanager
-def booted(folders: Mapping[Path, str]) -> Iterator[Machine]:
-    """It can read this Python and this repository where they are here, and `folders` where those say."""
+def booted(folders: Mapping[Path, str]) -> Iterator[Container]:
+    """Boot it, with this Python and repository mounted at their usual paths, and `folders` as mapped."""
     if os.geteuid() != 0:
         raise EdgeError("only root can boot a container")
     subprocess.run([REPOSITORY / "tools" / "need-packages", "mmdebstrap", "systemd-container"], check=True)
@@ -82,10 +82,10 @@ def booted(folders: Mapping[Path, str]) -> Iterator[Machine]:
             until(lambda: process.poll() is not None or (init.exists() and init.read_text()), "systemd")
             if process.poll() is not None:
                 raise EdgeError("systemd-nspawn could not boot the container")
-            machine = Machine(min(map(int, init.read_text().split())))
+            container = Container(min(map(int, init.read_text().split())))
             state = ("systemctl", "is-system-running")
-            until(lambda: machine.attempt(*state)[1] in ("running", "degraded"), "the end of the boot")
-            yield machine
+            until(lambda: container.attempt(*state)[1] in ("running", "degraded"), "the end of the boot")
+            yield container
         finally:
             process.kill()
 
@@ -103,7 +103,7 @@ def _root() -> Path:
 
 @contextmanager
 def _cgroup() -> Iterator[Path]:
-    """A new one, below this process's own."""
+    """A new control group, below this process's own."""
     mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
     if (top := next((fields[1] for fields in mounts if fields[2] == "cgroup2"), None)) is None:
         raise EdgeError("this machine has no cgroup2 file system")

@@ -1,4 +1,4 @@
-"""Puts the sanitized core in place of the usual one, and lets it see where the buffers end."""
+"""Swaps in the core that is built with AddressSanitizer, and gives it buffers whose ends it can check."""
 
 import ctypes
 import sys
@@ -41,7 +41,7 @@ def _zeros(size: int) -> NDArray[np.uint8]:
 
 
 def _weights(path: Path) -> NDArray[np.uint8]:
-    """Without the index that follows them."""
+    """The weights of a packed file, without the index that follows them."""
     data = path.read_bytes()
     weights = _zeros(int.from_bytes(data[-12:-4], "little"))
     weights[:] = memoryview(data)[: weights.size]

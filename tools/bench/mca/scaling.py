@@ -16,7 +16,7 @@ _REST_TOKENS = 16
 
 class Engine(NamedTuple):
     cycles: Callable[[Piece], float]
-    caches: tuple[str, ...]  # the ways to attend, of which the best counts
+    caches: tuple[str, ...]  # the attention variants to try; the fastest counts
     quantises_in_products: bool  # or else in the rest of the layer
 
 
@@ -26,7 +26,7 @@ class Line(NamedTuple):
 
 
 def product(engine: Engine, layout: str, tokens: int, columns: int) -> Line:
-    """By rows. What is fixed is the start of a step, and llama.cpp's quantising of the activations."""
+    """Cycles as a line in the matrix's rows. The fixed part starts a step, or quantises the input."""
     return _line(lambda rows: engine.cycles(Piece("product", layout, tokens, columns, rows)) / tokens, _ROWS)
 
 
