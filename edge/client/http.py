@@ -2,29 +2,19 @@
 
 import os
 import socket
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
-from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
 
-from edge.client.wire import (
-    OnProgress,
-    WireError,
-    WireLogprob,
-    WireProgress,
-    WireUsage,
-    decode,
-    encode,
-    result_of,
-    timed_out,
-)
+from edge.client.wire import Notice, OnProgress, decode, encode, piece_of, result_of, timed_out
 from edge.errors import SettingsError
 from edge.protocol.addresses import socket_path
 from edge.protocol.errors import UnavailableError, error_from_code
 from edge.protocol.reply import Piece, ToolCall
+from edge.protocol.reply_json import Json
 from edge.protocol.status import Status
 from edge.util.paths import service_socket
 
@@ -36,7 +26,7 @@ class _Delta(msgspec.Struct):
 
 
 class _Logprobs(msgspec.Struct):
-    content: list[WireLogprob]
+    content: list[Json]
 
 
 class _Choice(msgspec.Struct):
@@ -47,13 +37,8 @@ class _Choice(msgspec.Struct):
     finish_reason: str | None = None
 
 
-class _Chunk(msgspec.Struct):
-    choices: list[_Choice] = []
-    engine: str | None = None
-    usage: WireUsage | None = None
-    progress: WireProgress | None = None
-    dropped_messages: int = 0
-    error: WireError | None = None
+class _Chunk(Notice):
+    choices: tuple[_Choice, ...] = ()
 
 
 class HttpTransport:
@@ -71,11 +56,11 @@ class HttpTransport:
                 raise SettingsError("the HTTP key must be printable ASCII")
             self._headers["Authorization"] = f"Bearer {key}"
 
-    def stream(self, body: dict[str, Any], on_progress: OnProgress) -> Generator[Piece, None, None]:
+    def stream(self, body: Json, on_progress: OnProgress) -> Generator[Piece, None, None]:
         with self._ask("/v1/chat/completions" if "messages" in body else "/v1/completions", body) as response:
-            yield from _pieces(_chunks(response), on_progress)
+            yield from _pieces(response, on_progress)
 
-    def perform(self, body: dict[str, Any]) -> dict[str, Any]:
+    def perform(self, body: Json) -> Json:
         with self._ask("/v1/conversations", body) as response:
             return result_of(response.read())
 
@@ -85,7 +70,7 @@ class HttpTransport:
             return decode(data, Status)
 
     @contextmanager
-    def _ask(self, route: str, body: dict[str, Any] | None) -> Iterator[HTTPResponse]:
+    def _ask(self, route: str, body: Json | None) -> Iterator[HTTPResponse]:
         data = None if body is None else encode(body)
         with closing(self._connect()) as connection:
             try:
@@ -131,33 +116,28 @@ def _address(url: str) -> tuple[type[HTTPConnection], str, int]:
     raise SettingsError("the daemon's address must be HOST:PORT or http://HOST:PORT")
 
 
-def _chunks(response: HTTPResponse) -> Iterable[_Chunk]:
-    if response.status != 200:
-        return [decode(response.read(), _Chunk)]
-    return (decode(line.removeprefix(b"data:"), _Chunk) for line in response if line.startswith(b"data:"))
-
-
-def _pieces(chunks: Iterable[_Chunk], on_progress: OnProgress) -> Generator[Piece, None, None]:
-    finish_reason, dropped = None, 0
-    calls: list[ToolCall] = []
-    for chunk in chunks:
+def _pieces(response: HTTPResponse, on_progress: OnProgress) -> Generator[Piece, None, None]:
+    """Reads server-sent events. The reply's ending is spread over several, and becomes one last piece."""
+    events = (line.removeprefix(b"data:") for line in response if line.startswith(b"data:"))
+    last: Json = {"text": "", "finish_reason": None, "tool_calls": []}
+    for data in events if response.status == 200 else [response.read()]:
+        chunk = decode(data, _Chunk)
         if chunk.error is not None:
             raise error_from_code(chunk.error.code, chunk.error.message)
         if chunk.progress is not None:
             on_progress(chunk.progress.read, chunk.progress.total)
         for choice in chunk.choices:
-            finish_reason, dropped = choice.finish_reason, chunk.dropped_messages
-            delta = choice.delta or _Delta(choice.text)
-            calls += [{key: call[key] for key in call if key != "index"} for call in delta.tool_calls]
+            delta, last["finish_reason"] = choice.delta or _Delta(choice.text), choice.finish_reason
+            last["tool_calls"] += [
+                {k: v for k, v in call.items() if k != "index"} for call in delta.tool_calls
+            ]
             if delta.content or delta.reasoning_content or choice.tokens:
-                logprobs = [each.logprob() for each in choice.logprobs.content] if choice.logprobs else []
-                yield Piece(
-                    delta.content or "", choice.tokens, reasoning=delta.reasoning_content, logprobs=logprobs
-                )
-        if chunk.usage is not None and finish_reason is not None:
-            usage = chunk.usage.usage()
-            yield Piece(
-                "", [], finish_reason, usage, engine=chunk.engine, tool_calls=calls, dropped_messages=dropped
-            )
-            return
+                said = {"text": delta.content or "", "reasoning": delta.reasoning_content}
+                logprobs = choice.logprobs.content if choice.logprobs else []
+                yield piece_of(said | {"tokens": choice.tokens, "logprobs": logprobs})
+        if last["finish_reason"] is not None:
+            last |= decode(data, Json)
+            if last.get("usage"):
+                yield piece_of(last)
+                return
     raise UnavailableError("the daemon went away before the reply was complete")

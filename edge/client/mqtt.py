@@ -5,36 +5,13 @@ from collections.abc import Generator
 from contextlib import closing
 from typing import Any
 
-import msgspec
-
 from edge.client.broker_session import BrokerSession
 from edge.client.failover import FailoverRequest, Timeouts
-from edge.client.wire import OnProgress, WireLogprob, WireProgress, WireUsage, decode, encode
+from edge.client.wire import Notice, OnProgress, decode, encode, piece_of
 from edge.protocol.mqtt.broker import Broker
 from edge.protocol.mqtt.status import BoardStatus
 from edge.protocol.mqtt.topics import Topics, check_name
-from edge.protocol.reply import Piece, ToolCall
-
-
-class _Reply(msgspec.Struct):
-    text: str
-    reasoning: str = ""
-    tokens: list[int] = []
-    engine: str | None = None
-    finish_reason: str | None = None
-    usage: WireUsage | None = None
-    logprobs: list[WireLogprob] = []
-    tool_calls: list[ToolCall] = []
-    dropped_messages: int = 0
-    progress: WireProgress | None = None
-
-    def piece(self) -> Piece:
-        usage = self.usage.usage() if self.usage else None
-        logprobs = [each.logprob() for each in self.logprobs]
-        return Piece(
-            *(self.text, self.tokens, self.finish_reason, usage, self.reasoning, self.engine),
-            *(logprobs, self.tool_calls, self.dropped_messages),
-        )
+from edge.protocol.reply import Piece
 
 
 class MqttTransport:
@@ -52,11 +29,10 @@ class MqttTransport:
     def stream(self, body: dict[str, Any], on_progress: OnProgress) -> Generator[Piece, None, None]:
         with closing(self._messages(body, self._node)) as messages:
             for message in messages:
-                reply = decode(message, _Reply)
-                if reply.progress is not None:
-                    on_progress(reply.progress.read, reply.progress.total)
+                if progress := decode(message, Notice).progress:
+                    on_progress(progress.read, progress.total)
                 else:
-                    yield reply.piece()
+                    yield piece_of(decode(message, dict[str, Any]))
 
     def perform(self, body: dict[str, Any]) -> dict[str, Any]:
         if body["action"] != "list" or self._node is not None:

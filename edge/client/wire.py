@@ -9,11 +9,16 @@ import msgspec
 from edge.errors import RequestError
 from edge.protocol.errors import UnavailableError, error_from_code
 from edge.protocol.options import Options
-from edge.protocol.reply import Logprob, Usage
+from edge.protocol.reply import Piece
+from edge.protocol.reply_json import Json, decode_piece
 
 T = TypeVar("T")
+OnProgress = Callable[
+    [int, int], object
+]  # takes how many of the prompt's tokens are prefilled, and their total
 
 _OPTIONS = (*Options.__struct_fields__, "model")
+_NOT_EDGE = "what answered is not an Edge daemon"
 
 _STREAMED = {
     "stream": True,
@@ -28,42 +33,19 @@ class WireError(msgspec.Struct):
     message: str
 
 
-class _Outcome(msgspec.Struct):
-    error: WireError | None = None
-
-
-OnProgress = Callable[[int, int], object]
-
-
-class WireProgress(msgspec.Struct):
+class _Progress(msgspec.Struct):
     read: int
     total: int
 
 
-class WireLogprob(msgspec.Struct):
-    id: int
-    data: list[int] = msgspec.field(name="bytes")
-    value: float = msgspec.field(name="logprob")
-    top_logprobs: "list[WireLogprob]" = []
+class Notice(msgspec.Struct):
+    """What a daemon may send in place of a piece or a result."""
 
-    def logprob(self) -> Logprob:
-        return Logprob(self.id, bytes(self.data), self.value, [each.logprob() for each in self.top_logprobs])
+    error: WireError | None = None
+    progress: _Progress | None = None
 
 
-class _Details(msgspec.Struct):
-    cached_tokens: int
-
-
-class WireUsage(msgspec.Struct):
-    prompt_tokens: int
-    completion_tokens: int
-    prompt_tokens_details: _Details
-
-    def usage(self) -> Usage:
-        return Usage(self.prompt_tokens, self.prompt_tokens_details.cached_tokens, self.completion_tokens)
-
-
-def request_body(prompt: Any, options: dict[str, Any]) -> dict[str, Any]:
+def request_body(prompt: Any, options: Json) -> Json:
     """Always streamed, so that a timeout measures silence and not a reply's length."""
     if unknown := options.keys() - _OPTIONS:  # a daemon would ignore them
         known = ", ".join(_OPTIONS)
@@ -75,7 +57,7 @@ def request_body(prompt: Any, options: dict[str, Any]) -> dict[str, Any]:
     return body | options | _STREAMED
 
 
-def encode(body: dict[str, Any]) -> bytes:
+def encode(body: Json) -> bytes:
     # Not msgspec, which would send NaN as null and bytes as base64, and so change the request unseen.
     try:
         return json.dumps(
@@ -100,14 +82,21 @@ def decode(data: bytes, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(data, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise UnavailableError(f"what answered is not an Edge daemon: {error}") from None
+        raise UnavailableError(f"{_NOT_EDGE}: {error}") from None
 
 
-def result_of(data: bytes) -> dict[str, Any]:
+def piece_of(message: Json) -> Piece:
+    try:
+        return decode_piece(message)
+    except (msgspec.ValidationError, AttributeError, KeyError, TypeError, ValueError) as error:
+        raise UnavailableError(f"{_NOT_EDGE}: {error}") from None
+
+
+def result_of(data: bytes) -> Json:
     """Of a request that is not for a reply."""
-    if error := decode(data, _Outcome).error:
+    if error := decode(data, Notice).error:
         raise error_from_code(error.code, error.message)
-    return decode(data, dict[str, Any])
+    return decode(data, Json)
 
 
 def timed_out(timeout: float) -> UnavailableError:

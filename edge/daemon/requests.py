@@ -63,6 +63,17 @@ class Job:
     cancelled: threading.Event = field(default_factory=threading.Event)
 
 
+@dataclass(frozen=True)
+class Served:
+    """How a request is answered. The times are `time.monotonic_ns`."""
+
+    request: Request
+    model: str
+    engine: str
+    submitted: int
+    first_piece: int
+
+
 def conversation(text: str, system: str | None = None) -> list[dict[str, Any]]:
     """One user's message, after the system prompt if there is one."""
     opening = [{"role": "system", "content": system}] if system else []

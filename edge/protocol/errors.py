@@ -1,7 +1,7 @@
 """The daemon's own refusals, and the way from an error's code back to its class."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from edge.errors import EdgeError, RequestError
 
@@ -12,6 +12,12 @@ class UnsupportedRequestError(RequestError):
     """A request asks for something that this release can't do."""
 
     code = "unsupported"
+
+    @classmethod
+    def refuse_any(cls, features: Mapping[str, object]) -> None:
+        """Raise if any value is true. The keys name the features, as the message should."""
+        if unsupported := [name for name, wanted in features.items() if wanted]:
+            raise cls(f"this release does not support {', '.join(unsupported)}")
 
 
 class TooLargeError(RequestError):

@@ -28,31 +28,33 @@ class Logprob:
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
-    """Part of a streamed reply. Only the last has `finish_reason`, `usage`, `engine` and the calls."""
+class _Output:
+    """The fields of a piece and of a reply. A new one reaches clients with the last piece; see reply_json."""
 
     text: str
     tokens: list[int]
-    finish_reason: str | None = None
+    finish_reason: str | None = None  # "stop", "length", "tool_calls" or "cancelled"
     usage: Usage | None = None
     reasoning: str = ""
-    engine: str | None = None
-    logprobs: list[Logprob] = field(default_factory=list)
+    engine: str | None = None  # "native" or "llamacpp"
+    logprobs: list[Logprob] = field(default_factory=list)  # one for each token, if they were asked for
     tool_calls: list[ToolCall] = field(default_factory=list)
-    dropped_messages: int = 0
+    dropped_messages: int = 0  # how many messages of a named conversation were left out to fit the context
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
-    text: str
-    tokens: list[int]
-    finish_reason: str  # "stop", "length", "tool_calls" or "cancelled"
+class Piece(_Output):
+    """Part of a streamed reply. Only the last has `finish_reason`, `usage`, `engine` and the calls."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply(_Output):
+    """A whole reply. It has a piece's fields, of which these four are always set."""
+
+    finish_reason: str
     usage: Usage
     reasoning: str
-    engine: str  # "native" or "llamacpp"
-    logprobs: list[Logprob] = field(default_factory=list)  # one for each token, if they were asked for
-    tool_calls: list[ToolCall] = field(default_factory=list)
-    dropped_messages: int = 0  # of a named conversation's, those that were left out to fit the context
+    engine: str
 
     @property
     def message(self) -> dict[str, Any]:
@@ -73,6 +75,11 @@ def joined(pieces: Sequence[Piece]) -> Piece:
         reasoning="".join(piece.reasoning for piece in pieces),
         logprobs=[each for piece in pieces for each in piece.logprobs],
     )
+
+
+def without_content(piece: Piece) -> Piece:
+    """A reply's last piece, with only what it says about how the reply ended."""
+    return replace(piece, text="", tokens=[], reasoning="", logprobs=[], tool_calls=[])
 
 
 def reply_from(pieces: Sequence[Piece]) -> Reply:

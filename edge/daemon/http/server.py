@@ -4,6 +4,7 @@ import asyncio
 import logging
 import socket
 import threading
+import time
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from functools import partial
 
@@ -14,18 +15,19 @@ from aiohttp.typedefs import Handler
 from edge.daemon.config import Config
 from edge.daemon.http.access import KEY_PREFIX, Access, ForbiddenError, UnauthorizedError, without_key
 from edge.daemon.http.connections import ConnectionPool
-from edge.daemon.http.routes import kobold, ollama
-from edge.daemon.http.routes.common import Front, connection_of, json_response
-from edge.daemon.http.routes.monitoring import Monitoring
-from edge.daemon.http.routes.openai import OpenAi
-from edge.daemon.openai import replies as openai
+from edge.daemon.http.routes import kobold, monitoring, ollama, openai
+from edge.daemon.http.routes.common import STATE, AppState, connection_of, json_response
+from edge.daemon.openai import replies
 from edge.daemon.service.service import Service
 from edge.errors import ConflictError, EdgeError, NotFoundError, RequestError
-from edge.protocol.errors import BusyError, InternalError, TooLargeError, UnavailableError
+from edge.protocol.errors import BusyError, TooLargeError, UnavailableError, for_client
 
 log = logging.getLogger(__name__)
 # aiohttp would log each malformed request, and quote its bytes. Its sender has been told.
 log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
+
+_TABLES = (monitoring.routes, openai.routes, ollama.routes, kobold.routes)
+_ROUTES = [route for table in _TABLES for route in table if isinstance(route, web.RouteDef)]
 
 # The first match wins.
 _STATUS = {
@@ -53,13 +55,12 @@ class HttpServer:
     ) -> None:
         listeners = list(listeners)
         self._hosts = [each.getsockname()[0] for each in listeners if each.family != socket.AF_UNIX]
-        self._front = front = Front(service, config.limits)
+        self._state = AppState(service, config.limits, int(time.time()))
         self.reload(config)
-        dialects = (Monitoring(front), OpenAi(front), ollama.Ollama(front), kobold.Kobold(front))
-        self._routes = [route for dialect in dialects for route in dialect.routes]
         app = web.Application(middlewares=[self._serve])
-        app.add_routes(self._routes)
-        app.add_routes(web.route(each.method, KEY_PREFIX + each.path, each.handler) for each in self._routes)
+        app[STATE] = self._state
+        app.add_routes(_ROUTES)
+        app.add_routes(web.route(each.method, KEY_PREFIX + each.path, each.handler) for each in _ROUTES)
         app.on_response_prepare.append(self._allow_origin)
         self._runner = web.AppRunner(
             app,
@@ -79,11 +80,11 @@ class HttpServer:
         access = Access(config)
         for host in self._hosts:
             access.check_listener(host)
-        self._access, self._front.limits = access, config.limits
+        self._access, self._state.limits = access, config.limits
 
     def set_starting(self, starting: bool) -> None:
         """Meanwhile /health says `loading`, whatever the service's state."""
-        self._front.starting = starting
+        self._state.starting = starting
 
     def release(self) -> None:
         for server in self._servers:
@@ -104,7 +105,7 @@ class HttpServer:
         server.request_handler = partial(_check_expectation, server.request_handler)
         servers = {}
         for listener in listeners:
-            pool = ConnectionPool(server, lambda: self._front.limits)
+            pool = ConnectionPool(server, lambda: self._state.limits)
             made = await self._loop.create_server(
                 pool.connection, sock=listener, backlog=128, start_serving=listener not in held
             )
@@ -146,7 +147,7 @@ class HttpServer:
                 path, error, next((_STATUS[kind] for kind in _STATUS if isinstance(error, kind)), 500)
             )
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as refusal:
-            known = ", ".join(f"{each.method} {each.path.replace(':.+', '')}" for each in self._routes)
+            known = ", ".join(f"{each.method} {each.path.replace(':.+', '')}" for each in _ROUTES)
             asked = ascii(f"{http.method} {path}"[:200])[1:-1]
             response = _refusal(
                 path, RequestError(f"there is no route {asked}; the routes are {known}"), refusal.status
@@ -157,9 +158,7 @@ class HttpServer:
         except Exception as error:
             if isinstance(error, ConnectionError) or http.writer.output_size:
                 raise
-            log.exception("a request failed")
-            failure = InternalError(f"the daemon failed with {type(error).__name__}; its log has the details")
-            return _refusal(path, failure, 500)
+            return _refusal(path, for_client(error), 500)
 
     async def _allow_origin(self, http: web.Request, response: web.StreamResponse) -> None:
         if (origin := http.headers.get("Origin", "")) in self._access.origins:
@@ -191,7 +190,7 @@ def _refusal(path: str, error: EdgeError, status: int) -> web.Response:
     if path.startswith("/api/v1/"):
         response = json_response(kobold.error_body(error), 503 if status == 429 else status)
     else:
-        response = json_response((ollama if path.startswith("/api/") else openai).error_body(error), status)
+        response = json_response((ollama if path.startswith("/api/") else replies).error_body(error), status)
     if status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     elif status in (429, 503):

@@ -7,14 +7,13 @@ from edge.daemon.coalesce import WHOLE, Coalescer
 from edge.daemon.config import Config
 from edge.daemon.mqtt.dedup import Transcript
 from edge.daemon.mqtt.parsing import Envelope, identify, parse_request
-from edge.daemon.openai import logprobs
 from edge.daemon.openai.bodies import check_constraint_size, decode
-from edge.daemon.openai.replies import usage_body
 from edge.daemon.requests import Event, Pinned, Progress, Request, conversation
 from edge.errors import EdgeError, RequestError
 from edge.protocol.errors import TooLargeError
 from edge.protocol.mqtt.packets import split_reply, truncate_utf8
 from edge.protocol.reply import Piece
+from edge.protocol.reply_json import encode_extras, encode_logprobs, encode_usage
 
 STREAM_INTERVAL = 0.1  # seconds between the messages of a streamed reply
 
@@ -153,15 +152,17 @@ class JsonResponder:
             fields["tokens"] = piece.tokens
         some = {
             "reasoning": piece.reasoning,
-            "logprobs": logprobs.entries(piece.logprobs),
+            "logprobs": encode_logprobs(piece.logprobs),
             "tool_calls": piece.tool_calls,
         }
         fields |= {name: value for name, value in some.items() if value}
         if piece.usage is not None:
-            fields |= self._sender | {"finish_reason": piece.finish_reason, "usage": usage_body(piece.usage)}
+            fields |= self._sender | {
+                "finish_reason": piece.finish_reason,
+                "usage": encode_usage(piece.usage),
+            }
             fields["engine"] = piece.engine or fields["engine"]
-            if "conversation" in self._request.options:
-                fields["dropped_messages"] = piece.dropped_messages
+            fields |= encode_extras(piece, self._request.options)
         return fields
 
     def _publish(self, fields: dict[str, Any], done: bool = False) -> None:

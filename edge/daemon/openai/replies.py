@@ -4,25 +4,13 @@ import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import msgspec
 
-from edge.daemon.openai import logprobs
-from edge.daemon.requests import Event, Progress, Request
+from edge.daemon.requests import Event, Progress, Served
 from edge.errors import EdgeError, RequestError
-from edge.protocol.reply import Piece, Usage
-
-Json = dict[str, Any]
-
-
-def usage_body(usage: Usage) -> Json:
-    return {
-        "prompt_tokens": usage.prompt_tokens,
-        "completion_tokens": usage.completion_tokens,
-        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
-        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
-    }
+from edge.protocol.reply import Logprob, Piece, without_content
+from edge.protocol.reply_json import Json, encode_extras, encode_logprobs, encode_usage
 
 
 def error_body(error: EdgeError) -> Json:
@@ -34,6 +22,15 @@ def model_body(name: str, engine: str | None, created: int) -> Json:
     return {"id": name, "object": "model", "created": created, "owned_by": "edge", "engine": engine}
 
 
+def _columns(logprobs: list[Logprob]) -> Json:
+    """Log-probabilities in the older form of /v1/completions."""
+    return {
+        "tokens": [each.text for each in logprobs],
+        "token_logprobs": [each.logprob for each in logprobs],
+        "top_logprobs": [{other.text: other.logprob for other in each.top} for each in logprobs],
+    }
+
+
 def _event(body: Json) -> bytes:
     return b"data: " + msgspec.json.encode(body) + b"\n\n"
 
@@ -43,22 +40,22 @@ class Completion:
 
     stream_type = "text/event-stream"
 
-    def __init__(self, request: Request, model: str, engine: str, *, chat: bool) -> None:
-        self._request = request
+    def __init__(self, served: Served, *, chat: bool) -> None:
+        self._request = served.request
         self._chat = chat
         self._role = {"role": "assistant"}  # only the first delta has it
-        chat_object = "chat.completion.chunk" if request.stream else "chat.completion"
+        chat_object = "chat.completion.chunk" if served.request.stream else "chat.completion"
         self._head = {
             "id": f"{'chatcmpl' if chat else 'cmpl'}-{uuid.uuid4().hex}",
             "object": chat_object if chat else "text_completion",
             "created": int(time.time()),
-            "model": model,
-            "engine": engine,
+            "model": served.model,
+            "engine": served.engine,
         }
 
     def whole(self, piece: Piece) -> Json:
         assert piece.usage is not None
-        return self._body(piece, "message") | {"usage": usage_body(piece.usage)}
+        return self._body(piece, "message") | {"usage": encode_usage(piece.usage)}
 
     def events(self, event: Event) -> Iterator[bytes]:
         if isinstance(event, EdgeError):
@@ -75,10 +72,9 @@ class Completion:
             yield _event(self._body(Piece("", [], tool_calls=[{"index": index} | call]), "delta"))
         if event.usage is not None:
             # Some clients stop reading at the finish reason, so its chunk carries no text.
-            end = Piece("", [], event.finish_reason, dropped_messages=event.dropped_messages)
-            yield _event(self._body(end, "delta"))
+            yield _event(self._body(without_content(event), "delta"))
             if self._request.include_usage:
-                yield _event(self._head | {"choices": [], "usage": usage_body(event.usage)})
+                yield _event(self._head | {"choices": [], "usage": encode_usage(event.usage)})
             yield b"data: [DONE]\n\n"
 
     def _body(self, piece: Piece, chat_key: str) -> Json:
@@ -93,9 +89,7 @@ class Completion:
             choice["tokens"] = piece.tokens
         choice |= {"logprobs": None, "finish_reason": piece.finish_reason}
         if piece.logprobs:
-            columns = {} if self._chat else logprobs.columns(piece.logprobs)
-            choice["logprobs"] = columns | {"content": logprobs.entries(piece.logprobs)}
-        body = self._head | {"choices": [{"index": 0} | choice]}
-        if piece.finish_reason and "conversation" in self._request.options:
-            body["dropped_messages"] = piece.dropped_messages
-        return body
+            columns = {} if self._chat else _columns(piece.logprobs)
+            choice["logprobs"] = columns | {"content": encode_logprobs(piece.logprobs)}
+        extras = encode_extras(piece, self._request.options) if piece.finish_reason else {}
+        return self._head | {"choices": [{"index": 0} | choice]} | extras

@@ -74,8 +74,7 @@ def _refuse_unsupported(body: Body) -> None:
         "`suffix`": body.suffix,
         "`modalities` other than text": set(body.modalities or ()) - {"text"},
     }
-    if unsupported := [name for name, wanted in asked.items() if wanted]:
-        raise UnsupportedRequestError(f"this release does not support {', '.join(unsupported)}")
+    UnsupportedRequestError.refuse_any(asked)
 
 
 def messages_of(body: Body) -> list[dict[str, Any]]:

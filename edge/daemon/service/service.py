@@ -14,11 +14,10 @@ from typing import Any
 from edge.board.thermal import Thermometer
 from edge.daemon.config import Config
 from edge.daemon.requests import Job
-from edge.daemon.service import process
 from edge.daemon.service.catalogue import Catalogue, specs_of
 from edge.daemon.service.dispatcher import Dispatcher, PendingConfig
 from edge.daemon.service.job_queue import QueuedJob
-from edge.daemon.service.process import Spawn, WorkerProcess
+from edge.daemon.service.process import Spawn, WorkerProcess, spawn
 from edge.daemon.service.rate_limit import RateLimiter
 from edge.daemon.service.supervisor import Supervisor
 from edge.daemon.worker.messages import Output, Report
@@ -36,7 +35,7 @@ _THERMOMETER_INTERVAL = 2.0  # seconds
 class Service:
     """Any thread may call it. Listeners and watchers are called on its own, and may call it too."""
 
-    def __init__(self, config: Config, spawn: Spawn = process.spawn) -> None:
+    def __init__(self, config: Config, spawn: Spawn = spawn) -> None:
         self._lock = threading.Lock()  # held for bookkeeping alone
         self._inbox: queue.SimpleQueue[tuple[WorkerProcess, Report | None] | None] = queue.SimpleQueue()
         self._dispatcher = Dispatcher(config, Catalogue(specs_of(config)))

@@ -5,7 +5,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import msgspec
 from aiohttp import web
@@ -15,26 +15,28 @@ from edge.daemon.coalesce import WHOLE, Coalescer
 from edge.daemon.config import Limits
 from edge.daemon.http.connections import Connection
 from edge.daemon.openai.bodies import check_constraint_size, decode
-from edge.daemon.requests import Event, Job, Progress, Request
+from edge.daemon.requests import Event, Job, Progress, Request, Served
 from edge.daemon.service.service import Service
 from edge.errors import EdgeError, RequestError
 from edge.protocol.errors import TooLargeError, UnavailableError, UnsupportedRequestError
 from edge.protocol.reply import Piece
+from edge.protocol.reply_json import Json
 from edge.protocol.status import Status
 
 T = TypeVar("T")
-Json = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Served:
-    """How a request is answered. The times are `time.monotonic_ns`."""
+@dataclass
+class AppState:
+    """What all handlers share. They find it at `http.app[STATE]`."""
 
-    request: Request
-    model: str
-    engine: str
-    submitted: int
-    first_piece: int
+    service: Service
+    limits: Limits
+    started: int  # Unix time
+    starting: bool = False  # until MQTT has subscribed too, /health must not say that the daemon is ready
+
+
+STATE = web.AppKey("state", AppState)
 
 
 class ReplyFormat(Protocol):
@@ -58,67 +60,63 @@ def connection_of(http: web.Request) -> Connection:
     return protocol
 
 
-class Front:
-    def __init__(self, service: Service, limits: Limits) -> None:
-        self.service = service
-        self.limits = limits
-        self.started = int(time.time())
-        self.starting = False  # the daemon's other transports would still miss a request
+def loaded_status(http: web.Request) -> Status:
+    status = http.app[STATE].service.status()
+    if status.state == "loading":
+        raise UnavailableError("the daemon is still loading its model; ask again shortly")
+    return status
 
-    def loaded_status(self) -> Status:
-        status = self.service.status()
-        if status.state == "loading":
-            raise UnavailableError("the daemon is still loading its model; ask again shortly")
-        return status
 
-    async def read(self, http: web.Request, kind: type[T]) -> T:
-        connection, limit = connection_of(http), self.limits.request_bytes
-        if (http.content_length or 0) > limit:
-            raise TooLargeError.over(limit)
-        body = bytearray()
-        try:
-            async for chunk in http.content.iter_any():
-                body += chunk
-                if len(body) > limit:
-                    raise TooLargeError.over(limit)
-        except (web.RequestPayloadError, HttpProcessingError):
-            raise RequestError("the request's body can't be read: its chunks are malformed") from None
-        data = _inflated(bytes(body), http.headers.get("Content-Encoding", "identity").lower(), limit)
-        connection.hold(max(0, len(data) - len(body)))
-        connection.mark_busy()
-        return decode(data, kind, self.limits.json_depth)
+async def read(http: web.Request, kind: type[T]) -> T:
+    connection, limit = connection_of(http), http.app[STATE].limits.request_bytes
+    if (http.content_length or 0) > limit:
+        raise TooLargeError.over(limit)
+    body = bytearray()
+    try:
+        async for chunk in http.content.iter_any():
+            body += chunk
+            if len(body) > limit:
+                raise TooLargeError.over(limit)
+    except (web.RequestPayloadError, HttpProcessingError):
+        raise RequestError("the request's body can't be read: its chunks are malformed") from None
+    data = _inflated(bytes(body), http.headers.get("Content-Encoding", "identity").lower(), limit)
+    connection.hold(max(0, len(data) - len(body)))
+    connection.mark_busy()
+    return decode(data, kind, http.app[STATE].limits.json_depth)
 
-    async def answer(
-        self, http: web.Request, request: Request, reply_format: Callable[[Served], ReplyFormat]
-    ) -> web.StreamResponse:
-        if not request.stream:
-            served, piece = await self.complete(http, request)
-            return json_response(reply_format(served).whole(piece))
-        run = _Run(self, http, request)
-        try:
-            # Headers wait for the first event, so that a job that fails before it gets its status.
-            served, event = await run.start()
-            return await _stream(http, reply_format(served), event, run.events)
-        finally:
-            self.service.cancel(run.job)
 
-    async def complete(self, http: web.Request, request: Request) -> tuple[Served, Piece]:
-        """For a request that is not streamed."""
-        run = _Run(self, http, request)
-        try:
-            served, piece = await run.start()
-        finally:
-            self.service.cancel(run.job)
-        assert isinstance(piece, Piece)
-        return served, piece
+async def answer(
+    http: web.Request, request: Request, form: Callable[[Served], ReplyFormat]
+) -> web.StreamResponse:
+    if not request.stream:
+        served, piece = await complete(http, request)
+        return json_response(form(served).whole(piece))
+    run = _Run(http, request)
+    try:
+        # Headers wait for the first event, so that a job that fails before it gets its status.
+        served, event = await run.start()
+        return await _stream(http, form(served), event, run.events)
+    finally:
+        http.app[STATE].service.cancel(run.job)
+
+
+async def complete(http: web.Request, request: Request) -> tuple[Served, Piece]:
+    """For a request that is not streamed."""
+    run = _Run(http, request)
+    try:
+        served, piece = await run.start()
+    finally:
+        http.app[STATE].service.cancel(run.job)
+    assert isinstance(piece, Piece)
+    return served, piece
 
 
 class _Run:
     """Brings a job's events onto the event loop."""
 
-    def __init__(self, front: Front, http: web.Request, request: Request) -> None:
-        check_constraint_size(request.options, front.limits.schema_bytes)
-        self._service, self._connection = front.service, connection_of(http)
+    def __init__(self, http: web.Request, request: Request) -> None:
+        check_constraint_size(request.options, http.app[STATE].limits.schema_bytes)
+        self._service, self._connection = http.app[STATE].service, connection_of(http)
         self._submitted, self._first_piece = time.monotonic_ns(), 0
         self._coalescer = Coalescer(0.0 if request.stream else WHOLE)
         self._loop = asyncio.get_running_loop()
@@ -147,14 +145,12 @@ class _Run:
 
 
 async def _stream(
-    http: web.Request, reply_format: ReplyFormat, event: Event, events: asyncio.Queue[Event]
+    http: web.Request, form: ReplyFormat, event: Event, events: asyncio.Queue[Event]
 ) -> web.StreamResponse:
-    response = web.StreamResponse(
-        headers={"Content-Type": reply_format.stream_type, "Cache-Control": "no-cache"}
-    )
+    response = web.StreamResponse(headers={"Content-Type": form.stream_type, "Cache-Control": "no-cache"})
     await response.prepare(http)
     while connection_of(http).keeps_up():
-        if data := b"".join(reply_format.events(event)):
+        if data := b"".join(form.events(event)):
             await response.write(data)
         if isinstance(event, EdgeError) or (isinstance(event, Piece) and event.finish_reason):
             return response

@@ -5,10 +5,13 @@ from typing import Any
 from aiohttp import web
 from msgspec import Struct
 
-from edge.daemon.http.routes.common import Front, Json, json_response
+from edge.daemon.http.routes.common import complete, json_response, loaded_status, read
 from edge.daemon.requests import Request
 from edge.errors import EdgeError, RequestError
 from edge.protocol.errors import UnsupportedRequestError
+from edge.protocol.reply_json import Json
+
+routes = web.RouteTableDef()
 
 VERSION = "1.2.2"  # the first at which clients send `stop_sequence`
 MAX_LENGTH = 80  # tokens, where a request doesn't say
@@ -35,35 +38,31 @@ class _Body(Struct):
     images: list[Any] | None = None
 
 
-class Kobold:
-    def __init__(self, front: Front) -> None:
-        self._front = front
-        self.routes = [
-            web.get("/api/v1/info/version", self._version),
-            web.get("/api/v1/model", self._model),
-            web.get("/api/v1/config/max_context_length", self._context),
-            web.get("/api/v1/config/max_length", self._length),
-            web.post("/api/v1/generate", self._generate),
-        ]
+@routes.get("/api/v1/info/version")
+async def _version(http: web.Request) -> web.Response:
+    return json_response({"result": VERSION})
 
-    async def _version(self, _: web.Request) -> web.Response:
-        return json_response({"result": VERSION})
 
-    async def _model(self, _: web.Request) -> web.Response:
-        return json_response({"result": self._front.loaded_status().default.name})
+@routes.get("/api/v1/model")
+async def _model(http: web.Request) -> web.Response:
+    return json_response({"result": loaded_status(http).default.name})
 
-    async def _context(self, _: web.Request) -> web.Response:
-        return json_response({"value": self._front.loaded_status().default.context})
 
-    async def _length(self, _: web.Request) -> web.Response:
-        return json_response({"value": MAX_LENGTH})
+@routes.get("/api/v1/config/max_context_length")
+async def _context(http: web.Request) -> web.Response:
+    return json_response({"value": loaded_status(http).default.context})
 
-    async def _generate(self, http: web.Request) -> web.Response:
-        body = await self._front.read(http, _Body)
-        _, piece = await self._front.complete(
-            http, _request(body, self._front.loaded_status().default.context)
-        )
-        return json_response({"results": [{"text": piece.text, "finish_reason": piece.finish_reason}]})
+
+@routes.get("/api/v1/config/max_length")
+async def _length(http: web.Request) -> web.Response:
+    return json_response({"value": MAX_LENGTH})
+
+
+@routes.post("/api/v1/generate")
+async def _generate(http: web.Request) -> web.Response:
+    body = await read(http, _Body)
+    _, piece = await complete(http, _request(body, loaded_status(http).default.context))
+    return json_response({"results": [{"text": piece.text, "finish_reason": piece.finish_reason}]})
 
 
 def error_body(error: EdgeError) -> Json:
@@ -73,8 +72,7 @@ def error_body(error: EdgeError) -> Json:
 def _request(body: _Body, context: int | None) -> Request:
     """`max_context_length` is a slider that clients leave anywhere, so it never enlarges the `context`."""
     asked = {"`n` other than 1": body.n not in (None, 1), "`grammar`": body.grammar, "`images`": body.images}
-    if unsupported := [name for name, wanted in asked.items() if wanted]:
-        raise UnsupportedRequestError(f"this release does not support {', '.join(unsupported)}")
+    UnsupportedRequestError.refuse_any(asked)
     for name in ("max_length", "max_context_length"):
         if (value := getattr(body, name)) is not None and value < 1:
             raise RequestError(f"{name} must be at least 1")

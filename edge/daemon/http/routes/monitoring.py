@@ -6,49 +6,48 @@ from typing import get_args
 import msgspec
 from aiohttp import web
 
-from edge.daemon.http.routes.common import Front, json_response
+from edge.daemon.http.routes.common import STATE, json_response
 from edge.protocol.status import State, Status
 from edge.util.version import __version__
+
+routes = web.RouteTableDef()
 
 _Samples = list[tuple[Mapping[str, str | None], float | None]]  # labels, and a value where it is known
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
-class Monitoring:
-    def __init__(self, front: Front) -> None:
-        self._front = front
-        self.routes = [
-            web.get("/", self._alive),
-            web.get("/health", self._health),
-            web.get("/status", self._status),
-            web.get("/metrics", self._metrics),
-        ]
+@routes.get("/")
+async def _alive(http: web.Request) -> web.Response:
+    """Ollama's clients start here."""
+    return web.Response(text="Edge is running\n")
 
-    async def _alive(self, _: web.Request) -> web.Response:
-        """Ollama's clients start here."""
-        return web.Response(text="Edge is running\n")
 
-    async def _health(self, _: web.Request) -> web.Response:
-        status = self._front.service.status()
-        if (state := "loading" if self._front.starting else status.state) != "ready":
-            return json_response({"state": state}, 503)
-        about = {"model": status.default.name, "engine": status.default.engine}
-        return json_response({"state": "ready", **about, "requests": status.running + status.waiting})
+@routes.get("/health")
+async def _health(http: web.Request) -> web.Response:
+    status = http.app[STATE].service.status()
+    if (state := "loading" if http.app[STATE].starting else status.state) != "ready":
+        return json_response({"state": state}, 503)
+    about = {"model": status.default.name, "engine": status.default.engine}
+    return json_response({"state": "ready", **about, "requests": status.running + status.waiting})
 
-    async def _status(self, _: web.Request) -> web.Response:
-        status = msgspec.structs.asdict(self._front.service.status())
-        return json_response(status | {"version": __version__, "limits": self._front.limits})
 
-    async def _metrics(self, _: web.Request) -> web.Response:
-        text = "".join(_lines(self._front.service.status(), self._front.started))
-        return web.Response(
-            body=text.encode(), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-        )
+@routes.get("/status")
+async def _status(http: web.Request) -> web.Response:
+    status = msgspec.structs.asdict(http.app[STATE].service.status())
+    return json_response(status | {"version": __version__, "limits": http.app[STATE].limits})
+
+
+@routes.get("/metrics")
+async def _metrics(http: web.Request) -> web.Response:
+    text = "".join(_lines(http.app[STATE].service.status(), http.app[STATE].started))
+    return web.Response(
+        body=text.encode(), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+    )
 
 
 def _lines(status: Status, started: int) -> Iterator[str]:
     """Prometheus's text format."""
-    for name, meaning, samples in _metrics(status, started):
+    for name, meaning, samples in _readings(status, started):
         yield f"# HELP edge_{name} {meaning}\n"
         yield f"# TYPE edge_{name} {'counter' if name.endswith('_total') else 'gauge'}\n"
         for labels, value in samples if isinstance(samples, list) else [({}, samples)]:
@@ -57,7 +56,7 @@ def _lines(status: Status, started: int) -> Iterator[str]:
                 yield f"edge_{name}{pairs and '{' + pairs + '}'} {float(value)}\n"
 
 
-def _metrics(status: Status, started: int) -> Iterator[tuple[str, str, _Samples | float | None]]:
+def _readings(status: Status, started: int) -> Iterator[tuple[str, str, _Samples | float | None]]:
     counters = status.counters
     outcomes = {"stop": 0, "length": 0} | counters.requests
     yield "info", "The release.", [({"version": __version__}, 1)]

@@ -3,20 +3,21 @@
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
 import msgspec
 from aiohttp import web
 
-from edge.daemon.http.routes import ollama_requests as asked
-from edge.daemon.http.routes.common import Front, Json, Served, json_response
-from edge.daemon.openai import logprobs
-from edge.daemon.requests import Event
+from edge.daemon.http.routes import ollama_requests as bodies
+from edge.daemon.http.routes.common import STATE, answer, complete, json_response, loaded_status, read
+from edge.daemon.requests import Event, Served
 from edge.errors import EdgeError, NotFoundError
-from edge.protocol.reply import Piece, ToolCall
+from edge.protocol.reply import Piece, ToolCall, without_content
+from edge.protocol.reply_json import Json, encode_logprobs
 from edge.protocol.status import ModelStatus, Status
+
+routes = web.RouteTableDef()
 
 VERSION = "0.12.11"  # clients choose features by it; that release of Ollama added the last one that is here
 
@@ -24,96 +25,98 @@ _NEVER = "2200-01-01T00:00:00Z"  # a model leaves only to make room for another
 _NO_TIME = re.compile(r"0+(\.0*)?[a-z]{0,2}")
 
 
-class Ollama:
-    def __init__(self, front: Front) -> None:
-        self._front = front
-        self._modified = datetime.fromtimestamp(front.started, UTC)
-        self.routes = [
-            web.get("/api/version", self._version),
-            web.get("/api/tags", self._tags),
-            web.get("/api/ps", self._loaded),
-            web.post("/api/show", self._show),
-            web.post("/api/pull", self._pull),
-            web.post("/api/chat", self._chat),
-            web.post("/api/generate", self._generate),
-        ]
+@routes.get("/api/version")
+async def _version(http: web.Request) -> web.Response:
+    return json_response({"version": VERSION})
 
-    async def _version(self, _: web.Request) -> web.Response:
-        return json_response({"version": VERSION})
 
-    async def _tags(self, _: web.Request) -> web.Response:
-        models = self._front.loaded_status().models
-        return json_response({"models": [_entry(each) | {"modified_at": self._modified} for each in models]})
+@routes.get("/api/tags")
+async def _tags(http: web.Request) -> web.Response:
+    entries = [_entry(each) | {"modified_at": _modified(http)} for each in loaded_status(http).models]
+    return json_response({"models": entries})
 
-    async def _loaded(self, _: web.Request) -> web.Response:
-        entries = [
-            _entry(each)
-            | {"size": each.memory or each.bytes or 0, "size_vram": 0}  # a board's GPU has none of its own
-            | {"expires_at": _NEVER, "context_length": each.context}
-            for each in self._front.service.status().models
-            if each.loaded
-        ]
-        return json_response({"models": entries})
 
-    async def _show(self, http: web.Request) -> web.Response:
-        model = self._known(await self._front.read(http, asked.Named))
-        facts = {
-            "general.architecture": model.architecture,
-            "general.parameter_count": model.parameters,
-            f"{model.architecture}.context_length": model.architecture and model.trained_context,
+@routes.get("/api/ps")
+async def _loaded(http: web.Request) -> web.Response:
+    entries = [
+        _entry(each)
+        | {"size": each.memory or each.bytes or 0, "size_vram": 0}  # a board's GPU has none of its own
+        | {"expires_at": _NEVER, "context_length": each.context}
+        for each in http.app[STATE].service.status().models
+        if each.loaded
+    ]
+    return json_response({"models": entries})
+
+
+@routes.post("/api/show")
+async def _show(http: web.Request) -> web.Response:
+    model = _known(http, await read(http, bodies.Named))
+    facts = {
+        "general.architecture": model.architecture,
+        "general.parameter_count": model.parameters,
+        f"{model.architecture}.context_length": model.architecture and model.trained_context,
+    }
+    return json_response(
+        {
+            "details": _details(model),
+            "model_info": {name: value for name, value in facts.items() if value},
+            "capabilities": _capabilities(model),
+            "parameters": f"num_ctx {model.context}" if model.context else "",
+            "modified_at": _modified(http),
         }
-        return json_response(
-            {
-                "details": _details(model),
-                "model_info": {name: value for name, value in facts.items() if value},
-                "capabilities": _capabilities(model),
-                "parameters": f"num_ctx {model.context}" if model.context else "",
-                "modified_at": self._modified,
-            }
-        )
+    )
 
-    async def _pull(self, http: web.Request) -> web.Response:
-        """Clients pull before they ask. Only the config can add a model."""
-        self._known(await self._front.read(http, asked.Named))
-        return web.Response(body=_line({"status": "success"}), content_type="application/json")
 
-    async def _chat(self, http: web.Request) -> web.StreamResponse:
-        body = await self._front.read(http, asked.ChatBody)
-        if not body.messages:
-            return await self._load(http, body, {"message": {"role": "assistant", "content": ""}})
-        request = asked.chat_request(body, self._name(body))
-        return await self._front.answer(http, request, partial(_Reply, chat=True))
+@routes.post("/api/pull")
+async def _pull(http: web.Request) -> web.Response:
+    """Clients pull before they ask. Only the config can add a model."""
+    _known(http, await read(http, bodies.Named))
+    return web.Response(body=_line({"status": "success"}), content_type="application/json")
 
-    async def _generate(self, http: web.Request) -> web.StreamResponse:
-        body = await self._front.read(http, asked.GenerateBody)
-        if not body.prompt:
-            return await self._load(http, body, {"response": ""})
-        request = asked.generate_request(body, self._name(body))
-        return await self._front.answer(http, request, partial(_Reply, chat=False))
 
-    async def _load(
-        self, http: web.Request, body: asked.ChatBody | asked.GenerateBody, empty: Json
-    ) -> web.Response:
-        """An empty request loads a model. With a `keep_alive` of 0, it says that the client is done."""
-        name, is_done = self._name(body), _NO_TIME.fullmatch(str(body.keep_alive))
-        if not is_done:
-            await self._front.complete(http, asked.load_request(body, name))
-        return json_response(
-            _head(name) | empty | {"done": True, "done_reason": "unload" if is_done else "load"}
-        )
+@routes.post("/api/chat")
+async def _chat(http: web.Request) -> web.StreamResponse:
+    body = await read(http, bodies.ChatBody)
+    if not body.messages:
+        return await _load(http, body, {"message": {"role": "assistant", "content": ""}})
+    request = bodies.chat_request(body, _name(http, body))
+    return await answer(http, request, partial(_Reply, chat=True))
 
-    def _name(self, body: asked.Named) -> str:
-        status = self._front.loaded_status()
-        return (_find(status, body) or status.default).name
 
-    def _known(self, body: asked.Named) -> ModelStatus:
-        status = self._front.loaded_status()
-        if model := _find(status, body):
-            return model
-        raise NotFoundError(
-            f"there is no model {(body.model or body.name or '')[:100]!r}; this daemon serves "
-            f"{', '.join(each.name for each in status.models)}, and `models` in its config can name more"
-        )
+@routes.post("/api/generate")
+async def _generate(http: web.Request) -> web.StreamResponse:
+    body = await read(http, bodies.GenerateBody)
+    if not body.prompt:
+        return await _load(http, body, {"response": ""})
+    request = bodies.generate_request(body, _name(http, body))
+    return await answer(http, request, partial(_Reply, chat=False))
+
+
+async def _load(http: web.Request, body: bodies.Common, empty: Json) -> web.Response:
+    """An empty request loads a model. With a `keep_alive` of 0, it says that the client is done."""
+    name, is_done = _name(http, body), _NO_TIME.fullmatch(str(body.keep_alive))
+    if not is_done:
+        await complete(http, bodies.load_request(body, name))
+    return json_response(_head(name) | empty | {"done": True, "done_reason": "unload" if is_done else "load"})
+
+
+def _modified(http: web.Request) -> datetime:
+    return datetime.fromtimestamp(http.app[STATE].started, UTC)
+
+
+def _name(http: web.Request, body: bodies.Named) -> str:
+    status = loaded_status(http)
+    return (_find(status, body) or status.default).name
+
+
+def _known(http: web.Request, body: bodies.Named) -> ModelStatus:
+    status = loaded_status(http)
+    if model := _find(status, body):
+        return model
+    raise NotFoundError(
+        f"there is no model {(body.model or body.name or '')[:100]!r}; this daemon serves "
+        f"{', '.join(each.name for each in status.models)}, and `models` in its config can name more"
+    )
 
 
 def error_body(error: EdgeError) -> Json:
@@ -147,7 +150,7 @@ class _Reply:
             if event.text or event.reasoning or event.tool_calls or event.logprobs:
                 yield _line(self._part(event))
             if event.usage is not None:  # some clients take nothing but the counts from the last line
-                yield _line(self.whole(replace(event, text="", reasoning="", tool_calls=[], logprobs=[])))
+                yield _line(self.whole(without_content(event)))
 
     def _part(self, piece: Piece) -> Json:
         calls = [_call(index, call) for index, call in enumerate(piece.tool_calls)]
@@ -157,11 +160,11 @@ class _Reply:
         if self._chat:
             said = {"message": {"role": "assistant", "content": piece.text} | given}
         if piece.logprobs:
-            said["logprobs"] = logprobs.entries(piece.logprobs)
+            said["logprobs"] = encode_logprobs(piece.logprobs)
         return _head(self._served.model) | said | {"done": False}
 
 
-def _find(status: Status, body: asked.Named) -> ModelStatus | None:
+def _find(status: Status, body: bodies.Named) -> ModelStatus | None:
     name, models = body.model or body.name or "", {each.name: each for each in status.models}
     return models.get(name) or models.get(name.removesuffix(":latest"))
 

@@ -33,7 +33,7 @@ class Named(Struct):
     stream: bool | None = None
 
 
-class _Common(Named):
+class Common(Named):
     format: Literal["", "json"] | dict[str, Any] | None = None
     options: _Options | None = None
     think: bool | Literal["low", "medium", "high", "max"] | None = None
@@ -63,12 +63,12 @@ class _Message(Struct):
     tool_call_id: str | None = None
 
 
-class ChatBody(_Common):
+class ChatBody(Common):
     messages: list[_Message] | None = None
     tools: list[dict[str, Any]] | None = None
 
 
-class GenerateBody(_Common):
+class GenerateBody(Common):
     prompt: str | None = None
     system: str | None = None
     raw: bool | None = None
@@ -91,22 +91,21 @@ def generate_request(body: GenerateBody, model: str) -> Request:
         "`images`": body.images,
         "`context` (send the earlier turns to /api/chat)": body.earlier,
     }
-    if unsupported := [name for name, wanted in asked.items() if wanted]:
-        raise UnsupportedRequestError(f"this release does not support {', '.join(unsupported)}")
+    UnsupportedRequestError.refuse_any(asked)
     if body.raw and body.system:
         raise RequestError("a `raw` prompt is continued as it is, so it can't have `system`")
     prompt = body.prompt or ""
     return _request(body, model, prompt if body.raw else conversation(prompt, body.system), None)
 
 
-def load_request(body: ChatBody | GenerateBody, model: str) -> Request:
+def load_request(body: Common, model: str) -> Request:
     """The least work that brings a model into memory."""
     return Request(
         [0], {"max_tokens": 1}, model=model, context=_whole((body.options or _Options()).num_ctx) or None
     )
 
 
-def _request(body: _Common, model: str, prompt: Prompt, tools: list[dict[str, Any]] | None) -> Request:
+def _request(body: Common, model: str, prompt: Prompt, tools: list[dict[str, Any]] | None) -> Request:
     asked = body.options or _Options()
     options = {name: getattr(asked, name) for name in _AS_THEY_ARE} | {
         "seed": _whole(asked.seed),
