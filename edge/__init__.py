@@ -58,7 +58,7 @@ _HOMES = {
     "load": "edge.runtime.loading",
 }
 
-if not TYPE_CHECKING:  # a type checker would take any misspelt name for valid
+if not TYPE_CHECKING:  # hidden from type checkers, which would otherwise accept any misspelt name
 
     def __getattr__(name):
         if name not in _HOMES:

@@ -24,7 +24,7 @@ class SettingsError(EdgeError):
 
 
 class DeviceError(EdgeError):
-    """A GPU can't be used, or can no longer be. Replies don't fail for it: they go on on the CPU."""
+    """A GPU can't be used, or has stopped working. Replies don't fail: they continue on the CPU."""
 
     code = "device"
 

@@ -107,7 +107,7 @@ class Client:
         return list(self._transport.perform({"action": "list"})["conversations"])
 
     def status(self) -> list[dict[str, Any]]:
-        """Through a broker, each board's retained status, by name. Otherwise the one daemon's."""
+        """Through a broker, the retained status of each board, sorted by name. Over HTTP, the daemon's."""
         transport = self._transport
         found = transport.boards() if isinstance(transport, MqttTransport) else [transport.status()]
         return list(msgspec.to_builtins(found))

@@ -1,4 +1,4 @@
-"""A client's connection to a broker, as a series of events, and what it knows of the boards."""
+"""A client's connection to a broker. It gives a series of events, and tracks the boards' statuses."""
 
 import queue
 import time
@@ -12,11 +12,11 @@ from edge.protocol.mqtt.packets import Message
 from edge.protocol.mqtt.status import BoardStatus
 from edge.protocol.mqtt.topics import Topics
 
-_SETTLE = 0.3  # seconds without a retained status, after which there are taken to be no more
+_SETTLE = 0.3  # seconds to wait for another retained status, before assuming that all have come
 
 
 class Subscribed:
-    """The broker is there, and nothing that is published from now on is missed."""
+    """The client has subscribed, so it will receive everything that is published from now on."""
 
 
 class Refused(NamedTuple):
@@ -24,11 +24,11 @@ class Refused(NamedTuple):
     what: str
 
 
-Event = Subscribed | Failure | Refused | BoardStatus | bytes  # the last is a reply
+Event = Subscribed | Failure | Refused | BoardStatus | bytes  # bytes are a message on the reply topic
 
 
 class BrokerSession:
-    """Its random id also serves a client that has no name. Its state changes only as events are read."""
+    """Its attributes change only as `next` reads events. A client without a name uses the random `id`."""
 
     def __init__(self, broker: Broker, topics: Topics, name: str | None) -> None:
         self.id = "edge" + uuid.uuid4().hex[:19]
@@ -36,14 +36,14 @@ class BrokerSession:
         self.broker = broker
         self.boards: dict[str, BoardStatus] = {}
         self.subscribed = False
-        self.failure = Failure("can't be reached (timed out)")  # the latest
+        self.failure = Failure("can't be reached (timed out)")  # the latest reason for having no connection
         self._topics = topics
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._connection = Connection(broker, self.id, self, None, resend=False)
         self._connection.start()
 
     def next(self, deadline: float) -> Event | None:
-        """None once there is nothing more to read, and the deadline has passed."""
+        """The next event, or None if there is none by the deadline."""
         try:
             event = self._events.get(timeout=max(0.0, deadline - time.monotonic()))
         except queue.Empty:
@@ -69,7 +69,10 @@ class BrokerSession:
         return self.subscribed
 
     def list_boards(self) -> list[BoardStatus]:
-        """All that the broker retains, by name. MQTT doesn't say when it has sent the last."""
+        """Every retained status, sorted by name.
+
+        MQTT doesn't mark the last one, so this waits for a pause.
+        """
         if not self.wait_connected():
             raise self.unreachable()
         deadline = time.monotonic() + 3 * _SETTLE
@@ -94,10 +97,11 @@ class BrokerSession:
     def close(self) -> None:
         self._connection.close()
 
-    # The connection's handler.
+    # The methods below are the connection's `Handler`, and run on its thread.
 
     def will(self) -> Message:
-        return Message(self._topics.cancel(self.name), self.id.encode())  # a killed client cancels too
+        # So a killed client's request is cancelled.
+        return Message(self._topics.cancel(self.name), self.id.encode())
 
     def connected(self) -> None:
         filters = [self._topics.reply(self.name), self._topics.status("+")]
@@ -116,4 +120,4 @@ class BrokerSession:
         self._events.put(Refused(topic, what))
 
     def tick(self) -> None:
-        """The reader keeps the time."""
+        """Nothing to do: the caller of `next` handles the timeouts."""

@@ -1,4 +1,4 @@
-"""One request over MQTT, asked again as often as boards and the broker make it necessary."""
+"""One request over MQTT, which is retried or moved to another board when a board or the broker fails."""
 
 import math
 import random
@@ -18,23 +18,19 @@ from edge.protocol.mqtt.connection import Failure
 from edge.protocol.mqtt.status import BoardStatus
 from edge.protocol.mqtt.topics import Topics
 
-STATUS_TIMEOUT = 3.0  # seconds to hear of a daemon, once the broker is reached
-ACCEPT_TIMEOUT = 5.0  # seconds for a board to say that it has the request
-MAX_LOSSES = 8  # of boards that took it, with no token in between
+STATUS_TIMEOUT = 3.0  # seconds to wait for a daemon's status after connecting to the broker
+ACCEPT_TIMEOUT = 5.0  # seconds to wait for a board to accept the request
+MAX_LOSSES = 8  # give up after losing this many boards that had accepted it, with no new token in between
 
-_RETRYABLE = (
-    "busy",
-    "rate_limited",
-    "wrong_model",
-)  # refusals that another board, or a later try, may not give
+_RETRYABLE = ("busy", "rate_limited", "wrong_model")  # worth a retry once a reply has begun
 _UNSURE = "; the conversation's messages show whether it was changed"
 
 
 class Timeouts(NamedTuple):
     """In seconds."""
 
-    timeout: float  # for the next sign of a reply
-    patience: float  # for a broker or a board, after losing one
+    timeout: float  # the longest wait for the next message of a reply
+    patience: float  # the longest wait for a broker or a board, after losing one
 
 
 class _Acceptance(msgspec.Struct):
@@ -57,14 +53,14 @@ class _Header(msgspec.Struct):
 
 
 class _Interrupted(Exception):
-    """An attempt is over, and another may do better. Its argument is the error, if none does."""
+    """An attempt failed, but a retry may succeed. The argument is the error to raise if none does."""
 
 
 class FailoverRequest:
-    """Each attempt has an id of its own, and goes on after the tokens that have arrived.
+    """Each attempt has its own id, and resumes after the tokens that have already arrived.
 
-    A request on a conversation can't move, nor be done twice. So it is sent again unchanged, and the board
-    that has it repeats its messages.
+    A request on a conversation is sticky: it can't move to another board, and must not run twice. So it is
+    sent again unchanged, and the board that has it replays its messages.
     """
 
     def __init__(
@@ -82,18 +78,21 @@ class FailoverRequest:
         self._timeouts = timeouts
         self._sticky = body.get("conversation") is not None
         self._attempts = self._losses = self._seq = 0
-        self._id = ""  # while an attempt may be running
+        self._id = ""  # the id of the attempt that may be running, if any
         self._target = node
         self._accepted: _Acceptance | None = None
         self._tokens: list[int] = []
         self._pinned: dict[str, Any] | None = None
         self._give_up = math.inf
-        self._failures: Counter[str | None] = Counter()  # by node
+        self._failures: Counter[str | None] = Counter()  # failed attempts, by node
         self._runs: dict[str, float] = {}  # each board's `started`, when first seen
-        self._orphans: dict[str, str] = {}  # by node, the attempts whose cancellation it may have missed
+        self._orphans: dict[str, str] = {}  # by node, the id of an attempt whose cancellation may be lost
 
     def messages(self, patient: bool) -> Iterator[bytes]:
-        """The reply's, each once and in order. Unless `patient`, an absent broker or daemon fails it."""
+        """The reply's messages, each once and in order.
+
+        If there is no broker or no daemon at the start, this waits for one only when `patient` is true.
+        """
         try:
             self._find_daemon()
         except UnavailableError as absence:
@@ -127,11 +126,11 @@ class FailoverRequest:
         self._send()
         boards = self._session.boards
         heard = time.monotonic()
-        begun = False  # its first message has come; any before that are left over from an earlier attempt
+        begun = False  # messages before this attempt's first are left over from an earlier attempt
         while True:
-            # A daemon from before statuses had a version says nothing until the reply.
-            prompt = not begun and all(board.version for board in boards.values() if board.online)
-            wait = min(ACCEPT_TIMEOUT if prompt else math.inf, self._timeouts.timeout)
+            # An old daemon, whose status has no version, doesn't send `accepted`, so it is not expected to.
+            acknowledges = all(board.version for board in boards.values() if board.online)
+            wait = min(ACCEPT_TIMEOUT if acknowledges and not begun else math.inf, self._timeouts.timeout)
             event = self._next(heard + wait)
             if event is None and wait == self._timeouts.timeout:
                 raise timed_out(wait)
@@ -172,7 +171,7 @@ class FailoverRequest:
         self._session.publish(self._topics.ask(self._session.name, self._target), encode(body))
 
     def _begin(self, header: _Header, again: bool) -> None:
-        """At a message with the number 0."""
+        """Handle a message whose `seq` is 0. `again` is true if this attempt has already had one."""
         if header.accepted and self._accepted and header.accepted != self._accepted:
             if (
                 header.accepted.started != self._accepted.started
@@ -195,7 +194,7 @@ class FailoverRequest:
             self._id = ""
         if header.error:
             error = error_from_code(header.error.code, header.error.message)
-            if self._sticky:  # a board that was reached at once knows best
+            if self._sticky:  # an error at the first attempt is final, since no outage can have caused it
                 retryable = error.code == "unavailable" and self._attempts > 1 and not self._tokens
             else:
                 retryable = error.code == "unavailable" or (error.code in _RETRYABLE and bool(self._tokens))
@@ -210,13 +209,13 @@ class FailoverRequest:
         if begun and (accepted := self._accepted):
             return board.node == accepted.node and (not board.online or board.started != accepted.started)
         alone = not any(each.online for each in self._session.boards.values())
-        was_online = board.node in self._runs  # the broker may have dealt it the request
+        was_online = board.node in self._runs  # the broker may have sent it the request
         return not board.online and (
             alone or (not begun and was_online and self._target in (None, board.node))
         )
 
     def _recover(self, error: EdgeError) -> None:
-        """Wait for a board to ask next, or raise."""
+        """Wait until there is a board for the next attempt, or raise if none comes in time."""
         now, session = time.monotonic(), self._session
         lost = self._accepted.node if self._accepted else self._target
         self._failures[lost] += 1
@@ -228,7 +227,7 @@ class FailoverRequest:
         if self._losses > MAX_LOSSES or (self._tokens and not self._sticky and not self._pinned):
             raise error
         self._give_up = min(self._give_up, now + min(self._timeouts))
-        # A pause only where asking again at once has not helped. It also lets the statuses come in.
+        # Back off exponentially. The pause also gives the boards' statuses time to arrive.
         earliest = now + min(2.0, 0.05 * 2 ** min(self._failures[lost], 6)) * random.uniform(0.5, 1)
         while (now := time.monotonic()) < self._give_up:
             if now >= earliest and self._choose():
@@ -273,7 +272,7 @@ class FailoverRequest:
         return event
 
     def _is_ours(self, payload: bytes) -> bool:
-        """Others may ask under the same name, in plain text too."""
+        """Other programs may use the same client name, so the reply topic can carry their replies too."""
         with suppress(UnavailableError):
             return bool(decode(payload, _Addressed).id == self._id)
         return False

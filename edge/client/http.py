@@ -74,7 +74,8 @@ class HttpTransport:
         data = None if body is None else encode(body)
         with closing(self._connect()) as connection:
             try:
-                # A refusal can come before the whole request has left.
+                # The daemon may refuse and hang up before the whole request is sent. Its answer is still
+                # read.
                 with suppress(BrokenPipeError, ConnectionResetError):
                     connection.request("GET" if data is None else "POST", route, data, self._headers)
                 with connection.getresponse() as response:
@@ -105,7 +106,7 @@ class HttpTransport:
 
 
 def _address(url: str) -> tuple[type[HTTPConnection], str, int]:
-    """As the daemon's own `http`, or as OpenAI's clients take it. TLS would come from a proxy."""
+    """Parse HOST:PORT, or a base URL as OpenAI's clients take it. https is for a daemon behind a proxy."""
     with suppress(ValueError):
         parts = urlsplit(url if "://" in url else f"http://{url}")
         host = (parts.hostname or "").encode("idna").decode()

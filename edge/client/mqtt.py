@@ -23,7 +23,7 @@ class MqttTransport:
         self._node = None if node is None else check_name("the node's name", node)
         self._name = None if name is None else check_name("the client's name", name)
         self._timeouts = timeouts
-        self._answered = False  # from then on, an absent broker is an outage to wait out, not a wrong address
+        self._answered = False  # after a first answer, a missing broker is an outage and not a wrong address
         broker.check_files()
 
     def stream(self, body: dict[str, Any], on_progress: OnProgress) -> Generator[Piece, None, None]:
@@ -50,7 +50,7 @@ class MqttTransport:
         return decode(message, dict[str, Any])
 
     def _messages(self, body: dict[str, Any], node: str | None) -> Generator[bytes, None, None]:
-        """Conversations belong to a client's name, so for them it must be the same each time."""
+        """Conversations belong to a client's name, so for them an unnamed client uses its host's name."""
         encode(body)  # refuse what can't be sent before waiting for a broker
         lasting = "action" in body or body.get("conversation") is not None
         name = self._name or (check_name("the host's name", socket.gethostname()) if lasting else None)

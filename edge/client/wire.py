@@ -13,9 +13,7 @@ from edge.protocol.reply import Piece
 from edge.protocol.reply_json import Json, decode_piece
 
 T = TypeVar("T")
-OnProgress = Callable[
-    [int, int], object
-]  # takes how many of the prompt's tokens are prefilled, and their total
+OnProgress = Callable[[int, int], object]  # (tokens prefilled, tokens in the prompt)
 
 _OPTIONS = (*Options.__struct_fields__, "model")
 _NOT_EDGE = "what answered is not an Edge daemon"
@@ -46,7 +44,7 @@ class Notice(msgspec.Struct):
 
 
 def request_body(prompt: Any, options: Json) -> Json:
-    """Always streamed, so that a timeout measures silence and not a reply's length."""
+    """The request is always streamed, so that the timeout applies to silence and not to the whole reply."""
     if unknown := options.keys() - _OPTIONS:  # a daemon would ignore them
         known = ", ".join(_OPTIONS)
         raise RequestError(f"unknown option {', '.join(sorted(unknown))}; the options are {known}")
@@ -68,7 +66,7 @@ def encode(body: Json) -> bytes:
 
 
 def _plain(value: Any) -> Any:
-    """The other types that a loaded model takes."""
+    """Convert the types that a loaded model accepts but `json` doesn't."""
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, range):
@@ -93,7 +91,7 @@ def piece_of(message: Json) -> Piece:
 
 
 def result_of(data: bytes) -> Json:
-    """Of a request that is not for a reply."""
+    """Decode the answer to a conversation action or a status request, and raise if it is an error."""
     if error := decode(data, Notice).error:
         raise error_from_code(error.code, error.message)
     return decode(data, Json)

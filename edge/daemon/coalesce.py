@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from edge.protocol.reply import Piece, joined
 
-WHOLE = math.inf  # the interval of a reply that is not streamed
+WHOLE = math.inf  # the interval for a reply that is not streamed: nothing is sent until its end
 
 
 class Coalescer:
@@ -20,7 +20,7 @@ class Coalescer:
         self._has_text = False
 
     def add(self, piece: Piece) -> Piece | None:
-        """All that is held, if it is time to send it."""
+        """Buffer a piece. When it is time to send, return all the buffered pieces joined into one."""
         self._held.append(piece)
         self._has_text |= bool(piece.text or piece.reasoning)
         now = self._clock()

@@ -46,11 +46,11 @@ class Limits(Section, frozen=True):
 
 
 class PlainText(Section, frozen=True):
-    """What a plain-text request can't say for itself."""
+    """The settings of plain-text requests, which unlike JSON requests can't carry their own."""
 
     system: str | None = None
     max_tokens: Positive | None = None
-    max_bytes: Annotated[int, Meta(ge=16)] | None = None  # room for `error: ` and a word
+    max_bytes: Annotated[int, Meta(ge=16)] | None = None  # 16 leaves room for `error: ` and a word
     reasoning: bool | None = None
     conversation: str | None = None
     schema: dict[str, Any] | None = None
@@ -119,7 +119,7 @@ class Mqtt(Section, frozen=True):
     def plain_text_for(self, client: str) -> PlainText:
         own = msgspec.structs.asdict(self.clients.get(client, self.plain_text))
         given = {key: value for key, value in own.items() if value is not None}
-        if given.keys() & _FORMS:  # a client's form takes the place of the common one, of whatever kind
+        if given.keys() & _FORMS:  # a client's schema, regex or choices replaces all three defaults
             given = dict.fromkeys(_FORMS) | given
         return msgspec.structs.replace(self.plain_text, **given)
 
@@ -131,10 +131,10 @@ class NamedModel(Section, frozen=True):
 
 class Config(Section, frozen=True):
     version: Positive = VERSION
-    model: Text = ""  # then the first of `models`, or else Edge's default
+    model: Text = ""  # if left out, the first of `models`, or else Edge's default
     load: dict[str, Any] = field(default_factory=dict)
     models: dict[str, Text | NamedModel] = field(default_factory=dict)
-    reasoning: bool | None = None  # for requests that don't say
+    reasoning: bool | None = None  # the default for requests that don't set it
     step_down: bool = True
     log_requests: bool = False
     socket: Text | None = None
@@ -167,7 +167,10 @@ class Config(Section, frozen=True):
             tcp_address(self.http)
 
     def named_models(self) -> dict[str | None, NamedModel]:
-        """The default first, each with all its keywords. One that is not under `models` has no name."""
+        """Every model with its merged `load` keywords, the default first.
+
+        If the default is not listed under `models`, its key is None.
+        """
         named = {
             name: NamedModel(each) if isinstance(each, str) else each for name, each in self.models.items()
         }
@@ -183,7 +186,7 @@ class Config(Section, frozen=True):
         return next(iter(self.named_models().values()))
 
     def plain_text_options(self) -> dict[str, dict[str, Any]]:
-        """What plain-text requests will be given, by its place in the config."""
+        """The options of plain-text requests, keyed by the config section that sets them."""
         if self.mqtt.url is None:
             return {}
         own = {f"mqtt.clients.{name}": self.mqtt.plain_text_for(name) for name in self.mqtt.clients}

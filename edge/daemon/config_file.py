@@ -16,7 +16,7 @@ _KEYS = {key for section in Section.__subclasses__() for key in section.__struct
 
 
 class _Loader(yaml.SafeLoader):
-    """Keeps keys as they are written, so that a client may be called `007` or `on`, and refuses repeats."""
+    """Reads keys as strings, so that a client may be called `007` or `on`, and refuses duplicate keys."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -50,7 +50,7 @@ class _Loader(yaml.SafeLoader):
 def read(path: Path) -> Config:
     try:
         document = load_yaml(path.read_bytes(), _Loader)
-        # Before anything else, since a newer file may well have keys that are unknown here.
+        # Check the version first, since a newer file may have keys that this release would refuse.
         version = document.get("version") if isinstance(document, dict) else None
         if isinstance(version, int) and version > VERSION:
             raise SettingsError(

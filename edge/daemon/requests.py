@@ -1,4 +1,4 @@
-"""What a transport hands to the service, and what it hears back."""
+"""What a transport submits to the service, and the events that it gets back."""
 
 import threading
 from collections.abc import Callable
@@ -21,13 +21,13 @@ class Request:
     progress: bool = False
     model: str | None = None  # a name from the config; any other means the default model
     context: int | None = None  # clamped to what the model was trained on, and to the memory
-    truncate: bool = False  # a chat that is too long loses its oldest turns, and a text its start
+    truncate: bool = False  # if too long, drop a chat's oldest turns or a text's start
     fingerprint: str | None = None  # refuse unless the model has it
-    sent: list[int] = field(default_factory=list)  # the reply's first tokens, which the client has already
+    sent: list[int] = field(default_factory=list)  # when resuming, the tokens that the client already has
 
 
 class Progress(NamedTuple):
-    """Of a prompt, in tokens."""
+    """How many of the prompt's tokens have been prefilled."""
 
     read: int
     total: int
@@ -37,23 +37,23 @@ Event = Piece | Progress | EdgeError
 
 
 class Pinned(NamedTuple):
-    """With the request, this decides the reply, on any board."""
+    """What the service fixes for a job, so that any board can reproduce or resume its reply."""
 
     model: str
     engine: str
     fingerprint: str
     context: int
     seed: int
-    date: str  # what a chat template takes for now: local time, in ISO 8601
+    date: str  # the chat template's current time: local, in ISO 8601
     reasoning: bool | None  # the request's, or else this board's default
 
 
 @dataclass(eq=False)
 class Job:
-    """A request, and who hears of it.
+    """A request, and the callback that receives its events.
 
-    `listener` gets the progress that was asked for, the pieces, and exactly one last event: a piece with a
-    finish reason, or an error. Other jobs wait while it runs, so it must not wait for a client.
+    `listener` gets any progress that was asked for, the pieces, and exactly one last event: a piece with a
+    finish reason, or an error. It runs on the service's thread, so it must not block on a client.
     """
 
     request: Request
@@ -65,7 +65,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Served:
-    """How a request is answered. The times are `time.monotonic_ns`."""
+    """What an HTTP reply says about its job. The times are from `time.monotonic_ns`."""
 
     request: Request
     model: str
@@ -75,6 +75,6 @@ class Served:
 
 
 def conversation(text: str, system: str | None = None) -> list[dict[str, Any]]:
-    """One user's message, after the system prompt if there is one."""
+    """Chat messages: the system prompt if there is one, and one user message."""
     opening = [{"role": "system", "content": system}] if system else []
     return [*opening, {"role": "user", "content": text}]

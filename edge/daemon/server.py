@@ -56,7 +56,7 @@ def serve(config: Config, reread: Callable[[], Config] | None = None) -> None:
 
 
 class _Daemon:
-    """Ready once it is made. `stack` stops it."""
+    """The constructor starts everything and returns when it is ready. Closing `stack` stops it."""
 
     def __init__(self, stack: ExitStack, config: Config, notifier: systemd.Notifier) -> None:
         self._config, self._notifier = config, notifier
@@ -70,14 +70,14 @@ class _Daemon:
         stack.enter_context(notifier.feeding_watchdog(service.is_alive))
         self._http = stack.enter_context(closing(HttpServer(listeners, config, service, held=passed)))
         stack.callback(self._close_mqtt)
-        stack.callback(service.close)  # while the link can still tell clients that their jobs have ended
+        stack.callback(service.close)  # runs before MQTT closes, so clients hear that their jobs ended
         self._mqtt = MqttFrontend(service, config, self._path) if config.mqtt.url else None
-        self._http.set_starting(True)  # a broker discards what is sent before the link has subscribed
+        self._http.set_starting(True)  # a broker discards requests until the daemon has subscribed
         service.start()
         if self._mqtt:
             self._mqtt.start()
         self._http.set_starting(False)
-        self._http.release()  # only now, so that the client that woke the daemon gets an answer
+        self._http.release()  # only now, so that the client that triggered socket activation gets no 503
         self._announce("ready")
 
     def is_running(self) -> bool:
@@ -108,7 +108,7 @@ class _Daemon:
         self._announce("reloaded")
 
     def drain(self) -> None:
-        """Let the jobs that were accepted end, for a while."""
+        """Refuse new jobs, and wait up to `limits.drain_seconds` for the accepted ones to finish."""
         if self._mqtt:
             self._mqtt.drain()
         self._service.drain()
@@ -151,7 +151,7 @@ class _Daemon:
 def _listen(
     stack: ExitStack, config: Config, passed: list[socket.socket]
 ) -> tuple[list[socket.socket], Path]:
-    """A socket from systemd takes the place of the config's own of the same kind."""
+    """Open the listeners. A socket passed by systemd replaces the configured one of the same family."""
     listeners = list(passed)
     if not any(each.family == socket.AF_UNIX for each in listeners):
         listeners.append(stack.enter_context(unix_listener(socket_path(config.socket))))
@@ -170,7 +170,7 @@ def _listen(
 
 @contextmanager
 def _stopping_on_signals() -> Iterator[None]:
-    """A signal unwinds the main thread. A second one cuts the draining short, and a third kills."""
+    """The first signal raises `_Stop` in the main thread, the second ends draining, and the third kills."""
     left = 2
 
     def stop(number: int, frame: FrameType | None) -> None:

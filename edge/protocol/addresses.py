@@ -7,7 +7,7 @@ from pathlib import Path
 from edge.errors import SettingsError
 from edge.util.paths import state_dir
 
-_MAX_PATH_BYTES = 107  # sun_path, less its terminator
+_MAX_PATH_BYTES = 107  # the size of sun_path, without its terminator
 
 
 def socket_path(given: str | os.PathLike[str] | None) -> Path:

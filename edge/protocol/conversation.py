@@ -1,4 +1,4 @@
-"""A named conversation, as a model or a client hands it out. Nothing heavy is imported here."""
+"""A named conversation, as `Model.conversation` and `Client.conversation` return it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
@@ -16,7 +16,7 @@ class PieceStream(Iterator[Piece], Protocol):
 
 
 class Conversation:
-    """It holds only the name. The messages are on disk, from the first reply on."""
+    """A handle that holds only the name. The messages are stored on disk, from the first reply on."""
 
     def __init__(
         self,
@@ -30,7 +30,7 @@ class Conversation:
 
     @property
     def messages(self) -> list[dict[str, Any]]:
-        """A copy of all of them, with those that have left the prompt."""
+        """A copy of all the messages, including those that no longer fit in the prompt."""
         try:
             return list(self._act("show")["messages"])
         except NotFoundError:
@@ -55,7 +55,7 @@ class Conversation:
         self._act("edit", index=index, content=content)
 
     def fork(self, name: str) -> "Conversation":
-        """A copy under a new name."""
+        """Copy the conversation under a new name."""
         self._act("fork", to=name)
         return Conversation(name, self._stream, self._perform)
 

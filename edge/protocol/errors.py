@@ -1,4 +1,4 @@
-"""The daemon's own refusals, and the way from an error's code back to its class."""
+"""The errors that only a daemon raises, and the conversion of an error to and from its code."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -55,7 +55,7 @@ class UnavailableError(EdgeError):
 
 
 class InternalError(EdgeError):
-    """A fault of ours ended a request."""
+    """A bug in Edge ended a request."""
 
     code = "internal"
 
@@ -67,16 +67,15 @@ class CrashError(InternalError):
 
 
 def for_client(error: Exception) -> EdgeError:
+    """The error to send. An unexpected exception is logged, and the client learns only its type."""
     if isinstance(error, EdgeError):
-        return error_from_code(
-            error.code, str(error)
-        )  # without a traceback, or a class that can't be pickled
+        return error_from_code(error.code, str(error))  # a plain copy, which can be pickled
     log.error("a request failed", exc_info=error)
     return InternalError(f"the daemon failed with {type(error).__name__}; its log has the details")
 
 
 def _kinds(base: type[EdgeError]) -> Iterator[type[EdgeError]]:
-    """A class comes before those that inherit its code."""
+    """Every error class, each before its subclasses, which may inherit its code."""
     yield base
     for kind in base.__subclasses__():
         yield from _kinds(kind)

@@ -10,7 +10,7 @@ ToolCall = dict[str, Any]  # {"id", "type": "function", "function": {"name", "ar
 @dataclass(frozen=True, slots=True)
 class Usage:
     prompt_tokens: int
-    # Of the prompt's tokens, those that were not computed again. Equal replies may differ in it.
+    # Prompt tokens that came from the prefix cache. Comparison ignores it, since it doesn't affect the reply.
     cached_tokens: int = field(compare=False)
     completion_tokens: int
 
@@ -18,7 +18,7 @@ class Usage:
 @dataclass(frozen=True, slots=True)
 class Logprob:
     token: int
-    data: bytes  # what the token spells, which may be a part of a character
+    data: bytes  # the token's bytes, which may be only a part of a character
     logprob: float
     top: list["Logprob"] = field(default_factory=list)  # the likeliest tokens at its place, best first
 
@@ -58,7 +58,7 @@ class Reply(_Output):
 
     @property
     def message(self) -> dict[str, Any]:
-        """As the next request's messages should hold it."""
+        """The reply as a chat message, to append to the next request's messages."""
         return message_from(self)
 
 
@@ -83,7 +83,7 @@ def without_content(piece: Piece) -> Piece:
 
 
 def reply_from(pieces: Sequence[Piece]) -> Reply:
-    """`pieces` are all that a stream gave."""
+    """Join all the pieces of a finished stream."""
     whole = joined(pieces)
     assert whole.finish_reason and whole.usage and whole.engine
     return Reply(**{each.name: getattr(whole, each.name) for each in fields(Reply)})

@@ -1,4 +1,4 @@
-"""What the service says about itself."""
+"""The service's status, as /status returns it."""
 
 from typing import Any, Literal
 
@@ -15,14 +15,14 @@ class ModelStatus(Struct, frozen=True, kw_only=True):
     loaded: bool = False
     engine: str | None = None
     fingerprint: str | None = None
-    context: int | None = None  # for a request that asks for no other
+    context: int | None = None  # the default, for a request that doesn't ask for one
     trained_context: int | None = None
     quant: str | None = None
     architecture: str | None = None
     reasons: bool | None = None
     parameters: int | None = None
-    bytes: int | None = None  # of its weights
-    memory: int | None = None  # bytes that it counts for in the budget
+    bytes: int | None = None  # the size of its weights
+    memory: int | None = None  # bytes that it takes of the memory budget
     settings: dict[str, Any] | None = None  # as `Model.settings`
 
 
@@ -42,7 +42,7 @@ class Status(Struct, frozen=True, kw_only=True):
     running: int
     waiting: int
     models: list[ModelStatus]  # the default first
-    prefill_speed: float | None = None  # tokens a second, lately
+    prefill_speed: float | None = None  # tokens a second, in the latest request that was timed
     decode_speed: float | None = None
     temperature: float | None = None  # °C
     step_down: int = 0  # how many levels below its settings the engine runs, for heat or contention
@@ -55,5 +55,5 @@ class Status(Struct, frozen=True, kw_only=True):
         return self.models[0]
 
     def model(self, name: str | None) -> ModelStatus:
-        """The one that answers a request with this name."""
+        """The model that would answer a request for `name`."""
         return next((each for each in self.models if each.name == name), self.default)

@@ -12,7 +12,7 @@ from edge.errors import RequestError, SettingsError
 from edge.protocol.addresses import tcp_address
 from edge.util.secrets import read_secret
 
-KEY_PREFIX = "/key/{key}"  # before any route, for clients that take only a URL
+KEY_PREFIX = "/key/{key}"  # may precede any route, for clients that can't set a header
 
 _SHORTEST = 16
 _IN_PATH = re.compile(r"/key/([^/?]*)")
@@ -37,7 +37,7 @@ class ForbiddenError(RequestError):
 class Access:
     def __init__(self, config: Config) -> None:
         self._key = None if config.http_key_file is None else _read_key(config.http_key_file)
-        self.origins = dict(map(_origin, config.http_origins))  # each with its host
+        self.origins = dict(map(_origin, config.http_origins))  # maps each allowed origin to its host
 
     def check_listener(self, host: str) -> None:
         address = ipaddress.ip_address(host)
@@ -63,7 +63,7 @@ class Access:
             raise UnauthorizedError("the key is wrong")
 
     def _refuse_pages(self, headers: Mapping[str, str]) -> None:
-        """Any page can make a browser post to loopback, and can read the reply if its name points there."""
+        """Refuse web pages. Any page can post to loopback, and with DNS rebinding can read the reply too."""
         if (origin := headers.get("Origin")) is not None and origin not in self.origins:
             raise ForbiddenError(
                 f"a web page at {origin[:100]!a} may not use this port; add it to http_origins in the config"
@@ -78,7 +78,7 @@ class Access:
 
 
 def check(config: Config) -> None:
-    """What can be known before anything listens."""
+    """Check the key, the origins and the address before any port is opened."""
     access = Access(config)
     if config.http is not None:
         access.check_listener(tcp_address(config.http)[0])
@@ -98,7 +98,7 @@ def _read_key(path: str) -> str:
 
 
 def _origin(url: str) -> tuple[str, str]:
-    """As a browser spells it, and its host."""
+    """The origin as a browser sends it in the Origin header, and its host."""
     if not (found := _ORIGIN.fullmatch(url.strip().lower().removesuffix("/"))):
         raise SettingsError(f"http_origins must list sites, such as http://localhost:3000, not {url!r}")
     scheme, host, port = found.groups("")

@@ -1,4 +1,4 @@
-"""Bounds what a listener's connections cost: their number, their silence and the bytes that they hold."""
+"""Limits a listener's connections: their number, their idle time and the bytes that they buffer."""
 
 import asyncio
 import socket
@@ -13,14 +13,14 @@ from edge.daemon.config import Limits
 from edge.daemon.openai import replies as openai
 from edge.protocol.errors import UnavailableError
 
-IDLE_TIMEOUT = 60.0  # seconds for a client to take the rest of a reply, and to send its next request whole
-HELD_REQUESTS = 16  # a listener holds the bytes of this many of the largest requests, and of one reply buffer
+IDLE_TIMEOUT = 60.0  # seconds for a client to read the rest of a reply and send all of its next request
+HELD_REQUESTS = 16  # a listener may buffer this many requests of the largest size, plus one reply buffer
 
-_FEW_BYTES = 1 << 14  # a connection that holds less is bounded by the number of connections
+_FEW_BYTES = 1 << 14  # smaller buffers are not counted, since `limits.connections` bounds their sum
 
 
 class ConnectionPool:
-    """One for each listener, so that a crowd on the TCP port can't shut the Unix socket."""
+    """One for each listener, so that a flood on the TCP port can't lock clients out of the Unix socket."""
 
     def __init__(self, handler: Callable[[], asyncio.Protocol], limits: Callable[[], Limits]) -> None:
         self._handler = handler
@@ -31,7 +31,7 @@ class ConnectionPool:
         return Connection(self, self._handler())
 
     def admit(self, new: "Connection") -> None:
-        """Where there are too many, the client with the most loses the one that has been idle longest."""
+        """Over the limit, drop the longest-idle connection of the client that has the most."""
         self.open.add(new)
         if len(self.open) > (most := self.limits().connections):
             counts = Counter(each.client for each in self.open)
@@ -53,14 +53,14 @@ class ConnectionPool:
 
 
 class Connection(asyncio.Protocol):
-    """Stands between the transport and aiohttp's protocol."""
+    """Wraps aiohttp's protocol, to count a connection's bytes and time its silence."""
 
     def __init__(self, pool: ConnectionPool, inner: asyncio.Protocol) -> None:
         self._pool = pool
         self._inner = inner
         self._timer: asyncio.TimerHandle | None = None
-        self.idle_since: float | None = None  # None while the daemon owes it a reply
-        self.received = 0  # bytes of requests that the queue has not taken
+        self.idle_since: float | None = None  # None while a request is being answered
+        self.received = 0  # bytes of requests that have not reached the service's queue
 
     @property
     def held(self) -> int:
@@ -68,7 +68,7 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._transport.set_write_buffer_limits(1 << 40)  # a write never waits; `keeps_up` is the bound
+        self._transport.set_write_buffer_limits(1 << 40)  # never block; `keeps_up` enforces the limit
         peer = transport.get_extra_info("socket")
         self.is_local: bool = peer.family == socket.AF_UNIX
         if self.is_local:
@@ -98,27 +98,27 @@ class Connection(asyncio.Protocol):
             self._pool.trim()
 
     def mark_busy(self) -> None:
-        """Its request is whole, and may take any time."""
+        """Stop the idle timer: the request has arrived whole, and its answer may take any time."""
         self.idle_since = None
         if self._timer:
             self._timer.cancel()
 
     def mark_idle(self) -> None:
-        """Its reply is written, though perhaps not read."""
+        """Restart the idle timer: the reply is written, though the client may not have read it yet."""
         self.received = 0
         if self in self._pool.open:
             self._start_idle_timer()
             self.hold(0)
 
     def keeps_up(self) -> bool:
-        """To be asked before each write. A reader that is too far behind is dropped."""
+        """Call before each write. Drops a client that reads too slowly, and returns False if it is gone."""
         if self._transport.get_write_buffer_size() > self._pool.limits().reply_buffer_bytes:
             self.drop(None)
         self.hold(0)
         return self in self._pool.open
 
     def drop(self, cause: str | None) -> None:
-        """The cause is sent if that can't land inside another reply."""
+        """Close the connection. `cause` is sent as a 503, unless that would land inside another reply."""
         self._pool.open.discard(self)
         if cause and self.idle_since is not None and not self._transport.get_write_buffer_size():
             body = msgspec.json.encode(openai.error_body(UnavailableError(cause)))

@@ -19,7 +19,7 @@ def unix_listener(path: Path) -> Iterator[socket.socket]:
             path.parent.mkdir(parents=True, exist_ok=True)
             _remove_stale(path)
             listener.bind(os.fspath(path))
-            path.chmod(0o660)  # nobody can connect before `listen`
+            path.chmod(0o660)  # no race: nobody can connect before `listen`
             listener.listen()
         except OSError as error:
             raise SettingsError(f"can't listen on {path}: {error.strerror}") from None

@@ -23,13 +23,13 @@ from edge.errors import ConflictError, EdgeError, NotFoundError, RequestError
 from edge.protocol.errors import BusyError, TooLargeError, UnavailableError, for_client
 
 log = logging.getLogger(__name__)
-# aiohttp would log each malformed request, and quote its bytes. Its sender has been told.
+# aiohttp would log each malformed request with its bytes, which may hold a prompt. Its sender gets a 400.
 log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
 _TABLES = (monitoring.routes, openai.routes, ollama.routes, kobold.routes)
 _ROUTES = [route for table in _TABLES for route in table if isinstance(route, web.RouteDef)]
 
-# The first match wins.
+# The HTTP status for each class of error. The first match wins, so subclasses come first.
 _STATUS = {
     UnauthorizedError: 401,
     ForbiddenError: 403,
@@ -44,7 +44,7 @@ _LINGER = 2.0  # seconds for the last replies to leave when the daemon stops
 
 
 class HttpServer:
-    """Answers 503 until the service is ready. Clients of the `held` listeners wait for `release` instead."""
+    """Answers 503 until the service is ready. The `held` listeners accept nobody until `release`."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class HttpServer:
         self._runner = web.AppRunner(
             app,
             handler_cancellation=True,  # a client that disconnects cancels its handler, and so its job
-            auto_decompress=False,  # it would also inflate a body that was refused
+            auto_decompress=False,  # aiohttp would inflate a body even after it was refused
             access_log=None,
             logger=log,
             shutdown_timeout=_LINGER,
@@ -76,14 +76,14 @@ class HttpServer:
         self._thread.start()
 
     def reload(self, config: Config) -> None:
-        """Take the limits, and read the key again. After an error, nothing has changed."""
+        """Apply the new limits, and read the key again. If this raises, nothing has changed."""
         access = Access(config)
         for host in self._hosts:
             access.check_listener(host)
         self._access, self._state.limits = access, config.limits
 
     def set_starting(self, starting: bool) -> None:
-        """Meanwhile /health says `loading`, whatever the service's state."""
+        """While this is set, /health says `loading`, whatever the service's state."""
         self._state.starting = starting
 
     def release(self) -> None:
@@ -132,7 +132,7 @@ class HttpServer:
                 return response
         except ConnectionError:
             pass
-        return web.Response(status=400)  # nobody is there to read it
+        return web.Response(status=400)  # never sent: the client has gone
 
     async def _respond(self, http: web.Request, handler: Handler, is_local: bool) -> web.StreamResponse:
         path = without_key(http.raw_path)
@@ -168,14 +168,14 @@ class HttpServer:
 async def _check_expectation(
     handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], http: web.BaseRequest
 ) -> web.StreamResponse:
-    """aiohttp reads this header before any middleware, and fails if it can't quote it."""
+    """Refuse a non-ASCII Expect header. aiohttp reads it before any middleware, and fails on quoting it."""
     if not http.headers.get("Expect", "").isascii():
         raise web.HTTPExpectationFailed
     return await handle(http)
 
 
 def _preflight(http: web.Request) -> web.Response:
-    """A browser asks this first, and without the key."""
+    """Answer a CORS preflight, which a browser sends without the key."""
     wanted = http.headers.get("Access-Control-Request-Headers", "")
     headers = {
         "Access-Control-Allow-Methods": "GET, POST, DELETE",
@@ -186,7 +186,7 @@ def _preflight(http: web.Request) -> web.Response:
 
 
 def _refusal(path: str, error: EdgeError, status: int) -> web.Response:
-    """In the dialect of the route."""
+    """An error response, in the format of the API that the path belongs to."""
     if path.startswith("/api/v1/"):
         response = json_response(kobold.error_body(error), 503 if status == 429 else status)
     else:

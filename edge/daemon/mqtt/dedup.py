@@ -1,4 +1,8 @@
-"""Remembers replies by their requests, since a broker may deliver one twice and a device may ask again."""
+"""Answers a duplicate request with the first one's reply: a broker may deliver twice, and a device may retry.
+
+`ReplyCache` holds this board's replies. The broker may send the duplicate to another board, so each board
+also publishes a `Claim` to every request that it has cached.
+"""
 
 import hashlib
 import threading
@@ -13,17 +17,17 @@ from edge.protocol.mqtt.packets import Message
 from edge.protocol.mqtt.status import VERSION, BoardStatus
 
 MAX_ENTRIES = 1024
-MAX_BYTES = 4 << 20  # of all their messages
-LIFETIME = 600.0  # seconds; after a restart, a device may count its ids afresh
+MAX_BYTES = 4 << 20  # for all cached replies together
+LIFETIME = 600.0  # seconds; kept short because a device that restarts may reuse its ids
 
 _OVERHEAD = 48  # bytes that Python spends on keeping a payload
 
 
 class Transcript:
-    """Where a request's replies go, and those so far. Any thread may call it."""
+    """Publishes a reply's messages, and keeps them so that they can be replayed. Thread-safe."""
 
     def __init__(self, address: Message, publish: Callable[[Message], None]) -> None:
-        self.address = address  # a message without its payload
+        self.address = address  # the topic and correlation data, as a message with no payload
         self.created = time.monotonic()
         self.size = 0
         self._publish = publish
@@ -40,7 +44,7 @@ class Transcript:
                 self.discard()
 
     def replay(self, address: Message) -> bool:
-        """False if the messages are no longer kept. Those still to come go to the new address too."""
+        """Send the messages so far, and all later ones, to `address`. False if they were discarded."""
         with self._lock:
             if self._sent is None:
                 return False
@@ -55,7 +59,7 @@ class Transcript:
 
 
 class ReplyCache:
-    """A request is known by its client and its whole payload. Any thread may call it."""
+    """Transcripts, keyed by a request's client and whole payload. Thread-safe."""
 
     def __init__(self) -> None:
         self._known: dict[bytes, Transcript] = {}  # oldest first
@@ -70,7 +74,7 @@ class ReplyCache:
         return known if known and time.monotonic() < known.created + LIFETIME else None
 
     def remember(self, key: bytes, transcript: Transcript) -> None:
-        """Past the bytes, the oldest requests are still known, but their messages go."""
+        """Over `MAX_BYTES`, the oldest entries lose their messages but still mark duplicates."""
         with self._lock:
             self._known.pop(key, None)
             if len(self._known) == MAX_ENTRIES:
@@ -91,16 +95,16 @@ class ReplyCache:
 
 class Claim(msgspec.Struct, frozen=True, kw_only=True):
     version: int = VERSION
-    started: float  # a board's memory ends with its run
-    key: bytes  # as `ReplyCache.key`
-    held: bool = True  # False takes it back
+    started: float  # the board's start time, since a restart empties its cache
+    key: bytes  # from `ReplyCache.key`
+    held: bool = True  # False withdraws the claim
 
 
 class Claims:
-    """Those of the other boards. For one thread."""
+    """The claims that other boards have published. Not thread-safe."""
 
     def __init__(self) -> None:
-        self._known: dict[str, dict[Claim, float]] = {}  # by node, with when they lapse, oldest first
+        self._known: dict[str, dict[Claim, float]] = {}  # by node: expiry times, oldest first
 
     def receive(self, node: str, payload: bytes) -> None:
         with suppress(msgspec.DecodeError, ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""The daemon on a broker: its subscriptions, and what it keeps retained there."""
+"""Connects the service to a broker: the daemon's subscriptions, and its retained messages."""
 
 import hashlib
 import logging
@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from edge.daemon.config import Config
-from edge.daemon.mqtt import home_assistant
+from edge.daemon.mqtt.home_assistant import sensors
 from edge.daemon.mqtt.membership import Membership
 from edge.daemon.mqtt.request_handler import RequestHandler
 from edge.daemon.service.service import Service
@@ -24,11 +24,11 @@ log = logging.getLogger(__name__)
 
 MAX_UNSENT = 8 << 20  # bytes of replies that are kept while the broker is slow or away
 _QUIET = 60.0  # seconds between warnings of one kind
-_FIXED = ("url", "protocol", "prefix", "node")  # until a restart
+_FIXED = ("url", "protocol", "prefix", "node")  # a change to these keys needs a restart
 
 
 class MqttFrontend:
-    """The methods from `will` on are its connection's handler."""
+    """The methods from `will` on are the connection's `Handler`, and run on its thread."""
 
     def __init__(self, service: Service, config: Config, socket: Path) -> None:
         mqtt = self._first = config.mqtt
@@ -37,14 +37,15 @@ class MqttFrontend:
         self._topics = Topics(mqtt.prefix)
         self._node = mqtt.node
         self._membership = Membership(mqtt.node)
-        self._settled = threading.Event()  # the first attempt to connect has had its outcome
+        self._settled = threading.Event()  # set once the first attempt to connect has succeeded or failed
         self._failure = ""  # the last one logged, so that retries don't repeat it
         self._warned: dict[str, float] = {}
         self._closing = False
         self._announcing = threading.Lock()
 
-        # The same id after a restart, so that the broker drops the dead session at once. That would
-        # otherwise swallow shared requests, and its will would later mark the new daemon offline.
+        # Use the same client id after a restart, so that the broker drops the dead session at once. That
+        # session would otherwise swallow shared requests, and its will would later mark the new daemon
+        # offline.
         identity = repr((uuid.getnode(), socket.absolute(), mqtt.prefix, mqtt.node))
         identifier = "edge" + hashlib.sha256(identity.encode()).hexdigest()[:19]
         self._connection = Connection(mqtt.broker(), identifier, self, mqtt.version, resend=True)
@@ -59,7 +60,7 @@ class MqttFrontend:
         self._settled.wait(CONNECT_TIMEOUT)
 
     def reload(self, config: Config) -> None:
-        """A change of password or certificate counts from the next connection on."""
+        """A new password or certificate takes effect at the next connection."""
         old, new = self._first, config.mqtt
         new.check_files()
         if changed := [key for key in _FIXED if getattr(old, key) != getattr(new, key)]:
@@ -74,11 +75,11 @@ class MqttFrontend:
                 self._connection.publish(message)
 
     def drain(self) -> None:
-        """The service's state says so, and the board then leaves the group as a full one does."""
+        """Announce the service's `draining` state now. The board then leaves the group as a full one does."""
         self._connection.wake()
 
     def close(self) -> None:
-        # A clean disconnection discards the will, so the status is set here. It follows the last replies.
+        # A clean disconnection discards the will, so publish `offline` here, after the last replies.
         self._connection.flush()
         with self._announcing:
             self._closing = True
@@ -117,7 +118,7 @@ class MqttFrontend:
                 self._handler.claims.receive(node, message.payload)
         else:
             self._handler.receive(message)
-            self._advertise_conversations()  # the next message may be for the same one
+            self._advertise_conversations()  # now, since the next message may be for the same conversation
 
     def refused(self, topic: str, what: str) -> None:
         self._membership.barred |= topic == self._topics.shared()
@@ -149,9 +150,7 @@ class MqttFrontend:
 
     def _sensors(self) -> list[Message]:
         mqtt = self._handler.config.mqtt
-        return (
-            home_assistant.sensors(mqtt.discovery_prefix, self._topics, self._node) if mqtt.discovery else []
-        )
+        return sensors(mqtt.discovery_prefix, self._topics, self._node) if mqtt.discovery else []
 
     def _congested(self) -> bool:
         if congested := self._connection.outbox.size > MAX_UNSENT:

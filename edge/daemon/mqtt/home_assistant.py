@@ -12,7 +12,7 @@ from edge.util.version import __version__
 
 _SPEED = {"unit_of_measurement": "tokens/s", "state_class": "measurement", "icon": "mdi:speedometer"}
 
-# By their keys in the status.
+# The keys are those of the board's status.
 _SENSORS: dict[str, dict[str, Any]] = {
     "state": {
         "name": "State",
@@ -31,9 +31,10 @@ _SENSORS: dict[str, dict[str, Any]] = {
 
 
 def sensors(prefix: str, topics: Topics, node: str) -> list[Message]:
-    """`prefix` is Home Assistant's."""
+    """The discovery messages of a board. `prefix` is Home Assistant's discovery prefix."""
     status = topics.status(node)
-    # An id has only these characters. The hash keeps apart the names, and the fleets, that then look alike.
+    # An id may have only these characters. The hash keeps ids unique for names that differ in other
+    # characters, and for boards of the same name under different MQTT prefixes.
     device = (
         f"edge_{re.sub('[^a-zA-Z0-9]+', '_', node)[:40]}_{hashlib.sha256(status.encode()).hexdigest()[:8]}"
     )

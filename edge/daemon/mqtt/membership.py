@@ -1,4 +1,7 @@
-"""A board's place among the others: what it advertises, and when it is in the shared group. It has no I/O."""
+"""Decides when a board publishes its status, and when it joins or leaves the shared subscription.
+
+The broker sends each request for any board to one member of that subscription's group. This file does no I/O.
+"""
 
 import logging
 import math
@@ -15,13 +18,13 @@ from edge.util.version import __version__
 log = logging.getLogger(__name__)
 
 FIGURES_INTERVAL = 10.0  # seconds between statuses that differ only in speeds, temperature and counts
-FULL_FOR = 0.5  # seconds at least, or a board at its limit would publish twice for each request
+FULL_FOR = 0.5  # seconds; any shorter, and a board at its limit would publish twice for each request
 
 _URGENT = ("state", "room", "models", "settings")  # a change in these is announced at once
 
 
 class Step(NamedTuple):
-    """To be done in this order."""
+    """What the caller must do, in this order."""
 
     join: bool
     announcement: BoardStatus | None
@@ -29,11 +32,11 @@ class Step(NamedTuple):
 
 
 class Membership:
-    """For one thread.
+    """This board's view of the fleet. Not thread-safe.
 
-    Boards that fill up at the same moment must not all leave. So a board says that it is full, and waits to
-    hear that back before it looks for room elsewhere. The broker has then shown it every status that came
-    before its own, so the last board to fill up sees that the others are full, and stays.
+    Boards that fill up at the same moment must not all leave the group. So a board publishes that it is full,
+    and waits for the broker to echo that before it checks whether a peer has room. By then it has seen every
+    status that came before its own, so the last board to fill up sees that the others are full, and stays.
     """
 
     def __init__(self, node: str, clock: Callable[[], float] = time.monotonic) -> None:
@@ -45,14 +48,15 @@ class Membership:
         self.reset()
 
     def reset(self) -> None:
-        """For a new connection."""
-        # Only those heard from on it: a broker that restarts may retain `ready` for a board that has died.
+        """Start afresh on a new connection."""
+        # Only boards that have published during this connection. A retained status doesn't count, since a
+        # broker that restarts may retain `ready` for a board that has died.
         self.peers: dict[str, BoardStatus] = {}
-        self.barred = False  # the broker won't have it in the group
+        self.barred = False  # the broker refused the shared subscription
         self.own: BoardStatus | None = None  # as last announced
         self._connection += 1
         self._member = False
-        self._must_announce = False  # someone has missed the last announcement
+        self._resend = False  # a peer has missed our last status, or a will has overwritten it
         self._announced_at = self._full_at = -math.inf
         self._full_serial = self._echoed = 0
 
@@ -63,10 +67,8 @@ class Membership:
             self._receive_own(board)
         elif board.online and board.version == VERSION:
             known = self.peers.get(board.node)
-            self._must_announce |= not known or (known.started, known.connection) != (
-                board.started,
-                board.connection,
-            )
+            same = known and (known.started, known.connection) == (board.started, board.connection)
+            self._resend |= not same
             self.peers[board.node] = board
         else:
             self.peers.pop(board.node, None)
@@ -75,16 +77,14 @@ class Membership:
         now, own = self._clock(), self.own
         room = status.room and not self.barred and now >= self._full_at + FULL_FOR
         board = self.describe(status, room=room)
-        urgent = (
-            not own or self._must_announce or any(getattr(board, key) != getattr(own, key) for key in _URGENT)
-        )
+        urgent = not own or self._resend or any(getattr(board, key) != getattr(own, key) for key in _URGENT)
         announcement = None
         if urgent or (board != own and now >= self._announced_at + FIGURES_INTERVAL):
             self._serial += 1
             if not room and (not own or own.room):
                 self._full_at, self._full_serial = now, self._serial
             announcement = self.own = msgspec.structs.replace(board, serial=self._serial)
-            self._announced_at, self._must_announce = now, False
+            self._announced_at, self._resend = now, False
 
         elsewhere = any(peer.room for peer in self.peers.values())
         join = not self._member and (room or not elsewhere)
@@ -122,8 +122,8 @@ class Membership:
         return msgspec.structs.replace(self.describe(status, room=False), state="offline", **gone)
 
     def _receive_own(self, board: BoardStatus) -> None:
-        if not board.online:  # the will of an earlier session, come late
-            self._must_announce = True
+        if not board.online:  # the will of our previous session, delivered late
+            self._resend = True
         elif board.started == self.started:
             self._echoed = board.serial
         elif board.started != self._twin:

@@ -1,4 +1,4 @@
-"""Reads the JSON that comes over MQTT."""
+"""Parses the JSON requests that come over MQTT."""
 
 import codecs
 from contextlib import suppress
@@ -22,11 +22,11 @@ class _Named(Struct):
 
 
 class Envelope(_Named):
-    """What a request says of its delivery."""
+    """The fields of a request that decide its routing and delivery, and not the reply's content."""
 
     action: Any = None
     conversation: str | None = None
-    to: Any = None  # of a fork
+    to: Any = None  # the new name, for the `fork` action
     max_packet: Annotated[int, Meta(ge=MIN_PACKET)] | None = None
     expires_in: float | None = None  # seconds after its arrival
     expires_at: float | None = None  # Unix time
@@ -34,12 +34,12 @@ class Envelope(_Named):
 
     @property
     def changes(self) -> bool:
-        """Done twice, it would leave a conversation wrong."""
+        """Whether the request changes a conversation, and so must not run twice."""
         return self.conversation is not None and self.action not in READ_ONLY
 
 
 class _Resume(Struct):
-    """The `pinned` of a reply that broke off, and the tokens of it that arrived."""
+    """Resumes an interrupted reply: the `pinned` fields that it had, and the tokens that arrived."""
 
     model: str
     fingerprint: str
@@ -59,7 +59,7 @@ def is_json(payload: bytes) -> bool:
 
 
 def identify(payload: bytes) -> str | int | None:
-    """The id, if it can be read, so that an error can carry it. It builds nothing else, at any size."""
+    """The request's id, if it can be read, for use in an error. Cheap even for an oversized payload."""
     with suppress(ValueError, msgspec.DecodeError, RecursionError):
         return msgspec.json.decode(_bare(payload), type=_Named).id
     return None

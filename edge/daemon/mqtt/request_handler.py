@@ -1,4 +1,4 @@
-"""What requests and cancellations mean. It has no connection of its own."""
+"""Deduplicates, routes and submits MQTT requests, and handles cancellations. It does no I/O itself."""
 
 import itertools
 import logging
@@ -34,7 +34,10 @@ _EXPIRED = "the request expired before its turn came"
 
 
 class _Forwarded(msgspec.Struct):
-    """A request on its way to another board, in MessagePack. Either board may speak only MQTT 3.1.1."""
+    """A request forwarded to another board, in MessagePack.
+
+    The MQTT 5 properties travel inside the payload, since either board may speak only MQTT 3.1.1.
+    """
 
     version: int
     message: Message
@@ -46,14 +49,14 @@ class _ActiveRequest:
 
     client: str
     responder: Responder
-    conversation: str | None = None  # its full name
-    deadline: float = math.inf  # until it has begun
-    forget: Callable[[], None] = lambda: None  # so that the same request would be computed again
+    conversation: str | None = None  # with the client's name in front
+    deadline: float = math.inf  # when it expires if it has not started
+    forget: Callable[[], None] = lambda: None  # removes it from the reply cache, so that a retry runs again
     lock: threading.RLock = field(default_factory=threading.RLock)
 
 
 class RequestHandler:
-    """For one thread, but it calls `publish` and `congested` from the service's too."""
+    """Call it from one thread. It calls `publish` and `congested` from the service's thread too."""
 
     def __init__(
         self,
@@ -72,14 +75,14 @@ class RequestHandler:
         self._router = Router(membership, self.index)
         self._publish = publish
         self._congested = congested
-        # By whether they change a conversation, so that a flood of others can't push those out.
+        # Requests that change a conversation have their own cache, so that others can't evict them.
         self._caches = {True: ReplyCache(), False: ReplyCache()}
         self._active: dict[Job, _ActiveRequest] = {}
         self._numbers = itertools.count(1)
 
     @property
     def conversations(self) -> list[str]:
-        """Those with a turn under way."""
+        """The conversations that have a turn in progress."""
         return [each.conversation for each in self._active.copy().values() if each.conversation]
 
     def receive(self, message: Message) -> None:
@@ -94,7 +97,7 @@ class RequestHandler:
         elif topic == topics.cancel(client):
             self._cancel(client, message.payload.decode("utf-8-sig", errors="replace").strip())
         elif self._congested():
-            return  # even a refusal would add to what the broker is not taking
+            return  # drop it: even a refusal would add to the broker's backlog
         elif topic != topics.passed(client, self._membership.node):
             self._handle_request(client, message, shared=topic == topics.ask(client), passed=False)
         else:
@@ -138,14 +141,14 @@ class RequestHandler:
                 return
             active.deadline = _deadline(message, envelope)
             if envelope.conversation is not None:
-                # A broker that keeps a client to its topics then keeps it to its conversations.
+                # With the client's name in front, a broker's ACL on topics also protects conversations.
                 active.conversation = f"{client}/{envelope.conversation}"
             request = None if envelope.action is not None else responder.parse()
 
             holder = self.claims.holder(key, self._membership.peers) if shared else None
             if node := holder or self._route(active, request, payload, shared=shared, passed=passed):
-                passing = msgspec.msgpack.encode(_Forwarded(VERSION, message))
-                self._publish(Message(self._topics.passed(client, node), passing))
+                forwarded = msgspec.msgpack.encode(_Forwarded(VERSION, message))
+                self._publish(Message(self._topics.passed(client, node), forwarded))
                 return
             if responder.id is not None and (request or envelope.changes):
                 self._remember(active, cache, key)
@@ -158,7 +161,7 @@ class RequestHandler:
             responder.respond(error)
 
     def _address(self, client: str, message: Message, transcript: Transcript) -> None:
-        """A refusal goes to the usual reply topic."""
+        """Apply MQTT 5's correlation data and response topic. A refusal goes to the usual reply topic."""
         if len(message.correlation or b"") > MAX_CORRELATION:
             raise TooLargeError(f"the correlation data is larger than the limit of {MAX_CORRELATION} bytes")
         transcript.address = replace(transcript.address, correlation=message.correlation)
@@ -176,7 +179,7 @@ class RequestHandler:
         return False
 
     def _remember(self, active: _ActiveRequest, cache: ReplyCache, key: bytes) -> None:
-        """The other boards hear of it before the client hears the reply, and so before any repeat."""
+        """Cache the reply and claim it. The claim goes out first, so peers see it before any retry."""
         membership, transcript = self._membership, active.responder.transcript
 
         def claim(held: bool) -> None:
@@ -214,13 +217,10 @@ class RequestHandler:
     def _submit(self, active: _ActiveRequest, request: Request) -> None:
         if active.conversation is not None:
             request.options["conversation"] = active.conversation
-        if active.deadline < math.inf:  # the first report tells that it has begun
+        if active.deadline < math.inf:  # the first progress event shows that the job has started
             request = replace(request, progress=True)
-        acceptance = {
-            "node": self._membership.node,
-            "started": self._membership.started,
-            "job": next(self._numbers),
-        }
+        membership = self._membership
+        acceptance = {"node": membership.node, "started": membership.started, "job": next(self._numbers)}
 
         def accept() -> None:
             with active.lock:
@@ -252,7 +252,8 @@ class RequestHandler:
                 active.forget()  # it changed nothing, and may be sent again
             elif not ending and (job.request.stream or job.request.progress) and self._congested():
                 event = UnavailableError("the broker did not take the reply as fast as it was made")
-                if not active.conversation:  # a turn may yet be saved before it stops
+                # A conversation's turn may still be saved, so it must not run again.
+                if not active.conversation:
                     active.forget()
             responder.respond(event, job.pinned)
             if not responder.done:

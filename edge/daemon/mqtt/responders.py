@@ -1,4 +1,4 @@
-"""One MQTT request and the messages that answer it, in plain text or in JSON."""
+"""Turns one MQTT request into a `Request`, and its events into messages, in plain text or in JSON."""
 
 import math
 from typing import Any
@@ -25,7 +25,7 @@ class ExpiredError(EdgeError):
 
 
 class PlainResponder:
-    """One user's message in, and one message that fits `max_bytes` and `max_packet` out."""
+    """Takes one user message, and answers with one message that fits `max_bytes` and `max_packet`."""
 
     def __init__(self, payload: bytes, transcript: Transcript, config: Config, client: str) -> None:
         self.id = None
@@ -50,11 +50,11 @@ class PlainResponder:
         return Request(prompt, self._config.options(), model=self._config.model)
 
     def accepted(self, acceptance: dict[str, Any]) -> None:
-        """Plain text has no way to say so."""
+        """Plain text has no message for this."""
 
     def respond(self, event: Event, pinned: Pinned | None = None) -> None:
         if isinstance(event, ExpiredError):
-            self.done = True  # without an id, a late word would pass for the answer to the next question
+            self.done = True  # send nothing: with no id, it would look like the next question's answer
         elif isinstance(event, EdgeError):
             self._finish(f"error: {event}".encode())
         elif isinstance(event, Progress):
@@ -69,10 +69,11 @@ class PlainResponder:
         self._reasoned |= bool(piece.reasoning)
         limit, key = self._limit()
         cut_off = piece.finish_reason == "length"
-        # A conversation's turn is saved only at its end, and a form is of use only whole.
+        # Stop at the byte limit, except in a conversation, whose turn is saved only at its end, and under a
+        # schema, regex or choices, where a partial reply is useless.
         early = len(self._text) >= limit and not (self._config.conversation or self._config.has_form)
         if piece.finish_reason and not self._text and (cut_off or self._reasoned):
-            # An empty message would look like an answer. The first 16 bytes make sense alone.
+            # An empty message would look like an answer. This error still makes sense cut to 16 bytes.
             cause = "met the token limit" if cut_off else "stopped"
             when = " while reasoning" if self._reasoned else ""
             self._finish(f"error: no answer: the model {cause}{when}".encode())
@@ -82,7 +83,7 @@ class PlainResponder:
             self._finish(self._text)
 
     def _limit(self) -> tuple[float, str]:
-        """In bytes of text, and the key that sets it."""
+        """The most bytes of text that a reply may have, and the config key that sets that limit."""
         packet = (self._config.max_packet or math.inf) - self.transcript.address.size
         return min((self._config.max_bytes or math.inf, "max_bytes"), (max(packet, 16), "max_packet"))
 
@@ -92,7 +93,7 @@ class PlainResponder:
 
 
 class JsonResponder:
-    """A JSON request in, and numbered JSON messages out."""
+    """Takes a JSON request, and answers with numbered JSON messages."""
 
     def __init__(
         self, payload: bytes, transcript: Transcript, config: Config, client: str, engine: str | None

@@ -1,4 +1,4 @@
-"""Which board should answer a request that has reached this one."""
+"""Decides which board should answer a request that has reached this one."""
 
 import hashlib
 from collections.abc import Iterable
@@ -20,22 +20,25 @@ class _Listed(msgspec.Struct):
 
 
 class ConversationIndex:
-    """The conversations of each board, by the digests of their names."""
+    """Which board holds which conversation, by the digests of their names.
+
+    Only `invalidate` may be called from another thread.
+    """
 
     def __init__(self) -> None:
         self.own: frozenset[str] = frozenset()
-        self._others: dict[str, frozenset[str]] = {}  # kept while a board, or the broker, is away
+        self._others: dict[str, frozenset[str]] = {}  # kept even while a board or the broker is offline
         self._records = Records()
         self._stored: frozenset[str] = frozenset()
         self._active: frozenset[str] = frozenset()
         self._modified: int | None = None
 
     def invalidate(self) -> None:
-        """A conversation may have come or gone. Other processes' changes show in the folder's time."""
+        """Make `refresh` read the folder again. Other processes' changes are noticed by its mtime."""
         self._modified = None
 
     def refresh(self, under_way: Iterable[str]) -> bool:
-        """Whether `own` has changed. A conversation counts from when its first turn is accepted."""
+        """Update `own`, and return whether it changed. It includes first turns that are not yet saved."""
         opened, modified = frozenset(map(digest, under_way)), 0
         with suppress(OSError):
             modified = self._records.folder.stat().st_mtime_ns
@@ -48,7 +51,7 @@ class ConversationIndex:
         return self.own != before
 
     def listed(self) -> bytes:
-        """An empty message clears the retained one."""
+        """The payload that advertises `own`. An empty one clears the retained message."""
         return msgspec.json.encode(_Listed(VERSION, self.own)) if self.own else b""
 
     def receive(self, node: str, payload: bytes) -> None:
@@ -62,40 +65,39 @@ class ConversationIndex:
 
 
 class Router:
-    """Each method gives another board's name, or None for this one."""
+    """Each public method returns the name of the board to forward to, or None to answer here."""
 
     def __init__(self, membership: Membership, index: ConversationIndex) -> None:
         self._membership = membership
         self._index = index
 
     def for_conversation(self, name: str, model: str | None, status: Status, *, shared: bool) -> str | None:
-        """`shared` is whether the request was for any board."""
+        """`shared` is true if the request was sent to any board, and not to this one by name."""
         membership = self._membership
         here, others = digest(name) in self._index.own, self._index.others_with(name)
         if here and not shared:
             return None
-        # Where several have one, every board must choose the same.
+        # If several boards hold the conversation, every board must choose the same one.
         if holders := [node for node in others if node in membership.peers] + [membership.node] * here:
             return self._other(min(holders))
         if others:
             raise UnavailableError(f"the conversation is on the board {others[0]}, which is offline")
-        # Boards also agree on where a new one starts, so two quick turns can't start it in two places.
-        return (
-            self._other(_rendezvous(self._candidates(model, None, status), name.encode())) if shared else None
-        )
+        # All boards agree on where a new conversation starts, so two quick turns can't start it twice.
+        eligible = self._eligible(model, None, status)
+        return self._other(_rendezvous(eligible, name.encode())) if shared else None
 
     def for_request(self, request: Request, payload: bytes, status: Status) -> str | None:
-        """Of a request for any board. The broker deals those blind to models, and to load."""
-        candidates = self._candidates(request.model, request.fingerprint, status)
-        roomy = [board for board in candidates if board.room]
-        for boards in (roomy, candidates):
+        """Route a request for any board. The broker chose this one without regard to models or load."""
+        eligible = self._eligible(request.model, request.fingerprint, status)
+        roomy = [board for board in eligible if board.room]
+        for boards in (roomy, eligible):
             if any(board.node == self._membership.node for board in boards):
                 return None
             if boards:
-                return _rendezvous(boards, payload)  # a repeat then goes the same way
+                return _rendezvous(boards, payload)  # so a duplicate goes to the same board
         return None
 
-    def _candidates(self, model: str | None, fingerprint: str | None, status: Status) -> list[BoardStatus]:
+    def _eligible(self, model: str | None, fingerprint: str | None, status: Status) -> list[BoardStatus]:
         boards = [self._membership.describe(status, room=status.room), *self._membership.peers.values()]
         ready = [board for board in boards if board.state == "ready"]
         return [board for board in ready if board.offers(model, fingerprint)] or ready or boards[:1]
@@ -105,7 +107,7 @@ class Router:
 
 
 def _rendezvous(boards: list[BoardStatus], key: bytes) -> str:
-    """By rendezvous hashing: a board that comes or goes changes only the choices that fall on it."""
+    """Choose by rendezvous hashing, so that a board that comes or goes changes only its own share of keys."""
     short = hashlib.sha256(key).digest()
     return max(
         (board.node for board in boards), key=lambda node: hashlib.sha256(short + node.encode()).digest()

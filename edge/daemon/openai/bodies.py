@@ -14,9 +14,9 @@ from edge.protocol.options import Options
 T = TypeVar("T")
 _Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
-# A JSON escape. The group holds half of a surrogate pair that lacks its other half.
+# Matches any JSON escape. Group 1 matches only a lone surrogate.
 _ESCAPE = re.compile(rb"\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})|\\.", re.IGNORECASE)
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, 1 and -1
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # opening brackets become 1, and closing ones -1
 _OTHERS = bytes(set(range(256)) - set(b'[{]}"'))
 _FORMS = ("schema", "regex", "choices", "tools")
 
@@ -60,7 +60,7 @@ class Body(Options):
     reasoning: bool | Reasoning | None = None  # type: ignore[assignment]  # a request makes it a bool
     reasoning_effort: _Effort | None = None
     chat_template_kwargs: dict[str, Any] | None = None
-    model: Any = None  # whatever is not the name of a model means the default
+    model: Any = None  # anything but a configured model's name means the default
     messages: list[Message] | None = None
     prompt: str | list[int | str | list[int]] | None = None
     raw: bool | None = None
@@ -71,7 +71,7 @@ class Body(Options):
     progress: bool | None = None
     response_format: _Format | None = None
     json_schema: dict[str, Any] | None = None
-    # The rest would change the answer, so they are read in order to be refused.
+    # The fields below are not supported. Ignoring them would change the answer, so they are refused.
     functions: Any = None
     grammar: Any = None
     n: int | None = None
@@ -114,7 +114,7 @@ def check_constraint_size(options: Mapping[str, Any], limit: int) -> None:
 
 
 def _is_deeper(data: bytes, depth: int) -> bool:
-    """Counts the brackets outside strings, and builds nothing."""
+    """Whether the JSON nests deeper than `depth`. It counts brackets outside strings, without parsing."""
     marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _OTHERS)
     steps = b"".join(marks.split(b'"')[::2])
     return steps.count(1) > depth and depth + 1 in accumulate(memoryview(steps).cast("b"))

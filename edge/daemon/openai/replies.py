@@ -67,7 +67,7 @@ class Completion:
         if event.text or event.reasoning or event.tokens or self._role:
             yield _event(self._body(replace(event, finish_reason=None, tool_calls=[]), "delta"))
             self._role = {}
-        # Home Assistant reads one call from a chunk, and neither the role nor the text beside it.
+        # Each call gets its own chunk: Home Assistant reads only one, and ignores a role or text beside it.
         for index, call in enumerate(event.tool_calls):
             yield _event(self._body(Piece("", [], tool_calls=[{"index": index} | call]), "delta"))
         if event.usage is not None:

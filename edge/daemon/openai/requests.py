@@ -10,7 +10,7 @@ from edge.errors import RequestError
 from edge.protocol.errors import UnsupportedRequestError
 from edge.protocol.options import Options
 
-_SWITCHES = ("enable_thinking", "thinking")  # in `chat_template_kwargs`
+_SWITCHES = ("enable_thinking", "thinking")  # the keys of `chat_template_kwargs` that switch reasoning
 
 
 def request_from(body: Body, prompt: Prompt) -> Request:
@@ -34,7 +34,7 @@ def request_from(body: Body, prompt: Prompt) -> Request:
 
 
 def _schema(body: Body) -> dict[str, Any] | None:
-    """Edge's own field, llama.cpp's or OpenAI's."""
+    """The JSON schema, from Edge's `schema`, llama.cpp's `json_schema` or OpenAI's `response_format`."""
     given = [schema for schema in (body.schema, body.json_schema) if schema is not None]
     if (wanted := body.response_format) and wanted.type != "text":
         if (schema := (wanted.json_schema or wanted).schema) is not None:
@@ -49,7 +49,7 @@ def _schema(body: Body) -> dict[str, Any] | None:
 
 
 def _reasoning(body: Body) -> bool | None:
-    """Clients have several ways to say it. The first that is given counts."""
+    """Whether to reason. Clients have several fields for this, and the first that is set wins."""
     choices = [(body.chat_template_kwargs or {}).get(name) for name in _SWITCHES]
     if not all(isinstance(choice, bool | None) for choice in choices):
         raise RequestError(f"in `chat_template_kwargs`, {' and '.join(_SWITCHES)} must be true or false")

@@ -1,4 +1,4 @@
-"""The config's models: which are loaded, what memory they take, and which must make way."""
+"""The configured models: which are loaded, how much memory each takes, and which to evict."""
 
 import itertools
 from collections.abc import Collection
@@ -21,29 +21,31 @@ _numbers = itertools.count()
 
 
 class ModelSpec(NamedTuple):
-    """A change in any of this means loading the model again."""
+    """Everything that a load depends on. If a reload changes any of it, the model is loaded again."""
 
-    name: str | None  # None where the model's own name serves
+    name: str | None  # None if the config gives it no name, and the model's own is used
     source: str
-    stamp: str | None  # of its files, of which a hub name has none
+    stamp: str | None  # changes when the model's files do; None for a hub name
     keywords: dict[str, Any]
     step_down: bool
     budget: int | None  # bytes, for all models together
     sharers: int  # how many models divide the budget; 0 if `edge.load` can be left to fit the board
-    profiles: tuple[tuple[str, int], ...]  # the measured ones, and when they were written
+    profiles: tuple[tuple[str, int], ...]  # each measured profile's path and mtime
 
 
 @dataclass(eq=False)
 class ServedModel:
+    """The service's record of one configured model, loaded or not. Commands name it by `number`."""
+
     spec: ModelSpec
     number: int = field(default_factory=_numbers.__next__)
     size: Size | None = None
-    about: ModelStatus | None = None  # from its last load
+    about: ModelStatus | None = None  # as the worker last reported it; None until the first load
     loaded: bool = False
     sequences: int = 1
-    grown: int = 0  # a context above its own, for which a request has asked
+    grown: int = 0  # the enlarged context that a request asked for, or 0
     used: float = 0.0
-    crashes: int = 0  # of workers that were loading it
+    crashes: int = 0  # how many workers in a row have died while loading it
 
     @property
     def name(self) -> str:
@@ -51,20 +53,20 @@ class ServedModel:
 
     @property
     def may_use_gpu(self) -> bool:
-        """Until it has been loaded once, only its profile knows."""
+        """Before its first load, assume that it may: the board's profile could choose a GPU."""
         if self.about is None or self.about.settings is None:
             return self.spec.keywords.get("gpu") not in ("off", False)
         return any(self.about.settings[phase]["gpu_layers"] for phase in PHASES)
 
     @property
     def memory(self) -> int:
-        """Bytes, for one full context and the prefix cache."""
+        """Bytes for the model with one full context and its prefix cache."""
         if self.size is None:
             return 0
         return self.size.at(self.grown or self.size.context) + (self._cache_mb() << 20)
 
     def context_for(self, asked: int | None) -> int:
-        """As much of it as the model and the budget allow."""
+        """The context that a request gets: what it asked for, capped by training and by the memory budget."""
         assert self.size
         size, budget = self.size, self.spec.budget
         most = size.trained
@@ -122,7 +124,7 @@ class ServedModel:
 
 
 def specs_of(config: Config) -> list[ModelSpec]:
-    """The default model first. This reads the disk."""
+    """A spec for each configured model, the default first. This reads the disk."""
     given, models = config.limits.memory_mb, config.named_models()
     budget = board_memory().limit if given is None else given << 20
     sharers = len(models) if given or len(models) > 1 else 0
@@ -144,7 +146,7 @@ def specs_of(config: Config) -> list[ModelSpec]:
 
 
 def _stamp(source: str) -> str | None:
-    with suppress(OSError, ValueError):  # the load will say what is wrong
+    with suppress(OSError, ValueError):  # loading the model will report the error
         return stamp_of(files_of(split_path(source)[0]))
     return None
 
@@ -152,9 +154,7 @@ def _stamp(source: str) -> str | None:
 class Catalogue:
     def __init__(self, specs: list[ModelSpec]) -> None:
         self.current = [ServedModel(spec) for spec in specs]  # the default first
-        self._known = {
-            model.number: model for model in self.current
-        }  # and those of other configs, still in use
+        self._known = {model.number: model for model in self.current}  # with old ones still in use
 
     def __getitem__(self, number: int) -> ServedModel:
         return self._known[number]
@@ -170,7 +170,7 @@ class Catalogue:
         return [model for model in self._known.values() if model.loaded]
 
     def models_for(self, specs: list[ModelSpec], renew: bool) -> list[ServedModel]:
-        """For another config. A model that is unchanged stays loaded, unless all are to be renewed."""
+        """The models for a new config. An unchanged one is reused and stays loaded, unless `renew`."""
         kept = [] if renew else self.current
         models = [
             next((old for old in kept if old.spec == spec), None) or ServedModel(spec) for spec in specs
@@ -179,7 +179,7 @@ class Catalogue:
         return models
 
     def retire(self, in_use: Collection[ServedModel]) -> list[ServedModel]:
-        """Forget, and return, those that belong to no config and to no job."""
+        """Remove and return the models that neither the current config nor `in_use` has."""
         gone = [model for model in self._known.values() if model not in self.current and model not in in_use]
         for model in gone:
             del self._known[model.number]
@@ -188,7 +188,10 @@ class Catalogue:
     def evictions_for(
         self, model: ServedModel, memory: int, busy: Collection[ServedModel]
     ) -> list[ServedModel] | None:
-        """What to unload, longest unused first, so that `model` can have `memory`. None if it must wait."""
+        """The models to unload, least recently used first, so that `model` can have `memory` bytes.
+
+        Returns None if it must wait for a busy model.
+        """
         if model.loaded and model in busy:
             return None
         leaving = [model] if model.loaded else []
@@ -202,7 +205,7 @@ class Catalogue:
         return leaving
 
     def capacity(self, model: ServedModel) -> int:
-        """How many replies it may make together, each with a full context."""
+        """How many replies the model can generate at once, each with a full context."""
         size, budget, loaded = model.size, model.spec.budget, self.loaded()
         if not (model.loaded and model.spec.sharers and size and size.per_token and budget):
             return model.sequences

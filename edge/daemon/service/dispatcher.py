@@ -1,4 +1,7 @@
-"""Decides what the worker loads and runs, and what its reports and deaths mean. No threads, and no I/O."""
+"""The service's state machine: sends the worker commands, and handles its reports and crashes.
+
+It has no threads and does no I/O. `Service` calls it with its lock held.
+"""
 
 import itertools
 import logging
@@ -20,15 +23,15 @@ from edge.protocol.reply import Piece, Usage
 
 log = logging.getLogger(__name__)
 
-PARALLEL = 4  # replies in a step; four rows cost little more than one
-STREAM_INTERVAL, WHOLE_INTERVAL = 0.05, 0.25  # seconds for which the worker gathers a reply's pieces
-ISOLATE_AFTER = 2  # deaths after which a job runs alone, so that the next is known to be its own
-RETRY = 10.0  # seconds between attempts at a default model that no longer loads
+PARALLEL = 4  # default number of concurrent replies; four rows in a step cost little more than one
+STREAM_INTERVAL, WHOLE_INTERVAL = 0.05, 0.25  # seconds for which the worker buffers a reply's pieces
+ISOLATE_AFTER = 2  # after this many crashes a job runs alone, so that another is known to be its fault
+RETRY = 10.0  # seconds between attempts to load a default model that has failed
 
 
 @dataclass
 class PendingConfig:
-    """A config that takes effect once its default model has loaded, and has accepted its options."""
+    """A new config. It takes effect once its default model has loaded and accepted its options."""
 
     config: Config
     models: list[ServedModel]
@@ -42,14 +45,14 @@ class Dispatcher:
         self.jobs = JobQueue()
         self.metrics = Metrics()
         self.pending: PendingConfig | None = None
-        self.unready: str | None = "the daemon is still loading its model"
+        self.unready: str | None = "the daemon is still loading its model"  # why jobs are refused
         self.in_flight: m.ModelCommand | None = None
         self.gpu = True
         self.step_down = 0
         self.events: list[tuple[Job, Event]] = []  # for the caller to deliver, in order
-        self._retry_at = math.inf  # until a first trial has passed
+        self._retry_at = math.inf  # no retries until a first config has taken effect
         self._numbers = itertools.count()
-        self._open: dict[int, QueuedJob] = {}
+        self._open: dict[int, QueuedJob] = {}  # the jobs that the worker knows, by their numbers
         self._commands: list[m.Command] = []
 
     @property
@@ -61,15 +64,16 @@ class Dispatcher:
         return number in self._open
 
     def advance(self, now: float, send: Callable[[m.Command], None] | None) -> None:
-        """Do whatever has become possible. `send` is None while there is no worker."""
+        """Cancel, load and start whatever can be now. `send` is None while there is no worker."""
         self._cancel(now)
         before = None
-        while before != len(self.jobs):  # a job that is refused leaves its place to the next
+        while before != len(self.jobs):  # repeat, since a refused job frees a place for the next
             before = len(self.jobs)
             self.jobs.fill(self.parallel)
             if send:
                 self._work(now)
-        if send and self.in_flight:  # a load may take an hour, and its jobs' places are lent out meanwhile
+        # A load can take an hour, so let the jobs of loaded models use the places of those that wait for it.
+        if send and self.in_flight:
             self.jobs.fill(self.parallel, lambda entry: entry.model.serves(entry.job.request.context))
             self._work(now)
         commands, self._commands = self._commands, []
@@ -97,7 +101,7 @@ class Dispatcher:
                 self._on_model_report(self.catalogue[report.model_id], report, now)
 
     def worker_died(self, how: str, now: float) -> None:
-        """The worker is gone. Nobody knows which job was the cause, so all that were at work are blamed."""
+        """The job that caused a crash is unknown, so count it against every job that was running."""
         opening = [entry for entry in self._open.values() if entry.opening is not None]
         blamed = [entry for entry in self._open.values() if entry.started is not None] + opening[:1]
         in_flight, self.in_flight, self.step_down = self.in_flight, None, 0
@@ -120,7 +124,7 @@ class Dispatcher:
             self._settle_pending(error)
 
     def reset_crashes(self) -> None:
-        """The deaths so far had another cause."""
+        """Clear the crash counts, because the GPU is now taken to have been the cause."""
         for each in (*self.jobs, *self.catalogue.current, *(self.pending.models if self.pending else ())):
             each.crashes = 0
 
@@ -142,15 +146,13 @@ class Dispatcher:
             else:
                 about = entry.model.about or self.catalogue.default.about
                 usage = Usage(prompt_tokens=0, cached_tokens=0, completion_tokens=len(entry.sent_tokens))
-                self.end(
-                    entry, Piece("", [], "cancelled", usage, engine=about.engine if about else None), now
-                )
+                engine = about.engine if about else None
+                self.end(entry, Piece("", [], "cancelled", usage, engine=engine), now)
 
     def _work(self, now: float) -> None:
         in_use = [entry.model for entry in self.jobs] + (self.pending.models if self.pending else [])
-        for model in self.catalogue.retire(
-            in_use + ([self.catalogue[self.in_flight.model_id]] if self.in_flight else [])
-        ):
+        in_use += [self.catalogue[self.in_flight.model_id]] if self.in_flight else []
+        for model in self.catalogue.retire(in_use):
             self._unload(model)
         if suspect := next((entry for entry in self.jobs if entry.crashes >= ISOLATE_AFTER), None):
             for other in list(self._open.values()):
@@ -161,9 +163,10 @@ class Dispatcher:
         if self._advance_pending(now):
             for entry in self.jobs.running[:]:
                 if not self._run(entry, now):
-                    break  # later jobs would keep the memory that this one waits for
+                    break  # later jobs would hold the memory that this one is waiting for
         for entry in self.jobs:
-            # A wrong request is refused without waiting. A conversation's prompt is known only at its turn.
+            # Open waiting jobs early, so that a bad request is refused at once. A conversation's turn can't
+            # be opened yet, since its prompt depends on the turns before it.
             waits = entry.number is None and entry.conversation is None
             if waits and entry.model.serves(entry.job.request.context):
                 self._open_job(entry, now)
@@ -172,17 +175,17 @@ class Dispatcher:
             self._prepare(self.catalogue.default, None, now)
 
     def _advance_pending(self, now: float) -> bool:
-        """Returns False while a trial waits for jobs to end."""
+        """Load and check a pending config's default model. Returns False while that waits for memory."""
         if self.pending is None or self.in_flight:
             return True
         model = self.pending.models[0]
         if not model.loaded:
             return self._prepare(model, None, now)
-        self._send_model_command(m.Check(model.number, self.pending.options))
+        self._issue(m.Check(model.number, self.pending.options))
         return True
 
     def _run(self, entry: QueuedJob, now: float) -> bool:
-        """Returns False if it waits for other jobs to end, to free memory."""
+        """Start a job, or load its model. Returns False if other jobs must end first, to free memory."""
         model, context = entry.model, entry.job.request.context
         if entry.started is not None or entry not in self.jobs:
             return True
@@ -199,11 +202,11 @@ class Dispatcher:
         return True
 
     def _prepare(self, model: ServedModel, context: int | None, now: float) -> bool:
-        """Take the next step towards having a model loaded. Returns False if that must wait for jobs."""
+        """Send the next command towards loading a model. Returns False if jobs must end first."""
         if self.in_flight:
             return True
         if model.size is None and (model.spec.sharers or self.catalogue.loaded()):
-            self._send_model_command(m.Measure(model.number, model.spec.source, model.keywords(self.gpu)))
+            self._issue(m.Measure(model.number, model.spec.source, model.keywords(self.gpu)))
             return True
         grown, memory = model.grown, model.memory
         if model.size and (wanted := model.context_for(context)) > (grown or model.size.context):
@@ -215,14 +218,12 @@ class Dispatcher:
         for each in leaving:
             self._unload(each)
         model.grown = grown
-        self._send_model_command(
-            m.Load(model.number, model.spec.source, model.keywords(self.gpu), model.spec.step_down)
-        )
+        self._issue(m.Load(model.number, model.spec.source, model.keywords(self.gpu), model.spec.step_down))
         return True
 
-    def _send_model_command(self, in_flight: m.ModelCommand) -> None:
-        self.in_flight = in_flight
-        self._commands.append(in_flight)
+    def _issue(self, command: m.ModelCommand) -> None:
+        self.in_flight = command
+        self._commands.append(command)
 
     def _unload(self, model: ServedModel) -> None:
         for entry in list(self._open.values()):
@@ -307,7 +308,7 @@ class Dispatcher:
             pending.outcome.set_result(None)
 
     def _fail(self, model: ServedModel, error: EdgeError, now: float) -> None:
-        """If it was a larger context that failed, only the jobs that need one do."""
+        """End the jobs of a model that failed to load, or only those that needed an enlarged context."""
         grown, model.grown, model.crashes = model.grown, 0, 0
         for entry in self.jobs:
             larger = model.size and model.context_for(entry.job.request.context) > model.size.context

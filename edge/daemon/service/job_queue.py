@@ -1,4 +1,4 @@
-"""The accepted jobs, and whose turn it is."""
+"""The queue of accepted jobs, which is fair between clients."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from edge.daemon.service.catalogue import ServedModel
 
 @dataclass(eq=False)
 class QueuedJob:
-    """All that is needed to make a job's reply again, in another worker."""
+    """An accepted job, with all that a new worker needs to resume its reply after a crash."""
 
     job: Job
     model: ServedModel
@@ -20,12 +20,12 @@ class QueuedJob:
     reasoning: bool | None
     conversation: str | None
     accepted: float
-    sent_tokens: list[int] = field(default_factory=list)  # the tokens that the listener has heard
-    crashes: int = 0  # of workers that it was at work in, since its last token
+    sent_tokens: list[int] = field(default_factory=list)  # already passed to the listener
+    crashes: int = 0  # how many workers have died while running it, since its last token
 
-    # In the present worker.
+    # Its state in the current worker.
     number: int | None = None
-    opening: float | None = None  # since when the worker has been asked to check it
+    opening: float | None = None  # when `Open` was sent, until the worker answers
     started: float | None = None
     first_token: float | None = None
     cancelling: bool = False
@@ -36,14 +36,12 @@ class QueuedJob:
 
 
 class JobQueue:
-    """Clients take turns, and each client's jobs start in order. So do the turns of a conversation."""
+    """Serves clients round robin. Each client's jobs start in order, as do a conversation's turns."""
 
     def __init__(self) -> None:
-        self.running: list[
-            QueuedJob
-        ] = []  # those that have one of the places at work, in the order they got it
+        self.running: list[QueuedJob] = []  # in the order they got a place
         self._all: dict[QueuedJob, None] = {}  # oldest first
-        self._clients: dict[str, int] = {}  # how many each has; the one whose turn is next comes first
+        self._clients: dict[str, int] = {}  # each client's number of jobs, in round-robin order
 
     def __iter__(self) -> Iterator[QueuedJob]:
         return iter(list(self._all))
@@ -69,7 +67,10 @@ class JobQueue:
             del self._clients[client]
 
     def fill(self, capacity: int, counts: Callable[[QueuedJob], bool] = lambda entry: True) -> None:
-        """A free place goes to the client that has the fewest. Only jobs that count take or get one."""
+        """Let waiting jobs run, up to `capacity`, starting with the client that has the fewest running.
+
+        Jobs for which `counts` is false are not started, and don't count against the capacity.
+        """
         while sum(map(counts, self.running)) < capacity and (heads := self._heads(counts)):
             held = Counter(entry.job.client for entry in self.running)
             client = min((each for each in self._clients if each in heads), key=held.__getitem__)
@@ -77,7 +78,10 @@ class JobQueue:
             self._move_to_back(client)
 
     def evictable_for(self, client: str) -> QueuedJob | None:
-        """In a full queue, the newest waiting job of a client that has at least two more than this one."""
+        """The job to drop from a full queue to make room for `client`, if any.
+
+        It is the newest waiting job of the client with the most, provided that is at least two more.
+        """
         waiting = [entry for entry in reversed(self._all) if entry not in self.running]
         entry = max(waiting, key=lambda each: self._clients[each.job.client], default=None)
         enough = entry and self._clients[entry.job.client] >= self._clients.get(client, 0) + 2

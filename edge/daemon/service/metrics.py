@@ -1,4 +1,4 @@
-"""Counts what the service has done."""
+"""The service's counters and speeds, and the log line for each request."""
 
 import logging
 from collections import Counter
@@ -10,7 +10,7 @@ from edge.protocol.status import Counters
 
 log = logging.getLogger(__name__)
 
-_MIN_TIMED_TOKENS = 8  # fewer tokens say more of the overhead than of the speed
+_MIN_TIMED_TOKENS = 8  # a shorter prefill measures overhead more than speed
 
 
 class Metrics:
@@ -31,9 +31,8 @@ class Metrics:
             sizes = f", {usage.prompt_tokens} + {usage.completion_tokens} tokens"
             first = now if not (entry.sent_tokens or entry.job.request.sent) else entry.first_token
             if first and entry.started and outcome != "cancelled":
-                if (
-                    prefilled := usage.prompt_tokens - usage.cached_tokens
-                ) >= _MIN_TIMED_TOKENS and first > entry.started:
+                prefilled = usage.prompt_tokens - usage.cached_tokens
+                if prefilled >= _MIN_TIMED_TOKENS and first > entry.started:
                     self.prefill_speed = prefilled / (first - entry.started)
                 if usage.completion_tokens > 1 and now > first:
                     self.decode_speed = (usage.completion_tokens - 1) / (now - first)

@@ -1,4 +1,4 @@
-"""One life of the worker, as the service sees it. Nothing here waits for the worker, until it is ended."""
+"""Starts, talks to and stops one worker process. Only `end` blocks on the worker."""
 
 import os
 import queue
@@ -28,19 +28,19 @@ Spawn = Callable[[Connection], Process]  # takes over the worker's end of the pi
 
 
 def spawn(pipe: Connection, program: Sequence[str] = ("-m", "edge.daemon.worker")) -> Process:
-    """The worker dies with the thread that calls this."""
+    """Start a worker. The kernel kills it when the calling thread ends (PR_SET_PDEATHSIG)."""
     with pipe:
         return subprocess.Popen(
             [sys.executable, "-P", *program, str(pipe.fileno())],
             stdin=subprocess.DEVNULL,
             pass_fds=[pipe.fileno()],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is for the service
+            start_new_session=True,  # so that Ctrl-C reaches only the daemon
         )
 
 
 class WorkerProcess:
-    """`receive` is called on a thread of its own with each report, and last with None."""
+    """A reader thread calls `receive` with each report, and with None when the pipe closes."""
 
     def __init__(self, start: Spawn, receive: Callable[["WorkerProcess", Report | None], None]) -> None:
         self._pipe, theirs = Pipe()
@@ -55,10 +55,10 @@ class WorkerProcess:
         self._commands.put(command)
 
     def last_active(self) -> float:
-        """When it was last seen to have used a CPU."""
+        """When the worker was last seen using CPU time."""
         with suppress(OSError):
             fields = Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()
-            ticks = sum(map(int, fields[9:15]))  # major faults and time, with its children's
+            ticks = sum(map(int, fields[9:15]))  # major faults and CPU time, including its children's
             if ticks == self._cpu_ticks:
                 return self._used_cpu
             self._cpu_ticks = ticks
@@ -72,7 +72,7 @@ class WorkerProcess:
             status = self._process.wait(grace)
         except subprocess.TimeoutExpired:
             self._process.kill()
-            with suppress(subprocess.TimeoutExpired):  # a kernel driver may never let it go
+            with suppress(subprocess.TimeoutExpired):  # it may be stuck in a kernel driver for good
                 self._process.wait(5)
             return "was stopped"
         return f"died ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"

@@ -4,14 +4,14 @@ import math
 
 from edge.protocol.errors import RateLimitError
 
-MAX_CLIENTS = 4096  # a client picks its own name, so there is no end to them
+MAX_CLIENTS = 4096  # clients choose their own names, so the table needs a bound
 
 
 class RateLimiter:
-    """A bucket for each client, which holds `burst` requests and fills at `rate` a second."""
+    """A token bucket for each client, which holds `burst` requests and refills at `rate` a second."""
 
     def __init__(self) -> None:
-        self._buckets: dict[str, tuple[float, float]] = {}  # what is left, and when; the longest unused first
+        self._buckets: dict[str, tuple[float, float]] = {}  # (tokens, time), least recently used first
 
     def take(self, client: str, rate: float, burst: int, now: float) -> None:
         left, then = self._buckets.pop(client, (burst, now))

@@ -33,10 +33,10 @@ _THERMOMETER_INTERVAL = 2.0  # seconds
 
 
 class Service:
-    """Any thread may call it. Listeners and watchers are called on its own, and may call it too."""
+    """Thread-safe. Listeners and watchers run on the service's own thread, and may call back into it."""
 
     def __init__(self, config: Config, spawn: Spawn = spawn) -> None:
-        self._lock = threading.Lock()  # held for bookkeeping alone
+        self._lock = threading.Lock()  # held only briefly, and never during a callback
         self._inbox: queue.SimpleQueue[tuple[WorkerProcess, Report | None] | None] = queue.SimpleQueue()
         self._dispatcher = Dispatcher(config, Catalogue(specs_of(config)))
         self._supervisor = Supervisor(
@@ -44,7 +44,7 @@ class Service:
         )
         self._rate_limiter = RateLimiter()
         self._watchers: list[Callable[[], None]] = []
-        self._seen: object = None  # what the watchers last heard of
+        self._seen: object = None  # the state when the watchers were last called
         self._thermometer = Thermometer()
         self._temperature: float | None = None
         self._measured = -_THERMOMETER_INTERVAL
@@ -71,9 +71,9 @@ class Service:
         pending.outcome.result()
 
     def submit(self, job: Job) -> None:
-        """Queue a job, or raise at once if there is no room for it. A refused job hears nothing.
+        """Queue a job, or raise at once if there is no room for it. A refused job's listener is not called.
 
-        A job with a wrong prompt or option hears so from the worker, without waiting for its turn.
+        A job with a bad prompt or option gets its error from the worker, without waiting for its turn.
         """
         try:
             self._admit(job)
@@ -89,7 +89,7 @@ class Service:
         self._inbox.put(None)
 
     def perform(self, fields: dict[str, Any], client: str, scope: str = "") -> dict[str, Any]:
-        """An action on a conversation. It must not overtake a turn that was asked for before it."""
+        """Run an action on a conversation. One that changes it is refused while a turn is in the queue."""
         with self._lock:
             limits = self._dispatcher.config.limits
             self._rate_limiter.take(client, limits.rate, limits.burst, time.monotonic())
@@ -127,11 +127,11 @@ class Service:
             )
 
     def watch(self, callback: Callable[[], None]) -> None:
-        """Call back when the state or the room may have changed."""
+        """Call `callback` whenever the state, the queue's length or the loaded models change."""
         self._watchers.append(callback)
 
     def is_alive(self) -> bool:
-        """False once the engine has got nowhere for longer than a restart of the worker should take."""
+        """False once the engine has made no progress for longer than a restart of the worker should take."""
         with self._lock:
             patience = 2 * self._dispatcher.config.limits.hang_seconds
         return self._thread.is_alive() and time.monotonic() < self._supervisor.progress + patience
@@ -160,7 +160,7 @@ class Service:
         dispatcher, request, now = self._dispatcher, job.request, time.monotonic()
         options: dict[str, Any] = {"reasoning": dispatcher.config.reasoning} | request.options
         seed, date = options.pop("seed", None), options.pop("date", None)
-        seed = secrets.randbits(48) if seed is None else seed  # exact in any JSON parser
+        seed = secrets.randbits(48) if seed is None else seed  # 48 bits are exact in any JSON parser
         date = datetime.now().isoformat(timespec="seconds") if date is None else date
         if request.context is not None and request.context < 1:
             raise RequestError(f"the context must be at least 1, not {request.context}")

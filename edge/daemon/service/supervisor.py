@@ -1,4 +1,4 @@
-"""Keeps a worker alive: notices its death or its hang, and starts the next."""
+"""Keeps a worker running: detects a crash or a hang, and starts a new one."""
 
 import logging
 import time
@@ -11,14 +11,14 @@ from edge.daemon.worker import messages as m
 
 log = logging.getLogger(__name__)
 
-IDLE_HANG = 15.0  # seconds without using a CPU, after which a worker that has work for one is stuck
-GPU_CRASHES, GPU_CRASH_WINDOW = 2, 3600.0  # this many deaths in this many seconds put the GPU out of use
-LONGEST_PAUSE = 10.0  # seconds before a restart
+IDLE_HANG = 15.0  # seconds; a worker that has CPU work but uses no CPU for this long has hung
+GPU_CRASHES, GPU_CRASH_WINDOW = 2, 3600.0  # this many crashes in this many seconds disable the GPU
+LONGEST_PAUSE = 10.0  # the longest back-off before a restart, in seconds
 GRACE = 10.0  # seconds for the worker to end its step and write its caches
 
 
 class Supervisor:
-    """One thread calls it, without holding `lock`, which guards the dispatcher."""
+    """Call it from one thread, without holding `lock`, which guards the dispatcher."""
 
     def __init__(
         self,
@@ -28,7 +28,7 @@ class Supervisor:
         receive: Callable[[WorkerProcess, m.Report | None], None],
     ) -> None:
         self.worker: WorkerProcess | None = None
-        self.progress = time.monotonic()  # when the engine last got further, or had nothing to do
+        self.progress = time.monotonic()  # when the engine last made progress, or was idle
         self._dispatcher, self._lock, self._spawn, self._receive = dispatcher, lock, spawn, receive
         self._stepped = self._busy_since = self._born = self._start_at = self._polled = 0.0
         self._pause = 0.0
@@ -61,7 +61,7 @@ class Supervisor:
         worker, self.worker, dispatcher = self.worker, None, self._dispatcher
         how = worker.end(0 if hang else 2)
         how, now = hang or how, time.monotonic()
-        # The first restart is at once, and a worker that keeps dying young is given longer and longer.
+        # Restart at once the first time, and back off exponentially while workers keep dying within a minute.
         self._pause = 0.0 if now > self._born + 60 else self._pause
         self._start_at, self._pause = now + self._pause, min(LONGEST_PAUSE, max(0.1, 2 * self._pause))
         log.error("the worker %s; starting another", how)
@@ -99,14 +99,12 @@ class Supervisor:
             started = [entry.started for entry in dispatcher.jobs if entry.started is not None]
             opening = [entry.opening for entry in dispatcher.jobs if entry.opening is not None]
             in_flight, patience = dispatcher.in_flight, dispatcher.config.limits.hang_seconds
-            waits = (
-                in_flight is not None or self._may_use_gpu()
-            )  # for a network or a GPU, without using a CPU
+            waits = in_flight is not None or self._may_use_gpu()  # may wait on a network or GPU
             if not (started or opening or in_flight):
                 self._busy_since = now
                 self.progress = self.progress if dispatcher.unready else now
                 return None
-        # A load has no limit of its own, since packing a model on a board can take an hour.
+        # Only opens and steps have a deadline. Loads don't, since packing a model can take an hour.
         awaited = [*opening, *([max(self._stepped, min(started))] if started else [])]
         if awaited and now > min(awaited) + patience:
             return f"made no progress for {patience:g} s (limits.hang_seconds)"

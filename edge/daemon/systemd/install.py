@@ -20,12 +20,12 @@ _PLACES = {
     "edge.conf": "etc/sysusers.d/edge.conf",
     "edge.yaml": CONFIG,
 }
-_HIDDEN = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")  # by ProtectHome= and PrivateTmp=
+_HIDDEN = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")  # what ProtectHome= and PrivateTmp= hide
 _PACKAGED_UNIT = "lib/systemd/system/edge.service"
 
 
 def files(command: Iterable[str] = (_PACKAGED_COMMAND,), folders: Iterable[str] = ()) -> dict[str, str]:
-    """Each file's text, by its name. `command` starts `edge`, and needs to read `folders`."""
+    """The text of each file to install, by name. `command` starts `edge`, which must see `folders`."""
     texts = {name: (UNITS / name).read_text() for name in _PLACES}
     paths = sorted({PurePosixPath(each) for each in folders})
     hidden = [path for path in paths if any(map(path.is_relative_to, _HIDDEN))]
@@ -90,7 +90,7 @@ def call(*command: str) -> None:
 
 
 def _word(text: str) -> str:
-    """systemd gives meanings to these characters that no quoting takes away in every setting."""
+    """Quote a word for a unit file. Refuse the characters that can't be escaped in every setting."""
     if not text.isprintable() or re.search(r"""[\\"'$:]""", text):
         raise SettingsError(f"systemd can't be given the path {text!r}; install Edge in a plainer one")
     text = text.replace("%", "%%")

@@ -15,7 +15,7 @@ _FIRST_DESCRIPTOR = 3
 
 
 class Notifier:
-    """Does nothing where systemd isn't listening. It takes its variables, so that no child finds them."""
+    """sd_notify, which does nothing outside systemd. It unsets its variables, to hide them from children."""
 
     def __init__(self) -> None:
         address = os.environ.pop("NOTIFY_SOCKET", "")
@@ -54,7 +54,7 @@ class Notifier:
 
 
 def passed_sockets() -> list[socket.socket]:
-    """Those that a socket unit listens on."""
+    """The sockets that systemd has passed by socket activation."""
     pid, count, _ = (os.environ.pop(name, "") for name in ("LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES"))
     if pid != str(os.getpid()) or not count.isdecimal():
         return []

@@ -1,1 +1,1 @@
-"""The process that holds the models. All of it can be lost, since the service can ask for it again."""
+"""The process that holds the models. It may crash at any time, since the service can rebuild its state."""

@@ -16,10 +16,10 @@ _PR_SET_PDEATHSIG = 1
 
 
 def main(loader: Loader) -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)  # a hung worker would outlive it
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)  # die with the daemon, even if hung
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a dump would hold prompts, and delay the restart
     faulthandler.enable()
-    for number in (signal.SIGINT, signal.SIGHUP):  # these are for the service
+    for number in (signal.SIGINT, signal.SIGHUP):  # only the daemon handles these
         signal.signal(number, signal.SIG_IGN)
     logs.start()
     descriptor = int(sys.argv[-1])

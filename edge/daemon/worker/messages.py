@@ -1,4 +1,7 @@
-"""What the service and its worker send each other. Both are of one release, so these are pickled."""
+"""The service's commands to its worker, and the worker's reports.
+
+Both run one release, so they are pickled.
+"""
 
 from typing import Any, NamedTuple
 
@@ -13,7 +16,7 @@ class Size(NamedTuple):
 
     fixed: int  # bytes
     per_token: int  # bytes for each token of the context
-    context: int  # the one that it gets when none is asked for
+    context: int  # the default context
     trained: int
     parameters: int
 
@@ -22,6 +25,8 @@ class Size(NamedTuple):
 
 
 class Measure(NamedTuple):
+    """Estimate a model's memory without loading it."""
+
     model_id: int
     source: str
     keywords: dict[str, Any]
@@ -35,7 +40,7 @@ class Load(NamedTuple):
 
 
 class Check(NamedTuple):
-    """Would the model take these options? Each is named by its place in the config."""
+    """Ask whether the model accepts these options. They are keyed by the config section that sets them."""
 
     model_id: int
     options: dict[str, dict[str, Any]]
@@ -46,14 +51,14 @@ class Unload(NamedTuple):
 
 
 class Open(NamedTuple):
-    """Check and tokenize a request. Its number is never used again, so late messages mislead nobody."""
+    """Check and tokenize a request. Numbers are never reused, so a late message can't match another job."""
 
     number: int
     model_id: int
     request: bytes  # its prompt and options, pickled once
-    options: dict[str, Any]  # those that the service pins
+    options: dict[str, Any]  # those that the service fixes, such as the seed and the date
     progress: bool
-    interval: float  # seconds for which pieces are gathered
+    interval: float  # seconds for which to buffer pieces
 
 
 class Start(NamedTuple):
@@ -61,7 +66,7 @@ class Start(NamedTuple):
 
 
 class Cancel(NamedTuple):
-    """A started request ends after its step. Any other is just forgotten."""
+    """A started request ends after its current step. One that is only open is dropped."""
 
     number: int
 
@@ -96,16 +101,16 @@ class Opened(NamedTuple):
 class Output(NamedTuple):
     number: int
     event: Event
-    turn: Turn | None = None  # the service saves it, so that no crash can come between saving and telling
+    turn: Turn | None = None  # saved by the service, so a worker's crash can't leave it saved but unsent
 
 
 class Heartbeat(NamedTuple):
-    """The engine has finished a step, or changed its settings."""
+    """Sent after steps and when settings change. It tells the supervisor that the worker has not hung."""
 
     models: dict[int, ModelStatus]
     step_down: int
 
 
-ModelCommand = Measure | Load | Check  # one at a time, and each is answered
+ModelCommand = Measure | Load | Check  # one is in flight at a time, and each gets a report
 Command = ModelCommand | Unload | Open | Start | Cancel
 Report = Measured | Loaded | Checked | Failed | Opened | Output | Heartbeat

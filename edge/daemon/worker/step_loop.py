@@ -48,7 +48,7 @@ class StepLoop:
         return self._models[model_id].model
 
     def remove(self, model_id: int) -> Model:
-        """Its tasks must have been cancelled."""
+        """Wait for a model's tasks to end, and remove it. They must already have been cancelled."""
         with self._changed:
             self._changed.wait_for(lambda: self._stopped or not self._models[model_id].tasks)
             return self._models.pop(model_id).model
@@ -56,7 +56,7 @@ class StepLoop:
     def start(self, task: Task) -> None:
         with self._changed:
             loaded = self._models[task.model_id]
-            if not loaded.tasks:  # the time for which it was idle is no credit
+            if not loaded.tasks:  # start level with the busy models, so that idle time earns no extra share
                 loaded.spent = min((each.spent for each in self._busy()), default=0.0)
             loaded.tasks.append(task)
             self._changed.notify_all()
@@ -67,14 +67,14 @@ class StepLoop:
             self._changed.notify_all()
 
     def run(self, ended: Callable[[Task], None]) -> list[Model]:
-        """Until `stop`. Returns the models that are still loaded."""
+        """Step until `stop` is called. Returns the models that are still loaded."""
         while not self._stopped:
             for task in self._step_next_model():
                 ended(task)
         with self._changed:
             for each in self._busy():
                 for task in each.tasks:
-                    task.close()  # what it has read so far goes to the prefix cache
+                    task.close()  # what has been prefilled so far goes to the prefix cache
             return [each.model for each in self._models.values()]
 
     def _step_next_model(self) -> list[Task]:
@@ -105,7 +105,7 @@ class StepLoop:
             ctypes.CDLL(None).malloc_trim(0)
 
     def _step(self, loaded: _LoadedModel, tasks: list[Task]) -> list[Task]:
-        """Returns those that have ended."""
+        """Run one step of a model's tasks, and return those that have finished."""
         began, failure = time.monotonic(), None
         try:
             Stream.step([task.stream for task in tasks])

@@ -17,7 +17,7 @@ PROGRESS_INTERVAL = 1.0  # seconds
 
 
 class Task:
-    """Making one checks the options and tokenizes the prompt. Computing starts with the first step."""
+    """The constructor checks the options and tokenizes the prompt. Computing starts with the first step."""
 
     def __init__(self, command: Open, model: Model, send: Callable[[Report], None]) -> None:
         self.number, self.model_id = command.number, command.model_id
@@ -33,13 +33,14 @@ class Task:
         self.stream = model.stream_unsaved(prompt, options, self._keep)
 
     def send_output(self, failure: Exception | None = None) -> bool:
-        """Send what is due, after a step. Returns whether that was the end."""
+        """After a step, send the output that is due. Returns whether the request has finished."""
         try:
             self._held += self.stream.ready()
         except Exception as error:
             failure = error
         whole = bool(self._held and self._held[-1].finish_reason)
-        # Each message wakes the service, which takes a core from a thread that the others then wait for.
+        # Buffer pieces: each message wakes the service, which takes a core from a compute thread and so
+        # stalls the whole step.
         if self._held and (whole or failure or time.monotonic() >= self._piece_due):
             piece, self._held = joined(self._held), []
             self._send(Output(self.number, piece, self._turn))
@@ -50,7 +51,7 @@ class Task:
 
     def close(self) -> None:
         self.stream.close()
-        del self.stream  # it refers back to this task, and cycles wait long for the collector
+        del self.stream  # break the reference cycle, so that memory is freed without the collector
 
     def _keep(self, turn: Turn) -> None:
         self._turn = turn

@@ -1,4 +1,4 @@
-"""Carries out the service's orders. Loading, tokenizing and stepping each have a thread."""
+"""Carries out the service's commands. Loading, tokenizing and stepping each have a thread."""
 
 import gc
 import queue
@@ -24,7 +24,7 @@ class Worker:
         self._started: dict[int, Task] = {}
 
     def run(self) -> None:
-        """Until the service says None, or goes away. A load that is under way is left behind."""
+        """Run until the service sends None or closes the pipe. A load in progress is abandoned."""
         threading.Thread(target=self._listen, name="orders", daemon=True).start()
         threading.Thread(target=self._run_model_commands, name="loader", daemon=True).start()
         for model in self._step_loop.run(self._forget):
@@ -72,7 +72,7 @@ class Worker:
             while (command := self._model_commands.get()) is not None:
                 if isinstance(command, m.Unload):
                     self._loader.close(self._step_loop.remove(command.model_id))
-                    gc.collect()  # its tokenizer must be gone before the next model comes
+                    gc.collect()  # free its tokenizer before the next model is loaded
                     continue
                 try:
                     self._send(self._execute(command))

@@ -1,4 +1,4 @@
-"""A broker's address, what it takes to be let in, and a paho client set up for both."""
+"""A broker's address and credentials, and a paho client that is set up with them."""
 
 import socket
 import ssl
@@ -24,7 +24,7 @@ _PORTS = {"mqtt": 1883, "mqtts": 8883}
 
 @dataclass(frozen=True)
 class Broker:
-    """The files are read for each connection, so that renewed ones need no restart."""
+    """The files are read again for each connection, so that renewed credentials need no restart."""
 
     host: str
     port: int
@@ -78,7 +78,7 @@ class Broker:
         self.client("")
 
     def client(self, identifier: str, version: Version = "3.1.1") -> Client:
-        """With a clean session, and not yet connected. A file that is wrong fails here."""
+        """A client with a clean session, not yet connected. Raises if a credential's file is unusable."""
         protocol = MQTTProtocolVersion.MQTTv5 if version == 5 else MQTTProtocolVersion.MQTTv311
         client = Client(CallbackAPIVersion.VERSION2, identifier, protocol=protocol)
         from_file = self.password_file and read_secret(self.password_file, "broker's password")
@@ -93,14 +93,14 @@ class Broker:
             name and Path(name).expanduser() for name in (self.ca_file, self.cert_file, self.key_file)
         )
 
-        def locked() -> str:  # OpenSSL would ask on the terminal
+        def locked() -> str:  # without this callback, OpenSSL would ask for the passphrase on the terminal
             raise SettingsError(f"the key in {key or cert} has a passphrase; Edge needs one without")
 
         try:
             context = ssl.create_default_context(cafile=ca)
         except (OSError, ValueError) as error:
             raise SettingsError(f"can't read PEM certificates from ca_file {ca}: {error}") from None
-        # Python 3.13 turned this on, and it refuses the authorities that most guides to Mosquitto make.
+        # Python 3.13 turns on strict checking, which refuses the CAs that most Mosquitto guides create.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if cert:
             try:

@@ -1,4 +1,4 @@
-"""A connection to a broker that comes back by itself. The daemon and the client both use it."""
+"""A connection to a broker that reconnects by itself. The daemon and the client both use it."""
 
 import logging
 import os
@@ -22,9 +22,9 @@ from edge.protocol.mqtt.packets import Message
 
 log = logging.getLogger(__name__)
 
-CONNECT_TIMEOUT = 5.0  # seconds for a broker to take a connection, and a last message
-FIRST_DELAY, LONGEST_DELAY = 0.25, 15.0  # seconds between attempts
-_WINDOW = 20  # messages under way, unless the broker allows fewer
+CONNECT_TIMEOUT = 5.0  # seconds to wait for a connection, and for the last messages at the end
+FIRST_DELAY, LONGEST_DELAY = 0.25, 15.0  # seconds of back-off between attempts
+_WINDOW = 20  # unacknowledged messages at a time, unless the broker allows fewer
 _UNSUPPORTED_VERSION = 0x84
 
 
@@ -32,11 +32,11 @@ class Failure(NamedTuple):
     """Why there is no connection."""
 
     text: str  # follows "the broker at ..."
-    refusal: bool = False  # trying again won't help, until someone changes something
+    refusal: bool = False  # retrying won't help until a setting or a credential changes
 
 
 class Handler(Protocol):
-    """Called on the connection's thread alone."""
+    """A connection's callbacks. They are called only on its thread."""
 
     def will(self) -> Message: ...
 
@@ -44,28 +44,28 @@ class Handler(Protocol):
         """The session is new, so it has no subscriptions."""
 
     def disconnected(self, failure: Failure) -> None:
-        """Also after each attempt that fails."""
+        """Called when the connection is lost, and after each failed attempt to connect."""
 
     def received(self, message: Message) -> None: ...
 
     def refused(self, topic: str, what: str) -> None:
-        """`what` follows "the broker at ..."."""
+        """The broker refused a subscription or a message. `what` follows "the broker at ..."."""
 
     def tick(self) -> None:
-        """While connected: after whatever happens, after `wake`, and at least once a second."""
+        """Called while connected: after each event, after `wake`, and at least once a second."""
 
 
 class Connection:
-    """One thread drives paho, which so needs no lock, no queue and no socket pair of its own."""
+    """Only one thread calls paho, so paho's own locks, queue and socket pair are not needed."""
 
     def __init__(
         self, broker: Broker, identifier: str, handler: Handler, version: Version | None, *, resend: bool
     ) -> None:
-        """Without a `version`, it is 5 where the broker has it. With `resend`, messages outlast a break."""
+        """With no `version`, try MQTT 5 and then 3.1.1. With `resend`, messages survive a reconnection."""
         self.broker = broker
         self.outbox = Outbox()
-        self.version: Version | None = None  # while connected
-        self.max_packet: int | None = None  # the broker's, if it names one
+        self.version: Version | None = None  # None while disconnected
+        self.max_packet: int | None = None  # the broker's limit in bytes, if it states one
         self._identifier = identifier
         self._handler = handler
         self._versions: list[Version] = [5, "3.1.1"] if version is None else [version]
@@ -80,7 +80,7 @@ class Connection:
         self._thread.start()
 
     def publish(self, message: Message) -> None:
-        """From any thread. It never waits, so the caller must mind `outbox.size`."""
+        """Queue a message, from any thread. This never blocks, so the caller must watch `outbox.size`."""
         self.outbox.put(message)
         self.wake()
 
@@ -94,20 +94,20 @@ class Connection:
             self.outbox.wait_until_empty(CONNECT_TIMEOUT)
 
     def close(self) -> None:
-        """A clean end, which discards the will."""
+        """Send what is queued and disconnect cleanly, so that the broker discards the will."""
         self.flush()
         self._closed.set()
         self.wake()
-        if self.version is not None:  # otherwise it may be waiting for a host, and then ends by itself
+        if self.version is not None:  # otherwise the thread may be stuck connecting, and will end by itself
             self._thread.join(CONNECT_TIMEOUT)
 
     def subscribe(self, topics: Sequence[str], then: Callable[[], None] = lambda: None) -> None:
-        """Only from the handler. `then` is called once the broker has answered."""
+        """Call only from the handler. `then` is called once the broker has answered."""
         _, number = self._client.subscribe([(topic, QOS) for topic in topics])
         self._subscribing[number] = (topics, then)
 
     def unsubscribe(self, topic: str) -> None:
-        """Only from the handler."""
+        """Call only from the handler."""
         self._client.unsubscribe(topic)
 
     def _reconnect_loop(self) -> None:
@@ -124,7 +124,7 @@ class Connection:
                 self.outbox.lost(keep=self._resend)
             if not self._closed.is_set():
                 self._call(self._handler.disconnected, failure)
-            self._closed.wait(delay * random.uniform(0.5, 1))  # so that a fleet doesn't come back as one
+            self._closed.wait(delay * random.uniform(0.5, 1))  # jitter, so boards don't all reconnect at once
             delay = min(2 * delay, LONGEST_DELAY)
         with self._wake_lock:
             assert self._wake_fd is not None
@@ -153,7 +153,7 @@ class Connection:
                 connection.close()
         if self._failure or self.version is not None:
             return self._failure or Failure("was lost")
-        self._wrong_version = True  # some brokers hang up on one that they don't know
+        self._wrong_version = True  # some brokers hang up on an MQTT version that they don't know
         cause = "a client certificate, or another one" if self.broker.tls else "TLS (mqtts://)"
         return Failure(f"did not answer in MQTT; it may need {cause}")
 
@@ -167,7 +167,7 @@ class Connection:
         client.on_publish = lambda _, __, number, reason, ___: self._on_publish(number, reason)
         client.on_message = lambda _, __, message: self._on_message(message)
         self._subscribing: dict[int | None, tuple[Sequence[str], Callable[[], None]]] = {}
-        self._publishing: dict[int, int] = {}  # paho's numbers, and the outbox's
+        self._publishing: dict[int, int] = {}  # maps paho's message ids to the outbox's numbers
         return client
 
     def _poll_loop(self, client: Client) -> None:
@@ -245,5 +245,5 @@ class Connection:
     def _call(self, function: Callable[..., None], *arguments: Any) -> None:
         try:
             function(*arguments)
-        except Exception:  # a fault over one message must not cost the connection
+        except Exception:  # a bug in handling one message must not close the connection
             log.exception("an MQTT event could not be handled")

@@ -1,4 +1,4 @@
-"""The messages that a broker has not yet acknowledged. It has no connection of its own."""
+"""The queue of messages that a broker has not yet acknowledged. It does no I/O."""
 
 import threading
 from collections import deque
@@ -9,13 +9,13 @@ _OVERHEAD = 300  # bytes that Python spends on a message, besides its packet
 
 
 class Outbox:
-    """Any thread may `put`. The rest is for the connection's."""
+    """Any thread may call `put`. The connection's thread takes the messages out."""
 
     def __init__(self) -> None:
-        self.size = 0  # bytes, without the retained messages: there is only the latest on each topic
+        self.size = 0  # bytes; retained messages don't count, since only the latest of each topic is kept
         self._retained: dict[str, Message] = {}
-        self._waiting: deque[tuple[Message, bool]] = deque()  # and whether it has been sent before
-        self._sent: dict[int, tuple[Message, bool]] = {}  # by their numbers, oldest first
+        self._waiting: deque[tuple[Message, bool]] = deque()  # the flag is true if it was sent before
+        self._sent: dict[int, tuple[Message, bool]] = {}  # awaiting acknowledgement, by number, oldest first
         self._changed = threading.Condition()
 
     def put(self, message: Message) -> None:
@@ -27,7 +27,10 @@ class Outbox:
                 self.size += message.size + _OVERHEAD
 
     def take(self, window: int) -> tuple[int, Message] | None:
-        """The next to send, with a number for `done`, unless `window` are under way. Retained go first."""
+        """The next message to send, retained ones first, with its number for `done`.
+
+        Returns None if there is none, or if `window` messages are already unacknowledged.
+        """
         with self._changed:
             if len(self._sent) >= window or not (self._retained or self._waiting):
                 return None
@@ -44,9 +47,9 @@ class Outbox:
             return message
 
     def lost(self, keep: bool) -> None:
-        """The connection has ended. With `keep`, what is not retained waits for the next.
+        """Handle a lost connection. With `keep`, messages that are not retained wait for the next one.
 
-        None is sent a third time: it may be the very message for which the broker hangs up.
+        No message is sent a third time, since it may be the one that makes the broker hang up.
         """
         with self._changed:
             for message, again in reversed(self._sent.values()):

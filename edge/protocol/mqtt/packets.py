@@ -1,4 +1,4 @@
-"""An MQTT message, its size on the wire, and how a JSON reply is spread over small ones."""
+"""An MQTT message, its size on the wire, and how a JSON reply is split to fit small packets."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -9,9 +9,9 @@ import msgspec
 
 from edge.protocol.errors import TooLargeError
 
-MIN_PACKET = 64  # bytes; the least packet size that a device may name
+MIN_PACKET = 64  # bytes; the smallest `max_packet` that a device may ask for
 
-# What a reply can do without, in a packet that is too small for it. All else must arrive.
+# The fields that may be left out of a reply if they don't fit in a packet. All others must arrive.
 _OPTIONAL = ("node", "usage", "engine")
 
 
@@ -20,29 +20,30 @@ class Message:
     topic: str
     payload: bytes
     retained: bool = False
-    # The rest exist only in MQTT 5.
+    # The fields below exist only in MQTT 5.
     response_topic: str | None = None
     correlation: bytes | None = None
     expires_in: float | None = None  # seconds
 
     @property
     def size(self) -> int:
-        """At least that of its packet: at QoS 1, with MQTT 5's correlation data and the longest header."""
+        """An upper bound on its packet's bytes: at QoS 1, with correlation data and the longest header."""
         properties = 1 if self.correlation is None else 2 + 3 + len(self.correlation)
         return 5 + 2 + len(self.topic.encode()) + 2 + properties + len(self.payload)
 
 
 def truncate_utf8(text: bytes, size: int | None) -> bytes:
-    """Between UTF-8's characters."""
+    """Cut to at most `size` bytes, without splitting a character."""
     return text[:size].decode(errors="ignore").encode()
 
 
 def split_reply(
     identifier: str | int | None, seq: int, done: bool, fields: dict[str, Any], room: int | None
 ) -> list[bytes]:
-    """Messages of at most `room` bytes, numbered from `seq`. Joined, their strings and lists are `fields`.
+    """Split a reply's `fields` into messages of at most `room` bytes, numbered from `seq`.
 
-    The last has `finish_reason` or `error`, and as many other details as fit.
+    Concatenating the messages' strings and lists gives `fields` again. The last message has `finish_reason`
+    or `error`, and as many other details as fit.
     """
 
     def encode(part: dict[str, Any], number: int, last: bool) -> bytes:
@@ -56,9 +57,9 @@ def split_reply(
     size = room
 
     def fits(part: dict[str, Any]) -> bool:
-        return len(encode(part, seq + len(whole), False)) <= size  # no number can get higher
+        return len(encode(part, seq + len(whole), False)) <= size  # an upper bound on any part's `seq`
 
-    if "error" in fields:  # it must be told even where nothing fits
+    if "error" in fields:  # an error is always sent, with its message shortened to fit
         message = fields["error"]["message"]
 
         def shortened(length: int) -> dict[str, Any]:
@@ -68,7 +69,7 @@ def split_reply(
         return [encode(shortened(length), seq, True)]
 
     parts: list[dict[str, Any]] = []
-    # The ending is packed from the back, so that the last message has what matters most.
+    # The final fields are packed from the last message backwards, so that it has the most important.
     ending = [name for name in ("finish_reason", *_OPTIONAL) if name in fields]
     closing: list[dict[str, Any]] = []
     for name, value in ((name, fields[name]) for name in ending):

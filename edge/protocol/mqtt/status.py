@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-VERSION = 1  # of the status, and of what boards pass to each other; a status from before these has none
+VERSION = 1  # of the status and of messages between boards; an older daemon's status has none
 
 
 class ModelOffer(Struct, frozen=True):
@@ -34,13 +34,13 @@ class BoardStatus(Struct, frozen=True, kw_only=True):
     temperature: float | None = None
     step_down: int = 0
     release: str | None = None
-    started: float = 0.0  # Unix time; it tells one run of a daemon from the next
-    connection: int = 0  # counts a run's connections
-    serial: int = 0  # counts its statuses
+    started: float = 0.0  # Unix time of the daemon's start, by which a restart is noticed
+    connection: int = 0  # goes up with each connection to the broker
+    serial: int = 0  # goes up with each status that is published
 
     @classmethod
     def read(cls, node: str, payload: bytes) -> "BoardStatus":
-        """A status that was cleared, or isn't ours, counts as offline."""
+        """Parse a status. One that was cleared, or that Edge didn't write, counts as offline."""
         try:
             return msgspec.structs.replace(msgspec.json.decode(payload, type=cls), node=node)
         except (msgspec.DecodeError, ValueError, RecursionError):
@@ -51,7 +51,10 @@ class BoardStatus(Struct, frozen=True, kw_only=True):
         return self.state != "offline"
 
     def offers(self, model: str | None, fingerprint: str | None = None) -> bool:
-        """A model that has never been loaded has no fingerprint yet, and may turn out to have this one."""
+        """Whether the board has the model.
+
+        One that was never loaded has no fingerprint yet, so it matches.
+        """
         offer = next((each for each in self.models if each.name == model), None)
         if fingerprint is None:
             return offer is not None

@@ -73,20 +73,20 @@ class Topics:
         return f"{self.prefix}/node/{node}/pass/{client}"
 
     def shared(self) -> str:
-        """The broker deals each message on this filter to a single member of the group."""
+        """The shared subscription: the broker sends each message on it to just one board of the group."""
         return f"$share/edge/{self.ask('+')}"
 
     def subscriptions(self, node: str) -> list[str]:
-        """A board's, apart from the shared one. What the others have retained comes before any request."""
+        """A board's filters, except the shared one. Peers' state comes first, so it precedes any request."""
         others = [self.conversations("+"), self.status("+"), self.claims("+")]
         return [*others, self.cancel("+"), self.passed("+", node), self.ask("+", node)]
 
     def node_of(self, topic: str) -> str:
-        """Of a status, a claim, or a list of conversations."""
+        """The node's name in a status, claims or conversations topic."""
         return topic.split("/")[-2]
 
     def check_response(self, topic: str, client: str, prefixes: Sequence[str]) -> str:
-        """A response topic could otherwise make a daemon publish where the sender may not."""
+        """Check an MQTT 5 response topic, or a sender could make the daemon publish anywhere."""
         allowed = [self.reply(client)]
         if not _is_under(topic, self.prefix):
             allowed += [prefix.replace("{client}", client) for prefix in prefixes]

@@ -1,4 +1,4 @@
-"""What every dialect does: read a body within its limits, run a job, and send its reply."""
+"""What the handlers of every API share: reading a body, running a job and sending its reply."""
 
 import asyncio
 import time
@@ -40,7 +40,7 @@ STATE = web.AppKey("state", AppState)
 
 
 class ReplyFormat(Protocol):
-    """One reply, in a dialect's words."""
+    """Writes one reply in an API's own format, whole or as a stream."""
 
     stream_type: str
 
@@ -93,7 +93,7 @@ async def answer(
         return json_response(form(served).whole(piece))
     run = _Run(http, request)
     try:
-        # Headers wait for the first event, so that a job that fails before it gets its status.
+        # Send no headers before the first event, so that an early failure gets its own HTTP status.
         served, event = await run.start()
         return await _stream(http, form(served), event, run.events)
     finally:
@@ -101,7 +101,7 @@ async def answer(
 
 
 async def complete(http: web.Request, request: Request) -> tuple[Served, Piece]:
-    """For a request that is not streamed."""
+    """Run a request that is not streamed, and return its whole reply as one piece."""
     run = _Run(http, request)
     try:
         served, piece = await run.start()
@@ -112,7 +112,7 @@ async def complete(http: web.Request, request: Request) -> tuple[Served, Piece]:
 
 
 class _Run:
-    """Brings a job's events onto the event loop."""
+    """Submits a job, and passes its events from the service's thread to the event loop."""
 
     def __init__(self, http: web.Request, request: Request) -> None:
         check_constraint_size(request.options, http.app[STATE].limits.schema_bytes)
@@ -120,13 +120,13 @@ class _Run:
         self._submitted, self._first_piece = time.monotonic_ns(), 0
         self._coalescer = Coalescer(0.0 if request.stream else WHOLE)
         self._loop = asyncio.get_running_loop()
-        self.events: asyncio.Queue[Event] = asyncio.Queue()  # it never waits for the client, so it is short
+        self.events: asyncio.Queue[Event] = asyncio.Queue()  # stays short: writes never block
         self.job = Job(request, self._listen, self._connection.client)
 
     async def start(self) -> tuple[Served, Event]:
         job = self.job
         await asyncio.to_thread(self._service.submit, job)  # a long prompt takes a while to check
-        self._connection.received = 0  # from here on, the queue's length bounds it
+        self._connection.received = 0  # the request now counts against `limits.queue` instead
         if isinstance(event := await self.events.get(), EdgeError):
             raise event
         model = self._service.status().model(job.request.model)
@@ -164,7 +164,7 @@ def _inflated(data: bytes, encoding: str, limit: int) -> bytes:
     if encoding not in ("gzip", "deflate"):
         raise UnsupportedRequestError(f"a body may be in gzip or deflate, but not in {encoding[:40]!a}")
     try:
-        data = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, limit + 1)  # 32: either header
+        data = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, limit + 1)  # 32: gzip or zlib header
     except zlib.error as error:
         raise RequestError(f"the request's body can't be read as {encoding}: {error}") from None
     if len(data) > limit:

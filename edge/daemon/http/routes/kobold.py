@@ -13,8 +13,8 @@ from edge.protocol.reply_json import Json
 
 routes = web.RouteTableDef()
 
-VERSION = "1.2.2"  # the first at which clients send `stop_sequence`
-MAX_LENGTH = 80  # tokens, where a request doesn't say
+VERSION = "1.2.2"  # the lowest version to which clients send `stop_sequence`
+MAX_LENGTH = 80  # tokens, for a request without `max_length`
 
 
 class _Body(Struct):
@@ -31,8 +31,8 @@ class _Body(Struct):
     stop_sequence: list[str] | None = None
     singleline: bool | None = None
     use_default_badwordsids: bool | None = None  # it bans the end token
-    memory: str | None = None  # KoboldCpp's: what comes before the story
-    # The rest would change the answer, so they are read in order to be refused.
+    memory: str | None = None  # KoboldCpp's extension: text that goes before the story
+    # The fields below are not supported. Ignoring them would change the answer, so they are refused.
     n: int | None = None
     grammar: str | None = None
     images: list[Any] | None = None
@@ -70,7 +70,7 @@ def error_body(error: EdgeError) -> Json:
 
 
 def _request(body: _Body, context: int | None) -> Request:
-    """`max_context_length` is a slider that clients leave anywhere, so it never enlarges the `context`."""
+    """Clients send any `max_context_length`, so it may shrink the model's `context` but not enlarge it."""
     asked = {"`n` other than 1": body.n not in (None, 1), "`grammar`": body.grammar, "`images`": body.images}
     UnsupportedRequestError.refuse_any(asked)
     for name in ("max_length", "max_context_length"):

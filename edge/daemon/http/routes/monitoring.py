@@ -18,7 +18,7 @@ _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 @routes.get("/")
 async def _alive(http: web.Request) -> web.Response:
-    """Ollama's clients start here."""
+    """Ollama's clients check this route first."""
     return web.Response(text="Edge is running\n")
 
 

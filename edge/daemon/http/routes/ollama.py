@@ -19,9 +19,9 @@ from edge.protocol.status import ModelStatus, Status
 
 routes = web.RouteTableDef()
 
-VERSION = "0.12.11"  # clients choose features by it; that release of Ollama added the last one that is here
+VERSION = "0.12.11"  # clients enable features by version; this is the lowest that has all of ours
 
-_NEVER = "2200-01-01T00:00:00Z"  # a model leaves only to make room for another
+_NEVER = "2200-01-01T00:00:00Z"  # models don't expire; one is unloaded only to make room for another
 _NO_TIME = re.compile(r"0+(\.0*)?[a-z]{0,2}")
 
 
@@ -40,7 +40,7 @@ async def _tags(http: web.Request) -> web.Response:
 async def _loaded(http: web.Request) -> web.Response:
     entries = [
         _entry(each)
-        | {"size": each.memory or each.bytes or 0, "size_vram": 0}  # a board's GPU has none of its own
+        | {"size": each.memory or each.bytes or 0, "size_vram": 0}  # a board's GPU shares main memory
         | {"expires_at": _NEVER, "context_length": each.context}
         for each in http.app[STATE].service.status().models
         if each.loaded
@@ -69,7 +69,7 @@ async def _show(http: web.Request) -> web.Response:
 
 @routes.post("/api/pull")
 async def _pull(http: web.Request) -> web.Response:
-    """Clients pull before they ask. Only the config can add a model."""
+    """Some clients pull a model before using it. This downloads nothing: only the config adds models."""
     _known(http, await read(http, bodies.Named))
     return web.Response(body=_line({"status": "success"}), content_type="application/json")
 
@@ -93,7 +93,10 @@ async def _generate(http: web.Request) -> web.StreamResponse:
 
 
 async def _load(http: web.Request, body: bodies.Common, empty: Json) -> web.Response:
-    """An empty request loads a model. With a `keep_alive` of 0, it says that the client is done."""
+    """In Ollama's API an empty request loads a model, or unloads it if `keep_alive` is 0.
+
+    Edge acknowledges the unload, but keeps the model.
+    """
     name, is_done = _name(http, body), _NO_TIME.fullmatch(str(body.keep_alive))
     if not is_done:
         await complete(http, bodies.load_request(body, name))
@@ -174,8 +177,8 @@ def _head(model: str) -> Json:
 
 
 def _line(body: Json) -> bytes:
-    """Python's client also ends lines at U+2028 and the like, so these are escaped."""
-    data = msgspec.json.encode(body).replace(b"\n", b" ")  # a call's arguments are as the model wrote them
+    """One line of NDJSON. Ollama's Python client also splits lines at U+2028 and the like, so escape them."""
+    data = msgspec.json.encode(body).replace(b"\n", b" ")  # a tool call's raw arguments may hold newlines
     for character in "\x85\u2028\u2029":
         data = data.replace(character.encode(), b"\\u%04x" % ord(character))
     return data + b"\n"

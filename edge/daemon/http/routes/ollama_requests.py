@@ -12,7 +12,7 @@ _AS_THEY_ARE = ("temperature", "top_p", "min_p", "repeat_penalty", "presence_pen
 
 
 class _Options(Struct):
-    """Whole numbers may come as 8192.0, as Home Assistant's do. A negative one means that there is none."""
+    """Integers may come as floats (Home Assistant sends 8192.0). A negative one means unset."""
 
     num_ctx: int | float | None = None
     num_predict: int | float | None = None
@@ -29,7 +29,7 @@ class _Options(Struct):
 
 class Named(Struct):
     model: str | None = None
-    name: str | None = None  # as older clients call it
+    name: str | None = None  # older clients send this in place of `model`
     stream: bool | None = None
 
 
@@ -72,7 +72,7 @@ class GenerateBody(Common):
     prompt: str | None = None
     system: str | None = None
     raw: bool | None = None
-    # The rest would change the answer, so they are read in order to be refused.
+    # The fields below are not supported. Ignoring them would change the answer, so they are refused.
     suffix: str | None = None
     template: str | None = None
     images: list[str] | None = None
@@ -99,7 +99,7 @@ def generate_request(body: GenerateBody, model: str) -> Request:
 
 
 def load_request(body: Common, model: str) -> Request:
-    """The least work that brings a model into memory."""
+    """The smallest request that makes the service load a model."""
     return Request(
         [0], {"max_tokens": 1}, model=model, context=_whole((body.options or _Options()).num_ctx) or None
     )
@@ -151,7 +151,7 @@ def _call(call: _Call) -> dict[str, Any]:
 
 
 def _tool(tool: dict[str, Any]) -> dict[str, Any]:
-    """Ollama's Go client writes what a tool's parameters leave out as null, or as an empty type."""
+    """Ollama's Go client sends null or an empty type for what a tool's parameters omit. Remove those."""
     function = tool.get("function")
     if not (isinstance(function, dict) and isinstance(function.get("parameters"), dict)):
         return tool
