@@ -10,8 +10,8 @@ from edge.errors import EdgeError
 from edge.tune.runner import Setting, TrialError
 from edge.tune.search import TIE, Search
 from edge.tune.trials import Trials
-from tests.tune.accuracy import WITHIN, optimum, outcome
-from tests.tune.simulation import A78, BOARDS, PI_5, Heat, SimulatedRunner, tuned
+from tools.bench.tune_simulated import WITHIN, optimum, outcome
+from tools.fixtures.simulated_boards import A78, BOARDS, PI_5, Heat, SimulatedRunner, tuned
 
 PLAIN = replace(PI_5, gpu=None)
 FAST_GPU = BOARDS["GPU wins prefill only"]
@@ -61,9 +61,9 @@ def test_the_simulated_boards_pose_the_problems_that_they_are_named_for():
 def test_95_percent_of_noisy_runs_are_within_3_percent_of_the_optimum():
     """`make tune-simulated` has more seeds, and holds each board to this alone."""
     runs = [(name, *outcome(BOARDS[name], optimum(name), seed)) for name in BOARDS for seed in range(7)]
-    misses = [(name, share) for name, share, _, _ in runs if share < WITHIN]
+    misses = [(name, share) for name, share, _ in runs if share < WITHIN]
     assert len(misses) <= 0.05 * len(runs), misses
-    assert max(seconds for _, _, seconds, _ in runs) <= 66
+    assert max(seconds for _, _, seconds in runs) <= 66
 
 
 def test_the_cheaper_setting_wins_a_tie():
@@ -128,7 +128,7 @@ def test_efficiency_is_another_optimum(measure):
     board = replace(BOARDS["RK3588"], gpu=None)
     best = board.optimum(measure)
     assert best["decode"][1][:2] != board.optimum()["decode"][1][:2]
-    for phase, winner in tuned(SimulatedRunner(board), measure=measure)[1].items():
+    for phase, winner in tuned(SimulatedRunner(board), metric=measure)[1].items():
         assert best[phase][0] / board.cost(phase, winner, measure) >= WITHIN
 
 
@@ -136,7 +136,7 @@ def test_a_silent_power_sensor_leaves_cpu_time():
     runner = Faulty(
         FAST_GPU, lambda *_: True, lambda runner, measurement, limit: measurement._replace(joules=None)
     )
-    search, winners, _ = tuned(runner, measure="joules")
+    search, winners, _ = tuned(runner, metric="joules")
     assert search.metric == "cpu_seconds" and "no readings" in search.trials.notes[0]
     assert threads(winners) == [1, 1] and winners["prefill"].gpu == "off"
 

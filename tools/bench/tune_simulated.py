@@ -7,32 +7,33 @@ from functools import cache
 
 from edge.tune.labels import describe
 from edge.util.table import table
-from tests.tune.simulation import BOARDS, SimulatedRunner, tuned
+from tools.fixtures.simulated_boards import BOARDS, Optimum, SimulatedBoard, SimulatedRunner, tuned
 
 WITHIN = 0.97
 SOAK_SECONDS = 600  # on the board that throttles, whose optimum is then the sustained one
 
 
 @cache
-def optimum(name):
+def optimum(name: str) -> Optimum:
     return BOARDS[name].optimum(sustained=True)
 
 
-def outcome(board, best, seed):
-    """The worse phase's share of its optimum, the seconds that the search took, and the winners."""
+def outcome(board: SimulatedBoard, best: Optimum, seed: int) -> tuple[float, float]:
+    """The worse phase's share of its optimum, and the seconds that the search took."""
     search, winners, _ = tuned(SimulatedRunner(board, seed), soak_seconds=SOAK_SECONDS if board.heat else 0)
     shares = [best[phase][0] / board.cost(phase, each, sustained=True) for phase, each in winners.items()]
-    return min(shares), search.took, winners
+    return min(shares), search.took
 
 
-def shaken(board, seed):
+def shaken(board: SimulatedBoard, seed: int) -> SimulatedBoard:
     """A board that the search was not developed on: every speed is moved at random."""
     rng = random.Random(seed)
 
-    def near(value, spread):
+    def near(value: float, spread: float) -> float:
         return value * rng.lognormvariate(0, spread)
 
     gpu = board.gpu
+    assert gpu
     return replace(
         board,
         clusters=tuple(replace(each, macs=near(each.macs, 0.2)) for each in board.clusters),
@@ -47,14 +48,14 @@ def shaken(board, seed):
     )
 
 
-def row(name, outcomes, optimum_words=""):
-    shares = sorted(share for share, _, _ in outcomes)
+def row(name: str, outcomes: list[tuple[float, float]], optimum_words: str = "") -> list[str]:
+    shares = sorted(share for share, _ in outcomes)
     hits = sum(share >= WITHIN for share in shares)
-    longest = max(seconds for _, seconds, _ in outcomes)
+    longest = max(seconds for _, seconds in outcomes)
     return [name, f"{hits} of {len(shares)}", f"{shares[0]:.1%}", f"{longest:.1f} s", optimum_words]
 
 
-def main():
+def main() -> int | str:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=1000)
