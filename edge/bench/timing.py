@@ -30,17 +30,14 @@ def timer(model: Model, work: Workload) -> Iterator[Callable[[], Sample]]:
     """Yields a function that times one run. It warms up first, as a peer may have evicted the weights."""
     vocabulary = model.engine.vocabulary
 
-    def warmed(time_work: Callable[[], Sample]) -> Callable[[], Sample]:
-        def run() -> Sample:
-            model.generate(dummy_tokens(min(work.tokens, 32), vocabulary), max_tokens=1)
-            return time_work()
-
-        return run
+    def warmed(time_work: Callable[[], Sample]) -> Sample:
+        model.generate(dummy_tokens(min(work.tokens, 32), vocabulary), max_tokens=1)
+        return time_work()
 
     if work.phase == "decode":
-        yield warmed(lambda: time_decode(model, work))
+        yield lambda: warmed(lambda: time_decode(model, work))
     elif not work.depth:
-        yield warmed(lambda: _time_first_token(model, dummy_tokens(work.tokens, vocabulary)))
+        yield lambda: warmed(lambda: _time_first_token(model, dummy_tokens(work.tokens, vocabulary)))
     else:
         # The prefix cache is off, so `generate` always starts at depth 0. Drive the engine directly instead.
         tokens, phase = dummy_tokens(work.depth + work.tokens, vocabulary), phase_of(model, "prefill")
@@ -53,7 +50,7 @@ def timer(model: Model, work: Workload) -> Iterator[Callable[[], Sample]]:
                     append(model.engine, fork, tokens[work.depth :], phase)
                     return Sample(work.tokens / (perf_counter() - start))
 
-            yield warmed(time_append)
+            yield lambda: warmed(time_append)
 
 
 def time_decode(model: Model, work: Workload, **sampling: Any) -> Sample:

@@ -28,13 +28,12 @@ class GpuClock(NamedTuple):
 
 
 def policies(root: Path = Path("/")) -> list[Policy]:
-    folders = {each: "" for each in numbered(root / CPU_FOLDER, "cpufreq/policy*")} or {
-        each: each.parent.name for each in numbered(root / CPU_FOLDER, "cpu[0-9]*/cpufreq")
-    }
+    top = root / CPU_FOLDER
+    folders = numbered(top, "cpufreq/policy*") or numbered(top, "cpu[0-9]*/cpufreq")
     found: dict[tuple[int, ...], Policy] = {}
-    for folder, own in folders.items():
+    for folder in folders:
         listed = read_line(folder / "related_cpus") or read_line(folder / "affected_cpus")
-        cpus = parse_cpus(listed or own or folder.name)
+        cpus = parse_cpus(listed or str(folder.relative_to(top)))  # or the number in the folder's name
         names = ("scaling_cur_freq", "cpuinfo_max_freq", "scaling_max_freq")
         now, most, limit = (read_number(folder / name, 1000) or None for name in names)
         hinted = (folder / "energy_performance_preference").exists()

@@ -1,22 +1,18 @@
 """ARM core designs, by the implementer and part numbers that /proc/cpuinfo gives."""
 
+from functools import partial
 from typing import NamedTuple
 
 
 class Design(NamedTuple):
     name: str
-    in_order: bool
     # Rough instructions per cycle, relative to a Cortex-A53. It only ranks the clusters of one chip.
     ipc: float
     isa: str | None  # its best instruction set, used when the kernel lists no features
+    in_order: bool
 
 
-def _little(name: str, ipc: float, isa: str | None) -> Design:
-    return Design(name, True, ipc, isa)
-
-
-def _big(name: str, ipc: float, isa: str | None) -> Design:
-    return Design(name, False, ipc, isa)
+_little, _big = partial(Design, in_order=True), partial(Design, in_order=False)
 
 
 _ARM = {

@@ -3,6 +3,7 @@
 import argparse
 
 import edge
+from edge.cli.options import given
 
 _NAMES = ("socket", "http", "mqtt", "node", "name", "prefix", "timeout", "patience")
 _FILES = {
@@ -29,5 +30,4 @@ def add_daemon_options(parser: argparse.ArgumentParser) -> None:
 
 
 def client_from(args: argparse.Namespace) -> "edge.Client":
-    given = {name: value for name in (*_NAMES, *_FILES) if (value := getattr(args, name, None)) is not None}
-    return edge.Client(**given)
+    return edge.Client(**given(args, *_NAMES, *_FILES))

@@ -5,6 +5,8 @@ import json
 import sys
 from typing import TYPE_CHECKING
 
+from edge.util.table import table
+
 if TYPE_CHECKING:
     from edge.store.library import Item
 
@@ -17,7 +19,6 @@ def run(args: argparse.Namespace) -> int:
     from edge.board.memory import show_size
     from edge.store.library import items
     from edge.util.paths import cache_dir
-    from edge.util.table import table
 
     found = items()
     if args.json:

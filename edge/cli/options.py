@@ -59,7 +59,8 @@ def _add(group: argparse._ArgumentGroup, flags: _Flags) -> None:
         group.add_argument(f"--{keyword.replace('_', '-')}", help=summary, **form)
 
 
-def _given(args: argparse.Namespace, *keywords: str) -> dict[str, Any]:
+def given(args: argparse.Namespace, *keywords: str) -> dict[str, Any]:
+    """The values of those flags that the user gave."""
     return {keyword: value for keyword in keywords if (value := getattr(args, keyword, None)) is not None}
 
 
@@ -74,7 +75,7 @@ def add_model_options(parser: argparse.ArgumentParser, *only: str) -> None:
 
 def model_keywords(args: argparse.Namespace) -> dict[str, Any]:
     """Keywords for `edge.load`."""
-    return _given(args, *_MODEL, "profile")
+    return given(args, *_MODEL, "profile")
 
 
 def add_sampling_options(parser: argparse.ArgumentParser) -> None:
@@ -85,4 +86,4 @@ def add_sampling_options(parser: argparse.ArgumentParser) -> None:
 
 def sampling_keywords(args: argparse.Namespace) -> dict[str, Any]:
     """Keywords for `generate` and `stream`. Without --max-tokens, only the context limits a reply."""
-    return {"max_tokens": None} | _given(args, *_SAMPLING, "stop")
+    return {"max_tokens": None} | given(args, *_SAMPLING, "stop")

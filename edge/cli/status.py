@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from edge.cli.client_options import add_daemon_options, client_from
+from edge.util.table import table
 
 _Status = dict[str, Any]
 
@@ -94,8 +95,6 @@ def _listed(settings: dict[str, Any]) -> str:
 
 
 def _table(heading: list[str], rows: list[list[Any]]) -> str:
-    from edge.util.table import table
-
     def shown(value: Any) -> str:
         """Escape control characters, since any client of the broker could publish a status."""
         text = "" if value is None else str(value)

@@ -80,16 +80,16 @@ class CostModel:
     def _fit(self) -> None:
         rows, times, costs = np.array(self._tried), np.array(self._times), np.array(self._costs)
         own = SETTING_SIGMA**2 * (rows[:, None] == rows)
-        drift_kernel = np.exp(-np.abs(times[:, None] - times) / DRIFT_SECONDS)
-        inflation = np.ones(len(rows))
+        temporal = np.exp(-np.abs(times[:, None] - times) / DRIFT_SECONDS)  # the drift's correlation
+        inflation = np.ones(len(rows))  # of each trial's noise variance; above 1 for outliers
         for iteration in range(12):
             means, self._jacobian = self._predict(rows)
             residuals = costs - means + self._jacobian @ self._effects
             shared = self._jacobian @ self._jacobian.T + own
             if iteration == 1 and len(rows) % 4 == 0:
-                self._choose_noise(shared, drift_kernel, inflation, residuals)
+                self._choose_noise(shared, temporal, inflation, residuals)
             self._inverse = np.linalg.inv(
-                shared + self._drift**2 * drift_kernel + np.diag(self.noise**2 * inflation)
+                shared + self._drift**2 * temporal + np.diag(self.noise**2 * inflation)
             )
             self._weights = self._inverse @ residuals
             step = self._jacobian.T @ self._weights - self._effects
@@ -99,15 +99,11 @@ class CostModel:
             if iteration and moved < 0.004:
                 break
 
-    def _choose_noise(
-        self, shared: Floats, drift_kernel: Floats, inflation: Floats, residuals: Floats
-    ) -> None:
+    def _choose_noise(self, shared: Floats, temporal: Floats, inflation: Floats, residuals: Floats) -> None:
         """Choose the most probable noise and drift. A prior keeps the noise near 4% while trials are few."""
         noises, drifts = (grid.ravel() for grid in np.meshgrid(NOISE_GRID, DRIFT_GRID))
         each = (
-            shared
-            + drifts[:, None, None] ** 2 * drift_kernel
-            + noises[:, None, None] ** 2 * np.diag(inflation)
+            shared + drifts[:, None, None] ** 2 * temporal + noises[:, None, None] ** 2 * np.diag(inflation)
         )
         surprise = (
             np.linalg.solve(each, residuals[None, :, None])[..., 0] @ residuals + np.linalg.slogdet(each)[1]
@@ -192,8 +188,8 @@ class CostModel:
                 ((api, "overlap"), 0.2 * overlap * share * (1 - share)),
             ]
             rest += [((api, at), 0.015 * math.exp(-((6 * share - at) ** 2))) for at in range(7)]
-        unusual = sum(
-            ours != usual for ours, usual in zip(setting.kernels[1:], space.default.kernels[1:], strict=True)
+        unusual = (setting.gpu_tile != space.default.gpu_tile) + (
+            setting.gpu_group != space.default.gpu_group
         )
         priors = [
             0.1 * passes - scaling * power + 0.1 * older,

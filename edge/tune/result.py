@@ -62,11 +62,8 @@ class TuneResult:
         """The trials of each setting, without those of the soak and of the extra depths."""
         found: dict[Setting, list[Trial]] = {}
         for trial in self.search.trials.done:
-            if (
-                trial.phase == phase
-                and trial.at <= self.search.took
-                and tuple(trial.measurements) == self.space.depths
-            ):
+            usual_depths = tuple(trial.measurements) == self.space.depths
+            if trial.phase == phase and trial.at <= self.search.took and usual_depths:
                 found.setdefault(trial.setting, []).append(trial)
         return found
 

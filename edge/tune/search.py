@@ -154,7 +154,7 @@ class Search:
 
     def _initial_gpu_trials(self, few: Setting) -> None:
         """Offload only a few layers at first, since a GPU may be a hundred times slower than the CPU."""
-        trials, api = self.trials, few.gpu
+        trials, space, api = self.trials, self.space, few.gpu
         if not trials.usable(few):
             return
         trials.extend(0.6 * trials.budget - trials.left)
@@ -163,12 +163,10 @@ class Search:
         if not trials.usable(few) or not trials.start_gpu(few):
             return
         for phase in PHASES[::-1]:
-            self._try_within(0.5, phase, few._replace(batch=self.space.shortened(phase, few.on_cpu()).batch))
+            self._try_within(0.5, phase, few._replace(batch=space.shortened(phase, few.on_cpu()).batch))
             self.incumbents[phase][api] = few
         for phase in PHASES[::-1]:
-            self._try_within(
-                0.03, phase, self.space.shortened(phase, few._replace(gpu_layers=self.space.layers))
-            )
+            self._try_within(0.03, phase, space.shortened(phase, few._replace(gpu_layers=space.layers)))
 
     def _measure_at_depth(self, phase: str, depth: int, winner: Setting) -> None:
         """Measure the old and the new setting at `depth`, if there is time for both and for a reference."""

@@ -5,9 +5,9 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -69,13 +69,13 @@ def prepare(
             _loaded.pop(other).engine.close()
     if key not in _loaded:
         _loaded[key] = _load_native(spec, setting) if spec.packed else _load_llamacpp(spec, setting)
-    engine, open_at = _loaded[key]
+    engine, _ = loaded = _loaded[key]
     if gpu and isinstance(engine, NativeEngine):
         _place(engine, gpu, replace(phase, gpu_layers=spec.layers))  # a step may then use any number
         phase = replace(phase, gpu_layers=1)
     # This pages the weights in, and grows a GPU's cache. Some drivers compile only at the first launch.
     for depth in depths:
-        with _sequences(engine, partial(open_at, depth), engine.room() if gpu else 2) as sequences:
+        with _sequences(loaded, depth, engine.room() if gpu else 2) as sequences:
             engine.step([Run(each, [0], 0) for each in sequences], phase)
             append(engine, sequences[0], [0], phase)
 
@@ -88,9 +88,7 @@ def measure(spec: ModelSpec, setting: Setting, work: Workload) -> tuple[Measurem
     watch, logits, token_seconds = _Stopwatch(meter), [], list[float]()
     if setting.gpu_layers and time.monotonic() - _gpu_used.get(setting.gpu, 0) > WARM_SECONDS:
         _warm(loaded.engine, setting.phase, 1 if work.phase == "decode" else _SEED_TOKENS)
-    with ExitStack() as stack:
-        if meter:
-            stack.enter_context(meter)
+    with meter or nullcontext():
         began = time.perf_counter()
         while not token_seconds or time.perf_counter() - began < (
             METERED_SECONDS if meter else MIN_TRIAL_SECONDS
@@ -139,7 +137,7 @@ def _time_prefill(loaded: Loaded, phase: Phase, work: Workload, watch: _Stopwatc
     engine = loaded.engine
     *prompt, last = dummy_tokens(PROMPT_TOKENS + 1, engine.vocabulary)
     copies = min(work.tokens // PROMPT_TOKENS, engine.room())
-    with _sequences(engine, partial(loaded.open_at, work.depth), copies) as sequences:
+    with _sequences(loaded, work.depth, copies) as sequences:
         with watch.timing(copies * PROMPT_TOKENS):
             for start in range(0, PROMPT_TOKENS, phase.batch):
                 engine.step([Run(each, prompt[start : start + phase.batch], 0) for each in sequences], phase)
@@ -149,7 +147,7 @@ def _time_prefill(loaded: Loaded, phase: Phase, work: Workload, watch: _Stopwatc
 def _time_decode(loaded: Loaded, phase: Phase, work: Workload, watch: _Stopwatch) -> NDArray[np.float32]:
     engine = loaded.engine
     first, *tokens = dummy_tokens(work.tokens + 1, engine.vocabulary)
-    with _sequences(engine, partial(loaded.open_at, work.depth), 1) as (sequence,):
+    with _sequences(loaded, work.depth, 1) as (sequence,):
         append(engine, sequence, [first], phase)  # wakes the threads, and moves them to their CPUs
         with watch.timing(len(tokens)):
             for token in tokens:
@@ -167,13 +165,13 @@ def _summary(logits: NDArray[np.float32], exact: bool) -> Logits:
 
 
 @contextmanager
-def _sequences(engine: Engine, start: Callable[[], int], count: int) -> Iterator[list[int]]:
-    sequences = [start() for _ in range(count)]
+def _sequences(loaded: Loaded, depth: int, count: int) -> Iterator[list[int]]:
+    sequences = [loaded.open_at(depth) for _ in range(count)]
     try:
         yield sequences
     finally:
         for sequence in sequences:
-            engine.release(sequence)
+            loaded.engine.release(sequence)
 
 
 def _load_native(spec: ModelSpec, setting: Setting) -> Loaded:

@@ -14,18 +14,8 @@ SPEED = r"\d+\.\d tokens/s"
 
 
 def test_run_answers_once_with_its_flags(model, model_name, capsys):
-    flags = [
-        "--system",
-        "\ufeffBe brief.\r\nBe kind.\r",  # as `$(cat FILE)` gives a file from Windows
-        "--temperature",
-        "1.5",
-        "--seed",
-        "4",
-        "--top-k",
-        "20",
-        "--max-tokens",
-        "9",
-    ]
+    system = "\ufeffBe brief.\r\nBe kind.\r"  # as `$(cat FILE)` gives a file from Windows
+    flags = ["--system", system, "--temperature", "1.5", "--seed", "4", "--top-k", "20", "--max-tokens", "9"]
     assert main(["run", model_name, "--prompt", QUESTION + "\r", *flags]) == 0
     messages = [{"role": "system", "content": "Be brief.\nBe kind."}, *CHAT]
     out, err = capsys.readouterr()

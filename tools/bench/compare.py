@@ -17,10 +17,10 @@ from edge.bench.suite import Result, measure
 from edge.bench.timing import append, native_engine, open_sequence, phase_of, time_decode, timer
 from edge.bench.workload import DEEP, Workload, dummy_tokens, plan
 from edge.cli.main import guarded
-from edge.config.schema import DEFAULT_MODEL
 from edge.engines.protocol import Run
 from edge.runtime.model import Model
 from edge.util.table import table
+from tools.bench.options import benchmark_parser
 from tools.fixtures import llamacpp
 from tools.fixtures.rwkv_cpp import RwkvCpp
 from tools.fixtures.timed_models import QUANTS, RWKV_7, model_file
@@ -157,19 +157,13 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+if __name__ == "__main__":
+    parser = benchmark_parser(__doc__)
     add = parser.add_argument
     add("--rows", nargs="+", choices=ROWS, default=ROWS)
     add("--vs", action="extend", nargs="+", default=[], metavar="LLAMA_BENCH", help="peers besides llama.cpp")
-    add("--model", default=DEFAULT_MODEL, help="a hub name")
-    add("--threads", type=int, default=2)
     add("--repeats", type=int, default=5)
     add("--prefill", type=int, default=512, help="tokens; 0 leaves prefill out")
     add("--decode", type=int, default=128, help="tokens; 0 leaves decode out")
     add("--depth", type=int, default=DEEP, help="of the depth row")
-    return guarded(lambda: run(parser.parse_args()))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(guarded(lambda: run(parser.parse_args())))

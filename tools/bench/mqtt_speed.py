@@ -12,8 +12,8 @@ from typing import Any
 import edge
 from edge.bench.stats import Stats
 from edge.cli.main import guarded
-from edge.config.schema import DEFAULT_MODEL
 from edge.errors import EdgeError
+from tools.bench.options import benchmark_parser
 from tools.fixtures.temp_daemon import temp_broker, temp_daemon
 from tools.fixtures.workloads import PROSE
 
@@ -54,16 +54,10 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+if __name__ == "__main__":
+    parser = benchmark_parser(__doc__)
     add = parser.add_argument
-    add("--model", default=DEFAULT_MODEL)
     add("--quant", default="Q8_0")
-    add("--threads", type=int, default=2)
     add("--tokens", type=int, default=200)
     add("--repeats", type=int, default=60)
-    return guarded(lambda: run(parser.parse_args()))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(guarded(lambda: run(parser.parse_args())))

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 import edge
 from edge.cli.main import guarded
-from edge.config.schema import DEFAULT_MODEL
 from edge.errors import EdgeError
 from edge.util.table import table
+from tools.bench.options import benchmark_parser
 from tools.fixtures import llamacpp
 
 Logits = NDArray[np.float32]  # [positions, vocabulary]
@@ -103,17 +103,11 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+if __name__ == "__main__":
+    parser = benchmark_parser(__doc__)
     add = parser.add_argument
-    add("--model", default=DEFAULT_MODEL, help="a hub name")
     add("--quants", nargs="+", default=["Q4_0", "Q4_K_M", "Q8_0"], help="llama-quantize's names")
     add("--text", type=Path, help="a UTF-8 file (default: topics from Python's language reference)")
     add("--passages", type=int, default=4)
     add("--tokens", type=int, default=512, help="in each passage")
-    add("--threads", type=int, default=2)
-    return guarded(lambda: run(parser.parse_args()))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(guarded(lambda: run(parser.parse_args())))

@@ -21,8 +21,8 @@ import jsonschema
 import edge
 from edge.bench.stats import Stats
 from edge.cli.main import guarded
-from edge.config.schema import DEFAULT_MODEL
 from edge.util.table import table
+from tools.bench.options import benchmark_parser
 from tools.demo import daemon
 from tools.fixtures import llamacpp
 from tools.fixtures.timed_models import model_file
@@ -186,16 +186,10 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+if __name__ == "__main__":
+    parser = benchmark_parser(__doc__)
     add = parser.add_argument
     add("--rows", nargs="+", choices=ROWS, default=list(ROWS))
-    add("--model", default=DEFAULT_MODEL, help="a hub name")
     add("--quant", default="Q8_0", help="as llama-quantize names it")
-    add("--threads", type=int, default=2)
     add("--repeats", type=int, default=5)
-    return guarded(lambda: run(parser.parse_args()))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(guarded(lambda: run(parser.parse_args())))

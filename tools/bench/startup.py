@@ -12,9 +12,9 @@ from time import perf_counter
 from edge.bench.stats import Stats
 from edge.board.memory import peak_memory
 from edge.cli.main import guarded
-from edge.config.schema import DEFAULT_MODEL
 from edge.errors import EdgeError
 from edge.util.table import table
+from tools.bench.options import benchmark_parser
 from tools.fixtures import llamacpp
 
 # Each program imports nothing but its engine. It prints a line at the first piece of the reply and
@@ -74,17 +74,11 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+if __name__ == "__main__":
+    parser = benchmark_parser(__doc__)
     add = parser.add_argument
-    add("--model", default=DEFAULT_MODEL, help="a hub name")
     add("--quants", nargs="+", default=["Q4_0", "Q4_K_M", "Q8_0"], help="llama-quantize's names")
     add("--prompt", default="The three things that a small computer needs in order to run all year are")
     add("--context", type=int, default=4096)
-    add("--threads", type=int, default=2)
     add("--repeats", type=int, default=7)
-    return guarded(lambda: run(parser.parse_args()))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(guarded(lambda: run(parser.parse_args())))

@@ -175,7 +175,7 @@ def run(args: argparse.Namespace) -> int:
     return 0 if tally.passed and tally.outcomes.total() == args.requests and tally.outcomes[CORRECT] else 1
 
 
-def main() -> int:
+if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--model", default=SMALL_MODEL)
@@ -183,8 +183,4 @@ def main() -> int:
     add("--requests", type=int, default=2000)
     add("--cases", type=int, default=100, help="different requests, each first answered in this process")
     add("--tokens", type=int, default=16, help="in each reply")
-    return guarded(lambda: run(parser.parse_args()))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(guarded(lambda: run(parser.parse_args())))

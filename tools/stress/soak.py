@@ -96,13 +96,9 @@ def run(args: argparse.Namespace) -> int:
     return int(growth > MOST_GROWTH or beyond > MOST_MIB or idle > MOST_IDLE)
 
 
-def main() -> int:
+if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=f"{SMALL_MODEL}:Q4_0")
     parser.add_argument("--requests", type=int, default=10_000)
     parser.add_argument("--idle", type=float, default=60, metavar="SECONDS")
-    return guarded(lambda: run(parser.parse_args()))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(guarded(lambda: run(parser.parse_args())))

@@ -87,7 +87,7 @@ def _built(folder: str, target: str, *options: str) -> Path:
     build, toolchain = _BUILD / folder, _ROOT / "native" / "aarch64.cmake"
     configure = ("-S", _HERE, "-B", build, "-GNinja", "-DCMAKE_BUILD_TYPE=Release", "--toolchain", toolchain)
     for arguments in ((*configure, *options), ("--build", build, "--target", target, "-j", "2")):
-        result = subprocess.run(("cmake", *map(str, arguments)), capture_output=True, text=True, check=False)
+        result = subprocess.run(("cmake", *map(str, arguments)), capture_output=True, text=True)
         if result.returncode:
             raise RuntimeError(f"building {target} failed:\n{(result.stdout + result.stderr)[-4000:]}")
     return build / target

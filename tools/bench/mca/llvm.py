@@ -61,9 +61,7 @@ def _run(name: str, source: str, *options: str) -> str:
     path = shutil.which(f"{name}-19") or shutil.which(name)
     if path is None:
         raise RuntimeError(f"{name} isn't installed; Debian has it in llvm-19")
-    result = subprocess.run(
-        (path, _FEATURES, *options), input=source, capture_output=True, text=True, check=False
-    )
+    result = subprocess.run((path, _FEATURES, *options), input=source, capture_output=True, text=True)
     if result.returncode or "error:" in result.stderr:
         raise RuntimeError(f"{name} failed:\n{result.stderr[-2000:]}")
     return result.stdout

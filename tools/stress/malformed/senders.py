@@ -77,9 +77,7 @@ class Http:
     def valid() -> Iterator[Case]:
         for route, bodies in ROUTES.items():
             for body in bodies:
-                yield Case(
-                    route, _request(b"POST %s HTTP/1.1" % route.encode(), [], json.dumps(body).encode())
-                )
+                yield Case(route, _request(f"POST {route} HTTP/1.1".encode(), [], json.dumps(body).encode()))
 
     @staticmethod
     def case(random: Random) -> Case:
