@@ -14,10 +14,11 @@ from pathlib import Path
 from socket import AF_UNIX, socket
 
 from edge.cli.main import guarded
-from edge.config.schema import DEFAULT_MODEL
+from edge.config.schema import DEFAULT_MODEL, check
 from edge.errors import EdgeError
-from edge.store.fit import check_fit
-from edge.store.prepare import prepare
+from edge.store.locate import locate
+from edge.store.prepare import pack
+from edge.store.verdict import check_fit
 
 EDGE = [sys.executable, "-m", "edge"]
 QUESTION = "Why is the sky blue? Answer in two sentences."
@@ -72,8 +73,9 @@ def daemon(model: str, *flags: str) -> Iterator[Path]:
 
 def demonstrate(model: str) -> int:
     print(f"Preparing {model} (only the first time takes long)", file=sys.stderr)
-    check_fit(model)
-    prepare(model, None)
+    files = locate(model)
+    check_fit(files, check({}))
+    pack(files)
     with daemon(model) as path:
         print(f"\n> {QUESTION}\n", flush=True)
         status = subprocess.call([*EDGE, "ask", QUESTION, f"--socket={path}", "--max-tokens=200"])

@@ -69,7 +69,7 @@ def stored_gguf(model: Model, source: Source) -> Path | None:
         return None
     if not isinstance(model.engine, NativeEngine):  # llama.cpp converts nothing, and knows more types
         return source.path
-    checkpoint = source.read()
+    checkpoint = source.checkpoint
     return source.path if model.packed.quant == stored_type(checkpoint, checkpoint.tensors.values()) else None
 
 

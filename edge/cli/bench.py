@@ -39,13 +39,13 @@ def run(args: argparse.Namespace) -> int:
     from edge.bench.report import render
     from edge.bench.suite import measure, stored_gguf
     from edge.bench.workload import plan
-    from edge.store.locate import resolve
+    from edge.store.locate import locate
 
     if args.repeats < 1:
         raise SettingsError("--repeats must be at least 1")
 
     with edge.load(args.model, cache=False, speculate=False, **model_keywords(args)) as model:
-        file = stored_gguf(model, resolve(args.model, args.quant))
+        file = stored_gguf(model, locate(args.model, args.quant).source)
         if args.vs and not file:
             raise SettingsError(
                 f"--vs needs a GGUF file that both engines run as it is stored, and {model.name}"

@@ -15,36 +15,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from edge.board.memory import show_size
     from edge.config.schema import check
-    from edge.errors import SettingsError, UnsupportedError
-    from edge.store.estimate import PAGE, needs_of
-    from edge.store.fit import check_fit
-    from edge.store.locate import resolve
-    from edge.store.prepare import prepare
+    from edge.errors import SettingsError
+    from edge.store.engine_choice import with_engine
+    from edge.store.estimate import PAGE, cached_estimate
+    from edge.store.locate import locate
+    from edge.store.prepare import pack
+    from edge.store.verdict import check_fit
 
-    engine = check(model_keywords(args)).general.get("engine")
-    # The context is chosen later, so only a model that fits at none is refused.
-    check_fit(args.model, quant=args.quant, tokenizer=args.tokenizer, context=PAGE, kv="q8", engine=engine)
-    source = resolve(args.model, args.quant)
-    if needs_of(source, "q8", engine).engine == "native":
-        if engine == "llamacpp":
-            raise SettingsError(f"llama.cpp runs only GGUF files, and {source.name} isn't one")
-        try:
-            packed = prepare(args.model, args.quant, args.tokenizer)
-            print(
-                f"{packed.name} ({packed.quant}, {show_size(packed.path.stat().st_size)}) is in {packed.path}"
+    def for_native() -> None:
+        packed = pack(files, args.tokenizer)
+        print(f"{packed.name} ({packed.quant}, {show_size(packed.path.stat().st_size)}) is in {packed.path}")
+
+    def for_llamacpp(cause: str) -> None:
+        source, estimate = files.source, cached_estimate(files, "q8", "llamacpp")
+        if source.quant not in (None, estimate.quant):
+            raise SettingsError(
+                f"{source.name} runs on llama.cpp, as it is stored, so it can't become {source.quant}"
             )
-            return 0
-        except UnsupportedError:
-            if engine == "native" or source.format != "gguf":
-                raise
-    needs = needs_of(source, "q8", "llamacpp")
-    if source.quant not in (None, needs.quant):
-        raise SettingsError(
-            f"{source.name} runs on llama.cpp, as it is stored, so it can't become {source.quant}"
-        )
-    print(
-        f"{source.name} ({needs.quant}, {show_size(needs.size)}) is in {source.path}, for the llamacpp engine"
-    )
-    if find_spec("llama_cpp") is None:
-        print("That engine needs Edge's extra `llamacpp`, which is not installed.", file=sys.stderr)
+        size = show_size(estimate.size)
+        print(f"{source.name} ({estimate.quant}, {size}) is in {source.path}, for the llamacpp engine")
+        if find_spec("llama_cpp") is None:
+            print("That engine needs Edge's extra `llamacpp`, which is not installed.", file=sys.stderr)
+
+    requested = check(model_keywords(args))
+    files = locate(args.model, requested.quant)
+    # The context is chosen at load, so refuse only a model that doesn't fit with the smallest KV cache.
+    verdict = check_fit(files, requested.with_general(context=PAGE, kv="q8"))
+    engine = "llamacpp" if verdict.estimate.engine == "llamacpp" else requested.general.get("engine")
+    with_engine(files, engine, for_native, for_llamacpp)
     return 0

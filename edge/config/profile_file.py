@@ -1,4 +1,4 @@
-"""Profile files: a version, some of `edge.load`'s keywords, and what they were made for, in YAML."""
+"""Reads and writes a profile's YAML: a version, some of `edge.load`'s keywords, and what it was made for."""
 
 import reprlib
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ from edge.util.paths import replacing, state_dir
 from edge.util.yaml_text import load_yaml
 
 VERSION = 2  # version 1 has no sections
-SECTIONS = ("board", "measured")  # of a shipped profile, and of a measured one
+SECTIONS = ("board", "measured")  # a shipped profile has `board`, and a measured one has `measured`
 MAX_BYTES = 64 << 10
 GENERIC = Path(__file__).parent.parent / "boards" / "generic.yaml"
 
@@ -28,7 +28,7 @@ def measured_path(board: Board, weights_hash: str) -> Path:
 
 
 @contextmanager
-def blaming(path: Path, remedy: str = "") -> Iterator[None]:
+def naming_file(path: Path, remedy: str = "") -> Iterator[None]:
     """Adds the file's name to a `SettingsError`."""
     try:
         yield
@@ -48,7 +48,7 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
     def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
-        """YAML would read 064 as 52, and 4:7 as 247."""
+        """Turns off YAML's octal and base-60 numbers, which would read 064 as 52 and 4:7 as 247."""
         if ":" in node.value:
             return str(node.value)
         return int(node.value) if node.value.isdecimal() else self.construct_yaml_int(node)
@@ -64,7 +64,7 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def read_whole(path: Path) -> dict[str, Any]:
-    """`read`, with the sections."""
+    """The profile's keywords and its sections, unchecked."""
     return parse(read_bytes(path))
 
 
@@ -115,7 +115,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 class _Dumper(yaml.SafeDumper):
-    """Writes a key on each line and a list on one, with no anchors, to be edited by hand."""
+    """Writes YAML that is easy to edit: one key a line, each list on one line, and no anchors."""
 
     def ignore_aliases(self, data: Any) -> bool:
         return True

@@ -1,4 +1,4 @@
-"""The profiles that stand below `edge.load`'s keywords: the measured one, the board's and the generic one."""
+"""Finds and checks the profiles that apply to a load: the measured one, the board's and the generic one."""
 
 import logging
 import shlex
@@ -24,20 +24,24 @@ REMEDY = ". Correct the file, delete it, or run edge-tune to replace it."
 
 
 class Measured(NamedTuple):
-    wanted: RequestedSettings
+    """A measured profile that has been checked."""
+
+    requested: RequestedSettings
     stamp: Stamp  # empty in a file of version 1, or one written by hand
-    remarks: list[str]  # on settings that are valid, but do nothing
+    remarks: list[str]  # warnings about settings that are valid but have no effect
 
 
-def profiles_for(wanted: RequestedSettings, weights_hash: str, board: Board) -> tuple[RequestedSettings, ...]:
-    """In their order. A stale profile is logged, and loses whatever no longer holds."""
+def profiles_for(
+    requested: RequestedSettings, weights_hash: str, board: Board
+) -> tuple[RequestedSettings, ...]:
+    """Highest priority first. A stale profile is logged, and loses the settings that no longer apply."""
     path = profile_file.measured_path(board, weights_hash)
-    if not (wanted.general.get("profile", True) and path.exists()):
+    if not (requested.general.get("profile", True) and path.exists()):
         return shipped_for(board)
     measured = read_measured(path, board)
     for remark in measured.remarks:
         log.warning("profile %s: %s", path, remark)
-    usable, reasons = still_true(measured, board, wanted)
+    usable, reasons = usable_part(measured, board, requested)
     if reasons:
         model = f" on {shlex.quote(measured.stamp.model)}" if measured.stamp.model else ""
         log.warning("the profile %s is stale: %s. Run edge-tune%s again", path, "; ".join(reasons), model)
@@ -48,7 +52,7 @@ def shipped_for(board: Board) -> tuple[RequestedSettings, ...]:
     match = shipped_profiles.match(board)
     found = []
     for path in [match.path, profile_file.GENERIC] if match else [profile_file.GENERIC]:
-        with profile_file.blaming(path):
+        with profile_file.naming_file(path):
             keywords = profile_file.read_whole(path)
             keywords.pop("board", None)
             found.append(replace(_check(keywords, board), origin=f"{SHIPPED} ({path.stem})"))
@@ -56,7 +60,7 @@ def shipped_for(board: Board) -> tuple[RequestedSettings, ...]:
 
 
 def read_measured(path: Path, board: Board, remedy: str = REMEDY) -> Measured:
-    with profile_file.blaming(path, remedy):
+    with profile_file.naming_file(path, remedy):
         return check_measured(profile_file.read_whole(path), board)
 
 
@@ -70,74 +74,79 @@ def check_measured(content: dict[str, Any], board: Board) -> Measured:
         stamp = msgspec.convert(section, Stamp)
     except msgspec.ValidationError as error:
         raise SettingsError(f"the section `measured` isn't as edge-tune wrote it: {error}") from None
-    wanted = replace(_check(keywords, board), origin=MEASURED)
-    return Measured(wanted, stamp, list(_remarks(keywords, wanted, board)))
+    requested = replace(_check(keywords, board), origin=MEASURED)
+    return Measured(requested, stamp, list(_remarks(keywords, requested, board)))
 
 
-def _remarks(keywords: dict[str, Any], wanted: RequestedSettings, board: Board) -> Iterator[str]:
+def _remarks(keywords: dict[str, Any], requested: RequestedSettings, board: Board) -> Iterator[str]:
     general = check({key: keywords.get(key) for key in PHASE_KEYS}).phases[PHASES[0]]
     for key, value in general.items():
         hidden = all((keywords.get(name) or {}).get(key) is not None for name in PHASES)
-        if hidden and any(phase[key] != value for phase in wanted.phases.values()):
+        if hidden and any(phase[key] != value for phase in requested.phases.values()):
             yield f"{key} has no effect, since prefill and decode each have their own; change those instead"
-    for key in sorted(wanted.general.keys() & {"gpu_close", "tokenizer"}):
+    for key in sorted(requested.general.keys() & {"gpu_close", "tokenizer"}):
         yield f"{key} has no effect here; give it in a call, a flag or the config"
-    phases = wanted.phases.values()
-    for name, phase in wanted.phases.items():
+    phases = requested.phases.values()
+    for name, phase in requested.phases.items():
         if phase.get("gpu") == "off" and phase.get("gpu_layers"):
             yield f"{name}.gpu_layers has no effect while its gpu is off; set that to opencl or vulkan"
-    if all(gpu_api(each) == "off" for each in phases) and any(
-        each.get("gpu", "off") != "off" for each in phases
-    ):
+    if named_gpu(requested) and all(gpu_api(each) == "off" for each in phases):
         yield "gpu has no effect while gpu_layers is 0; raise that, or delete it to take all the layers"
-    named = {cpu for phase in wanted.phases.values() for cpu in phase.get("cpus", ())}
+    named = {cpu for phase in requested.phases.values() for cpu in phase.get("cpus", ())}
     if board.cores and (absent := named - board.cores.keys()):
         yield f"cpus has {show_cpus(absent)}, but this board's are {show_cpus(board.cores)}; it is left out"
 
 
-def still_true(
+def usable_part(
     measured: Measured, board: Board, above: RequestedSettings | None = None
 ) -> tuple[RequestedSettings, list[str]]:
-    """What is left of a profile here, and why it is stale, if it is.
+    """The settings of a profile that still apply on this board, and the reasons why it is stale, if any.
 
-    A GPU's driver is asked only if the profile is about to use it, so not if `above` names or declines one.
+    Starting a GPU's driver is slow, so it is skipped if the keywords in `above` override the profile's GPU.
     """
-    wanted, stamp, _ = measured
+    requested, stamp, _ = measured
     if cause := other_board(stamp, board):
-        general = {key: value for key, value in wanted.general.items() if key != "isa"}
-        left = replace(wanted, general=general, phases={name: {} for name in PHASES})
+        general = {key: value for key, value in requested.general.items() if key != "isa"}
+        left = replace(requested, general=general, phases={name: {} for name in PHASES})
         return left, [f"{cause}, so its threads, CPUs and GPU are not used"]
     reasons = list(drift(stamp, board))
     on_gpu = {
         name: api
         for name in PHASES
-        if (api := gpu_api(wanted.phases[name])) != "off"
+        if (api := gpu_api(requested.phases[name])) != "off"
         and not (above and ("gpu" in above.phases[name] or above.phases[name].get("gpu_layers") == 0))
     }
     if on_gpu and board.here and (cause := other_gpu(stamp, next(iter(on_gpu.values())))):
-        # Threads were chosen together with the layers, and may be far too few without them.
+        # The threads go too: they were chosen for use with the GPU, and may be far too few without it.
         phases = {
             name: {key: value for key, value in phase.items() if name not in on_gpu and key != "gpu"}
-            for name, phase in wanted.phases.items()
+            for name, phase in requested.phases.items()
         }
-        wanted = replace(wanted, phases=phases)
+        requested = replace(requested, phases=phases)
         reasons.insert(0, f"{cause}, so its settings for {' and '.join(on_gpu)} are not used")
-    return wanted, reasons
+    return requested, reasons
 
 
 def gpu_api(phase: dict[str, Any]) -> str:
-    """The API that a phase names and has layers on, or "off"."""
+    """The GPU API that a phase uses. It is "off" if the phase has no layers on the GPU."""
     return "off" if phase.get("gpu_layers") == 0 else str(phase.get("gpu", "off"))
 
 
-def _check(keywords: dict[str, Any], board: Board) -> RequestedSettings:
-    wanted = check(keywords, None if board.here else board.isas)
-    if wanted.quant is not None:
-        raise SettingsError("quant can't be set here, since a profile belongs to one quantisation")
-    if "engine" in wanted.general:
-        raise SettingsError("engine can't be set here, since a profile belongs to one engine")
-    if "profile" in wanted.general:
-        raise SettingsError("profile can't be set here, only in a call, a flag or the config")
-    if len({phase.get("gpu", "off") for phase in wanted.phases.values()} - {"off"}) > 1:
+def named_gpu(requested: RequestedSettings) -> str | None:
+    """The GPU API that either phase names."""
+    named = {phase.get("gpu", "off") for phase in requested.phases.values()} - {"off"}
+    if len(named) > 1:
         raise SettingsError("a model uses one GPU API, but prefill.gpu and decode.gpu differ")
-    return wanted
+    return next(iter(named), None)
+
+
+def _check(keywords: dict[str, Any], board: Board) -> RequestedSettings:
+    requested = check(keywords, None if board.here else board.isas)
+    if requested.quant is not None:
+        raise SettingsError("quant can't be set here, since a profile belongs to one quantisation")
+    if "engine" in requested.general:
+        raise SettingsError("engine can't be set here, since a profile belongs to one engine")
+    if "profile" in requested.general:
+        raise SettingsError("profile can't be set here, only in a call, a flag or the config")
+    named_gpu(requested)  # refuses two different APIs
+    return requested

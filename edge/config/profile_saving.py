@@ -1,4 +1,4 @@
-"""Keeps what `edge-tune` has measured, and carries it to identical boards."""
+"""Saves the profile that `edge-tune` has measured, and exports and imports it between identical boards."""
 
 import logging
 import re
@@ -11,7 +11,7 @@ import msgspec
 
 from edge.board.detect import Board, detect
 from edge.config import profile_file
-from edge.config.profile_lookup import check_measured, gpu_api, read_measured, still_true
+from edge.config.profile_lookup import check_measured, gpu_api, read_measured, usable_part
 from edge.config.schema import GPU_SHAPES, PHASES, check
 from edge.config.staleness import other_board, stamp_of
 from edge.errors import SettingsError
@@ -21,50 +21,43 @@ log = logging.getLogger(__name__)
 
 _COMMENT = """Measured by edge-tune. Delete this file to undo it.
 You may edit the settings. `measured` says what they hold for, so that a change is noticed."""
-_OWN_COMMENT = re.compile(rb"(?<!\S)#(?! Measured by edge-tune| You may edit)")
+_USERS_COMMENT = re.compile(rb"(?<!\S)#(?! Measured by edge-tune| You may edit)")
 
 
 def save(model: ModelInfo, keywords: Mapping[str, Any], engine: str = "native", goal: str = "speed") -> Path:
-    """Replace the settings in `keywords`, remove those that are None there, and keep the user's others."""
+    """Write `keywords` into the model's profile. None removes a setting, and the file's others are kept."""
     board = detect()
     path = profile_file.measured_path(board, model.weights_hash)
     check(keywords)
-    kept, damage = _kept(path, board)
+    kept, damage = _existing(path, board)
     content = _given(kept | dict(keywords))
     for name in PHASES:
         if new := keywords.get(name):
             outdated = dict.fromkeys(GPU_SHAPES if "gpu" in new else ())
             content[name] = _given((kept.get(name) or {}) | outdated | dict(new))
-    phases = check_measured(content, board).wanted.phases.values()
+    phases = check_measured(content, board).requested.phases.values()
     api = next((api for api in map(gpu_api, phases) if api != "off"), "off")
-    # llama.cpp has its own back ends, so the core's view of the GPU says nothing of them.
+    # llama.cpp has its own GPU back ends, so the device that our core finds is not recorded for it.
     api = api if engine == "native" else "off"
     stamp = stamp_of(board, api, model=model.name, weights=model.weights_hash, engine=engine, goal=goal)
     if damage:
         log.warning("%s. It is replaced, and kept as %s", damage, _keep_old(path).name)
-    elif path.exists() and _OWN_COMMENT.search(path.read_bytes()):
+    elif path.exists() and _USERS_COMMENT.search(path.read_bytes()):
         log.warning("the old profile has comments of yours, so it is kept as %s", _keep_old(path))
     profile_file.write(path, content | {"measured": msgspec.to_builtins(stamp)}, _COMMENT)
     return path
 
 
 def check_writable() -> None:
-    """Now, and not after a minute of measuring."""
+    """Fail before tuning starts if the profile couldn't be saved afterwards."""
     path = profile_file.measured_path(detect(), "")
     with profile_file.writing(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()
 
 
-def staleness(weights_hash: str) -> list[str]:
-    """Why this model's profile should be measured again. Empty if it needn't be, or there is none."""
-    board = detect()
-    path = profile_file.measured_path(board, weights_hash)
-    return still_true(read_measured(path, board), board)[1] if path.exists() else []
-
-
 def export_to(weights_hash: str, file: Path) -> None:
-    """Copy this model's profile. One that doesn't name its board and model gains a section that does."""
+    """Copy this model's profile. If it doesn't name its board and model, the copy does."""
     board = detect()
     path = profile_file.measured_path(board, weights_hash)
     if not path.exists():
@@ -88,8 +81,8 @@ def export_to(weights_hash: str, file: Path) -> None:
 def import_from(file: Path, weights_hash: str | None = None) -> Path:
     """Install a profile from an identical board. The one that it replaces is kept, as *.old."""
     board = detect()
-    with profile_file.blaming(file):
-        content = profile_file.read_bytes(file)  # once, since it may be a pipe
+    with profile_file.naming_file(file):
+        content = profile_file.read_bytes(file)  # read only once, since it may be a pipe
         measured = check_measured(profile_file.parse(content), board)
         stamp = measured.stamp
         weights = stamp.weights.lower() or weights_hash
@@ -106,13 +99,13 @@ def import_from(file: Path, weights_hash: str | None = None) -> Path:
     if path.exists() and path.read_bytes() != content:
         _keep_old(path)
     profile_file.store(path, content)
-    if reasons := still_true(measured, board)[1]:
+    if reasons := usable_part(measured, board)[1]:
         log.warning("the profile is stale on this board: %s", "; ".join(reasons))
     return path
 
 
-def _kept(path: Path, board: Board) -> tuple[dict[str, Any], str]:
-    """The keywords of the profile that is there, or what is wrong with it."""
+def _existing(path: Path, board: Board) -> tuple[dict[str, Any], str]:
+    """The existing profile's keywords and "", or no keywords and the error if it is damaged."""
     if not path.exists():
         return {}, ""
     try:

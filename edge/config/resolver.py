@@ -1,4 +1,4 @@
-"""Fills in what `edge.load`'s keywords leave out, from profiles and detection."""
+"""Decides each setting's value: from the keywords first, then from profiles, then by detection."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,26 +7,20 @@ from typing import Any
 from edge.board.detect import Board, detect
 from edge.board.isa import isas
 from edge.config.phase import ANY_GPU, Offload, Phase
-from edge.config.profile_lookup import OFFLOAD_KEYS, SHIPPED, gpu_api, profiles_for
-from edge.config.schema import (
-    GPU_SHAPES,
-    MOST_CACHE_MB,
-    PHASES,
-    RequestedSettings,
-    check,
-)
+from edge.config.profile_lookup import OFFLOAD_KEYS, SHIPPED, gpu_api, named_gpu, profiles_for
+from edge.config.schema import GPU_SHAPES, MOST_CACHE_MB, PHASES, RequestedSettings, check
 from edge.errors import SettingsError
 from edge.formats.model_info import ModelInfo
 from edge.protocol.limits import MAX_THREADS
 
 DISK_CACHE_MB = 1024
-LLAMACPP_KV = "f16"  # its own default, and the only one that all its models take
-DETECTION, DEFAULT = "detection", "default"
+LLAMACPP_KV = "f16"  # llama.cpp's own default, and the only cache format that all its models support
+DETECTION, DEFAULT = "detection", "default"  # the origins of values that no source gave
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What is really in use."""
+    """The settings that a model runs with, once every source has been consulted."""
 
     context: int
     quant: str | None
@@ -38,9 +32,10 @@ class Settings:
     cache_mb: int = 0  # the prefix cache's budget; 0 when it is off
     disk_cache_mb: int = 0
     speculate: bool = False
-    sequences: int = 1  # how many may run together, with memory for all and no change to an answer
-    on_cpu: dict[str, Phase] = field(default_factory=dict, compare=False)  # by phase, should its GPU fail
-    origins: dict[str, str] = field(default_factory=dict, compare=False)  # by keys such as decode.threads
+    sequences: int = 1  # how many replies may run in one batch without exceeding memory or changing an answer
+    spare_memory: int | None = None  # bytes that the model leaves of the board's limit, if there is one
+    on_cpu: dict[str, Phase] = field(default_factory=dict, compare=False)  # each phase without its GPU
+    origins: dict[str, str] = field(default_factory=dict, compare=False)  # each setting's source
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -59,13 +54,13 @@ class Settings:
         }
 
 
-def with_profiles(wanted: RequestedSettings, model: ModelInfo) -> RequestedSettings:
-    """Reads them once, so that a file which changes later can't change a loaded model."""
-    return replace(wanted, profiles=_profiles(wanted, model, detect()))
+def with_profiles(requested: RequestedSettings, model: ModelInfo) -> RequestedSettings:
+    """Attach the model's profiles. They are read once, so a later edit can't change a loaded model."""
+    return replace(requested, profiles=_profiles(requested, model, detect()))
 
 
 def resolve(
-    wanted: RequestedSettings,
+    requested: RequestedSettings,
     model: ModelInfo,
     spare: int | None = None,
     endless: bool = False,
@@ -74,23 +69,21 @@ def resolve(
     """Take each setting from the keywords, the measured profile, the shipped ones or detection.
 
     `spare` is the bytes of the board's memory that the model leaves, if that is known. An `endless` model
-    has no cache, so its context costs nothing.
+    has no KV cache, so it gets its whole trained context by default.
     """
     board = board or detect()
-    engine = wanted.general.get("engine", "native")
+    engine = requested.general.get("engine", "native")
     native = engine == "native"
     trained = model.config["context"]
-    if wanted.general.get("context", 0) > trained:
-        raise SettingsError(
-            f"context is {wanted.general['context']}, but {model.name} was trained on {trained} tokens"
-        )
+    if (context := requested.general.get("context", 0)) > trained:
+        raise SettingsError(f"context is {context}, but {model.name} was trained on {trained} tokens")
     own = {"context": trained if endless else None, "kv": None if native else LLAMACPP_KV}
-    # What the model or its engine needs comes before the shipped profiles, which know of neither.
-    sources = [wanted, *_profiles(wanted, model, board), replace(check(own), origin=DEFAULT)]
+    # The shipped profiles know neither the model nor its engine, so these defaults go before them.
+    sources = [requested, *_profiles(requested, model, board), replace(check(own), origin=DEFAULT)]
     sources.sort(key=lambda source: source.origin.startswith(SHIPPED))
 
     general = _merged(source.general for source in sources)
-    offloaded = {"gpu_layers": (wanted.offload or Offload()).layers}
+    offloaded = {"gpu_layers": (requested.offload or Offload()).layers}
     requests = _gpu_requests(sources, model.config.get("layers", 0)) if native else [offloaded] * len(PHASES)
     idle = [name for name, asked in zip(PHASES, requests, strict=True) if not asked["gpu_layers"]]
     on_cpu = {name: _resolve_phase(_without_gpu(sources, [name]), name, board) for name in PHASES}
@@ -100,7 +93,7 @@ def resolve(
         for name, asked in zip(PHASES, requests, strict=True)
     ]
     usual_mb = MOST_CACHE_MB if spare is None else min(MOST_CACHE_MB, spare // 4 >> 20)
-    # On another engine, reusing or batching tokens could change an answer.
+    # Only the native engine gets a prefix cache and speculation. On llama.cpp they could change an answer.
     cache_mb = general.get("cache_mb", usual_mb) if native and general.get("cache", True) else 0
     settings = Settings(
         context=min(general["context"], trained),
@@ -113,14 +106,15 @@ def resolve(
         cache_mb=cache_mb,
         disk_cache_mb=general.get("disk_cache_mb", DISK_CACHE_MB) if cache_mb else 0,
         speculate=native and general.get("speculate", True),
+        spare_memory=spare,
         on_cpu=on_cpu,
     )
     return replace(settings, origins=_origins(settings, sources))
 
 
-def gpu_request(wanted: RequestedSettings, model: ModelInfo) -> tuple[str | None, int | None]:
+def gpu_request(requested: RequestedSettings, model: ModelInfo) -> tuple[str | None, int | None]:
     """`gpu` and `gpu_layers` for llama.cpp, from the first source that has either."""
-    for source in (wanted, *_profiles(wanted, model, detect())):
+    for source in (requested, *_profiles(requested, model, detect())):
         asked = {(phase.get("gpu"), phase.get("gpu_layers")) for phase in source.phases.values()}
         if len(asked) > 1:
             raise SettingsError(
@@ -132,64 +126,60 @@ def gpu_request(wanted: RequestedSettings, model: ModelInfo) -> tuple[str | None
 
 
 def _gpu_requests(sources: Sequence[RequestedSettings], model_layers: int) -> list[dict[str, Any]]:
-    """For each native phase. Its layers come from the first source that has `gpu` or `gpu_layers`."""
+    """Each native phase's GPU settings. The first source with `gpu` or `gpu_layers` decides its layers."""
     layers = []
     for name in PHASES:
-        asked = next(
-            (each for source in sources if (each := source.phases[name]).keys() & OFFLOAD_KEYS),
-            {"gpu": "off"},
-        )
-        layers.append(
-            0 if asked.get("gpu") == "off" else min(asked.get("gpu_layers", model_layers), model_layers)
-        )
-    api = ANY_GPU
-    for source in reversed(sources):
-        named = {phase.get("gpu", "off") for phase in source.phases.values()} - {"off"}
-        if len(named) > 1:
-            raise SettingsError("a model uses one GPU API, but prefill.gpu and decode.gpu differ")
-        api = next(iter(named), api)
+        given = (source.phases[name] for source in sources)
+        asked = next((phase for phase in given if phase.keys() & OFFLOAD_KEYS), {"gpu": "off"})
+        count = min(asked.get("gpu_layers", model_layers), model_layers)
+        layers.append(0 if asked.get("gpu") == "off" else count)
+    api = next(filter(None, [named_gpu(source) for source in sources]), ANY_GPU)
+    merged = [_merged(source.phases[name] for source in sources) for name in PHASES]
     return [
-        {
-            key: value
-            for key, value in _merged(each.phases[name] for each in sources).items()
-            if key in GPU_SHAPES
-        }
+        {key: phase[key] for key in GPU_SHAPES if key in phase}
         | {"gpu": api if any(layers) else "off", "gpu_layers": count}
-        for name, count in zip(PHASES, layers, strict=True)
+        for phase, count in zip(merged, layers, strict=True)
     ]
 
 
 def _without_gpu(sources: Sequence[RequestedSettings], names: Sequence[str]) -> list[RequestedSettings]:
-    """A profile's threads were chosen together with its GPU layers, and may be far too few without them."""
+    """Drop the threads and CPUs that profiles chose for a GPU, in the named phases, which run without one.
+
+    They may be far too few for the CPU alone.
+    """
 
     def left(phase: dict[str, Any], name: str) -> dict[str, Any]:
         drop = name in names and gpu_api(phase) != "off"
         return {key: value for key, value in phase.items() if not (drop and key in ("threads", "cpus"))}
 
-    wanted, *profiles = sources
-    return [wanted] + [
+    requested, *profiles = sources
+    return [requested] + [
         replace(each, phases={name: left(phase, name) for name, phase in each.phases.items()})
         for each in profiles
     ]
 
 
-def placed(wanted: RequestedSettings, offload: Offload) -> RequestedSettings:
-    """With the GPU's keywords replaced by what came of them."""
+def with_offload(requested: RequestedSettings, offload: Offload) -> RequestedSettings:
+    """Replace the requested `gpu` and `gpu_layers` with what llama.cpp was really given."""
     actual = {"gpu": offload.gpu, "gpu_layers": offload.layers}
     return replace(
-        wanted, phases={name: asked | actual for name, asked in wanted.phases.items()}, offload=offload
+        requested, phases={name: asked | actual for name, asked in requested.phases.items()}, offload=offload
     )
 
 
-def _profiles(wanted: RequestedSettings, model: ModelInfo, board: Board) -> tuple[RequestedSettings, ...]:
-    return profiles_for(wanted, model.weights_hash, board) if wanted.profiles is None else wanted.profiles
+def _profiles(requested: RequestedSettings, model: ModelInfo, board: Board) -> tuple[RequestedSettings, ...]:
+    return (
+        profiles_for(requested, model.weights_hash, board)
+        if requested.profiles is None
+        else requested.profiles
+    )
 
 
 def _resolve_phase(sources: Sequence[RequestedSettings], name: str, board: Board) -> Phase:
     """Keywords are obeyed or refused. A profile is only advice, and is fitted to the CPUs at hand."""
-    wanted, profiled = sources[0], _merged(source.phases[name] for source in sources[1:])
-    asked, offload = wanted.phases[name], wanted.offload or Offload()
-    if wanted.offload is not None and (asked.get("gpu"), asked.get("gpu_layers")) != offload:
+    requested, profiled = sources[0], _merged(source.phases[name] for source in sources[1:])
+    asked, offload = requested.phases[name], requested.offload or Offload()
+    if requested.offload is not None and (asked.get("gpu"), asked.get("gpu_layers")) != offload:
         raise SettingsError(
             "with the llamacpp engine, gpu and gpu_layers can be set only when a model is loaded"
         )
@@ -199,7 +189,7 @@ def _resolve_phase(sources: Sequence[RequestedSettings], name: str, board: Board
             raise SettingsError(f"cpus is {list(cpus)}, but this process may only use {list(board.allowed)}")
     else:
         advised = tuple(cpu for cpu in profiled.get("cpus", ()) if cpu in board.allowed)
-        # More threads than these CPUs can hold spread to the fast cores, and then to all.
+        # Take the first group with a CPU for each thread: the profile's, the fast cores, or else all.
         needed = asked.get("threads", 1 if advised else profiled.get("threads", 1))
         cpus = next((group for group in (advised, board.fast) if len(group) >= needed), board.allowed)
     threads = asked.get("threads", min(profiled.get("threads", MAX_THREADS), board.threads_on(cpus)))
@@ -207,6 +197,8 @@ def _resolve_phase(sources: Sequence[RequestedSettings], name: str, board: Board
 
 
 def _origins(settings: Settings, sources: Sequence[RequestedSettings]) -> dict[str, str]:
+    """Where each setting came from, by keys such as "kv" and "decode.threads"."""
+
     def origin(key: str, value: Any, given: Iterable[dict[str, Any]]) -> str:
         for source, values in zip(sources, given, strict=True):
             if key in values:

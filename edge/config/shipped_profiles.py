@@ -13,7 +13,7 @@ from edge.errors import SettingsError
 
 class _Section(msgspec.Struct, forbid_unknown_fields=True):
     name: str
-    compatible: list[str]  # any one of them, among the device tree's names
+    compatible: list[str]  # the board matches if its device tree has any of these names
     cores: dict[str, int]
 
 
@@ -24,7 +24,7 @@ class Match(NamedTuple):
 
 
 def match(board: Board) -> Match | None:
-    """A device tree has the last word: another chip with the same cores has another memory bus."""
+    """Cores count only if there is no device tree: chips with the same cores can differ in memory speed."""
     for path, section in _sections(profile_file.GENERIC.parent).items():
         if set(section.compatible) & set(board.compatible):
             return Match(path, section.name, "device tree")
@@ -37,7 +37,7 @@ def match(board: Board) -> Match | None:
 def _sections(folder: Path) -> dict[Path, _Section]:
     sections = {}
     for path in sorted(set(folder.glob("*.yaml")) - {profile_file.GENERIC}):
-        with profile_file.blaming(path):
+        with profile_file.naming_file(path):
             try:
                 sections[path] = msgspec.convert(profile_file.read_whole(path).get("board"), _Section)
             except msgspec.ValidationError as error:

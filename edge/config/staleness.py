@@ -1,4 +1,4 @@
-"""What a profile was measured on, and how that differs from what is here now."""
+"""Records what a profile was measured on, and finds what has changed since."""
 
 import datetime
 import hashlib
@@ -13,7 +13,7 @@ from edge.board.gpus import API_NAMES, discover
 from edge.board.sysfs import read_text, show_cpus
 from edge.util.version import __version__
 
-# They name the installed GPU drivers, and reading them starts none.
+# These files show which GPU drivers are installed, without starting one.
 _DRIVER_FILES = (
     "etc/OpenCL/vendors/*.icd",
     "etc/vulkan/icd.d/*.json",
@@ -30,7 +30,7 @@ _CONDITIONS = {
 
 
 class Stamp(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A field that is empty wasn't known, and is never taken for a change."""
+    """A profile's `measured` section. An empty field wasn't known, and never counts as a change."""
 
     model: str = ""
     weights: Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-fA-F]{16,})?\Z")] = ""
@@ -40,8 +40,8 @@ class Stamp(msgspec.Struct, frozen=True, omit_defaults=True):
     soc: str = ""
     cores: str = ""
     clocks: str = ""
-    cpus: list[int] = []  # that the tuner could use
-    most_threads: int = 0  # that they and the quota had room for
+    cpus: list[int] = []  # the CPUs that the tuner was allowed to use
+    most_threads: int = 0  # how many threads those CPUs and the CPU quota allowed
     edge: str = ""
     kernel: str = ""
     drivers: str = ""
@@ -50,7 +50,7 @@ class Stamp(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def stamp_of(board: Board, api: str = "off", **facts: Any) -> Stamp:
     """`facts` describe the model. No GPU driver is asked unless `api` names one."""
-    series = re.match(r"\d+\.\d+", board.kernel)  # its patch releases change no speed
+    series = re.match(r"\d+\.\d+", board.kernel)  # major.minor, since patch releases don't change the speed
     tops = [f"{cluster.max_mhz:.0f}" for cluster in board.clusters if cluster.max_mhz]
     return Stamp(
         date=datetime.date.today().isoformat(),
@@ -68,7 +68,7 @@ def stamp_of(board: Board, api: str = "off", **facts: Any) -> Stamp:
 
 
 def cores_of(board: Board) -> str:
-    """With their numbers, since a profile's `cpus` hold only where those are the same."""
+    """The core types with their CPU numbers, since a profile's `cpus` apply only where those match."""
     designs: dict[str, list[int]] = {}
     for cluster in board.clusters:
         designs.setdefault(cluster.core, []).extend(cluster.cpus)
@@ -81,7 +81,7 @@ def gpu_of(api: str) -> str:
 
 
 def other_board(stamp: Stamp, board: Board) -> str | None:
-    """Why nothing that was measured holds here."""
+    """If the profile was measured on a different kind of board, a sentence that says so."""
     for then, now in ((stamp.cores, cores_of(board)), (stamp.soc, board.soc if board.compatible else "")):
         if _differ(then, now):
             return f"it was measured on {then}, and this board has {now}"
@@ -89,8 +89,8 @@ def other_board(stamp: Stamp, board: Board) -> str | None:
 
 
 def other_gpu(stamp: Stamp, api: str) -> str | None:
-    """Why what was measured with the GPU doesn't hold. It asks that API's driver, in a child process."""
-    measured = f"({api})" in stamp.gpu.casefold()  # or else the API was set by hand
+    """If the GPU or its driver has changed, a sentence that says so. It starts the driver in a child."""
+    measured = f"({api})" in stamp.gpu.casefold()  # false if the user has since edited the API
     if measured and _differ(stamp.gpu, now := gpu_of(api)):
         return f"it was measured with {stamp.gpu}, and now there is {now}"
     return None
@@ -114,7 +114,7 @@ def _differ(then: str, now: str) -> bool:
 
 
 def _near(then: str, now: str) -> bool:
-    """Chips of one kind are sorted by quality, and their top clocks differ by a few per cent."""
+    """Whether the clocks are within 8%. Chips of one kind are binned, so their top clocks differ a little."""
     old, new = ([int(mhz) for mhz in re.findall(r"\d+", text)] for text in (then, now))
     return len(old) == len(new) and all(abs(a - b) <= 0.08 * a for a, b in zip(old, new, strict=True))
 

@@ -1,18 +1,16 @@
 """`edge serve --check`: all that can be known of a config without a network, a socket or a loaded model."""
 
-import os
-
+from edge.config import schema
 from edge.daemon.config import Config
 from edge.daemon.http import access
 from edge.daemon.service.catalogue import ModelSpec, ServedModel, specs_of
-from edge.daemon.worker.loader import Loader, check_fits
+from edge.daemon.worker.loader import size_of
 from edge.errors import EdgeError, RequestError, SettingsError
-from edge.formats.file_names import split_path
 from edge.generation.options import check_options
 from edge.protocol.addresses import socket_path
 from edge.protocol.mqtt.broker import Broker
-from edge.store.hub_names import parse_name
-from edge.store.locate import resolve
+from edge.store.locate import hub_name, locate
+from edge.store.verdict import check_fit
 from edge.text.chat.reasoning import ReplyStart
 from edge.text.chat.tool_syntaxes import TAGGED
 from edge.text.grammar.constraint import check_grammar
@@ -44,11 +42,12 @@ def check(config: Config) -> list[str]:
 
 
 def _checked(spec: ModelSpec) -> str:
-    source, keywords = spec.source, spec.keywords
-    if not os.path.lexists(split_path(source)[0]) and parse_name(source):
+    source, requested = spec.source, schema.check(spec.keywords)
+    if hub_name(source):
         return f"{source} (a hub name, not looked up)"
-    resolve(source, keywords.get("quant")).read()
-    check_fits(source, keywords)
-    if spec.sharers and (error := ServedModel(spec, size=Loader().measure(source, keywords)).over_budget()):
+    files = locate(source, requested.quant)
+    _ = files.source.checkpoint  # finds damaged headers, which a cached estimate would hide
+    verdict = check_fit(files, requested)
+    if spec.sharers and (error := ServedModel(spec, size=size_of(verdict)).over_budget()):
         raise error
     return source

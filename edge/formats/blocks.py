@@ -14,7 +14,7 @@ Bytes = NDArray[np.uint8]
 
 @dataclass(frozen=True)
 class Units:
-    """n units, each 32 or 256 columns of one row."""
+    """n quantisation blocks, each 32 or 256 columns of one row."""
 
     scales: Bytes  # [n, 2 or 4]: the f16 `d`, then `m` or `dmin` if there is one
     codes: Bytes  # [n, columns]
@@ -23,8 +23,8 @@ class Units:
 
 @dataclass(frozen=True)
 class BlockType:
-    columns: int  # in a unit
-    size: int  # a unit's bytes in a file
+    columns: int  # in one block
+    size: int  # a block's bytes in a file
     planes: tuple[int, ...]  # how the layout divides a code's bits, lowest first
     decode: Callable[[Bytes], Units]  # from [n, size]
 

@@ -1,4 +1,4 @@
-"""A model as its files hold it, whatever their format, and what an architecture wants packed from it."""
+"""A model's tensors as its files hold them, and an architecture's description of what to pack."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,12 +31,12 @@ class Weight:
 
     tensor: Tensor
     row_order: NDArray[np.int64] | None = None  # packed row i is the tensor's row row_order[i]
-    sensitive: bool = False  # quantising on import keeps 8 bits here, whatever was asked for
+    sensitive: bool = False  # if Edge quantises the model, this weight gets Q8_0, whatever was asked for
 
 
 @dataclass(frozen=True)
 class Description:
-    """What an architecture makes of a checkpoint."""
+    """An architecture's reading of a checkpoint: its hyperparameters, and the weights to pack."""
 
     architecture: str
     config: dict[str, Any]  # plain JSON values; always has "context" (as trained) and "vocabulary"

@@ -1,4 +1,4 @@
-"""What a model's files tell without being opened. The daemon imports this, so it must not need NumPy."""
+"""What the names of a model's files tell. The daemon imports this, so it must not need NumPy."""
 
 import hashlib
 import os
@@ -52,7 +52,7 @@ def split_path(text: str) -> tuple[Path, str | None]:
 
 
 def stamp_of(files: list[Path]) -> str:
-    # A file that is missing changes the stamp too. The reader says which, if it matters.
+    """A hash that changes when any of the files is modified, moved or removed."""
     states = [(file.stat(), file.resolve()) for file in files if file.exists()]
     facts = [(str(path), state.st_size, state.st_mtime_ns) for state, path in states]
     return hashlib.sha256(ascii(facts).encode()).hexdigest()

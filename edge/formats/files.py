@@ -1,4 +1,4 @@
-"""Opens a model's files, and names the usual ways in which they are not what they seem."""
+"""Opens a model's files, with clear errors for one that is missing, empty, cut off or an LFS pointer."""
 
 import json
 import mmap
@@ -42,7 +42,7 @@ def tensor_bytes(path: Path, mapping: mmap.mmap, name: str, start: int, size: in
 
 
 def release(data: NDArray[np.uint8]) -> None:
-    """Stop holding the pages of the file that `data` is mapped from. They come back if read again."""
+    """Drop the resident pages of the file that `data` is mapped from. They are read again if needed."""
     owner: object = data
     while isinstance(owner, np.ndarray):
         owner = owner.base

@@ -8,7 +8,6 @@ from typing import Any
 from edge.errors import ModelError
 from edge.formats.blocks import BLOCK_TYPES, TYPES, stored_size
 from edge.formats.checkpoint import Checkpoint, Tensor
-from edge.formats.file_names import gguf_name as gguf_name
 from edge.formats.file_names import gguf_parts
 from edge.formats.files import map_file, tensor_bytes
 
@@ -27,7 +26,7 @@ FILE_TYPES = {
     13: "Q3_K_L", 14: "Q4_K_S", 15: "Q4_K_M", 16: "Q5_K_S", 17: "Q5_K_M", 18: "Q6_K", 21: "Q2_K_S",
     25: "IQ4_NL", 30: "IQ4_XS",
 }  # fmt: skip
-# And those that only llama.cpp runs.
+# The mixtures that only llama.cpp runs.
 OTHER_FILE_TYPES = {
     19: "IQ2_XXS", 20: "IQ2_XS", 22: "IQ3_XS", 23: "IQ3_XXS", 24: "IQ1_S", 26: "IQ3_S", 27: "IQ3_M",
     28: "IQ2_S", 29: "IQ2_M", 31: "IQ1_M", 36: "TQ1_0", 37: "TQ2_0", 38: "MXFP4_MOE",

@@ -19,8 +19,8 @@ class ModelInfo(Protocol):
 
     @property
     def weights_hash(self) -> str:
-        """Differs between engines, and so keeps their profiles apart."""
+        """Measured profiles are filed under it. It differs between engines, so each has its own."""
 
     @property
     def source_bytes(self) -> int:
-        """Of its tensors, as a GGUF file holds them."""
+        """The size that its tensors would have in a GGUF file."""

@@ -75,7 +75,7 @@ def _units(tensor: Tensor, data: Bytes, layout: str) -> Units:
         _check_source(tensor, units.scales, "F16", "scales")
     else:
         _check_source(tensor, data, tensor.type, "weights")
-        with np.errstate(over="ignore", invalid="ignore"):  # seen in the scales
+        with np.errstate(over="ignore", invalid="ignore"):  # an overflow shows in the scales, checked below
             units = QUANTIZERS[layout](widen(data, tensor.type).reshape(-1, kind.columns))
         _check_converted(tensor, units.scales, "F16", layout)
     return units

@@ -62,7 +62,7 @@ class Origin(msgspec.Struct, frozen=True):
     """What a packed file was made from. Paths are bytes, since they need not be UTF-8."""
 
     source: bytes  # its real path
-    stamp: str  # of the source
+    stamp: str  # the source's `Source.stamp`
     quant: str | None  # None if the weights are as they were stored
     tokenizer: bytes | None = None  # a name or a path, if the user chose one
     tokenizer_stamp: str | None = None
@@ -70,7 +70,7 @@ class Origin(msgspec.Struct, frozen=True):
 
 class _Index(msgspec.Struct):
     origin: Origin
-    sealed: int  # the file's modification time, unless something has written to it since
+    sealed: int  # the modification time that we gave the file; any other means that it must be hashed again
     architecture: str
     config: dict[str, Any]
     quant: str
@@ -82,7 +82,7 @@ class _Index(msgspec.Struct):
 
 
 def _read_index(file: BinaryIO) -> tuple[_Index, int]:
-    """With its offset."""
+    """The index, and its offset in the file."""
     if file.read(len(_HEAD)) == _HEAD:
         end = file.seek(-_TAIL.size, os.SEEK_END)
         start, checksum = _TAIL.unpack(file.read())
@@ -185,7 +185,7 @@ def write_packed(
         encoded_text = msgspec.msgpack.encode(text)
         index = _Index(
             origin=origin,
-            sealed=int(time.time()) // 2 * 2 - 2,  # in the past, and even, as FAT requires
+            sealed=int(time.time()) // 2 * 2 - 2,  # in the past; even, since FAT keeps times to 2 s
             architecture=description.architecture,
             config=description.config,
             quant=plan.label,

@@ -19,7 +19,7 @@ _ALMOST_HALF = np.float32(0.5 - 2.0**-25)
 
 
 def _inverse(d: Floats) -> Floats:
-    """A tiny scale is zero in f16 anyway. Its inverse could overflow, and casts of infinity vary."""
+    """1 / d, but 0 for a tiny d, whose inverse could overflow: casting infinity varies between machines."""
     inverse = np.zeros_like(d)
     np.divide(np.float32(1), d, out=inverse, where=np.abs(d) >= _TINY)
     return inverse

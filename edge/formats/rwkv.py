@@ -13,7 +13,7 @@ MAGIC = b"fmgg"
 
 _TYPES = {0: "F32", 1: "F16", 2: "Q4_0", 3: "Q4_1", 7: "Q5_0", 8: "Q5_1", 9: "Q8_0"}
 _MAX_NAME = 256
-# The header doesn't give the version of the architecture. Each added a tensor; the newest comes first.
+# The header doesn't give the version of the architecture. Each has a tensor that the older ones lack.
 _MARKS = {"rwkv7": "k_k", "rwkv6": "time_maa_x", "rwkv5": "ln_x.weight", "rwkv4": "time_first"}
 
 

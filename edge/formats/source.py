@@ -1,9 +1,10 @@
-"""A model's files on disk, before they are opened."""
+"""A model's files on disk. They are not opened until their format or contents are asked for."""
 
 import hashlib
 import os
 import stat
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +16,6 @@ from edge.formats.gguf import read_gguf
 from edge.formats.plan import parse_quant
 from edge.formats.rwkv import MAGIC, read_rwkv
 from edge.formats.safetensors import read_safetensors
-from edge.store.hub import HubModel
 
 DEFAULT_QUANT = "Q8_0"  # for safetensors; a file runs as it is stored
 
@@ -29,17 +29,16 @@ class Source:
     path: Path  # the (first) file, or the folder
     name: str
     stamp: str  # changes when the size or modification time of any of the model's files does
-    quant: str | None  # what its weights should become, by the name's tag, the keyword or default
-    hub: HubModel | None  # where it came from
+    quant: str | None  # the quantisation to pack it in, from the name's tag, the keyword or the default
 
     @property
     def key(self) -> str:
-        """The same for every spelling of its path."""
+        """Names the model's files in the cache. It is the same for every spelling of its path."""
         return source_key(self.path.resolve())
 
     @property
     def format(self) -> Literal["gguf", "safetensors", "rwkv"]:
-        """A file's first bytes decide, since .bin can be anything. So this opens it."""
+        """This opens the file to read its first bytes, since a .bin file can be in any format."""
         if self.is_folder:
             return "safetensors"
         start = first_bytes(self.path, len(MAGIC))
@@ -50,11 +49,13 @@ class Source:
             )
         return "rwkv" if start == MAGIC else "gguf"
 
-    def read(self) -> Checkpoint:
+    @cached_property
+    def checkpoint(self) -> Checkpoint:
+        """The parsed headers and mapped tensors. The files are read the first time that this is used."""
         return _READERS[self.format](self.path)
 
 
-def source_at(path: Path, quant: str | None, hub: HubModel | None) -> Source:
+def source_at(path: Path, quant: str | None) -> Source:
     quant = parse_quant(quant)
     try:
         mode = path.stat().st_mode
@@ -62,13 +63,13 @@ def source_at(path: Path, quant: str | None, hub: HubModel | None) -> Source:
             path = path.resolve()
             # In huggingface_hub's own cache, a model is in models--OWNER--NAME/snapshots/COMMIT.
             name = path.parents[1].name.rpartition("--")[2] if path.parent.name == "snapshots" else path.name
-            return Source(True, path, name, stamp_of(files_of(path)), quant or DEFAULT_QUANT, hub)
+            return Source(True, path, name, stamp_of(files_of(path)), quant or DEFAULT_QUANT)
         if not stat.S_ISREG(mode):
             raise ModelError(f"{path} is not a regular file or a folder")
         if path.suffix in FOLDER_SUFFIXES:
             raise ModelError(f"{path} is only one file of a model; give its folder, {path.parent}")
         parts = gguf_parts(path)
-        return Source(False, parts[0], gguf_name(path).removesuffix(".bin"), stamp_of(parts), quant, hub)
+        return Source(False, parts[0], gguf_name(path).removesuffix(".bin"), stamp_of(parts), quant)
     except OSError as error:
         raise ModelError(f"can't read {path}: {error.strerror}") from error
 

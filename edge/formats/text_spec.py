@@ -27,4 +27,4 @@ class TextSpec(msgspec.Struct, frozen=True):
     end_ids: tuple[int, ...]  # every token that ends a reply
     controls: tuple[Control, ...]
     chat_stops: tuple[str, ...] = ()  # text that ends a chat's reply, where no token marks the end of a turn
-    spaced_controls: bool = False  # a space after a control is the one that encoding puts there anyway
+    spaced_controls: bool = False  # drop a space that follows a control token, since encoding adds one

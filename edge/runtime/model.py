@@ -42,7 +42,7 @@ class Model:
         packed: ModelInfo,
         tokenizer: Tokenizer,
         engine: Engine,
-        wanted: RequestedSettings,
+        requested: RequestedSettings,
         settings: Settings,
         prefixes: PrefixCache | None = None,
         offloading: Offloading | None = None,
@@ -52,8 +52,9 @@ class Model:
         self.name = packed.name
         self.context = engine.context
         self.sequences = settings.sequences
+        self.spare_memory = settings.spare_memory
         self._tokenizer = tokenizer
-        self._wanted = wanted
+        self._requested = requested
         self._settings = settings
         self._offloading = offloading
         settings = self._in_use()
@@ -79,22 +80,22 @@ class Model:
         return self._in_use().as_dict()
 
     def configure(self, **keywords: Unpack[RunKeywords]) -> None:
-        """Change how steps run, from the next one on. What is left out stays as it was asked for."""
+        """Change how steps run, from the next one on. Settings that are left out stay as they were."""
         self._scheduler.check_open()
         changes = check(keywords)
         if fixed := sorted(keywords.keys() - RunKeywords.__annotations__.keys()):
             raise SettingsError(f"{fixed[0]} can be set only when a model is loaded")
         phases = {
-            name: overridden(asked, changes.phases[name]) for name, asked in self._wanted.phases.items()
+            name: overridden(asked, changes.phases[name]) for name, asked in self._requested.phases.items()
         }
-        wanted = replace(self._wanted, phases=phases)
-        resolved = resolver.resolve(wanted, self.packed)
+        requested = replace(self._requested, phases=phases)
+        resolved = resolver.resolve(requested, self.packed)
         offloading = self._offloading
 
         def change() -> None:
             if offloading:
-                offloading.ask(resolved)
-            self._wanted = wanted
+                offloading.request(resolved)
+            self._requested = requested
             self._settings = replace(
                 self._settings, prefill=resolved.prefill, decode=resolved.decode, on_cpu=resolved.on_cpu
             )
@@ -102,7 +103,7 @@ class Model:
             self._scheduler.prefill, self._scheduler.decode = in_use.prefill, in_use.decode
             self._scheduler.on_cpu = resolved.on_cpu
 
-        if offloading and offloading.differs(resolved):  # layers move
+        if offloading and offloading.differs(resolved):  # layers must move, which can't happen during a step
             self._runner.between_steps(change)
         else:
             change()
@@ -134,7 +135,7 @@ class Model:
         steps = [partial(fill, start) for start in range(0, len(tokens), phase.batch)]
         try:
             self._runner.with_sequence(steps)
-        except DeviceError:  # the CPU has taken over
+        except DeviceError:  # the GPU failed and its layers are now on the CPU, so start again
             self._runner.with_sequence(steps)
         return result
 
@@ -167,7 +168,7 @@ class Model:
         return Conversation(check_name(name), self.stream, perform)
 
     def conversations(self) -> list[str]:
-        """The names of all that are kept, whichever model answered in them."""
+        """The names of all stored conversations, whichever model answered in them."""
         return list(perform({"action": "list"})["conversations"])
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Keeps a native engine's GPU layers as the settings ask, as far as the GPU can be trusted."""
+"""Moves a native engine's layers to the GPU that the settings ask for, if that GPU passes its checks."""
 
 from dataclasses import replace
 from typing import Any
@@ -15,21 +15,21 @@ class Offloading:
         self._changes: dict[str, Any] = {}
 
     @property
-    def close(self) -> bool:
-        """Whether a GPU that is only close to the CPU takes part."""
+    def inexact(self) -> bool:
+        """Whether layers are on a GPU whose results are close to the CPU's but not equal (`gpu_close`)."""
         return self._engine.fingerprint != self._engine.exact_fingerprint
 
     def differs(self, settings: Settings) -> bool:
         return _request(settings) != self._request
 
-    def ask(self, settings: Settings, allow_close: bool = False) -> None:
-        """A request is tried once. So a GPU that was refused or lost stays out until the request changes."""
+    def request(self, settings: Settings, allow_close: bool = False) -> None:
+        """Each request is tried once, so a GPU that was refused or lost is not used until it changes."""
         if not self.differs(settings):
             return
-        if self.close:
+        if self.inexact:
             raise SettingsError("with a GPU that is only close, its settings can be set only at load")
         if request := _request(settings):
-            from edge.engines.offload import offload  # a model on the CPU starts without it
+            from edge.engines.offload import offload  # slow to import, and needless on the CPU
 
             self._changes = offload(self._engine, (settings.prefill, settings.decode), allow_close)
         else:
@@ -37,7 +37,7 @@ class Offloading:
         self._request = request
 
     def applied(self, settings: Settings) -> Settings:
-        """What is really in use."""
+        """`settings`, corrected for where the layers really are."""
         if not self._engine.placement:
             return replace(settings, prefill=settings.on_cpu["prefill"], decode=settings.on_cpu["decode"])
         changes = self._changes

@@ -1,1 +1,10 @@
-"""From a model's name to a packed file that fits in memory: find, download, estimate, pack and remove."""
+"""From a model's name to a packed file that fits in memory: find, download, estimate, pack and remove.
+
+Whatever loads, pulls or shows a model takes the same steps. Each hands its result to the next:
+
+    files = locate(name, quant)              # locate.py; it also reads the description, when one is needed
+    verdict = check_fit(files, requested)    # verdict.py
+    packed = pack(files, tokenizer)          # prepare.py
+
+`with_engine`, in engine_choice.py, decides whether the later steps are the native engine's or llama.cpp's.
+"""

@@ -2,42 +2,50 @@
 
 import math
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from edge._core import lib
-from edge.errors import ModelError, UnsupportedError
+from edge.errors import ModelError
 from edge.formats.checkpoint import Checkpoint
 from edge.formats.packed import FORMAT_VERSION, PackedWeight, packed_shape
 from edge.formats.plan import plan, stored_type
-from edge.formats.source import Source
-from edge.models import describe, record
+from edge.models import record
+from edge.store.engine_choice import with_engine
+from edge.store.locate import ModelFiles
 from edge.util.paths import cache_dir, replacing
 from edge.util.version import __version__
 
 PAGE: int = lib.EDGE_PAGE
 
-# What no graph shows. docs/speed.md compares the sum with a process's real peak.
+# Memory besides the model's own buffers. docs/speed.md compares the sum with a process's real peak.
 _PYTHON = 56 << 20
 _TOKENIZER = 1024  # bytes for each token of the vocabulary
 _LLAMACPP = 128 << 20  # its libraries and compute buffers
 
 
-class MemoryEstimate(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class MemoryEstimate:
     """Sizes are in bytes, and for one sequence."""
 
     architecture: str
-    engine: str  # for "llamacpp", the sizes from `weights` on are estimates
+    engine: str  # the native engine's sizes come from its graph; llama.cpp's are approximate
     parameters: int
     quant: str
-    trained: int  # the longest context
-    size: int  # of all the weights
-    weights: int  # those that every token reads, which leaves out an embedding that is only looked up
-    page: int  # the cache of 64 positions
+    trained: int  # the context length that the model was trained on
+    size: int  # all the weights
+    weights: int  # the weights that every token reads, which leaves out an embedding that is only looked up
+    page: int  # the KV cache of `PAGE` positions
     working: int  # activations, logits and recurrent state
     program: int  # Python and the tokenizer
+
+    @property
+    def endless(self) -> bool:
+        """Whether the model's graph has no KV cache, so that a longer context costs no memory."""
+        return self.engine == "native" and not self.page
 
     def cache(self, context: int) -> int:
         return -(-min(context, self.trained) // PAGE) * self.page
@@ -45,43 +53,52 @@ class MemoryEstimate(msgspec.Struct, frozen=True):
     def total(self, context: int) -> int:
         return self.weights + self.cache(context) + self.working + self.program
 
+    def longest_context(self, limit: int | None) -> int:
+        """The longest that fits in `limit` bytes, or 0 if none does."""
+        if limit is None:
+            return self.trained
+        if (room := limit - self.total(0)) < 0:
+            return 0
+        return min(room // self.page * PAGE, self.trained) if self.page else self.trained
 
-class _Kept(msgspec.Struct):
+
+class _CacheEntry(msgspec.Struct):
     stamp: str
-    needs: MemoryEstimate
+    estimate: MemoryEstimate = msgspec.field(name="needs")
 
 
-def needs_dir() -> Path:
+def estimates_dir() -> Path:
     return cache_dir() / "needs"
 
 
-def needs_of(source: Source, kv: str, engine: str | None) -> MemoryEstimate:
-    """`measure`, remembered, so that a warm start opens no source and builds its graph only once."""
-    path = needs_dir() / f"{source.key}.{source.quant or 'stored'}.{kv}.{engine or 'any'}.json"
+def cached_estimate(files: ModelFiles, kv: str, engine: str | None) -> MemoryEstimate:
+    """`estimate_memory`, kept on disk so that a warm start opens no source and builds its graph only once."""
+    source = files.source
+    path = estimates_dir() / f"{source.key}.{source.quant or 'stored'}.{kv}.{engine or 'any'}.json"
     stamp = f"{source.stamp} {__version__} {FORMAT_VERSION}"
     with suppress(OSError, msgspec.DecodeError):
-        kept = msgspec.json.decode(path.read_bytes(), type=_Kept)
-        if kept.stamp == stamp:
-            return kept.needs
-    needs = measure(source.read(), source.quant, kv, engine)
+        entry = msgspec.json.decode(path.read_bytes(), type=_CacheEntry)
+        if entry.stamp == stamp:
+            return entry.estimate
+    estimate = estimate_memory(files, kv, engine)
     with suppress(OSError), replacing(path) as file:  # a cache that can't be written only costs time
-        file.write(msgspec.json.encode(_Kept(stamp, needs)))
-    return needs
+        file.write(msgspec.json.encode(_CacheEntry(stamp, estimate)))
+    return estimate
 
 
-def measure(checkpoint: Checkpoint, quant: str | None, kv: str, engine: str | None) -> MemoryEstimate:
-    is_gguf = checkpoint.format == "gguf"
-    if not (is_gguf and engine == "llamacpp"):
-        try:
-            return _native(checkpoint, quant, kv)
-        except UnsupportedError:
-            if not is_gguf or engine == "native":
-                raise
-    return _estimate(checkpoint, kv)
+def estimate_memory(files: ModelFiles, kv: str, engine: str | None) -> MemoryEstimate:
+    source = files.source
+    return with_engine(
+        files,
+        engine if files.is_gguf else "native",
+        lambda: estimate_native(files, source.quant, kv),
+        lambda _: _estimate_llamacpp(source.checkpoint, kv),
+    )
 
 
-def _native(checkpoint: Checkpoint, quant: str | None, kv: str) -> MemoryEstimate:
-    description = describe(checkpoint)
+def estimate_native(files: ModelFiles, quant: str | None, kv: str) -> MemoryEstimate:
+    """Builds the graph that a load would build, over the sizes that the packed weights would have."""
+    checkpoint, description = files.source.checkpoint, files.description
     chosen, config = plan(checkpoint, description, quant), description.config
     weights, size = {}, 0
     for name, weight in description.weights.items():
@@ -107,8 +124,8 @@ def _native(checkpoint: Checkpoint, quant: str | None, kv: str) -> MemoryEstimat
     )
 
 
-def _estimate(checkpoint: Checkpoint, kv: str) -> MemoryEstimate:
-    """For llama.cpp, from the keys that its architectures share."""
+def _estimate_llamacpp(checkpoint: Checkpoint, kv: str) -> MemoryEstimate:
+    """Works from the GGUF keys that most of llama.cpp's architectures share."""
     metadata, tensors = checkpoint.metadata, checkpoint.tensors
 
     def number(key: str, default: int = 0, layer: int = 0) -> int:
@@ -119,8 +136,8 @@ def _estimate(checkpoint: Checkpoint, kv: str) -> MemoryEstimate:
             raise ModelError(f"{checkpoint.path}: {checkpoint.architecture}.{key} is not a count")
         return value
 
-    values = 0  # in the cache, for each position
-    interval = number("full_attention_interval") or 1  # the layers between are recurrent
+    values = 0  # how many the KV cache holds for each position
+    interval = number("full_attention_interval") or 1  # every nth layer attends; the others are recurrent
     for layer in range(min(number("block_count"), len(tensors)) - number("attention.shared_kv_layers")):
         heads = number("attention.head_count", 0, layer)
         if heads and (layer + 1) % interval == 0:
@@ -130,9 +147,8 @@ def _estimate(checkpoint: Checkpoint, kv: str) -> MemoryEstimate:
                 length = number(f"attention.{part}_length_swa", length) if slides else length
                 values += number("attention.head_count_kv", heads, layer) * length
 
-    looked_up = {"per_layer_token_embd.weight"} | (
-        {"token_embd.weight"} if "output.weight" in tensors else set()
-    )
+    tied = "output.weight" not in tensors  # then every token reads the whole embedding, as the output matrix
+    looked_up = {"per_layer_token_embd.weight"} | (set() if tied else {"token_embd.weight"})
     embedding = tensors.get("token_embd.weight")
     return MemoryEstimate(
         architecture=checkpoint.architecture,

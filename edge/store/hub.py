@@ -26,12 +26,12 @@ _SMALL_FILES = (
     "chat_template.json",
 )
 _LISTING = ".listing"  # kept beside the downloads, so that a name picks the same files without a network
-_HEADER_BYTES = {".safetensors": 1 << 20, ".gguf": 24 << 20, ".json": 24 << 20}  # a GGUF's has a vocabulary
+_HEADER_BYTES = {".safetensors": 1 << 20, ".gguf": 24 << 20, ".json": 24 << 20}  # GGUF's holds a vocabulary
 
 
 class Listing(msgspec.Struct):
     revision: str | None
-    sizes: dict[str, int | None]  # of every file in the repository; a mirror may not give them
+    sizes: dict[str, int | None]  # every file in the repository; a mirror may not give sizes
 
 
 @dataclass(frozen=True)
@@ -56,16 +56,16 @@ class HubModel:
 
     @property
     def size(self) -> int | None:
-        """At most what would be downloaded, if the hub says."""
-        if self.choice.file is None:
-            files = [file for file in self.listing.sizes if file.endswith(".safetensors")]
-        else:
-            files = list(self.files())
-        sizes = [self.listing.sizes.get(file) for file in files]
+        """An upper bound on the bytes to download, or None if the hub gives no sizes."""
+        weights = (file for file in self.listing.sizes if file.endswith(".safetensors"))
+        sizes = [self.listing.sizes.get(file) for file in (self.files() if self.choice.file else weights)]
         return None if None in sizes else sum(filter(None, sizes))
 
     def files(self, folder: Path | None = None) -> Iterator[str]:
-        """The index of shards is read from `folder` only after its own name has been yielded."""
+        """The names of the model's files.
+
+        The index of shards is yielded before it is read from `folder`, so the caller can fetch it in between.
+        """
         offered = self.listing.sizes
         if self.choice.file is not None:
             yield from map(str, gguf_parts(Path(self.choice.file)))
@@ -86,7 +86,7 @@ class HubModel:
         if self.is_here() and read_listing(self.folder) == self.listing:
             return self.path
         with writing_in(self.folder):
-            # What is here stays usable, even if the hub has since dropped it.
+            # Keep listing the files that are already here, even if the hub has since removed them.
             known = read_listing(self.folder).sizes
             kept = {file: size for file, size in known.items() if (self.folder / file).is_file()}
             with replacing(self.folder / _LISTING) as out:
@@ -96,7 +96,7 @@ class HubModel:
                     fetch(self.repo, file, self.folder, self.listing.revision)
         return self.path
 
-    def sketch(self, folder: Path) -> Path:
+    def fetch_headers(self, folder: Path) -> Path:
         """Fetch only the files' headers, into sparse files of the true sizes, whose weights read as zeros."""
         for file in self.files(folder):
             path = folder / file
@@ -109,7 +109,7 @@ class HubModel:
         return folder / (self.choice.file or "")
 
     def _read_start(self, file: str, count: int, write: Callable[[bytes], int]) -> int:
-        """Returns the size of the whole file."""
+        """Pass the file's first `count` bytes to `write`, and return the size of the whole file."""
         from huggingface_hub import get_session, hf_hub_url
         from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
@@ -132,13 +132,19 @@ def read_listing(folder: Path) -> Listing:
         return Listing(None, {})
 
 
-def hub_model(name: HubName, quant: str | None = None) -> HubModel:
-    """The hub is asked only if some of the model is not here yet, and then only for its list of files."""
+def downloaded(name: HubName, quant: str | None) -> HubModel | None:
+    """The model, if all its files are here. The hub is not asked."""
     listing = read_listing(hub_dir() / name.repo)
     with suppress(ModelError):
-        model = HubModel(name.repo, listing, choose(name, quant, listing.sizes))
-        if model.is_here():
+        if (model := HubModel(name.repo, listing, choose(name, quant, listing.sizes))).is_here():
             return model
+    return None
+
+
+def hub_model(name: HubName, quant: str | None = None) -> HubModel:
+    """The hub is asked only if some of the model is not here yet, and then only for its list of files."""
+    if model := downloaded(name, quant):
+        return model
 
     from huggingface_hub import model_info  # slow to import
 

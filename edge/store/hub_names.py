@@ -10,8 +10,8 @@ from edge.formats.file_names import TAG, gguf_name, tag_of, tag_spelling
 from edge.formats.floats import FLOAT_TYPES
 from edge.formats.safetensors import INDEX, WEIGHTS
 
-DEFAULT_TAGS = ("Q4_K_M", "Q8_0")  # llama.cpp's order
-NO_TAG = "latest"  # Ollama's spelling
+DEFAULT_TAGS = ("Q4_K_M", "Q8_0")  # tried in this order when a name has no tag, as llama.cpp does
+NO_TAG = "latest"  # Ollama's tag for the default
 
 _NAME = re.compile(
     r"(?:(?:https://)?(?:hf|huggingface)\.co/)?(\w[\w.-]*/\w[\w.-]*)(?::([^:]+))?(?::(\w+))?", re.ASCII
@@ -24,12 +24,12 @@ _COMPANION = re.compile(r"mmproj|imatrix|^(mtp|dflash|eagle3|dspark)-", re.IGNOR
 class HubName(NamedTuple):
     repo: str
     tag: str | None = None  # a quantisation or a file
-    quant: str | None = None  # in `owner/model:F16:Q4_0`, what to make of the tag's file
+    quant: str | None = None  # in `owner/model:F16:Q4_0`, the quantisation to convert the tag's file to
 
 
 class Choice(NamedTuple):
     file: str | None  # the (first) file, or None for the safetensors model
-    quant: str | None  # what is left for the packer to do
+    quant: str | None  # the quantisation to convert it to while packing, if any
 
 
 def parse_name(text: str) -> HubName | None:
@@ -39,8 +39,8 @@ def parse_name(text: str) -> HubName | None:
     return HubName(match[1], None if (match[2] or "").lower() == NO_TAG else match[2], match[3])
 
 
-def agreed(tag: str | None, quant: str | None) -> str | None:
-    """The quantisation that a name's tag and the keyword ask for."""
+def agreed_quant(tag: str | None, quant: str | None) -> str | None:
+    """The quantisation that a name's tag or the keyword asks for. They must not differ."""
     if tag is not None and quant is not None and tag_spelling(tag) != tag_spelling(quant):
         raise SettingsError(f"the model's name asks for {tag}, but quant is {quant}; leave one of them out")
     return tag_spelling(tag) if tag is not None else tag_spelling(quant) if isinstance(quant, str) else quant
@@ -61,9 +61,9 @@ def gguf_models(files: Collection[str]) -> list[str]:
 
 
 def _tagged(tag: str, files: Collection[str]) -> list[str]:
-    models, wanted = gguf_models(files), tag_spelling(tag)
-    return [file for file in models if tag_of(file) == wanted] or [
-        file for file in models if tag_of(file) == f"UD-{wanted}"
+    models, spelling = gguf_models(files), tag_spelling(tag)
+    return [file for file in models if tag_of(file) == spelling] or [
+        file for file in models if tag_of(file) == f"UD-{spelling}"
     ]
 
 
@@ -83,7 +83,7 @@ def other_quants(file: str, files: Collection[str]) -> list[str]:
 
 
 def short_tag(file: str, files: Collection[str]) -> str:
-    """The tag that picks this file: its quantisation, if no other has it."""
+    """The tag that picks this file: its quantisation if no other file has that, or else its name."""
     tag = tag_of(file)
     return tag if tag and _tagged(tag, files) == [file] else file
 
@@ -99,16 +99,16 @@ def name_of(repo: str, choice: Choice, files: Collection[str]) -> str:
 
 def choose(name: HubName, quant: str | None, files: Collection[str]) -> Choice:
     repo, tag = name.repo, name.tag
-    quant = agreed(name.quant, quant)
+    quant = agreed_quant(name.quant, quant)
     if tag is not None and tag.lower().endswith((".gguf", ".bin")):
         return Choice(_only(repo, tag, _named(tag, files), files), quant)
     if has_safetensors(files) and (tag is None or not _tagged(tag, files)):
-        return Choice(None, agreed(tag, quant))
+        return Choice(None, agreed_quant(tag, quant))
     if tag is None and quant is None:
         return Choice(_default(repo, files), None)
-    if tag is not None and tag_spelling(tag) in FLOAT_TYPES:  # which can still be quantised
+    if tag is not None and tag_spelling(tag) in FLOAT_TYPES:  # a float file can still be quantised
         return Choice(_only(repo, tag, _tagged(tag, files), files), quant)
-    tag = str(agreed(tag, quant))
+    tag = str(agreed_quant(tag, quant))
     return Choice(_only(repo, tag, _tagged(tag, files), files), None)
 
 

@@ -11,9 +11,9 @@ from edge.errors import EdgeError, ModelError
 from edge.formats.file_names import gguf_parts, split_path
 from edge.formats.packed import read_origin
 from edge.formats.source import source_at, source_key
-from edge.store.estimate import needs_dir
+from edge.store.estimate import estimates_dir
 from edge.store.hub import HubModel, read_listing
-from edge.store.hub_names import Choice, agreed, choose, has_safetensors, name_of, parse_name
+from edge.store.hub_names import Choice, agreed_quant, choose, has_safetensors, name_of, parse_name
 from edge.store.prepare import packed_dir
 from edge.util.download import hub_dir
 from edge.util.lock import writing_in
@@ -25,28 +25,30 @@ _INCOMPLETE = ".incomplete"  # the hub client's suffix
 
 @dataclass(frozen=True)
 class Item:
-    name: str  # which `edge remove` takes, and `edge run` too, unless this is a leftover or has no model
+    name: str  # as `edge remove` takes it; `edge run` takes it too, if the item is a usable model
     kind: str  # "download", "packed", or "other" for the rest of a repository, such as a tokenizer
     files: tuple[Path, ...]
     size: int
     source: Path | None = None  # the real path of the model that it is, or was packed from
-    quant: str | None = None  # what packing made of the source
-    tokenizer: str | None = None  # if it was packed with one of the user's choice
+    quant: str | None = None  # the quantisation that packing converted the source to
+    tokenizer: str | None = None  # set if the user chose the tokenizer
     leftover: str | None = None  # why it is of no use any more
 
 
 def items() -> list[Item]:
-    found = [item for folder in _repositories() for item in _downloads(folder)]
+    found = [
+        item for folder in sorted(hub_dir().glob("*/*")) if folder.is_dir() for item in _downloads(folder)
+    ]
     found += [_packed(path) for path in _files(packed_dir()) if path.suffix in (".edge", ".partial")]
     return sorted(found, key=lambda item: (item.name.lower(), item.kind))
 
 
 def remove(name: str | None, quant: str | None = None) -> list[Item]:
     """Remove a model, or with no name, the leftovers. A process that has mapped the files keeps them."""
-    if not (before := _select(name, quant)):  # which also finds a wrong name before any wait
+    if not (before := _select(name, quant)):  # this refuses a wrong name before we wait for the lock
         return []
     _check_inside(packed_dir())
-    with writing_in(packed_dir()):  # after any pack under way; this clears what a killed one left
+    with writing_in(packed_dir()):  # waits for any packing, and deletes the .partial files of a killed one
         chosen = _select(name, quant, required=False)
         for item in chosen:
             for file in item.files:
@@ -69,10 +71,6 @@ def _size(files: list[Path]) -> int:
     return size
 
 
-def _repositories() -> list[Path]:
-    return sorted(folder for folder in hub_dir().glob("*/*") if folder.is_dir())
-
-
 def _downloads(folder: Path) -> Iterator[Item]:
     repo, listing = str(folder.relative_to(hub_dir())), read_listing(folder)
     rest = set(_files(folder))
@@ -91,7 +89,7 @@ def _downloads(folder: Path) -> Iterator[Item]:
 
 
 def _is_bookkeeping(file: Path, folder: Path) -> bool:
-    """Ours, or the hub client's. An unfinished download isn't: it takes room."""
+    """Whether it is a hidden file of ours or the hub client's, other than an unfinished download."""
     return file.relative_to(folder).parts[0].startswith(".") and file.suffix != _INCOMPLETE
 
 
@@ -103,15 +101,14 @@ def _packed(path: Path) -> Item:
         return Item(path.name, "packed", files, size, leftover="it is damaged, or from another release")
     source = Path(os.fsdecode(origin.source))
     try:
-        leftover = None if source_at(source, None, None).stamp == origin.stamp else "its source has changed"
+        leftover = None if source_at(source, None).stamp == origin.stamp else "its source has changed"
     except ModelError:
         leftover = "its source is gone"
     name = f"{source}:{origin.quant}" if origin.quant else str(source)
     if source.is_relative_to(hub := hub_dir().resolve()) and len(parts := source.relative_to(hub).parts) > 1:
         repo = "/".join(parts[:2])
-        name = name_of(
-            repo, Choice("/".join(parts[2:]) or None, origin.quant), read_listing(hub / repo).sizes
-        )
+        choice = Choice("/".join(parts[2:]) or None, origin.quant)
+        name = name_of(repo, choice, read_listing(hub / repo).sizes)
     tokenizer = None if origin.tokenizer is None else os.fsdecode(origin.tokenizer)
     return Item(name, "packed", files, size, source, origin.quant, tokenizer, leftover)
 
@@ -130,9 +127,9 @@ def _select(name: str | None, quant: str | None, required: bool = True) -> list[
 
 
 def _by_path(name: str, quant: str | None, everything: list[Item]) -> list[Item]:
-    """Only what was packed from it, wherever it is."""
+    """The files that were packed from the model at this path. The model itself is never selected."""
     path, tag = split_path(name)
-    source, quant = Path(os.path.realpath(gguf_parts(path)[0])), agreed(tag, quant)
+    source, quant = Path(os.path.realpath(gguf_parts(path)[0])), agreed_quant(tag, quant)
     return [
         item
         for item in everything
@@ -155,7 +152,7 @@ def _by_hub_name(text: str, quant: str | None, everything: list[Item]) -> list[I
 
 
 def _check_inside(folder: Path) -> None:
-    """The cache itself may be a link, but past a link inside it, the files may be anybody's."""
+    """Refuse a folder behind a link inside the cache, since its files may not be ours to delete."""
     if folder.resolve() != cache_dir().resolve() / folder.relative_to(cache_dir()):
         raise EdgeError(f"{folder} leads through a link to {folder.resolve()}, where Edge deletes nothing")
 
@@ -165,13 +162,13 @@ def _delete(item: Item) -> None:
         item.files[0].unlink(missing_ok=True)
     else:
         folder = hub_dir() / item.name.partition(":")[0]
-        with writing_in(folder):  # after any download under way
+        with writing_in(folder):  # waits for any download
             for file in item.files:
                 file.unlink(missing_ok=True)
             if all(_is_bookkeeping(file, folder) for file in _files(folder)):
                 shutil.rmtree(folder)
         with suppress(OSError):  # the owner has other models
             folder.parent.rmdir()
-    if item.source is not None and not needs_dir().is_symlink():
-        for note in needs_dir().glob(f"{source_key(item.source)}.*"):
-            note.unlink(missing_ok=True)
+    if item.source is not None and not estimates_dir().is_symlink():
+        for estimate in estimates_dir().glob(f"{source_key(item.source)}.*"):
+            estimate.unlink(missing_ok=True)

@@ -1,40 +1,74 @@
-"""Turns what a user typed into the files of a model."""
+"""Turns the name that a user typed into the files of a model."""
 
 import os
+from dataclasses import dataclass
+from functools import cached_property
 
 from edge.errors import ModelError, SettingsError
+from edge.formats.checkpoint import Description
 from edge.formats.file_names import split_path
 from edge.formats.plan import QUANTS, parse_quant
 from edge.formats.source import Source, source_at
+from edge.models import describe
 from edge.store.hub import HubModel, hub_model
-from edge.store.hub_names import agreed, parse_name
+from edge.store.hub_names import HubName, agreed_quant, parse_name
 
 _KINDS = "a GGUF or rwkv.cpp file, a safetensors folder or a hub name"
 
 
-def resolve(source: str | os.PathLike[str], quant: str | None = None) -> Source:
-    """Find a model, and download it if need be. No file of its weights is opened."""
-    return fetched(locate(source, quant))
+@dataclass
+class ModelFiles:
+    """A located model, which every later step of a load is given.
+
+    It is downloaded, read and described only when a step needs that, and then only once. So a model can be
+    refused before its download, and a warm start opens none of its files.
+    """
+
+    found: Source | HubModel  # a `HubModel` until it has been downloaded
+    hub: HubModel | None = None  # where the files come from, if the user gave a hub name
+
+    @property
+    def is_gguf(self) -> bool:
+        """Before the download this is a guess: any model that is not a safetensors folder counts."""
+        found = self.found
+        return found.format == "gguf" if isinstance(found, Source) else found.choice.file is not None
+
+    @property
+    def to_download(self) -> HubModel | None:
+        return self.found if isinstance(self.found, HubModel) else None
+
+    @property
+    def source(self) -> Source:
+        """The files on disk. This downloads them if they are not there yet."""
+        if isinstance(self.found, HubModel):
+            self.found = source_at(self.found.download(), self.found.choice.quant)
+        return self.found
+
+    @cached_property
+    def description(self) -> Description:
+        """Raises `UnsupportedError` if the native engine doesn't have the architecture."""
+        return describe(self.source.checkpoint)
 
 
-def fetched(found: Source | HubModel) -> Source:
-    return found if isinstance(found, Source) else source_at(found.download(), found.choice.quant, found)
-
-
-def locate(source: str | os.PathLike[str], quant: str | None = None) -> Source | HubModel:
-    """A model that is here, or what would have to be downloaded."""
-    if not isinstance(source, str | os.PathLike) or not (text := os.fspath(source)) or "\0" in text:
-        raise ModelError(f"a model is {_KINDS}, not {source!r}")
-    path, tag = split_path(text)
-    if isinstance(source, str) and not os.path.lexists(path) and (name := parse_name(text)):
-        model = hub_model(name, quant)
+def locate(name: str | os.PathLike[str], quant: str | None = None) -> ModelFiles:
+    """Find a model on disk, or else on the hub. Nothing is downloaded, and no file of weights is opened."""
+    if not isinstance(name, str | os.PathLike) or not (text := os.fspath(name)) or "\0" in text:
+        raise ModelError(f"a model is {_KINDS}, not {name!r}")
+    if isinstance(name, str) and (on_hub := hub_name(name)):
+        model = hub_model(on_hub, quant)
         made = parse_quant(model.choice.quant)
-        if model.choice.file is None and made not in (None, *QUANTS):  # known before the download
+        if model.choice.file is None and made not in (None, *QUANTS):  # refused now, to save the download
             raise SettingsError(
-                f"{name.repo} has no {made} GGUF file, and Edge doesn't make them;"
+                f"{model.repo} has no {made} GGUF file, and Edge doesn't make them;"
                 f" choose from {', '.join(QUANTS)}"
             )
-        return fetched(model) if model.is_here() else model
+        return ModelFiles(source_at(model.download(), made) if model.is_here() else model, model)
+    path, tag = split_path(text)
     if not os.path.lexists(path) and not os.path.isfile(path.parent):
         raise ModelError(f"{text}: no such file or folder; a model is {_KINDS} such as owner/model")
-    return source_at(path, agreed(tag, quant), None)
+    return ModelFiles(source_at(path, agreed_quant(tag, quant)))
+
+
+def hub_name(text: str) -> HubName | None:
+    """None if `text` can only be a path. A local file or folder wins over a hub model of the same name."""
+    return None if os.path.lexists(split_path(text)[0]) else parse_name(text)

@@ -19,7 +19,6 @@ from edge.config.profile_file import ProfileError
 from edge.config.resolver import phase_dict
 from edge.formats.packed import Packed
 from edge.runtime.model import Model
-from edge.store.fit import check_fit
 from edge.tune import discovery
 from edge.tune.local_runner import LocalRunner
 from edge.tune.result import MemoryUse, TuneResult
@@ -30,19 +29,19 @@ from edge.tune.worker import ModelSpec
 
 log = logging.getLogger(__name__)
 
-LOAD_SHARE = 0.05  # of the budget: the most that the first load counts for, since it may download and pack
-DISCOVERY_SHARE = 0.1
+LOAD_SHARE = 0.05  # the most of the budget that the first load is charged, since it may download and pack
+DISCOVERY_SHARE = 0.1  # the most of the budget to wait for GPU drivers, if there is no overtime
 
 
 @dataclass(frozen=True)
 class Plan:
     budget: float = 60.0  # seconds
-    soak: float = 0.0  # seconds, after those
+    soak: float = 0.0  # seconds of sustained load, after the budget
     goal: str = "speed"  # or "efficiency"
     most_cores: int | None = None
     gpu: str | None = None  # an API, "off", or None for every real GPU
     overtime: float = 240.0  # seconds that may be added, if a GPU can't be measured within the budget
-    root: Path = Path("/")  # of the sensors
+    root: Path = Path("/")  # the folder that holds sys/, for the sensors
 
 
 def tune(
@@ -60,11 +59,11 @@ def explore(
     source: str, keywords: Mapping[str, Any], plan: Plan, watch: Callable[[Trial | str], None]
 ) -> TuneResult:
     start, board = time.monotonic(), detect()
-    patience()  # a bad value is refused here, not in a thread
+    patience()  # reads its environment variable now, so that a bad value fails here and not in a thread
     meter = find_meter(plan.root) if plan.goal == "efficiency" else None
-    measure: Metric = "seconds" if plan.goal == "speed" else "joules" if meter else "cpu_seconds"
-    blind = measure == "cpu_seconds" and plan.gpu is None
-    gpu = "off" if blind else plan.gpu
+    metric: Metric = "seconds" if plan.goal == "speed" else "joules" if meter else "cpu_seconds"
+    cpu_time_only = metric == "cpu_seconds" and plan.gpu is None
+    gpu = "off" if cpu_time_only else plan.gpu
     drivers = discovery.GpuDiscovery("off" if keywords.get("engine") == "llamacpp" else gpu)
     model, keywords = open_model(source, keywords)
     with model:
@@ -76,19 +75,19 @@ def explore(
         space = discovery.build_space(model, keywords, board, apis, plan.most_cores, plan.budget)
         before, used = discovery.current_settings(model, keywords, space), model.settings
         context = discovery.trial_context(model)
-    if blind:
+    if cpu_time_only:
         notes.append("CPU time doesn't show what a GPU costs, so one is tried only if --gpu names it")
 
     fixed: dict[str, Any] = {key: keywords.get(key) for key in ("quant", "tokenizer")}
     fixed["engine"] = used["engine"]
-    spare = check_fit(source, context=used["context"], kv=used["kv"], measured=False, **fixed)
-    subject = ModelSpec(source, fixed, packed, used["kv"], context, space.layers, bool(meter), plan.root)
+    spare = model.spare_memory
+    spec = ModelSpec(source, fixed, packed, used["kv"], context, space.layers, bool(meter), plan.root)
     roomy = spare is None or spare > 1.5 * model.packed.source_bytes
-    with LocalRunner(subject, gpus, space.depths, roomy) as rig:
-        trials = Trials(rig, space, start, plan.budget, watch, plan.overtime)
+    with LocalRunner(spec, gpus, space.depths, roomy) as runner:
+        trials = Trials(runner, space, start, plan.budget, watch, plan.overtime)
         for note in notes:
             trials.note(note)
-        search = Search(trials, measure, before)
+        search = Search(trials, metric, before)
         winners = search.run()
         winners, soaked = soak(search, winners, plan.soak) if plan.soak else (winners, {})
 
@@ -104,28 +103,26 @@ def explore(
         decode_batch=used["decode"]["batch"],
         meter=meter.name if meter else "",
         hot=heat.limit if heat else None,
-        memory=MemoryUse(memory.limit, memory.cause, used["context"], needed, rig.peak_memory),
+        memory=MemoryUse(memory.limit, memory.cause, used["context"], needed, runner.peak_memory),
     )
 
 
-def save(outcome: TuneResult) -> TuneResult:
+def save(result: TuneResult) -> TuneResult:
     keywords: dict[str, Any] = {}
-    for name, setting in outcome.winners.items():
-        keywords[name] = phase_dict(setting.phase, outcome.space.native)
-        if setting.gpu not in ("off", *APIS):  # as llama.cpp's CUDA, which `gpu_layers` alone reaches
+    for name, setting in result.winners.items():
+        keywords[name] = phase_dict(setting.phase, result.space.native)
+        if setting.gpu not in ("off", *APIS):  # such as CUDA, which only `gpu_layers` can select
             keywords[name]["gpu"] = None
-        elif setting.gpu == "off":  # so that one edit turns it on
+        elif setting.gpu == "off":  # so that the user need only edit `gpu` to turn it on
             keywords[name]["gpu_layers"] = None
     del keywords["decode"]["batch"]  # it was not measured
-    isa = outcome.winners["prefill"].isa
-    keywords["isa"] = None if isa == outcome.space.isas[0] else isa
-    return replace(
-        outcome, profile=profile_saving.save(outcome.model, keywords, outcome.engine, outcome.goal)
-    )
+    isa = result.winners["prefill"].isa
+    keywords["isa"] = None if isa == result.space.isas[0] else isa
+    return replace(result, profile=profile_saving.save(result.model, keywords, result.engine, result.goal))
 
 
 def open_model(source: str, keywords: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:
-    """On the CPU, and without a profile that is damaged. Returns the keywords that it took."""
+    """Load the model on the CPU, skipping its profile if that is damaged. Also returns the keywords used."""
     light: dict[str, Any] = {"gpu": "off", "cache": False}
     try:
         return edge.load(source, **keywords, **light), dict(keywords)

@@ -21,9 +21,11 @@ Result = TypeVar("Result")
 class ChildError(EdgeError):
     """The child died, or ran out of time."""
 
-    def __init__(self, cause: str, own_fault: bool = True) -> None:
+    def __init__(self, cause: str, status: int = 0, output: str = "") -> None:
         super().__init__(cause)
-        self.own_fault = own_fault  # as opposed to being killed, as when memory runs out
+        self.status = status  # its exit status, or minus the signal that ended it; 0 if it hung
+        self.output = output  # the end of what it printed
+        self.own_fault = -status not in (signal.SIGKILL, signal.SIGTERM)  # not killed, as for lack of memory
 
 
 class Child:
@@ -32,8 +34,11 @@ class Child:
     def __init__(self) -> None:
         self._running: tuple[subprocess.Popen[bytes], Connection, IO[bytes]] | None = None
 
-    def call(self, seconds: float, function: Callable[..., Result], *arguments: Any) -> Result:
-        """The function, its arguments and its result are pickled. An `EdgeError` is raised again here."""
+    def call(self, seconds: float | None, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Wait up to `seconds` for the result, or for ever if that is None.
+
+        The function, its arguments and its result are pickled. An `EdgeError` is raised again here.
+        """
         process, pipe, output = self._running = self._running or _start()
         try:
             pipe.send((function, arguments))
@@ -55,7 +60,7 @@ class Child:
         if self._running:
             (process, pipe, output), self._running = self._running, None
             process.kill()
-            with suppress(subprocess.TimeoutExpired):  # a kernel driver may never let it go
+            with suppress(subprocess.TimeoutExpired):  # a process stuck in a kernel driver may never exit
                 process.wait(2)
             assert process.stdin
             for file in (pipe, output, process.stdin):
@@ -85,14 +90,15 @@ def _start() -> tuple[subprocess.Popen[bytes], Connection, IO[bytes]]:
 
 
 def _death(status: int, output: IO[bytes]) -> ChildError:
-    output.seek(max(0, output.seek(0, os.SEEK_END) - 300))
-    said = output.read().decode(errors="replace").strip().rpartition("\n")[2]
+    output.seek(max(0, output.seek(0, os.SEEK_END) - 4096))
+    tail = output.read().decode(errors="replace").strip()
+    said = tail.rpartition("\n")[2][-300:]
     how = f"it crashed ({signal.strsignal(-status)})" if status < 0 else f"it ended with status {status}"
-    return ChildError(f"{how}: {said}" if said else how, -status not in (signal.SIGKILL, signal.SIGTERM))
+    return ChildError(f"{how}: {said}" if said else how, status, tail)
 
 
 def _end_with_parent() -> None:
-    """Nothing is written to stdin, so it raises SIGIO only when it closes. That kills even a hung process."""
+    """When the parent dies, stdin closes and raises SIGIO, which kills even a hung child."""
     fcntl.fcntl(sys.stdin, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(sys.stdin, fcntl.F_SETFL, os.O_ASYNC)
     if select.select([sys.stdin], [], [], 0)[0]:

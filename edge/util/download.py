@@ -34,7 +34,7 @@ def fetch(repo: str, file: str, folder: Path, revision: str | None) -> None:
 
 @contextmanager
 def explained(repo: str) -> Iterator[None]:
-    """The hub's client raises its HTTP library's errors too, and those differ between its versions."""
+    """Turn the hub client's errors into a `ModelError`. Their types vary by version, so all are caught."""
     try:
         yield
     except Exception as error:

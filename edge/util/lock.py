@@ -37,6 +37,6 @@ def _locked(folder: Path) -> Iterator[None]:
             except BlockingIOError:
                 print(f"Waiting for another process that is writing to {folder}", file=sys.stderr)
                 fcntl.flock(lock, fcntl.LOCK_EX)
-            if os.fstat(lock.fileno()).st_nlink:  # or else the last holder removed the folder
+            if os.fstat(lock.fileno()).st_nlink:  # 0 if the last holder removed the folder; then try again
                 yield
                 return

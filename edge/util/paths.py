@@ -28,7 +28,7 @@ def state_dir() -> Path:
 
 
 def service_socket() -> Path | None:
-    """That of the systemd service, for a client whose user has no daemon of their own."""
+    """The systemd service's socket, if it exists and the user has no daemon of their own."""
     own = os.environ.get("EDGE_HOME") or (state_dir() / "edge.sock").exists()
     return None if own or not _SERVICE_SOCKET.exists() else _SERVICE_SOCKET
 

@@ -11,6 +11,7 @@ from edge.board.detect import Board
 from edge.board.gpus import Found, Gpu
 from edge.config import profile_file, profile_saving, resolver, staleness
 from edge.config.phase import ANY_GPU
+from edge.config.profile_lookup import read_measured, usable_part
 from edge.errors import SettingsError
 from tests.board.sysroots import write
 
@@ -31,6 +32,11 @@ ON_CPU = {"prefill": {"threads": 3, "batch": 128}, "decode": {"threads": 2, "cpu
 ON_GPU = ON_CPU | {
     "prefill": {"threads": 1, "gpu": "opencl", "gpu_layers": 12, "gpu_tile": 8, "gpu_chunk": 32}
 }
+
+
+def stale_reasons(board):
+    path = profile_file.measured_path(board, MODEL.weights_hash)
+    return usable_part(read_measured(path, board), board)[1]
 
 
 @pytest.fixture
@@ -57,7 +63,7 @@ def test_what_is_saved_is_used(world, caplog):
     result = resolve()
     assert result.as_dict()["prefill"].items() >= ON_GPU["prefill"].items()
     assert (result.isa, result.decode.cpus, result.decode.gpu_layers) == ("scalar", (6, 7), 0)
-    assert not caplog.text and not profile_saving.staleness(MODEL.weights_hash)
+    assert not caplog.text and not stale_reasons(world.board)
 
 
 def test_saving_again_keeps_only_what_the_user_set(world):
@@ -143,10 +149,7 @@ def test_a_new_driver_is_noticed_by_its_files(world, tmp_path):
     world.board = replace(ROCK, root=tmp_path)
     profile_saving.save(MODEL, {"decode": {"threads": 2}})
     write(tmp_path, {"etc/OpenCL/vendors/mali.icd": "libmali.so"})
-    assert (
-        profile_saving.staleness(MODEL.weights_hash) == ["the installed GPU drivers changed"]
-        and not world.asked
-    )
+    assert stale_reasons(world.board) == ["the installed GPU drivers changed"] and not world.asked
 
 
 def test_a_saved_profile_survives_an_editor(world, caplog):

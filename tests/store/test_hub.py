@@ -220,7 +220,9 @@ def test_a_model_that_is_too_large_is_not_downloaded(hub, command, tmp_path):
 
 def test_one_file_is_fetched_once(hub, pull):
     tiny_folder(hub.root / "owner/tiny")
-    script = "from edge.store.hub import hub_file; print(hub_file('owner/tiny', 'config.json').read_text())"
+    script = (
+        "from edge.util.download import hub_file; print(hub_file('owner/tiny', 'config.json').read_text())"
+    )
     assert b"llama" in pull(program=("-c", script)).stdout
     hub.requests.clear()
     assert b"llama" in pull(program=("-c", script)).stdout and not hub.requests

@@ -18,7 +18,7 @@ from edge.formats import packed as packed_format
 from edge.formats.checkpoint import Description, Tensor, Weight
 from edge.formats.plan import plan
 from edge.models import describe
-from edge.store.locate import resolve
+from edge.store.locate import locate
 from edge.store.prepare import prepare
 from edge.text.tokenizers.from_checkpoint import text_spec
 from tests.conftest import ROOT
@@ -65,7 +65,7 @@ def start(script, *arguments):
 
 
 def check_file(packed, source):
-    checkpoint = resolve(source).read()
+    checkpoint = locate(source).source.checkpoint
     description = describe(checkpoint)
     assert (packed.architecture, packed.config) == (description.architecture, description.config)
     assert packed.text == text_spec(checkpoint)
@@ -155,7 +155,7 @@ def test_a_quant_that_cannot_be_made(folder, quant):
 def test_a_needed_tensor_of_a_foreign_type(folder):
     tensor = Tensor("up", "F8_E4M3", (1, 32), np.zeros(32, np.uint8))
     with pytest.raises(ModelError, match="tensor up, of F8_E4M3"):
-        plan(resolve(folder).read(), Description("llama", {}, {"up": Weight(tensor)}), "Q8_0")
+        plan(locate(folder).source.checkpoint, Description("llama", {}, {"up": Weight(tensor)}), "Q8_0")
 
 
 def test_sources_that_are_not_models(folder, tmp_path):

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
+from edge.config.schema import check
 from edge.daemon.requests import conversation
 from edge.daemon.worker.messages import Size
 from edge.errors import RequestError, SettingsError
@@ -10,24 +11,17 @@ from edge.generation.conversations.storage import check_name
 from edge.protocol.status import ModelStatus
 from edge.runtime.loading import load
 from edge.runtime.model import Model
-from edge.store.estimate import PAGE, needs_of
-from edge.store.fit import check_fit, fill_in
-from edge.store.hub import HubModel
-from edge.store.locate import fetched, locate
+from edge.store.estimate import PAGE
+from edge.store.locate import locate
+from edge.store.verdict import Verdict, check_fit
 
 
 class Loader:
     def measure(self, source: str, keywords: dict[str, Any]) -> Size:
-        """It downloads the model, unless that could never fit."""
-        found = locate(source, keywords.get("quant"))
-        if isinstance(found, HubModel):
-            check_fits(source, keywords)
-        here = fetched(found)
-        asked = keywords.get("tokenizer"), keywords.get("context"), keywords.get("kv")
-        context, kv = fill_in(here, *asked, keywords.get("profile", True))
-        needs = needs_of(here, kv, keywords.get("engine"))
-        context = min(context, needs.trained)
-        return Size(needs.total(0), -(-needs.page // PAGE), context, needs.trained, needs.parameters)
+        """Downloads the model if need be, unless it is too large for this board."""
+        requested = check(keywords)
+        files = locate(source, requested.quant)
+        return size_of(check_fit(files, requested) if files.to_download else Verdict(files, requested))
 
     def load(self, source: str, keywords: dict[str, Any]) -> Model:
         """The weights are mapped in and the template compiled, so that no request waits for either."""
@@ -41,9 +35,10 @@ class Loader:
         model.close()
 
 
-def check_fits(source: str, keywords: dict[str, Any]) -> None:
-    asked = {key: keywords.get(key) for key in ("quant", "tokenizer", "context", "kv", "engine")}
-    check_fit(source, measured=keywords.get("profile", True), **asked)
+def size_of(verdict: Verdict) -> Size:
+    estimate = verdict.estimate
+    per_position = -(-estimate.page // PAGE)
+    return Size(estimate.total(0), per_position, verdict.context, estimate.trained, estimate.parameters)
 
 
 def describe(model: Model) -> ModelStatus:
@@ -63,7 +58,7 @@ def describe(model: Model) -> ModelStatus:
 
 
 def check_options(model: Model, sections: dict[str, dict[str, Any]]) -> None:
-    """A form or a name that would fail every request stops the start instead."""
+    """Refuse to start if the config has a grammar or conversation name that would fail every request."""
     for where, options in sections.items():
         try:
             check_name(options.pop("conversation", "none"))

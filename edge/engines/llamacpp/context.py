@@ -19,7 +19,7 @@ Row = tuple[int, int, int, bool]  # sequence, position, token, and whether it wa
 Pools = dict[tuple[int, tuple[int, ...]], int]  # thread pools, by their threads and CPUs
 
 _CACHE_TYPES = {"f16": llama.GGML_TYPE_F16, "q8": llama.GGML_TYPE_Q8_0}
-_CACHE_FULL = 1  # from llama_decode, which has then changed nothing
+_CACHE_FULL = 1  # llama_decode's status when the rows don't fit; it has then changed nothing
 
 
 class Context:
@@ -67,7 +67,7 @@ class Context:
         return not status
 
     def logits(self, rows: int, vocabulary: int) -> NDArray[np.float32]:
-        """Of the last step. They are copied, since llama.cpp's own buffer moves and goes."""
+        """A copy of the last step's logits, since llama.cpp reuses and frees its own buffer."""
         if not rows:
             llama.llama_synchronize(self._pointer)
             return np.empty((0, vocabulary), np.float32)
@@ -81,7 +81,7 @@ class Context:
 
 
 def _free(context: int, batch: object, pools: Pools, weights: Weights) -> None:
-    """`weights` is here to outlive the context."""
+    """`weights` is an argument only so that it stays alive until the context is freed."""
     llama.llama_free(context)
     llama.llama_batch_free(batch)
     for pool in pools.values():

@@ -21,18 +21,18 @@ class LlamaCppEngine:
     """
 
     name = "llamacpp"
-    recurrent, endless = True, False  # the safe guesses, since the scheduler never goes back on it
+    recurrent, endless = True, False  # safe for any model: the scheduler then never truncates a sequence
     losses = 0
 
     def __init__(self, weights: Weights, *, context: int, kv: str, fingerprint: str) -> None:
         self.kv, self.context, self.fingerprint = kv, context, fingerprint
-        self.isa = isas()[-1]  # the sampler's
+        self.isa = isas()[-1]  # used only by our sampler
         with weights.vocabulary() as vocabulary:
             self.vocabulary: int = llama.llama_vocab_n_tokens(vocabulary)
         self._weights = weights
         self._window: int = llama.llama_model_n_swa(weights.pointer)
         self._cache: Context | None = Context(weights, kv, context, 1)
-        self._tokens: dict[int, list[int]] = {}  # of the open sequences
+        self._tokens: dict[int, list[int]] = {}  # each open sequence's tokens
 
     @property
     def cache(self) -> Context:
@@ -84,7 +84,7 @@ class LlamaCppEngine:
                 raise ContextError(f"{end} tokens don't fit in a context of {self.context}")
             rows += [(sequence, at, token, at >= end - logits) for at, token in enumerate(tokens, start)]
         try:
-            # Growing can lose states too, so each try looks for them afresh.
+            # Growing the cache can lose a sequence's state, so each attempt first restores what is lost.
             while not (all(self._restore(run.sequence, phase) for run in runs) and self._run(rows, phase)):
                 self._grow(2 * self.cache.positions, self.cache.sequences)
             for run in runs:

@@ -40,7 +40,7 @@ def new_pool(threads: int, cpus: tuple[int, ...]) -> int:
 @cache
 def start() -> None:
     """Start the library, with no log."""
-    # Any C function that ignores its arguments will do. One in Python would swallow a Ctrl-C.
+    # getpid serves as a log callback that does nothing. A callback in Python would swallow a Ctrl-C.
     llama.llama_log_set(ctypes.cast(ctypes.CDLL(None).getpid, llama.llama_log_callback), None)
     llama.llama_backend_init()
 

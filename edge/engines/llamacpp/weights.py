@@ -32,7 +32,7 @@ class Weights:
 
     @contextmanager
     def vocabulary(self) -> Iterator[int]:
-        """Lends it to any thread. `close` waits until it is back."""
+        """The vocabulary's pointer, for use in any thread. `close` waits until the block ends."""
         with self._lock:
             if not self._free.alive:
                 raise EdgeError("the model is closed")

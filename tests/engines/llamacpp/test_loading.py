@@ -19,7 +19,7 @@ from edge.config import profile_file
 from edge.engines.llamacpp import library, trial
 from edge.engines.llamacpp.offload import choose_offload
 from edge.errors import ModelError, SettingsError, UnsupportedError
-from edge.runtime.loading import REQUIREMENT
+from edge.runtime.start_llamacpp import REQUIREMENT
 from edge.store.summary import summarise
 from tests.conftest import ROOT
 from tools.fixtures.random_model import tokens_and_merges

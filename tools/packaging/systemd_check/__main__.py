@@ -14,7 +14,7 @@ from typing import Any
 import edge
 from edge.cli.main import guarded
 from edge.errors import EdgeError
-from edge.store.locate import resolve
+from edge.store.locate import locate
 from tools.fixtures.temp_daemon import SMALL_MODEL
 from tools.packaging.systemd_check.container import Container, booted, until
 
@@ -177,7 +177,7 @@ def main() -> int:
         answer = model.generate([{"role": "user", "content": QUESTION}]).text
         story = model.generate(**STORY).text
     with tempfile.TemporaryDirectory(prefix="edge-") as folder:
-        weights = shutil.copytree(resolve(SMALL_MODEL).path, Path(folder, "weights"))
+        weights = shutil.copytree(locate(SMALL_MODEL).source.path, Path(folder, "weights"))
         weights.chmod(0o755)
         with booted({weights: "/srv/weights"}) as container:
             print(container.run("systemctl", "--version").splitlines()[0], "is PID 1, under systemd-nspawn")

@@ -18,7 +18,7 @@ from edge.formats.blocks import BLOCK_TYPES, TYPES, stored_size
 from edge.formats.checkpoint import Checkpoint, Tensor
 from edge.formats.floats import FLOAT_TYPES, narrow
 from edge.models import ARCHITECTURES
-from edge.store.locate import resolve
+from edge.store.locate import locate
 from tools.stress.mutants.writers import write
 
 Change = Callable[[Random, Path], str]  # alters a model in place, and says how
@@ -92,7 +92,7 @@ def tokenizer_json(random: Random, folder: Path) -> str:
 
 def _on_checkpoint(change: Callable[[Random, Checkpoint], str]) -> Change:
     def rewrite(random: Random, path: Path) -> str:
-        checkpoint = resolve(path).read()
+        checkpoint = locate(path).source.checkpoint
         for name, tensor in checkpoint.tensors.items():  # they are mapped from the file that is replaced
             checkpoint.tensors[name] = replace(tensor, data=tensor.data.copy())
         how = change(random, checkpoint)

@@ -8,7 +8,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from edge.store.locate import resolve
+from edge.store.locate import locate
 from tools.fixtures import random_model, random_rwkv
 from tools.stress.mutants import WORK
 from tools.stress.mutants.writers import write
@@ -52,7 +52,7 @@ def _families(scratch: Path, made: Path) -> None:
         config = {"chat_template": TEMPLATE, "bos_token": "<|im_start|>", "eos_token": "<|im_end|>"}
         (folder / "tokenizer_config.json").write_text(json.dumps(config))
         if (variant / "published.gguf").exists():
-            checkpoint = resolve(variant / "published.gguf").read()
+            checkpoint = locate(variant / "published.gguf").source.checkpoint
             metadata = checkpoint.metadata | {"tokenizer.chat_template": TEMPLATE}
             write(replace(checkpoint, metadata=metadata), made / f"{variant.name}.gguf")
     for version in (6, 7):

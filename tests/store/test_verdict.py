@@ -10,9 +10,10 @@ from edge.board.detect import detect
 from edge.board.memory import Memory
 from edge.cli.main import main
 from edge.config import profile_file
+from edge.config.schema import check
 from edge.errors import SettingsError, UnsupportedError
-from edge.store import fit
-from edge.store.fit import check_fit
+from edge.store import verdict
+from edge.store.locate import locate
 from edge.store.prepare import prepare
 from edge.store.summary import summarise
 from tests.formats.blank import blank_gguf
@@ -36,6 +37,10 @@ def file(tmp_path):
 
 def total(source, **keywords):
     return summarise(source, **keywords)["memory"]["total"]
+
+
+def check_fit(source, **keywords):
+    verdict.check_fit(locate(source), check(keywords))
 
 
 def refusal(source, **keywords):
@@ -97,7 +102,7 @@ def test_a_measured_profile_sets_the_context(file, allow):
 
 
 def test_busy_memory_only_warns(file, monkeypatch, caplog):
-    monkeypatch.setattr(fit, "board_memory", lambda: Memory(1 << 30, 1 << 20, "this board"))
+    monkeypatch.setattr(verdict, "board_memory", lambda: Memory(1 << 30, 1 << 20, "this board"))
     check_fit(file)
     assert "other programs leave only 1 MiB" in caplog.text
 

@@ -1,0 +1,102 @@
+"""Decides whether a model fits in this board's memory, and refuses one that doesn't."""
+
+import logging
+from functools import cached_property
+from typing import Any
+
+from edge.board.detect import detect
+from edge.board.memory import board_memory, show_size
+from edge.config.profile_file import measured_path
+from edge.config.profile_lookup import read_measured, shipped_for
+from edge.config.schema import RequestedSettings
+from edge.errors import ModelError, SettingsError, UnsupportedError
+from edge.store.advice import advice
+from edge.store.estimate import MemoryEstimate, cached_estimate, estimate_memory
+from edge.store.locate import ModelFiles
+from edge.store.prepare import find_packed
+from edge.store.preview import preview
+
+log = logging.getLogger(__name__)
+
+
+class Verdict:
+    """The memory that a model needs with the requested settings, beside what this board allows.
+
+    The estimate is made on first use, so a model that can't be estimated still loads when there is no limit.
+    """
+
+    def __init__(self, files: ModelFiles, requested: RequestedSettings, use_cache: bool = True) -> None:
+        self.memory = board_memory()
+        self._files, self._engine, self._use_cache = files, requested.general.get("engine"), use_cache
+        self._context, self.kv = _context_and_kv(files, requested.general)
+
+    @cached_property
+    def estimate(self) -> MemoryEstimate:
+        return (cached_estimate if self._use_cache else estimate_memory)(self._files, self.kv, self._engine)
+
+    @property
+    def context(self) -> int:
+        return min(self._context, self.estimate.trained)
+
+    @property
+    def total(self) -> int:
+        return self.estimate.total(self.context)
+
+    @property
+    def spare(self) -> int | None:
+        """The bytes that the model leaves over: negative if it doesn't fit, and None if there is no limit."""
+        return None if self.memory.limit is None else self.memory.limit - self.total
+
+    def enforce(self) -> None:
+        if (limit := self.memory.limit) is not None and self.total > limit:
+            estimate = self.estimate
+            about = "" if estimate.engine == "native" else "about "
+            raise SettingsError(
+                f"{self._files.source.name} ({estimate.quant}) needs {about}{show_size(self.total)} of memory"
+                f" at a context of {self.context}, but {self.memory.cause} allows {show_size(limit)}."
+                f" {advice(self._files, estimate, self.context, self.kv, limit)}."
+                " To load it anyway, set EDGE_MEMORY=unlimited."
+            )
+
+
+def check_fit(files: ModelFiles, requested: RequestedSettings) -> Verdict:
+    """Refuse a model that doesn't fit. A hub model is downloaded, unless its headers already rule it out."""
+    limit, remote = board_memory().limit, files.to_download
+    # A download of less than half the memory fits at some context, so it is not worth a preview.
+    if limit is not None and remote and (remote.size or limit) > limit / 2:
+        try:
+            with preview(remote) as headers:
+                Verdict(headers, requested, use_cache=False).enforce()
+        except UnsupportedError:
+            raise
+        except (ModelError, OSError, ArithmeticError):
+            log.debug("the headers don't tell whether it fits; the whole files will", exc_info=True)
+    verdict = Verdict(files, requested)
+    verdict.enforce()
+    available = verdict.memory.available
+    # Python and its libraries are running already, so their share is missing from `available`.
+    if limit is not None and available is not None and verdict.total > available + verdict.estimate.program:
+        log.warning(
+            "%s needs up to %s of memory, but other programs leave only %s, so it may run very slowly",
+            *(files.source.name, show_size(verdict.total), show_size(available)),
+        )
+    return verdict
+
+
+def _context_and_kv(files: ModelFiles, asked: dict[str, Any]) -> tuple[int, str]:
+    """What a load would use. The context is not yet capped at the length that the model was trained on."""
+    if "context" not in asked or "kv" not in asked:
+        board = detect()
+        profiles = shipped_for(board)
+        # A measured profile is filed under the packed weights' hash, so only a packed model can have one.
+        if (
+            asked.get("profile", True)
+            and asked.get("engine") != "llamacpp"
+            and measured_path(board, "").parent.is_dir()
+            and (packed := find_packed(files.source, asked.get("tokenizer")))
+            and (path := measured_path(board, packed.weights_hash)).exists()
+        ):
+            profiles = (read_measured(path, board).requested, *profiles)
+        for profile in profiles:
+            asked = profile.general | asked
+    return asked["context"], asked["kv"]
