@@ -123,7 +123,7 @@ tune-sweep: dev
 	$(TOOL) tools.bench.tune_sweep $(ARGS)
 
 tune-simulated: dev
-	OPENBLAS_NUM_THREADS=1 $(TOOL) tests.tune.accuracy $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(TOOL) tools.bench.tune_simulated $(ARGS)
 
 mutants: dev .venv/cmake
 	$(TOOL) tools.stress.mutants $(ARGS)

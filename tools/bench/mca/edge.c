@@ -1,5 +1,5 @@
 /* Runs pieces of a layer through the core, on one thread, with the CPU's best instruction set. */
-#include "../../native/cpu/layouts.h"
+#include "../../../native/cpu/layouts.h"
 #include "piece.h"
 
 enum { MAX_ROWS = 128, CONTEXT = 4096, PAGES = CONTEXT / EDGE_PAGE, MAX_OPS = 32 };
@@ -24,7 +24,7 @@ static edge_ref emit(edge_op op)
     return op.out;
 }
 
-static edge_ref stage(piece p, edge_ref x, uint32_t width)
+static edge_ref quantise(piece p, edge_ref x, uint32_t width)
 {
     return emit((edge_op){.code = EDGE_OP_QUANTISE_INPUT, .format = EDGE_Q4_0, .width = width, .a = x,
                           .out = quantised(p, width)});
@@ -40,7 +40,7 @@ static edge_ref norm(piece p, edge_ref x)
 {
     edge_op op = {.code = EDGE_OP_RMS_NORM, .width = WIDTH, .count = 1, .value = 1e-5f, .out = value(p, WIDTH),
                   .a = x, .b = x};
-    return stage(p, emit(op), WIDTH);
+    return quantise(p, emit(op), WIDTH);
 }
 
 static uint32_t cache_format(piece p) { return same(p.format, "q8") ? EDGE_KV_Q8 : EDGE_KV_F16; }
@@ -55,12 +55,12 @@ static void rest(piece p)
     emit((edge_op){.code = EDGE_OP_ROPE, .width = HEAD, .window = HEAD, .count = KV_HEADS, .out = k, .a = angles});
     emit((edge_op){.code = EDGE_OP_KV_STORE, .format = cache_format(p), .width = HEAD, .kv_heads = KV_HEADS, .a = k,
                    .b = v, .out = reserve(KV_HEADS * edge_head_bytes(cache_format(p), HEAD), MAX_ROWS / EDGE_PAGE)});
-    edge_ref attended = product(p, EDGE_Q4_0, stage(p, q, WIDTH), WIDTH, WIDTH, x);
+    edge_ref attended = product(p, EDGE_Q4_0, quantise(p, q, WIDTH), WIDTH, WIDTH, x);
     emit((edge_op){.code = EDGE_OP_MAP, .format = EDGE_ADD, .width = WIDTH, .out = x, .a = x, .b = attended});
     h = norm(p, x);
     edge_ref gate = product(p, EDGE_Q4_0, h, WIDTH, HIDDEN, x), up = product(p, EDGE_Q4_0, h, WIDTH, HIDDEN, x);
     emit((edge_op){.code = EDGE_OP_MAP, .format = EDGE_SWIGLU, .width = HIDDEN, .out = gate, .a = gate, .b = up});
-    edge_ref down = product(p, EDGE_Q4_0, stage(p, gate, HIDDEN), HIDDEN, WIDTH, x);
+    edge_ref down = product(p, EDGE_Q4_0, quantise(p, gate, HIDDEN), HIDDEN, WIDTH, x);
     emit((edge_op){.code = EDGE_OP_MAP, .format = EDGE_ADD, .width = WIDTH, .out = x, .a = x, .b = down});
 }
 
@@ -91,7 +91,7 @@ static void run(piece p)
     uint32_t first = 0;
     if (same(p.kind, "product")) {
         uint32_t id = layout_named(p.format);
-        product(p, id, staged(p, p.length), p.length, p.rows, reserve(edge_matrix_bytes(id, p.rows, p.length), 1));
+        product(p, id, quantised(p, p.length), p.length, p.rows, reserve(edge_matrix_bytes(id, p.rows, p.length), 1));
     } else if (same(p.kind, "attend")) {
         first = p.length - p.tokens;
         emit((edge_op){.code = EDGE_OP_ATTENTION, .format = cache_format(p), .width = HEAD, .count = SHARING,
