@@ -14,7 +14,7 @@ from edge.config.phase import Phase
 from edge.engines.block_pool import BlockPool
 from edge.engines.block_table import BlockTable
 from edge.engines.memory import Allocator, HostMemory
-from edge.engines.program import Program, Row
+from edge.engines.program import Program, ProgramSpec, Row
 from edge.engines.protocol import Run
 from edge.engines.snapshots import Snapshots, pages_within
 from edge.errors import ContextError, DeviceError, EdgeError, RequestError
@@ -39,22 +39,14 @@ class NativeEngine:
         context: int,
         kv: str,
         isa: str,
-        allocator: Allocator | None = None,
+        allocator: Allocator = HostMemory(),  # noqa: B008 - it has no state
         snapshot_bytes: int = 0,
     ) -> None:
         self.packed = packed
         self.graph = graph = record(packed.architecture, packed.config, packed.weights, kv, context)
         spare_pages = pages_within(snapshot_bytes, graph.page_bytes)
-        self._parts = (
-            graph,
-            packed.path,
-            isa,
-            context,
-            MAX_SEQUENCES,
-            allocator or HostMemory(),
-            spare_pages,
-        )
-        program = Program(*self._parts)
+        self._spec = ProgramSpec(graph, packed.path, isa, context, MAX_SEQUENCES, allocator, spare_pages)
+        program = Program(self._spec)
 
         self.isa, self.kv, self.context = isa, kv, context
         self.vocabulary: int = packed.config["vocabulary"]
@@ -94,12 +86,12 @@ class NativeEngine:
         After a `DeviceError` they are on the CPU.
         """
         if self.placement and (not placement or placement[:2] != self.placement[:2]):
-            self._replace(Program(*self._parts))  # first, so that the weights are never there twice
+            self._replace(Program(self._spec))  # first, so that the weights are never there twice
         if placement:
             from edge.engines.gpu.split import SplitProgram
 
             if not isinstance(self.program, SplitProgram):
-                self._replace(SplitProgram(*self._parts, placement))
+                self._replace(SplitProgram(self._spec, placement))
             self.placement = placement
             assert isinstance(self.program, SplitProgram)
             try:
@@ -173,7 +165,7 @@ class NativeEngine:
     def _lose(self, error: DeviceError) -> None:
         gpu = self.placement.gpu if self.placement else "the GPU"
         log.warning("%s was lost: %s. The CPU computes the state again, and goes on", gpu, error)
-        self._replace(Program(*self._parts), with_states=False)
+        self._replace(Program(self._spec), with_states=False)
         self._pages.pool.failure = self._states.failure = None
         for sequence in self._pages.lengths:
             self.truncate(sequence, 0)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from edge._core import ffi, lib
 from edge.board.isa import kernels_for
 from edge.config.phase import Phase
 from edge.engines.block_pool import Bytes, HostPart, Part
-from edge.engines.memory import Allocator
+from edge.engines.memory import Allocator, HostMemory
 from edge.errors import ModelError, RequestError, SettingsError
 from edge.models.graph import Graph
 from edge.models.ops import Buffer, Ref
@@ -20,19 +20,22 @@ from edge.protocol.limits import MAX_BATCH
 Row = tuple[int, int, int, bool]  # sequence, position, token, whether it wants logits
 
 
+class ProgramSpec(NamedTuple):
+    """What a program is made from, wherever its layers run."""
+
+    graph: Graph
+    weights: Path
+    isa: str
+    context: int
+    sequences: int
+    allocator: Allocator = HostMemory()
+    spare_pages: int = 0  # of the KV cache, for snapshots
+
+
 class Program:
-    def __init__(
-        self,
-        graph: Graph,
-        weights: Path,
-        isa: str,
-        context: int,
-        sequences: int,
-        allocator: Allocator,
-        spare_pages: int = 0,
-        more_buffers: int = 0,
-    ) -> None:
+    def __init__(self, spec: ProgramSpec, more_buffers: int = 0) -> None:
         """`more_buffers` follow the usual ones, and must be bound before a step uses them."""
+        graph, weights, isa, context, sequences, allocator, spare_pages = spec
         kernels = kernels_for(isa)
         pages = -(-context // lib.EDGE_PAGE)  # of one sequence
         all_pages = sequences * pages + spare_pages

@@ -1,17 +1,12 @@
 """The blocks that transformer families share, over the weights and config that a `Reader` collects."""
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from edge.errors import ModelError
 from edge.models import rope
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from edge.models.graph import Graph, Value
+from edge.models.graph import Graph, Value
 
 
 class Decoder:

@@ -1,20 +1,16 @@
 """Gemma 3: norms on both sides of each block, and five sliding layers to each global one."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from edge.formats.checkpoint import Checkpoint, Description, Weight
 from edge.models import rope
 from edge.models.decoder import Decoder
+from edge.models.graph import Graph
 from edge.models.reader import NAMES, Reader
 from edge.models.source import Source
 from edge.models.tensors import values, vector
-
-if TYPE_CHECKING:
-    from edge.models.graph import Graph
 
 # The multimodal configs leave out whatever equals these.
 DEFAULTS = {

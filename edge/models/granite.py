@@ -1,17 +1,13 @@
 """Granite: llama with multipliers on the embedding, attention, residuals and logits."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from edge.formats.checkpoint import Checkpoint, Description
 from edge.models import llama, rope
 from edge.models.decoder import Decoder
+from edge.models.graph import Graph
 from edge.models.reader import NAMES, Reader
 from edge.models.source import Source
-
-if TYPE_CHECKING:
-    from edge.models.graph import Graph
 
 DEFAULTS = llama.DEFAULTS | {"attention_multiplier": 1.0}
 

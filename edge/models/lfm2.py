@@ -1,18 +1,14 @@
 """LFM2: gated short convolutions in most layers, and attention in the rest."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from edge.formats.checkpoint import Checkpoint, Description, Weight
 from edge.models import rope
 from edge.models.decoder import Decoder
+from edge.models.graph import Graph, Value
 from edge.models.reader import NAMES, Reader
 from edge.models.source import Source
 from edge.models.tensors import values, vector
-
-if TYPE_CHECKING:
-    from edge.models.graph import Graph, Value
 
 DEFAULTS = {"max_position_embeddings": 128_000, "norm_eps": 1e-5, "num_key_value_heads": 8, "rope_theta": 1e6}
 _NAMES = NAMES | {

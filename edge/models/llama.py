@@ -1,17 +1,13 @@
 """Llama 2 and 3: pre-norm layers of grouped-query attention and a gated MLP."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from edge.formats.checkpoint import Checkpoint, Description
 from edge.models import rope
 from edge.models.decoder import Decoder
+from edge.models.graph import Graph
 from edge.models.reader import Reader
 from edge.models.source import Source
-
-if TYPE_CHECKING:
-    from edge.models.graph import Graph
 
 DEFAULTS = {"max_position_embeddings": 2048, "rms_norm_eps": 1e-6}
 

@@ -3,18 +3,14 @@
 The arithmetic is decimal, since libm's results vary by machine.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from decimal import Context, Decimal, localcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from edge.models.graph import Graph, Value
 from edge.models.source import Source
 from edge.models.tensors import values
-
-if TYPE_CHECKING:
-    from edge.models.graph import Graph, Value
 
 _EXACT = Context(prec=30)
 _TURN = Decimal(math.tau)

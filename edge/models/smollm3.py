@@ -1,17 +1,13 @@
 """SmolLM3: llama in which every fourth layer has no rope."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from edge.formats.checkpoint import Checkpoint, Description
 from edge.models import rope
 from edge.models.decoder import Decoder
+from edge.models.graph import Graph
 from edge.models.reader import Reader
 from edge.models.source import Source
-
-if TYPE_CHECKING:
-    from edge.models.graph import Graph
 
 DEFAULTS = {
     "max_position_embeddings": 32_768,

@@ -7,8 +7,7 @@ from edge._core import lib
 from edge.config.phase import Phase
 from edge.engines.gpu.launches import lower
 from edge.engines.gpu.layers import offloaded
-from edge.engines.memory import HostMemory
-from edge.engines.program import Program
+from edge.engines.program import Program, ProgramSpec
 from edge.errors import DeviceError, ModelError
 from edge.formats.packed import PackedWeight
 from edge.models.graph import Graph, Value
@@ -46,7 +45,7 @@ def test_the_core_refuses_an_operation_that_it_does_not_have(weights, op):
     graph, _ = product()
     graph.ops.append(op)
     with pytest.raises(ModelError, match="the core doesn't know"):
-        Program(graph, weights, "scalar", 64, 1, HostMemory())
+        Program(ProgramSpec(graph, weights, "scalar", 64, 1))
 
 
 def test_an_operation_without_a_gpu_kernel_is_not_offloaded():
@@ -61,7 +60,7 @@ def test_a_view_into_a_product_waits_for_the_whole_product(weights):
     view = result.ref._replace(offset=result.ref.offset + 4 * 16)
     graph.activation_bytes *= 2
     graph.ops.append(Op(lib.EDGE_OP_MAP, 0, lib.EDGE_ADD, WIDTH, refs=(out, view, view)))
-    program = Program(graph, weights, "scalar", 64, 1, HostMemory())
+    program = Program(ProgramSpec(graph, weights, "scalar", 64, 1))
     program.step([(0, at % 64, at, True) for at in range(128)], Phase(1, (), 128))
 
     def first_row(ref):

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from edge.config.phase import Phase
-from edge.engines.memory import HostMemory
-from edge.engines.program import Program
+from edge.engines.program import Program, ProgramSpec
 from edge.formats.checkpoint import Tensor
 from edge.formats.pack import pack_matrix
 from edge.formats.packed import PackedWeight
@@ -33,7 +32,7 @@ def test_embedding_and_product(layout, tmp_path):
     x = graph.embed("w")
     graph.logits(x, "w")
     graph.finish()
-    program = Program(graph, path, "scalar", 64, 1, HostMemory())
+    program = Program(ProgramSpec(graph, path, "scalar", 64, 1))
     program.step([(0, row, row, True) for row in range(ROWS)], Phase(1, (), 512))
 
     def rows_of(buffer, stride, width):

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 from edge._core import lib
@@ -14,10 +13,8 @@ from edge.engines.gpu.arrange import FIRST_HELD, Arrangement
 from edge.engines.gpu.device import Device
 from edge.engines.gpu.runner import Chunk, Runner
 from edge.engines.gpu.variants import KernelSpec, Variant
-from edge.engines.memory import Allocator
-from edge.engines.program import Program, Row
+from edge.engines.program import Program, ProgramSpec, Row
 from edge.errors import DeviceError
-from edge.models.graph import Graph
 from edge.models.ops import Buffer
 from edge.protocol.limits import MAX_GPU_CHUNK
 
@@ -29,26 +26,16 @@ class Placement(NamedTuple):
 
 
 class SplitProgram(Program):
-    def __init__(
-        self,
-        graph: Graph,
-        weights: Path,
-        isa: str,
-        context: int,
-        sequences: int,
-        allocator: Allocator,
-        spare_pages: int,
-        placement: Placement,
-        device: Device | None = None,
-    ) -> None:
+    def __init__(self, spec: ProgramSpec, placement: Placement, device: Device | None = None) -> None:
         """Opens the GPU itself if `device` is None."""
+        graph, weights = spec.graph, spec.weights
         gpu, self._most_layers, variants = placement
         self._model_layers = graph.ops[-1].layer + 1
         self._arrangement = arrangement = Arrangement(
             graph, weights, self._most_layers, gpu.max_buffer, gpu.shared
         )
         held = len(arrangement.weight_buffers) + len(arrangement.layer_buffers)
-        super().__init__(arrangement.host, weights, isa, context, sequences, allocator, spare_pages, held)
+        super().__init__(spec._replace(graph=arrangement.host), held)
         self._own_device = None if device else Device(gpu)
         try:
             self.runner = Runner(device or self._own_device, arrangement, weights)  # type: ignore[arg-type]

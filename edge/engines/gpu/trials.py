@@ -16,8 +16,7 @@ from edge.engines.gpu.probes import CONTEXT, Floats, Probe, probes
 from edge.engines.gpu.split import Placement, SplitProgram
 from edge.engines.gpu.variants import KernelSpec, Variant
 from edge.engines.gpu.verdicts import Finding
-from edge.engines.memory import HostMemory
-from edge.engines.program import Program, Row
+from edge.engines.program import Program, ProgramSpec, Row
 from edge.models.graph import Graph
 from edge.models.ops import Buffer
 from edge.protocol.limits import MAX_BATCH, MAX_GPU_CHUNK
@@ -37,9 +36,9 @@ def try_variant(gpu: Gpu, variant: Variant, helpers: Mapping[KernelSpec, Variant
     expected, actual = [], []
     with tempfile.TemporaryDirectory() as folder:
         for probe in probes(spec, Path(folder)):
-            arguments = (probe.graph, probe.weights, "scalar", CONTEXT, 2, HostMemory(), 0)
-            expected += _results(Program(*arguments), probe, phase)
-            actual += _results(SplitProgram(*arguments, placement, _device(gpu)), probe, phase)
+            program = ProgramSpec(probe.graph, probe.weights, "scalar", CONTEXT, 2)
+            expected += _results(Program(program), probe, phase)
+            actual += _results(SplitProgram(program, placement, _device(gpu)), probe, phase)
     return compare(expected, actual)
 
 
@@ -47,9 +46,9 @@ def try_layers(
     graph: Graph, weights: Path, isa: str, placement: Placement, phases: Sequence[Phase]
 ) -> Finding:
     """A prompt and a token of reply, through the model's own layers, with each of `phases`."""
-    arguments = (graph, weights, isa, lib.EDGE_PAGE, 1, HostMemory(), 0)
-    expected = _logits(Program(*arguments), graph, phases[0])
-    program = SplitProgram(*arguments, placement, _device(placement.gpu))
+    spec = ProgramSpec(graph, weights, isa, lib.EDGE_PAGE, 1)
+    expected = _logits(Program(spec), graph, phases[0])
+    program = SplitProgram(spec, placement, _device(placement.gpu))
     return compare(
         expected * len(phases), [rows for phase in phases for rows in _logits(program, graph, phase)]
     )

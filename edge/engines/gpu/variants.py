@@ -1,19 +1,19 @@
 """The kernels that operations need, the ways in which a device could run each, and their code."""
 
 import hashlib
+import sys
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-import edge._core as core
 from edge._core import ffi, lib
 from edge.board.gpus import DOTS, Gpu
 from edge.config.phase import Phase
 from edge.models.ops import Op
 from edge.util.paths import cache_dir
 
-KERNELS = Path(core.__file__).with_name("kernels")
+KERNELS = Path(sys.modules["edge._core"].__file__ or "").with_name("kernels")
 VERSION = 1  # of the launches, the probes and the files that remember verdicts and compiled kernels
 
 # The family in which each kernel of the operations' table is checked.
