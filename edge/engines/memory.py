@@ -1,6 +1,7 @@
 """Where a program's buffers come from, other than those that a GPU's driver holds."""
 
 import mmap
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge.errors import ModelError, SettingsError
+from edge.formats.packed import PackedWeight
 
 _MAP_NORESERVE = 0x4000  # Python names it from 3.13 on
 
@@ -16,8 +18,8 @@ _MAP_NORESERVE = 0x4000  # Python names it from 3.13 on
 class Allocator(Protocol):
     """Buffers start at a multiple of 64 bytes, and last as long as something refers to them."""
 
-    def weights(self, path: Path) -> NDArray[np.uint8]:
-        """The bytes of a packed file."""
+    def weights(self, path: Path, sparse: Iterable[PackedWeight]) -> NDArray[np.uint8]:
+        """The bytes of a packed file. Of the `sparse` weights, only a few rows will be read."""
 
     def zeros(self, size: int, dense: bool = False) -> NDArray[np.uint8]:
         """`dense` says that it will be filled from its start, without gaps."""
@@ -26,12 +28,19 @@ class Allocator(Protocol):
 class HostMemory:
     """Weights are shared with the page cache, and the rest costs nothing until it is touched."""
 
-    def weights(self, path: Path) -> NDArray[np.uint8]:
+    def weights(self, path: Path, sparse: Iterable[PackedWeight]) -> NDArray[np.uint8]:
         try:
             with path.open("rb") as file:
-                return _array(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ), huge=True)
+                memory = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
         except OSError as error:
             raise ModelError(f"can't map {path}: {error.strerror}") from error
+        array = _array(memory, huge=True)
+        for weight in sparse:  # without read-ahead and huge pages, only the rows in use take memory
+            start = weight.offset - weight.offset % mmap.PAGESIZE
+            for advice in (mmap.MADV_RANDOM, mmap.MADV_NOHUGEPAGE):
+                with suppress(OSError):  # a kernel without huge pages
+                    memory.madvise(advice, start, weight.offset + weight.size - start)
+        return array
 
     def zeros(self, size: int, dense: bool = False) -> NDArray[np.uint8]:
         try:

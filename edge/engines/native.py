@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_LOGITS, _HIDDEN_STATE = lib.EDGE_LOGITS, lib.EDGE_HIDDEN_STATE
+
 
 class NativeEngine:
     name = "native"
@@ -130,16 +132,15 @@ class NativeEngine:
         program, pages = self.program, self._pages
         starts = [pages.lengths[run.sequence] for run in runs]
         rows: list[Row] = []
-        wanted = 0
         try:
-            for (sequence, tokens, logits), start in zip(runs, starts, strict=True):
-                self._require_intact(sequence)
-                end = start + len(tokens)
-                if end > self.context:
+            for run, start in zip(runs, starts, strict=True):
+                self._require_intact(run.sequence)
+                if (end := start + len(run.tokens)) > self.context:
                     raise ContextError(f"{end} tokens don't fit in a context of {self.context}")
-                pages.extend(sequence, len(tokens))
-                rows += [(sequence, at, token, at >= end - logits) for at, token in enumerate(tokens, start)]
-                wanted += logits
+                pages.extend(run.sequence, len(run.tokens))
+                rows += _rows(run, start, len(rows), program.vectors)
+            program.hidden_states = []
+            program.wants_hidden_states = any(run.hidden_states for run in runs)
             if failure := pages.pool.failure or self._states.failure:
                 raise failure
             program.step(rows, phase)
@@ -153,7 +154,14 @@ class NativeEngine:
                 if self.state_bytes and start and not isinstance(error, EdgeError):
                     self._interrupted.add(run.sequence)
             raise
-        return program.logits[:wanted, : self.vocabulary]
+        if program.wants_hidden_states:  # every row with an output has had a row of logits made
+            wanted = [row[3] & lib.EDGE_LOGITS != 0 for row in rows if row[3]]
+            return program.logits[np.flatnonzero(wanted), : self.vocabulary]
+        return program.logits[: sum(run.logits for run in runs), : self.vocabulary]
+
+    def hidden_states(self) -> NDArray[np.float32]:
+        """Those that the last step's runs asked for, in order: [rows, width]."""
+        return np.array(self.program.hidden_states, np.float32)
 
     def _replace(self, program: Program, with_states: bool = True) -> None:
         old, self._program, self.placement = self.program, program, None
@@ -190,3 +198,24 @@ class NativeEngine:
             self._program = self.placement = None
             self._states = BlockPool([])
             self._pages = BlockTable(np.empty((0, 0), np.uint32), self._states, lib.EDGE_PAGE)
+
+
+def _rows(run: Run, start: int, first_row: int, vectors: NDArray[np.float32]) -> list[Row]:
+    """Also copies the run's input vectors, each to its row's place in `vectors`."""
+    sequence, tokens, logits, hidden_states, own_vectors, causal = run
+    count, own_vectors = len(tokens), own_vectors or {}
+    for index, vector in own_vectors.items():
+        if not 0 <= index < min(count, len(vectors) - first_row) or vector.shape != vectors.shape[1:]:
+            raise RequestError(f"an input vector needs a token to replace, and {vectors.shape[1]} values")
+        vectors[first_row + index] = vector
+    return [
+        (
+            sequence,
+            start + index,
+            token,
+            (index >= count - logits) * _LOGITS | (index >= count - hidden_states) * _HIDDEN_STATE,
+            first_row + index + 1 if index in own_vectors else 0,
+            0 if causal else count - 1 - index,
+        )
+        for index, token in enumerate(tokens)
+    ]

@@ -1,6 +1,6 @@
 """What generation needs from an engine."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,6 +15,10 @@ class Run(NamedTuple):
     sequence: int
     tokens: Sequence[int]
     logits: int  # how many of the last tokens want logits
+    # The native engine alone takes the rest.
+    hidden_states: int = 0  # how many of the last tokens want the output head's input
+    vectors: Mapping[int, NDArray[np.float32]] | None = None  # in place of embeddings, by index in `tokens`
+    causal: bool = True  # if not, each of these tokens attends to all the others too
 
 
 class Engine(Protocol):

@@ -1,5 +1,6 @@
 """A model's tensors as its files hold them, and an architecture's description of what to pack."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -32,6 +33,15 @@ class Weight:
     tensor: Tensor
     row_order: NDArray[np.int64] | None = None  # packed row i is the tensor's row row_order[i]
     sensitive: bool = False  # if Edge quantises the model, this weight gets Q8_0, whatever was asked for
+    unquantised: bool = False  # it keeps the type in which it is stored
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Rows and columns as they are packed, before padding. A vector has one row."""
+        *leading, columns = self.tensor.shape
+        if self.row_order is None:
+            return math.prod(leading), columns
+        return (len(self.row_order), columns) if leading else (1, len(self.row_order))
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from edge.util.paths import replacing
 
 # Raise this when the same source would give a different file: a change to the layouts, the quantisers,
 # an architecture's description, or TextSpec.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _ALIGNMENT = 64
 _HEAD = struct.pack("<8sI", b"EDGEPACK", FORMAT_VERSION).ljust(_ALIGNMENT, b"\0")
@@ -179,7 +179,7 @@ def write_packed(
             padding = bytes(-size % _ALIGNMENT)
             digest.update(padding)
             pending += padding
-            weights[name] = PackedWeight(layout, *packed_shape(weight), offset, size)
+            weights[name] = PackedWeight(layout, *weight.shape, offset, size)
             advance(tensor.data.size)
 
         encoded_text = msgspec.msgpack.encode(text)
@@ -200,14 +200,6 @@ def write_packed(
         file.write(pending)
         file.flush()
         _seal(file, index.sealed)
-
-
-def packed_shape(weight: Weight) -> tuple[int, int]:
-    """Rows and columns, before padding."""
-    *leading, columns = weight.tensor.shape
-    if weight.row_order is None:
-        return math.prod(leading), columns
-    return (len(weight.row_order), columns) if leading else (1, len(weight.row_order))
 
 
 def _chunks(weight: Weight, layout: str) -> Iterator[Bytes]:

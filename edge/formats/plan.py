@@ -74,9 +74,7 @@ def plan(checkpoint: Checkpoint, description: Description, quant: str | None) ->
         )
 
     layouts = {name: _layout(weight, quant) for name, weight in description.weights.items()}
-    size = sum(
-        stored_size(layouts[name], weight.tensor.shape) for name, weight in description.weights.items()
-    )
+    size = sum(stored_size(layouts[name], weight.shape) for name, weight in description.weights.items())
     return Plan(quant, quant or stored, layouts, size)
 
 
@@ -84,7 +82,7 @@ def _layout(weight: Weight, quant: str | None) -> str:
     tensor = weight.tensor
     if len(tensor.shape) == 1:
         return "F32"
-    if quant is None:
+    if quant is None or weight.unquantised:
         return tensor.type
     if quant in FLOAT_TYPES:
         return quant

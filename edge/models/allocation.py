@@ -7,8 +7,10 @@ from edge._core import lib
 from edge.models.ops import Buffer, Op, Ref
 
 
-def place(ops: Sequence[Op], sizes: Sequence[int], strides: Mapping[int, int]) -> tuple[list[Op], int]:
-    """The operations with their final references, and the size of the activations' buffer.
+def place(
+    ops: Sequence[Op], sizes: Sequence[int], strides: Mapping[int, int]
+) -> tuple[list[Op], int, dict[Ref, Ref]]:
+    """The operations with their final references, the size of the activations' buffer, and where each went.
 
     Until now, an activation's offset is its index in `sizes`. Memory is reused only between activations of
     one shape. Threads may be at different operations of a stage, and then still keep to their own bytes.
@@ -41,4 +43,4 @@ def place(ops: Sequence[Op], sizes: Sequence[int], strides: Mapping[int, int]) -
                 total += sizes[out.offset]
         release(ending[index])
         result.append(Op(*op[:-1], tuple(map(placed.get, op.refs, op.refs))))
-    return result, total
+    return result, total, placed

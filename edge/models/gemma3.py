@@ -1,16 +1,17 @@
-"""Gemma 3: norms on both sides of each block, and five sliding layers to each global one."""
+"""Gemma 2 and 3: norms on both sides of each block, and sliding layers between the global ones.
+
+Gemma 2 caps its attention scores and its logits. Gemma 3 normalises queries and keys instead.
+"""
 
 import math
-from dataclasses import replace
 from typing import Any
 
-from edge.formats.checkpoint import Checkpoint, Description, Weight
+from edge.formats.checkpoint import Checkpoint, Description
 from edge.models import rope
 from edge.models.decoder import Decoder
 from edge.models.graph import Graph
-from edge.models.reader import NAMES, Reader
-from edge.models.source import Source
-from edge.models.tensors import values, vector
+from edge.models.reader import NAMES, SOFTCAPPING, Reader
+from edge.models.source import Source, language_model
 
 # The multimodal configs leave out whatever equals these.
 DEFAULTS = {
@@ -28,12 +29,18 @@ DEFAULTS = {
     "sliding_window": 4096,
     "tie_word_embeddings": True,
 }
-_NAMES = NAMES | {
+_DEFAULTS_2 = DEFAULTS | {
+    "attn_logit_softcapping": 50.0,
+    "final_logit_softcapping": 30.0,
+    "max_position_embeddings": 8192,
+    "rope_theta": 1e4,
+}
+GELU = ("gelu_pytorch_tanh", "gelu_new")
+SANDWICH_NAMES = NAMES | {
     "post_attention_norm": ("post_attention_norm", "post_attention_layernorm"),
     "mlp_norm": ("ffn_norm", "pre_feedforward_layernorm"),
     "post_mlp_norm": ("post_ffw_norm", "post_feedforward_layernorm"),
 }
-_VISION = ("vision_tower.", "multi_modal_projector.")
 
 
 def build(graph: Graph, config: dict[str, Any]) -> None:
@@ -50,45 +57,26 @@ def build(graph: Graph, config: dict[str, Any]) -> None:
 
 
 def describe(checkpoint: Checkpoint) -> Description:
-    source = Source(_language_model(checkpoint), DEFAULTS)
-    reader = Reader(source, _NAMES, head_norms=True, activation=("gelu_pytorch_tanh", "gelu_new"))
+    second = checkpoint.architecture == "gemma2"
+    checkpoint = language_model(checkpoint, "vision_tower", "multi_modal_projector")
+    source = Source(checkpoint, _DEFAULTS_2 if second else DEFAULTS)
+    features = [SOFTCAPPING] if second else []
+    reader = Reader(source, SANDWICH_NAMES, head_norms=not second, activation=GELU, features=features)
     for layer in range(reader.layers):
         reader.attention(layer)
         reader.norm(layer, "post_attention_norm")
         reader.mlp(layer)
         reader.norm(layer, "post_mlp_norm")
 
-    # GGUF doesn't store the query scale. It follows the head's size in all but the 27B, which has 62 layers.
-    usual = reader.width // reader.heads if reader.layers == 62 else reader.head_size
+    # GGUF doesn't store the query scale. It follows the head's size in all but the two 27B models.
+    usual = reader.width // reader.heads if reader.layers == (46 if second else 62) else reader.head_size
     description = reader.finish(
         "gemma3",
-        windows=reader.windows(_sliding(reader)),
-        local_rope=rope.describe(source, reader.head_size, local=True),
+        windows=reader.windows(reader.sliding_pattern(2 if second else 6)),
+        local_rope=rope.describe(source, reader.head_size, local=not second),
         attention_scale=1 / math.sqrt(source.number("", "query_pre_attn_scalar", usual)),
+        attention_softcap=source.optional("attn_logit_softcapping", "attn_logit_softcapping"),
+        logit_softcap=source.optional("final_logit_softcapping", "final_logit_softcapping"),
     )
-    if not source.is_gguf:  # a norm multiplies by 1 + w, and the converter has added the 1 already
-        for name, weight in description.weights.items():
-            if name.endswith("norm"):
-                description.weights[name] = Weight(vector(weight.tensor.name, 1 + values(weight.tensor)))
+    reader.add_one_to_norms()
     return description
-
-
-def _sliding(reader: Reader) -> list[bool] | None:
-    keys = ("attention.sliding_window_pattern", "sliding_window_pattern")
-    if isinstance(reader.source.setting(*keys), list):
-        return reader.source.each(*keys, reader.layers, int)
-    period = reader.source.count(*keys, 6)
-    return [(layer + 1) % period != 0 for layer in range(reader.layers)]
-
-
-def _language_model(checkpoint: Checkpoint) -> Checkpoint:
-    """A multimodal checkpoint as if it had been saved without its vision."""
-    text = checkpoint.metadata.get("text_config")
-    if not isinstance(text, dict):
-        return checkpoint
-    tensors = {
-        name.replace("language_model.", ""): tensor  # which is before "model." or after it
-        for name, tensor in checkpoint.tensors.items()
-        if not name.removeprefix("model.").startswith(_VISION)
-    }
-    return replace(checkpoint, metadata=checkpoint.metadata | text, tensors=tensors)

@@ -2,31 +2,25 @@
 
 import math
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from decimal import Context, Decimal
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from edge._core import lib
+from edge._core import ffi, lib
 from edge.errors import ModelError, UnsupportedError
-from edge.formats.blocks import BLOCK_TYPES
 from edge.formats.floats import FLOAT_TYPES
 from edge.formats.packed import PackedWeight
-from edge.models.allocation import place
-from edge.models.ops import Buffer, Op, Ref
+from edge.models.ops import Buffer, Ref
+from edge.models.recorder import LINE, Recorder, layout_of, require_width
+from edge.models.recorder import Value as Value
 from edge.protocol.limits import MAX_BATCH
 
-_LINE = 64
+LOG2_E = 1.4426950408889634
 _TURN = Decimal("6.283185307179586476925286766559")
-_LOG2_E = 1.4426950408889634
 _CHANNELS = 128  # in a task of a recurrence that has no heads
 _OPERANDS = 6
 
-
-class Value(NamedTuple):
-    """`width` floats for each row of a step."""
-
-    ref: Ref
-    width: int
+Gated = Callable[[Value, Value], Value]  # an MLP's activation, of its gate and its other input
 
 
 class Cache(NamedTuple):
@@ -37,41 +31,30 @@ class Cache(NamedTuple):
     head_size: int
 
 
-class Graph:
-    """Methods that return nothing work in place. Call `finish` at the end.
+class LinearHeads(NamedTuple):
+    """Value head h reads key head h // sharing % key_heads."""
 
-    The core trusts its operations, so sizes that disagree are refused here.
-    """
+    key_heads: int
+    key_size: int
+    value_heads: int
+    value_size: int
+    sharing: int
 
-    def __init__(self, weights: Mapping[str, PackedWeight], kv: str, context: int) -> None:
-        self.context = context
-        self.ops: list[Op] = []
-        self.constants = bytearray()
-        self.activation_bytes = 0
-        self.logits_stride = 0  # bytes
-        self.page_bytes = 0
-        self.state_bytes = 0  # of one sequence
-        self.bytes_per_token = 0  # of weights
-        self.weights = weights
-        self._kv = getattr(lib, f"EDGE_KV_{kv.upper()}")
-        self._layer = 0
-        self._sizes: list[int] = []  # of the activations
-        self._tables: dict[bytes, Ref] = {}
-        self._writers: dict[Ref, int] = {}  # the index of the last operation that changed each
-        self._quantised: dict[int, dict[tuple[Ref, bool], Op]] = {}  # matrix inputs, by their writer
 
-    def finish(self) -> None:
-        ops = [each for i, op in enumerate(self.ops) for each in (op, *self._quantised.get(i, {}).values())]
-        strides: dict[int, int] = {Buffer.CACHE: self.page_bytes, Buffer.STATE: self.state_bytes}
-        self.ops, self.activation_bytes = place(ops, self._sizes, strides)
+class Routing(NamedTuple):
+    """Each row's `chosen` experts, as edge_choice."""
 
-    def layers(self, count: int) -> Iterator[int]:
-        """Operations before this loop count as part of the first layer, and those after it of the last."""
-        for self._layer in range(count):
-            yield self._layer
+    ref: Ref
+    experts: int
+    chosen: int
+
+
+class Graph(Recorder):
+    """Methods that return nothing work in place."""
 
     def select_output_rows(self, *values: Value) -> None:
-        """Drop the rows that want no logits. Of earlier values, only these (up to three) remain usable."""
+        """Drop the rows that want no output. Of earlier values, only these (up to six) remain usable."""
+        assert len(values) <= _OPERANDS
         self._writers.update({value.ref: len(self.ops) for value in values})
         self._emit("SELECT_ROWS", values[0], *(value.ref for value in values))
 
@@ -89,24 +72,38 @@ class Graph:
     def numbers(self, row: Sequence[float]) -> Value:
         return Value(self._table(struct.pack(f"<{len(row)}f", *row)), len(row))
 
-    def embed(self, name: str) -> Value:
+    def embed(self, name: str, pieces: int = 1) -> Value:
+        """A token's row of the matrix, or its `pieces` consecutive rows, side by side."""
         weight = self.weights[name]
-        out, matrix = self._value(weight.columns), Ref(offset=weight.offset)
-        return self._emit("EMBED", out, Ref(), matrix, format=_layout(weight), number=weight.rows)
+        self.lookup_tables.append(weight)
+        out, matrix = self._value(weight.columns * pieces), Ref(offset=weight.offset)
+        fields = {"number": weight.rows // pieces, "window": pieces if pieces > 1 else 0}
+        if self.ops and fields["number"] < self.ops[0].number:  # the core checks tokens against the first
+            raise ModelError(f"{name} has rows for {fields['number']} of {self.ops[0].number} tokens")
+        return self._emit("EMBED", out, Ref(), matrix, format=layout_of(weight), **fields)
 
     def matmul(self, x: Value, name: str) -> Value:
         """The core runs consecutive products, and element-wise work between them, as one stage."""
-        return self._product(self._value(self.weights[name].rows), x, name)
+        weight = self.weights[name]
+        return self._product(self._value(weight.rows), self._input(x, weight), weight, self._read(name))
 
-    def logits(self, x: Value, name: str) -> None:
-        rows = self.weights[name].rows
-        self.logits_stride = -(-rows // lib.EDGE_TILE) * _LINE
-        self._product(Value(Ref(Buffer.LOGITS, self.logits_stride), rows), x, name)
+    def logits(self, x: Value, name: str, softcap: float | None = None) -> None:
+        weight, self.hidden_state = self.weights[name], x
+        self.logits_stride = -(-weight.rows // lib.EDGE_TILE) * LINE
+        out = Value(Ref(Buffer.LOGITS, self.logits_stride), weight.rows)
+        self._product(out, self._input(x, weight), weight, self._read(name))
+        if softcap:
+            self._emit("MAP", out, out.ref, format=lib.EDGE_SOFTCAP, value=float(softcap))
+
+    def slice(self, x: Value, start: int, width: int) -> Value:
+        if not 0 <= start < start + width <= x.width:
+            raise ModelError(f"a layer of {x.width} values has no {width} from {start} on")
+        return self._emit("SLICE", self._value(width), x.ref, window=start)
 
     # Element by element.
 
     def add(self, x: Value, y: Value) -> None:
-        _require_width(x.width, y)
+        require_width(x.width, y)
         self._emit("MAP", x, x.ref, y.ref, format=lib.EDGE_ADD)
 
     def multiply(self, a: Value, b: Value) -> Value:
@@ -122,7 +119,17 @@ class Graph:
         return self._map("LERP", start, end, weight)
 
     def exp(self, x: Value, factor: float = 1.0) -> Value:
-        return self._map("EXP2", x, self.constant(factor * _LOG2_E, x.width))
+        return self.exp2(x, self.constant(factor * LOG2_E, x.width))
+
+    def exp2(self, a: Value, b: Value) -> Value:
+        """2 ^ (a * b)"""
+        return self._map("EXP2", a, b)
+
+    def softplus(self, x: Value) -> Value:
+        return self._map("SOFTPLUS", x)
+
+    def silu(self, x: Value) -> Value:
+        return self._map("SILU", x)
 
     def squared_relu(self, x: Value) -> Value:
         return self._map("SQUARED_RELU", x)
@@ -148,8 +155,18 @@ class Graph:
         """A weight that is narrower than `x` applies to each head."""
         return self._rms_norm(x, self.vector(name), epsilon)
 
+    def normalise(self, x: Value, size: int, epsilon: float, gain: float = 1.0) -> Value:
+        """The RMS norm of each head of `size`, with one `gain` in place of learned weights."""
+        return self._rms_norm(x, self.constant(gain, size), epsilon)
+
     def unit_length(self, x: Value, size: int) -> Value:
-        return self._rms_norm(x, self.constant(1 / math.sqrt(size), size), 2.0**-80)
+        return self.normalise(x, size, 2.0**-80, 1 / math.sqrt(size))
+
+    def scale_heads(self, x: Value, factors: Value, size: int) -> Value:
+        """Multiplies each head of `size` by its own one of the first `factors`."""
+        if size % lib.EDGE_TILE or factors.width * size < x.width:
+            raise ModelError(f"{factors.width} factors can't scale {x.width} values in heads of {size}")
+        return self._heads("SCALE_HEADS", self._value(x.width), size, x.ref, factors.ref)
 
     def layer_norm(self, x: Value, name: str, epsilon: float, size: int | None = None) -> Value:
         """With NAME.weight and NAME.bias, over the whole of `x` or each head of `size`."""
@@ -158,7 +175,7 @@ class Graph:
 
     def add_wkv_bonus(self, x: Value, a: Value, b: Value, c: Value, size: int) -> None:
         """Each head of `x` gains its part of `c`, times the dot product of its parts of `a` and `b`."""
-        _require_width(x.width, a, b, c)
+        require_width(x.width, a, b, c)
         self._heads("WKV_BONUS", x, size, a.ref, b.ref, c.ref)
 
     # Across positions.
@@ -180,7 +197,7 @@ class Graph:
 
     def store_kv(self, keys: Value, values: Value, kv_heads: int) -> Cache:
         size = keys.width // kv_heads
-        _require_width(max(size, 1) * kv_heads, keys, values)
+        require_width(max(size, 1) * kv_heads, keys, values)
         if size % lib.EDGE_TILE or size > lib.EDGE_MAX_HEAD:
             raise UnsupportedError(
                 f"heads have {size} values; "
@@ -192,37 +209,134 @@ class Graph:
         self._emit("KV_STORE", out, keys.ref, values.ref, format=self._kv, kv_heads=kv_heads)
         return cache
 
-    def attend(self, queries: Value, cache: Cache, window: int = 0, scale: float | None = None) -> Value:
+    def attend(
+        self,
+        queries: Value,
+        cache: Cache,
+        window: int = 0,
+        scale: float | None = None,
+        softcap: float | None = None,
+    ) -> Value:
         size, kv_heads = cache.head_size, cache.kv_heads
         if (heads := queries.width // size) % kv_heads:
             raise ModelError(f"{heads} query heads can't share {kv_heads} key heads equally")
         if type(window) is not int or not 0 <= window < 2**31:
             raise ModelError(f"attention can't have a window of {window!r}")
-        value = _LOG2_E / math.sqrt(size) if scale is None else _LOG2_E * scale
+        value = LOG2_E / math.sqrt(size) if scale is None else LOG2_E * scale
         fields = {"format": self._kv, "kv_heads": kv_heads, "window": window, "value": value}
-        return self._heads("ATTENTION", self._value(queries.width), size, queries.ref, cache.ref, **fields)
+        refs = [queries.ref, cache.ref, *([self.numbers([softcap * LOG2_E]).ref] if softcap else [])]
+        return self._heads("ATTENTION", self._value(queries.width), size, *refs, **fields)
 
     def token_shift(self, x: Value) -> Value:
         """`x` at the position before, and zero at position 0."""
         return self.recur("TOKEN_SHIFT", x)
 
-    def recur(
-        self, kind: Literal["TOKEN_SHIFT", "WKV4", "WKV6", "WKV7"], *operands: Value, size: int = 0
+    def recur(self, kind: str, *operands: Value, size: int = 0) -> Value:
+        """A recurrence whose operands all have one width. `size` is a head's, where there are heads."""
+        require_width(operands[0].width, *operands)
+        return self._recur(kind, operands[0].width, size, operands)
+
+    def convolve(self, x: Value, name: str) -> Value:
+        """Each channel's weighted sum of its last few positions. `name` is [tap][channel], newest first."""
+        weights = self.vector(name)
+        taps, rest = divmod(weights.width, x.width)
+        if rest or not 2 <= taps <= lib.EDGE_MAX_TAPS:
+            raise UnsupportedError(
+                f"{name} doesn't have 2 to {lib.EDGE_MAX_TAPS} taps for {x.width} channels"
+            )
+        return self._recur("CONVOLUTION", x.width, 0, (x, weights), window=taps)
+
+    def linear_attention(
+        self, kind: str, qkv: Sequence[Value], decay: Value, rate: Value, heads: LinearHeads
     ) -> Value:
-        """native/cpu/scalar_recurrence.c has the operands. `size` is a head's, where there are heads."""
-        width, recurrence = operands[0].width, getattr(lib, f"EDGE_{kind}")
-        _require_width(width, *operands)
-        size = size or math.gcd(width, _CHANNELS)
+        """`kind` is "MAMBA2" or "DELTA_NET". `decay` and `rate` start with a number for each value head."""
+        (q, k, v), (key_heads, key_size, value_heads, value_size, sharing) = qkv, heads
+        require_width(key_heads * key_size, q, k)
+        require_width(value_heads * value_size, v)
+        if min(heads) < 1 or min(decay.width, rate.width) < value_heads:
+            raise ModelError(f"the layer's sizes don't make {value_heads} heads")
+        if key_size % lib.EDGE_TILE or key_size > lib.EDGE_MAX_HEAD:
+            raise UnsupportedError(
+                f"a state has {key_size} key channels; "
+                f"Edge needs a multiple of {lib.EDGE_TILE}, up to {lib.EDGE_MAX_HEAD}"
+            )
+        fields = {"window": key_size, "kv_heads": key_heads, "value": sharing}
+        return self._recur(kind, v.width, value_size, (q, k, v, decay, rate), **fields)
+
+    # Experts.
+
+    def route(
+        self,
+        logits: Value,
+        experts: int,
+        chosen: int,
+        router: str,
+        scale: float = 1.0,
+        bias: Value | None = None,
+        scales: Value | None = None,
+    ) -> Routing:
+        """native/cpu/scalar_router.c defines the routers."""
+        widths = [each.width for each in (logits, bias, scales) if each]
+        if not 0 < chosen <= experts <= min(widths):
+            raise ModelError(f"a router of {min(widths)} logits can't choose {chosen} of {experts} experts")
+        if experts > lib.EDGE_MAX_EXPERTS:
+            raise UnsupportedError(f"a layer has {experts} experts; Edge takes up to {lib.EDGE_MAX_EXPERTS}")
+        stride = -(-chosen * ffi.sizeof("edge_choice") // LINE) * LINE
+        out = Value(self._reserve(stride, MAX_BATCH), chosen)
+        refs = [each.ref if each else Ref() for each in (logits, bias, scales)]
+        fields = {"format": getattr(lib, f"EDGE_ROUTER_{router}"), "number": experts, "value": float(scale)}
+        return Routing(self._emit("ROUTE", out, *refs, **fields).ref, experts, chosen)
+
+    def mix_experts(self, x: Value, routing: Routing, prefix: str, gated: Gated) -> Value:
+        """The weighted sum of the chosen MLPs. Expert N has the matrices PREFIX.N.gate, .up and .down."""
+        gate, up, down = (self._expert_matrices(prefix, part, routing) for part in ("gate", "up", "down"))
+        inputs = {each.layout in FLOAT_TYPES: (self._input(x, each), each) for each, _ in (gate, up)}
+        choices = Value(routing.ref, routing.chosen)
+        self._emit("GROUP_BY_EXPERT", choices, routing.ref, number=routing.experts)
+
+        # A whole number of tiles, so that every activation still starts at a cache line.
+        self._rows = -(-lib.edge_expert_rows(MAX_BATCH, routing.chosen, routing.experts) // 16) * 16
+        gathered = {}
+        for floats, (source, weight) in inputs.items():
+            out = Value(self._reserve_input(layout_of(weight), x.width), x.width)
+            gathered[floats] = self._emit("GATHER_INPUT", out, source, format=layout_of(weight)).ref
+        hidden = gated(
+            *(
+                self._product(self._value(weight.rows), gathered[weight.layout in FLOAT_TYPES], weight, ref)
+                for weight, ref in (gate, up)
+            )
+        )
+        results = self._product(self._value(down[0].rows), self._input(hidden, down[0]), *down)
+        self._rows = MAX_BATCH
+        out = self._value(results.width)
+        return self._emit("SUM_EXPERTS", out, results.ref, routing.ref, number=routing.chosen)
+
+    def _expert_matrices(self, prefix: str, part: str, routing: Routing) -> tuple[PackedWeight, Ref]:
+        """The first expert's, and a reference whose stride leads to the others'."""
+        weights = [self.weights[f"{prefix}.{expert}.{part}"] for expert in range(routing.experts)]
+        first, stride = weights[0], weights[-1].offset - weights[-2:][0].offset
+        shape = (first.layout, first.rows, first.columns, first.size)
+        for index, each in enumerate(weights):
+            if (each.layout, each.rows, each.columns, each.size) != shape or (
+                each.offset != first.offset + index * stride
+            ):
+                raise UnsupportedError(f"the experts' matrices {prefix}.*.{part} differ in type or shape")
+        self.bytes_per_token += routing.chosen * first.size
+        self.idle_expert_bytes += (routing.experts - routing.chosen) * first.size
+        return first, Ref(stride=stride, offset=first.offset)
+
+    def _recur(self, kind: str, width: int, size: int, operands: Sequence[Value], **fields: float) -> Value:
+        recurrence, size = getattr(lib, f"EDGE_{kind}"), size or math.gcd(width, _CHANNELS)
         if size > lib.EDGE_MAX_HEAD:
             raise UnsupportedError(f"heads have {size} values; Edge takes up to {lib.EDGE_MAX_HEAD}")
         state = Ref(Buffer.STATE, offset=self.state_bytes)
-        self.state_bytes += width // size * lib.edge_state_bytes(recurrence, size)
+        self.state_bytes += width // size * lib.edge_state_bytes(recurrence, size, fields.get("window", 0))
         refs = [value.ref for value in operands] + [Ref()] * (_OPERANDS - len(operands))
-        return self._heads("RECURRENCE", self._value(width), size, *refs, state, format=recurrence)
+        return self._heads("RECURRENCE", self._value(width), size, *refs, state, format=recurrence, **fields)
 
     def _map(self, function: str, *operands: Value) -> Value:
         out = self._value(operands[0].width)
-        _require_width(out.width, *operands)
+        require_width(out.width, *operands)
         return self._emit("MAP", out, *(x.ref for x in operands), format=getattr(lib, f"EDGE_{function}"))
 
     def _rms_norm(self, x: Value, weight: Value, epsilon: float) -> Value:
@@ -235,61 +349,5 @@ class Graph:
         self._emit(code, Value(out.ref, size), *operands, number=out.width // size, **fields)
         return out
 
-    def _product(self, out: Value, x: Value, name: str) -> Value:
-        """`x` is quantised right after it is made, once for all the matrices that read it in one form."""
-        weight, writer = self.weights[name], self._writers[x.ref]
-        _require_width(weight.columns, x)
-        layout, key = _layout(weight), (x.ref, weight.layout in FLOAT_TYPES)
-        inputs = self._quantised.setdefault(writer, {})
-        if key not in inputs:
-            ref = self._reserve(lib.edge_input_bytes(layout, x.width), MAX_BATCH // lib.EDGE_QUAD)
-            inputs[key] = Op(
-                lib.EDGE_OP_QUANTISE_INPUT, self.ops[writer].layer, layout, x.width, refs=(ref, x.ref)
-            )
-        return self._emit("MATMUL", out, inputs[key].refs[0], self._read(name), format=layout, number=x.width)
-
-    def _read(self, name: str) -> Ref:
-        weight = self.weights[name]
-        self.bytes_per_token += weight.size
-        return Ref(offset=weight.offset)
-
-    def _table(self, data: bytes) -> Ref:
-        if data not in self._tables:
-            self._tables[data] = Ref(Buffer.CONSTANTS, offset=len(self.constants))
-            self.constants += data + bytes(-len(data) % _LINE)
-        return self._tables[data]
-
-    def _value(self, width: int) -> Value:
-        if width % lib.EDGE_TILE:
-            raise UnsupportedError(
-                f"a layer is {width} values wide; Edge needs a multiple of {lib.EDGE_TILE}"
-            )
-        # With an odd number of cache lines in a row, the rows don't all compete for the same cache sets.
-        return Value(self._reserve((width // lib.EDGE_TILE | 1) * _LINE, MAX_BATCH), width)
-
-    def _reserve(self, stride: int, count: int) -> Ref:
-        self._sizes.append(stride * count)
-        return Ref(Buffer.ACTIVATIONS, stride, len(self._sizes) - 1)
-
-    def _emit(self, code: str, out: Value, *operands: Ref, **fields: float) -> Value:
-        self._writers[out.ref] = len(self.ops)
-        opcode = getattr(lib, f"EDGE_OP_{code}")
-        self.ops.append(Op(opcode, self._layer, width=out.width, refs=(out.ref, *operands), **fields))  # type: ignore[arg-type]
-        return out
-
-
-def _require_width(width: int, *values: Value) -> None:
-    for value in values:
-        if value.width != width:
-            raise ModelError(f"a layer of {value.width} values goes where {width} are needed")
-
-
-def _layout(weight: PackedWeight) -> int:
-    """A matrix's layout, as the core numbers it, once its size has been checked."""
-    layout: int = getattr(lib, f"EDGE_{weight.layout}")
-    partial = weight.layout in BLOCK_TYPES and weight.columns % BLOCK_TYPES[weight.layout].columns
-    if partial or weight.size < lib.edge_matrix_bytes(layout, weight.rows, weight.columns):
-        raise ModelError(
-            f"{weight.size} bytes don't hold {weight.rows} x {weight.columns} in {weight.layout}"
-        )
-    return layout
+    def _product(self, out: Value, quantised: Ref, weight: PackedWeight, matrix: Ref) -> Value:
+        return self._emit("MATMUL", out, quantised, matrix, format=layout_of(weight), number=weight.columns)

@@ -14,6 +14,7 @@ class Buffer(IntEnum):
     CACHE = 4
     PAGE_TABLE = 5
     STATE = 6
+    VECTORS = 7  # inputs that take the place of embeddings
 
 
 class Ref(NamedTuple):

@@ -14,6 +14,7 @@ from edge.models.tensors import values
 
 _EXACT = Context(prec=30)
 _TURN = Decimal(math.tau)
+_STILL = 2.0**40  # a divisor that stops a pair from rotating at all
 _SLOW = Decimal.from_float(1 / 4096)  # radians a position
 
 
@@ -37,7 +38,7 @@ def _radians(graph: Graph, rope: dict[str, Any]) -> list[Decimal]:
 
 
 def describe(source: Source, size: int, local: bool = False) -> dict[str, Any]:
-    """The rope of a head's first `size` values. `local` asks for that of Gemma's sliding layers."""
+    """The rope of a head's first `size` values. `local` asks for that of the sliding layers."""
     settings = _Settings(source, size // 2, local)
     if settings.kind not in _SCALINGS:
         raise source.unsupported(f"rope scaling of type {settings.kind!r}")
@@ -113,7 +114,7 @@ class _Settings:
 
     def divisors(self, tensor: str, config: str) -> list[float]:
         if self.source.is_gguf:
-            name, found = tensor, values(self.source.tensor(tensor, "", self.pairs)).tolist()
+            name, found = tensor, values(self.source.tensor(tensor, "", self.pairs)).clip(max=_STILL).tolist()
         else:
             name, found = self.key(config), self.get("", config)
         if not isinstance(found, list) or len(found) != self.pairs:
@@ -131,6 +132,13 @@ def _linear(settings: _Settings) -> dict[str, Any]:
     if source.is_gguf and not source.setting(key, ""):
         return _plain(settings)
     return {"divisors": [source.number(key, settings.key("factor"))] * settings.pairs}
+
+
+def _proportional(settings: _Settings) -> dict[str, Any]:
+    """Only the fastest pairs rotate, at the frequencies that they have in a rope over the whole head."""
+    rotating = int(settings.number("", "partial_rotary_factor", 1) * settings.pairs)
+    factor = float(settings.number("", "factor", 1))
+    return {"divisors": [factor if i < rotating else _STILL for i in range(settings.pairs)]}
 
 
 def _table(settings: _Settings) -> dict[str, Any]:
@@ -203,7 +211,8 @@ _SCALINGS: dict[str, Callable[[_Settings], dict[str, Any]]] = {
     "dynamic": _plain,  # it starts to scale beyond the trained context, where Edge never goes
     "linear": _linear,
     "llama3": _llama3,
-    "table": _table,  # how GGUF stores llama3
+    "proportional": _proportional,
+    "table": _table,  # how GGUF stores llama3 and proportional
     "yarn": _yarn,
     "longrope": _longrope,
 }

@@ -1,6 +1,7 @@
 """Checked access to a checkpoint's settings and tensors, under either format's names."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from edge.errors import ModelError, UnsupportedError
@@ -97,8 +98,25 @@ class Source:
         self._unused.discard(name)
         return tensor
 
+    def skip(self, *prefixes: str) -> None:
+        """Tensors that are known not to take part in the forward pass."""
+        self._unused = {name for name in self._unused if not name.startswith(prefixes)}
+
     def finish(self, *harmless: str) -> None:
         """Refuse a checkpoint with weights that nothing reads: it would run, and answer wrongly."""
         unused = sorted(name for name in self._unused if not name.endswith(harmless))
         if unused:
             raise self.unsupported(f"the variant of the architecture that has tensor {unused[0]}")
+
+
+def language_model(checkpoint: Checkpoint, *towers: str) -> Checkpoint:
+    """A multimodal checkpoint as if it had been saved without the modules named in `towers`."""
+    text = checkpoint.metadata.get("text_config")
+    if not isinstance(text, dict):
+        return checkpoint
+    tensors = {
+        name.replace("language_model.", ""): tensor  # which is before "model." or after it
+        for name, tensor in checkpoint.tensors.items()
+        if name.removeprefix("model.").partition(".")[0] not in towers
+    }
+    return replace(checkpoint, metadata=checkpoint.metadata | text, tensors=tensors)

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edge.errors import UnsupportedError
-from edge.formats.checkpoint import Tensor
+from edge.formats.checkpoint import Tensor, Weight
 from edge.formats.floats import FLOAT_TYPES, widen
+from edge.formats.pack import TILE_ROWS
 
 
 def split(tensor: Tensor, *row_counts: int) -> list[Tensor]:
@@ -27,3 +28,9 @@ def values(tensor: Tensor) -> NDArray[np.float32]:
 def vector(name: str, array: ArrayLike) -> Tensor:
     flat = np.ascontiguousarray(array, "<f4").ravel()
     return Tensor(name, "F32", flat.shape, flat.view(np.uint8))
+
+
+def whole_tiles(tensor: Tensor) -> Weight:
+    """A matrix or vector with a few outputs, such as one for each head. Copies of the first fill its tile."""
+    count = tensor.shape[0]
+    return Weight(tensor, np.pad(np.arange(count, dtype=np.int64), (0, -count % TILE_ROWS)))

@@ -11,7 +11,7 @@ import msgspec
 from edge._core import lib
 from edge.errors import ModelError
 from edge.formats.checkpoint import Checkpoint
-from edge.formats.packed import FORMAT_VERSION, PackedWeight, packed_shape
+from edge.formats.packed import FORMAT_VERSION, PackedWeight
 from edge.formats.plan import plan, stored_type
 from edge.models import record
 from edge.store.engine_choice import with_engine
@@ -37,7 +37,7 @@ class MemoryEstimate:
     quant: str
     trained: int  # the context length that the model was trained on
     size: int  # all the weights
-    weights: int  # the weights that every token reads, which leaves out an embedding that is only looked up
+    weights: int  # those that must stay in memory, which leaves out embeddings that are only looked up
     page: int  # the KV cache of `PAGE` positions
     working: int  # activations, logits and recurrent state
     program: int  # Python and the tokenizer
@@ -102,7 +102,7 @@ def estimate_native(files: ModelFiles, quant: str | None, kv: str) -> MemoryEsti
     chosen, config = plan(checkpoint, description, quant), description.config
     weights, size = {}, 0
     for name, weight in description.weights.items():
-        layout, (rows, columns) = chosen.layouts[name], packed_shape(weight)
+        layout, (rows, columns) = chosen.layouts[name], weight.shape
         if len(weight.tensor.shape) == 1:
             length = -(-columns // lib.EDGE_TILE) * lib.EDGE_TILE * 4
         else:
@@ -117,7 +117,7 @@ def estimate_native(files: ModelFiles, quant: str | None, kv: str) -> MemoryEsti
         quant=chosen.label,
         trained=config["context"],
         size=size,
-        weights=graph.bytes_per_token,
+        weights=graph.bytes_per_token + graph.idle_expert_bytes,
         page=graph.page_bytes,
         working=graph.activation_bytes + graph.logits_stride + graph.state_bytes,
         program=_PYTHON + _TOKENIZER * config["vocabulary"],

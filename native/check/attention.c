@@ -37,6 +37,7 @@ static void attend(const trial *t)
     if (!t->timing) {
         a.count = 1 + below(EDGE_QUAD);
         a.size = 16 * awkward(EDGE_MAX_HEAD / 16);
+        a.softcap = below(4) ? 0.0f : uniform(1.0f, 80.0f);
         a.end_page = awkward(EDGE_SPAN_PAGES);
         a.first_page = below(2) ? below(a.end_page) : 0;
     }

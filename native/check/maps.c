@@ -12,8 +12,9 @@ static void map(const trial *t)
     for (int i = 0; i < 3; i++)
         operands[i] = i < OPERAND_COUNTS[t->variant] ? random_floats(t, n) : (float *)EDGE_LINE;
     float *y = t->timing || below(2) ? guarded(4 * n) : operands[below((size_t)OPERAND_COUNTS[t->variant])];
+    float value = uniform(0.01f, 50.0f);
     while (again(t, (double)n))
-        t->kernels->map[t->variant](y, operands[0], operands[1], operands[2], n);
+        t->kernels->map[t->variant](y, operands[0], operands[1], operands[2], value, n);
     output(y, 4 * n);
 }
 

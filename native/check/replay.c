@@ -70,7 +70,7 @@ int main(int argc, char **argv)
         require(edge_step(program, rows, count, 0, last->layer + 1, placement) == EDGE_OK, "a step was refused");
         const char *logits = (char *)buffers[last->out.buffer] + last->out.offset;
         for (size_t i = 0; i < count; i++)
-            if (rows[i].logits) {
+            if (rows[i].outputs) {
                 require(fwrite(logits, sizeof(float), last->width, stdout) == last->width, "can't write");
                 logits += last->out.stride;
             }

@@ -12,7 +12,8 @@ typedef union {
 static uint8_t *head_page(const edge_program *p, const edge_op *op, edge_ref cache, uint32_t sequence,
                           size_t position, size_t head)
 {
-    return address(p, cache, page_number(p, sequence, position)) + head * edge_head_bytes(op->format, op->width);
+    const edge_cache_group *group = &p->limits.groups[p->limits.group_of[cache.buffer]];
+    return address(p, cache, page_number(p, group, sequence, position)) + head * edge_head_bytes(op->format, op->width);
 }
 
 static void store_kv_f16(const edge_kernels *k, uint8_t *page, size_t slot, const float *key, const float *value,
@@ -59,6 +60,8 @@ static size_t first_seen(const edge_op *op, size_t position)
     return op->window && position >= op->window ? position + 1 - op->window : 0;
 }
 
+static size_t last_seen(const edge_row *row) { return row->position + row->ahead; }
+
 /* Rows of a group follow each other in one sequence, so their queries share keys and values. */
 size_t edge_plan_attention(edge_program *p, const edge_op *op)
 {
@@ -69,9 +72,9 @@ size_t edge_plan_attention(edge_program *p, const edge_op *op)
     for (uint32_t row = 0; row < p->row_count; row++) {
         const edge_row *r = &p->rows[row];
         if (row == 0 || r->sequence != r[-1].sequence || r->position != r[-1].position + 1 ||
-            row - p->groups[p->group_count - 1] == most)
+            last_seen(r) < last_seen(r - 1) || row - p->groups[p->group_count - 1] == most)
             p->groups[p->group_count++] = row;
-        last = max_size(last, r->position);
+        last = max_size(last, last_seen(r));
     }
     p->groups[p->group_count] = (uint32_t)p->row_count;
     p->split_spans = p->row_count <= SPLIT_ROWS && p->threads > 1 && last >= EDGE_SPAN ? last / EDGE_SPAN + 1 : 0;
@@ -91,10 +94,10 @@ static void finish(const edge_program *p, const edge_op *op, size_t row, size_t 
 
 void edge_join_spans(const edge_program *p, const edge_op *op, size_t row)
 {
-    size_t position = p->rows[row].position, first = first_seen(op, position) / EDGE_SPAN;
+    size_t first = first_seen(op, p->rows[row].position) / EDGE_SPAN;
     for (size_t head = 0; p->split_spans && head < op->count; head++) {
         edge_partial *all = split_partial(p, op, row, head, first);
-        for (size_t span = first + 1; span <= position / EDGE_SPAN; span++)
+        for (size_t span = first + 1; span <= last_seen(&p->rows[row]) / EDGE_SPAN; span++)
             p->kernels->merge(all, split_partial(p, op, row, head, span), op->width);
         finish(p, op, row, head, all);
     }
@@ -130,11 +133,12 @@ static void attend_quad(const edge_program *p, const edge_op *op, query_set *set
     partial_room later[EDGE_QUAD];
     edge_query *queries = &set->queries[index];
     edge_attention a = {.queries = queries, .count = min_size(EDGE_QUAD, set->count - index), .size = op->width};
+    a.softcap = given(op->c) ? *floats(p, op->c, 0) : 0.0f;
     size_t start = span * EDGE_SPAN;
     for (size_t t = 0; t < a.count; t++) {
-        size_t position = p->rows[set->rows[index + t]].position;
-        queries[t].first = (int32_t)first_seen(op, position) - (int32_t)start;
-        queries[t].end = (int32_t)position + 1 - (int32_t)start;
+        const edge_row *row = &p->rows[set->rows[index + t]];
+        queries[t].first = (int32_t)first_seen(op, row->position) - (int32_t)start;
+        queries[t].end = (int32_t)last_seen(row) + 1 - (int32_t)start;
         a.results[t] = p->split_spans ? split_partial(p, op, set->rows[index + t], set->heads[index + t], span)
                                       : (edge_partial *)(queries[t].first >= 0 && queries[t].first < EDGE_SPAN
                                                              ? &set->all[index + t] : &later[t]);
@@ -158,7 +162,7 @@ static void attend_set(const edge_program *p, const edge_op *op, query_set *set,
 {
     const edge_row *first_row = &p->rows[set->rows[0]];
     size_t first = first_seen(op, first_row->position) / EDGE_SPAN;
-    size_t last = p->rows[set->rows[set->count - 1]].position / EDGE_SPAN;
+    size_t last = last_seen(&p->rows[set->rows[set->count - 1]]) / EDGE_SPAN;
     if (p->split_spans && (split_span < first || split_span > last))
         return;
     for (size_t i = 0; i < set->count; i++)

@@ -27,12 +27,13 @@ static void quantise_input(const edge_program *p, const edge_op *op, size_t row,
         interleave(quad, x, stride, count);
 }
 
-void edge_run_columns(const edge_program *p, const edge_op *op, size_t first, size_t end, size_t column, size_t count)
+void edge_run_columns(const edge_program *p, const edge_op *op, edge_chunk rows, size_t column, size_t count)
 {
     const edge_kernels *k = p->kernels;
+    size_t first = rows.first, end = rows.end;
     if (op->code == EDGE_OP_MATMUL) {
         k->matmul[op->format](&(edge_product){
-            .weights = address(p, op->b, 0) + edge_matrix_bytes(op->format, column, op->count),
+            .weights = address(p, op->b, rows.expert) + edge_matrix_bytes(op->format, column, op->count),
             .tiles = divide_up(count, EDGE_TILE),
             .columns = op->count,
             .input = address(p, op->a, first / EDGE_QUAD),
@@ -46,10 +47,21 @@ void edge_run_columns(const edge_program *p, const edge_op *op, size_t first, si
     } else if (op->code == EDGE_OP_MAP) {
         for (size_t row = first; row < end; row++)
             k->map[op->format](floats(p, op->out, row) + column, floats(p, op->a, row) + column,
-                               floats(p, op->b, row) + column, floats(p, op->c, row) + column, count);
+                               floats(p, op->b, row) + column, floats(p, op->c, row) + column, op->value, count);
     } else {
         __builtin_trap(); /* program.c puts no other operation in a column stage */
     }
+}
+
+/* The main embedding is the program's first operation. Only that one gives way to a row's vector. */
+static void embed(const edge_program *p, const edge_op *op, const edge_row *row, float *out)
+{
+    size_t pieces = max_size(1, op->window), width = op->width / pieces;
+    if (row->vector && op == p->ops)
+        memcpy(out, address(p, p->limits.vectors, row->vector - 1), op->width * sizeof(float));
+    else
+        for (size_t i = 0; i < pieces; i++)
+            edge_embed(out + i * width, op->format, address(p, op->b, 0), row->token * pieces + i, width);
 }
 
 #define EACH_HEAD for (size_t n = op->width, at = 0; at < op->count * n; at += n)
@@ -61,7 +73,7 @@ static void run_row(const edge_program *p, const edge_op *op, size_t row)
     float *out = floats(p, op->out, row);
     const float *a = floats(p, op->a, row), *b = floats(p, op->b, row), *c = floats(p, op->c, row);
     switch ((edge_opcode)op->code) {
-    case EDGE_OP_EMBED: edge_embed(out, op->format, (const uint8_t *)b, p->rows[row].token, op->width); break;
+    case EDGE_OP_EMBED: embed(p, op, &p->rows[row], out); break;
     case EDGE_OP_ANGLES: edge_angles(out, (const uint32_t *)b, p->rows[row].position, op->width, op->value); break;
     case EDGE_OP_RMS_NORM: EACH_HEAD k->rms_norm(out + at, a + at, b, n, op->value); break;
     case EDGE_OP_LAYER_NORM: EACH_HEAD k->layer_norm(out + at, a + at, n, op->value); break;
@@ -69,6 +81,15 @@ static void run_row(const edge_program *p, const edge_op *op, size_t row)
     case EDGE_OP_ROPE: EACH_HEAD k->rope(out + at, a, op->window); break;
     case EDGE_OP_KV_STORE: edge_store_kv(p, op, row); break;
     case EDGE_OP_ATTENTION: edge_join_spans(p, op, row); break;
+    case EDGE_OP_SLICE: memcpy(out, a + op->window, op->width * sizeof(float)); break;
+    case EDGE_OP_SCALE_HEADS: EACH_HEAD k->scale(out + at, a + at, cut(b[at / n]), n); break;
+    case EDGE_OP_ROUTE:
+        edge_route((edge_choice *)out, op->width, op->format, a, op->count, given(op->b) ? b : NULL,
+                   given(op->c) ? c : NULL, op->value);
+        break;
+    case EDGE_OP_GATHER_INPUT: edge_gather_input(p, op, row); break;
+    case EDGE_OP_SUM_EXPERTS: edge_sum_experts(p, op, row); break;
+    case EDGE_OP_GROUP_BY_EXPERT:
     case EDGE_OP_MAP:
     case EDGE_OP_QUANTISE_INPUT:
     case EDGE_OP_MATMUL:
@@ -82,7 +103,7 @@ static void run_row(const edge_program *p, const edge_op *op, size_t row)
 void edge_run_rows(const edge_program *p, const edge_op *op, size_t first, size_t end)
 {
     if (op->code == EDGE_OP_MAP || op->code == EDGE_OP_QUANTISE_INPUT)
-        edge_run_columns(p, op, first, end, 0, op->width);
+        edge_run_columns(p, op, (edge_chunk){(uint32_t)first, (uint32_t)end, 0}, 0, op->width);
     else
         for (size_t row = first; row < end; row++)
             run_row(p, op, row);

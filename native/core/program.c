@@ -20,24 +20,24 @@ static edge_ref operand(const edge_op *op, int index)
     return (edge_ref[OPERANDS]){op->out, op->a, op->b, op->c, op->d, op->e, op->f, op->state}[index];
 }
 
-/* The offset past the last byte that an operand of a column stage can touch, in a step of the most rows. */
-static uint64_t end_of(const edge_program *p, const edge_op *op, int index)
+/* The offset past the last byte that an operand of a column stage can touch, with `rows` rows. */
+static uint64_t end_of(size_t rows, const edge_op *op, int index)
 {
     edge_ref ref = operand(op, index);
     if (1 << index == (op->code == EDGE_OP_MATMUL ? A : op->code == EDGE_OP_QUANTISE_INPUT ? OUT : 0))
-        return ref.offset + (uint64_t)ref.stride * divide_up(p->limits.max_rows, EDGE_QUAD);
-    return ref.offset + (uint64_t)ref.stride * (p->limits.max_rows - 1) + op->width * sizeof(float);
+        return ref.offset + (uint64_t)ref.stride * divide_up(rows, EDGE_QUAD);
+    return ref.offset + (uint64_t)ref.stride * (rows - 1) + op->width * sizeof(float);
 }
 
 /* Whether one task of a column stage might write memory for `writer` that another task uses for `op`. Tasks keep to
    their own columns only where both operations have one width, and one view of that memory. */
-static bool conflicts(const edge_program *p, const edge_op *writer, const edge_op *op, bool same_width)
+static bool conflicts(size_t rows, const edge_op *writer, const edge_op *op, bool same_width)
 {
     const edge_operation *info = &edge_operations[op->code];
     for (int i = 0; i < OPERANDS; i++) {
         edge_ref out = writer->out, used = operand(op, i);
         if (!((info->reads | info->writes) >> i & 1) || used.buffer != out.buffer ||
-            used.offset >= end_of(p, writer, 0) || out.offset >= end_of(p, op, i))
+            used.offset >= end_of(rows, writer, 0) || out.offset >= end_of(rows, op, i))
             continue;
         if (!same_width || used.offset != out.offset || used.stride != out.stride || info->whole >> i & 1)
             return true;
@@ -45,7 +45,7 @@ static bool conflicts(const edge_program *p, const edge_op *writer, const edge_o
     return false;
 }
 
-static bool joins_columns(const edge_program *p, const edge_stage *stage, const edge_op *op)
+static bool joins_columns(size_t rows, const edge_stage *stage, const edge_op *op)
 {
     if (op->code != EDGE_OP_MATMUL && op->code != EDGE_OP_MAP && op->code != EDGE_OP_QUANTISE_INPUT)
         return false;
@@ -53,25 +53,30 @@ static bool joins_columns(const edge_program *p, const edge_stage *stage, const 
     for (const edge_op *earlier = op; earlier > stage->first;) {
         earlier--;
         same_width &= earlier->width == op->width;
-        if (conflicts(p, earlier, op, same_width) || conflicts(p, op, earlier, same_width))
+        if (conflicts(rows, earlier, op, same_width) || conflicts(rows, op, earlier, same_width))
             return false;
     }
     return true;
 }
 
-static bool joins(const edge_program *p, const edge_stage *stage, const edge_op *op)
+static bool joins(size_t rows, const edge_stage *stage, const edge_op *op)
 {
-    if (op->layer != stage->first->layer)
+    if (op->layer != stage->first->layer || op->code == EDGE_OP_SUM_EXPERTS)
         return false;
     if (stage->split == EDGE_BY_COLUMNS)
-        return joins_columns(p, stage, op);
+        return joins_columns(rows, stage, op);
     return stage->split == EDGE_BY_ROWS && edge_operations[op->code].split == EDGE_BY_ROWS;
 }
 
 static void plan(edge_program *p, size_t op_count)
 {
+    size_t rows = p->limits.max_rows; /* the most that the operation can have */
     for (const edge_op *op = p->ops; op < p->ops + op_count; op++) {
-        if (p->stage_count && joins(p, &p->stages[p->stage_count - 1], op)) {
+        if (op->code == EDGE_OP_GROUP_BY_EXPERT)
+            rows = edge_expert_rows(rows, op->width, op->count);
+        if (op->code == EDGE_OP_SUM_EXPERTS)
+            rows = p->limits.max_rows;
+        if (p->stage_count && joins(rows, &p->stages[p->stage_count - 1], op)) {
             p->stages[p->stage_count - 1].end++;
             continue;
         }
@@ -90,12 +95,14 @@ static void *copy(const void *source, size_t bytes)
 edge_status edge_program_new(edge_program **program, const edge_kernels *kernels, const edge_op *ops, size_t op_count,
                              void *const *buffers, size_t buffer_count, const edge_limits *limits)
 {
-    size_t span_bytes = EDGE_LINE;
+    size_t span_bytes = EDGE_LINE, most_rows = limits->max_rows;
     for (size_t i = 0; i < op_count; i++) {
         if (!runs_on_cpu(&ops[i]))
             return EDGE_UNKNOWN_OPERATION;
         if (ops[i].code == EDGE_OP_ATTENTION)
             span_bytes = max_size(span_bytes, ops[i].count * edge_partial_bytes(ops[i].width));
+        if (ops[i].code == EDGE_OP_GROUP_BY_EXPERT)
+            most_rows = max_size(most_rows, edge_expert_rows(limits->max_rows, ops[i].width, ops[i].count));
     }
     edge_program *p = calloc(1, sizeof *p);
     if (!p)
@@ -108,9 +115,12 @@ edge_status edge_program_new(edge_program **program, const edge_kernels *kernels
     p->stages = calloc(2 * op_count, sizeof *p->stages);
     p->rows = calloc(limits->max_rows, sizeof *p->rows);
     p->groups = calloc(limits->max_rows + 1, sizeof *p->groups);
+    p->chunks = calloc(divide_up(most_rows, EDGE_QUAD), sizeof *p->chunks);
+    p->sources = calloc(most_rows, sizeof *p->sources);
     p->partials = aligned_alloc(EDGE_LINE, SPLIT_ROWS * divide_up(limits->context, EDGE_SPAN) * span_bytes);
     p->pool = edge_pool_new();
-    if (!p->ops || !p->buffers || !p->stages || !p->rows || !p->groups || !p->partials || !p->pool) {
+    if (!p->ops || !p->buffers || !p->stages || !p->rows || !p->groups || !p->chunks || !p->sources || !p->partials ||
+        !p->pool) {
         edge_program_free(p);
         return EDGE_NO_MEMORY;
     }
@@ -125,6 +135,8 @@ void edge_program_free(edge_program *p)
 {
     edge_pool_free(p->pool);
     free(p->partials);
+    free(p->sources);
+    free(p->chunks);
     free(p->groups);
     free(p->rows);
     free(p->stages);

@@ -11,7 +11,17 @@ typedef struct {
     const edge_op *first, *end;
 } edge_stage;
 
-enum { SPLIT_ROWS = 8 }; /* up to this many rows, each span of attention is a task of its own */
+enum {
+    SPLIT_ROWS = 8,  /* up to this many rows, each span of attention is a task of its own */
+    CHUNK_ROWS = 128 /* few enough that their quantised input stays in the second-level cache */
+};
+
+/* Rows that go through a column stage together, and so use the same matrices. */
+typedef struct {
+    uint32_t first, end, expert;
+} edge_chunk;
+
+#define NO_ROW UINT32_MAX
 
 struct edge_program {
     const edge_kernels *kernels;
@@ -27,6 +37,12 @@ struct edge_program {
     edge_row *rows;
     size_t row_count, threads;
     const edge_stage *next, *end;
+    edge_chunk *chunks;
+    size_t chunk_count;
+
+    /* While rows are sorted by expert, `row_count` counts the sorted ones. */
+    size_t unsorted_count; /* 0 at other times */
+    uint32_t *sources;     /* the row that each came from, or NO_ROW for padding */
 
     /* The stage. */
     const edge_stage *stage;
@@ -42,9 +58,11 @@ INLINE uint8_t *address(const edge_program *p, edge_ref ref, size_t index)
 
 INLINE float *floats(const edge_program *p, edge_ref ref, size_t row) { return (float *)address(p, ref, row); }
 
-INLINE uint32_t page_number(const edge_program *p, uint32_t sequence, size_t position)
+INLINE bool given(edge_ref ref) { return ref.buffer || ref.stride || ref.offset; }
+
+INLINE uint32_t page_number(const edge_program *p, const edge_cache_group *group, uint32_t sequence, size_t position)
 {
-    return ((const uint32_t *)address(p, p->limits.page_table, sequence))[position / EDGE_PAGE];
+    return ((const uint32_t *)address(p, group->page_table, sequence))[position / EDGE_PAGE];
 }
 
 /* Heads that fill no tile are found only in toy models, and have no vector kernels. */
@@ -56,7 +74,15 @@ INLINE const edge_kernels *head_kernels(const edge_program *p, const edge_op *op
 /* ops.c: one operation on rows [first, end), where `first` starts a quad. Element-wise ones and products take a
    range of columns too. */
 void edge_run_rows(const edge_program *p, const edge_op *op, size_t first, size_t end);
-void edge_run_columns(const edge_program *p, const edge_op *op, size_t first, size_t end, size_t column, size_t count);
+void edge_run_columns(const edge_program *p, const edge_op *op, edge_chunk rows, size_t column, size_t count);
+
+/* step.c: appends chunks of about equal size that cover `rows`. */
+void edge_add_chunks(edge_program *p, edge_chunk rows);
+
+/* experts.c */
+void edge_group_by_expert(edge_program *p, const edge_op *op);
+void edge_gather_input(const edge_program *p, const edge_op *op, size_t row);
+void edge_sum_experts(const edge_program *p, const edge_op *op, size_t row);
 
 /* recurrence.c */
 size_t edge_plan_recurrence(const edge_program *p, const edge_op *op);

@@ -4,10 +4,7 @@
 
 #include "program.h"
 
-enum {
-    SLICE = 32,      /* columns of a task: whole tiles, whole blocks and whole panels */
-    CHUNK_ROWS = 128 /* few enough that their quantised input stays in the second-level cache */
-};
+enum { SLICE = 32 }; /* columns of a task: whole tiles, whole blocks and whole panels */
 
 /* A column stage's tasks go through chunks of rows; in each chunk through its strips, which are runs of
    operations of one width; and in each strip through its slices. */
@@ -36,22 +33,33 @@ static const edge_op *find_slice(const edge_stage *stage, size_t slice, size_t *
     return strip;
 }
 
-static size_t count_chunks(const edge_program *p) { return divide_up(p->row_count, CHUNK_ROWS); }
-
-static size_t chunk_start(const edge_program *p, size_t chunk)
+void edge_add_chunks(edge_program *p, edge_chunk rows)
 {
-    return min_size(divide_up(p->row_count, EDGE_QUAD) * chunk / count_chunks(p) * EDGE_QUAD, p->row_count);
+    uint32_t count = (uint32_t)divide_up(rows.end - rows.first, CHUNK_ROWS);
+    uint32_t quads = (uint32_t)divide_up(rows.end - rows.first, EDGE_QUAD);
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t first = rows.first + quads * i / count * EDGE_QUAD, end = rows.first + quads * (i + 1) / count * EDGE_QUAD;
+        p->chunks[p->chunk_count++] = (edge_chunk){first, end < rows.end ? end : rows.end, rows.expert};
+    }
+}
+
+static void set_row_count(edge_program *p, size_t count)
+{
+    p->row_count = count;
+    p->chunk_count = p->unsorted_count = 0;
+    edge_add_chunks(p, (edge_chunk){0, (uint32_t)count, 0});
 }
 
 /* Neighbouring slices run as one, as long as their results stay in the cache for the operations that follow. */
 static void run_columns(const edge_program *p, size_t task, size_t end_task)
 {
     for (size_t slices = count_slices(p->stage), column, count; task < end_task; task += divide_up(count, SLICE)) {
-        size_t first = chunk_start(p, task / slices), end = chunk_start(p, task / slices + 1);
+        edge_chunk rows = p->chunks[task / slices];
         const edge_op *strip = find_slice(p->stage, task % slices, &column), *last = strip_end(p->stage, strip);
-        count = min_size(SLICE * min_size(end_task - task, CHUNK_ROWS / (end - first)), strip->width - column);
+        count = SLICE * min_size(end_task - task, CHUNK_ROWS / (rows.end - rows.first));
+        count = min_size(count, strip->width - column);
         for (const edge_op *op = strip; op < last; op++)
-            edge_run_columns(p, op, first, end, column, count);
+            edge_run_columns(p, op, rows, column, count);
     }
 }
 
@@ -59,27 +67,31 @@ static void run_columns(const edge_program *p, size_t task, size_t end_task)
 static const void *upcoming(const void *state, size_t thread)
 {
     const edge_program *p = state;
-    for (const edge_stage *stage = p->next; stage < p->end; stage++)
-        if (stage->split == EDGE_BY_COLUMNS) {
-            size_t slices = count_slices(stage), task = edge_first_task(count_chunks(p) * slices, thread, p->threads);
-            size_t column;
-            const edge_op *op = find_slice(stage, task % slices, &column);
-            return address(p, op->b, 0) + edge_matrix_bytes(op->format, column, op->count);
-        }
-    return NULL;
+    const edge_stage *stage = p->next;
+    while (stage < p->end && stage->split != EDGE_BY_COLUMNS)
+        stage++;
+    /* Where the rows are about to be sorted by expert, or to stop being so, the chunks are not known yet. */
+    if (stage == p->end || (stage->first->b.stride != 0) != (p->unsorted_count != 0))
+        return NULL;
+    size_t slices = count_slices(stage), column;
+    size_t task = min_size(edge_first_task(p->chunk_count * slices, thread, p->threads), p->chunk_count * slices - 1);
+    const edge_op *op = find_slice(stage, task % slices, &column);
+    if (op->code != EDGE_OP_MATMUL)
+        return NULL;
+    return address(p, op->b, p->chunks[task / slices].expert) + edge_matrix_bytes(op->format, column, op->count);
 }
 
 static void select_rows(edge_program *p, const edge_op *op)
 {
+    const edge_ref moved[EDGE_OPERANDS] = {op->a, op->b, op->c, op->d, op->e, op->f};
     size_t kept = 0;
     for (size_t row = 0; row < p->row_count; row++)
-        if (p->rows[row].logits) {
-            const edge_ref moved[] = {op->a, op->b, op->c};
-            for (int i = 0; i < 3; i++)
+        if (p->rows[row].outputs) {
+            for (int i = 0; i < EDGE_OPERANDS && kept < row; i++)
                 memmove(address(p, moved[i], kept), address(p, moved[i], row), moved[i].stride);
             p->rows[kept++] = p->rows[row];
         }
-    p->row_count = kept;
+    set_row_count(p, kept);
 }
 
 static size_t next_stage(void *state)
@@ -88,9 +100,11 @@ static size_t next_stage(void *state)
     if (p->next == p->end || p->row_count == 0)
         return 0;
     p->stage = p->next++;
+    if (p->stage->first->code == EDGE_OP_SUM_EXPERTS)
+        set_row_count(p, p->unsorted_count);
     switch (p->stage->split) {
     case EDGE_BY_ROWS: return divide_up(p->row_count, EDGE_QUAD);
-    case EDGE_BY_COLUMNS: return count_chunks(p) * count_slices(p->stage);
+    case EDGE_BY_COLUMNS: return p->chunk_count * count_slices(p->stage);
     case EDGE_BY_KV_HEADS: return edge_plan_attention(p, p->stage->first);
     case EDGE_BY_HEADS: return edge_plan_recurrence(p, p->stage->first);
     case EDGE_BY_ONE_TASK: return 1;
@@ -117,7 +131,9 @@ static void run_tasks(void *state, size_t task, size_t end)
         for (; task < end; task++)
             edge_recurrence_task(p, p->stage->first, task);
         break;
-    case EDGE_BY_ONE_TASK: select_rows(p, p->stage->first); break;
+    case EDGE_BY_ONE_TASK:
+        (p->stage->first->code == EDGE_OP_SELECT_ROWS ? select_rows : edge_group_by_expert)(p, p->stage->first);
+        break;
     case EDGE_BY_NOTHING: __builtin_trap();
     }
 }
@@ -125,9 +141,14 @@ static void run_tasks(void *state, size_t task, size_t end)
 static bool valid_row(const edge_program *p, const edge_row *row)
 {
     const edge_limits *limits = &p->limits;
-    return row->sequence < limits->sequences && row->position < limits->context &&
-           page_number(p, row->sequence, row->position) < limits->pages &&
-           (p->ops->code != EDGE_OP_EMBED || row->token < p->ops->count);
+    if (row->sequence >= limits->sequences || (uint64_t)row->position + row->ahead >= limits->context ||
+        row->vector > limits->max_rows || (p->ops->code == EDGE_OP_EMBED && row->token >= p->ops->count))
+        return false;
+    for (const edge_cache_group *group = limits->groups; group < limits->groups + EDGE_CACHE_GROUPS; group++)
+        if (group->pages && (page_number(p, group, row->sequence, row->position) >= group->pages ||
+                             page_number(p, group, row->sequence, row->position + row->ahead) >= group->pages))
+            return false;
+    return true;
 }
 
 static const edge_stage *first_stage_of(const edge_program *p, uint32_t layer)
@@ -143,15 +164,19 @@ edge_status edge_step(edge_program *p, const edge_row *rows, size_t row_count, u
 {
     if (row_count > p->limits.max_rows || first_layer > end_layer)
         return EDGE_BAD_ROW;
+    uint32_t outputs = 0;
     for (size_t i = 0; i < row_count; i++) {
         if (!valid_row(p, &rows[i]))
             return EDGE_BAD_ROW;
         p->rows[i] = rows[i];
+        outputs |= rows[i].outputs;
     }
-    p->row_count = row_count;
+    set_row_count(p, row_count);
     p->threads = placement->threads;
     p->next = first_stage_of(p, first_layer);
     p->end = first_stage_of(p, end_layer);
+    while (!(outputs & EDGE_LOGITS) && p->end > p->next && p->end[-1].first >= p->ops + p->limits.head)
+        p->end--;
     const edge_job job = {next_stage, run_tasks, upcoming, p};
     return edge_pool_run(p->pool, &job, placement) ? EDGE_OK : EDGE_NO_THREADS;
 }

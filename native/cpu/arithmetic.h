@@ -70,6 +70,15 @@ INLINE float reciprocal(float x)
     return y;
 }
 
+INLINE float capped_power_of_two(float x) { return power_of_two(smaller(x, EXP2_LIMIT)); }
+INLINE float sigmoid(float x) { return reciprocal(1.0f + capped_power_of_two(x * -LOG2_E)); }
+
+/* cap * tanh(x / cap) */
+INLINE float softcap(float x, float cap) { return fused(sigmoid(x * (2.0f * reciprocal(cap))), 2.0f, -1.0f) * cap; }
+
+/* ln(1 + u) = 2 * atanh(z), where z = u / (2 + u) <= 1 / 3. These are that series' terms in z * z, highest first. */
+static const float ATANH_TERMS[7] = {2.0f / 13, 2.0f / 11, 2.0f / 9, 2.0f / 7, 2.0f / 5, 2.0f / 3, 2.0f};
+
 INLINE float inverse_root(float x)
 {
     float y = from_bits(0x5f375a86u - (bits_of(x) >> 1));

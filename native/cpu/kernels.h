@@ -68,6 +68,7 @@ INLINE size_t edge_partial_bytes(size_t size) { return sizeof(edge_partial) + si
 typedef struct {
     const edge_query *queries;
     size_t count, size;
+    float softcap;               /* of the scores; 0 for none */
     size_t first_page, end_page; /* cover all that the queries see */
     const uint8_t *pages[EDGE_SPAN_PAGES];
     const uint8_t *next; /* keys to prefetch for the next call */
@@ -76,15 +77,23 @@ typedef struct {
 
 #define USE_MAP(name, operands) kernels->map[EDGE_##name] = map_##name;
 
-enum { EDGE_OPERANDS = 6 }; /* the most that a recurrence reads */
+enum { EDGE_OPERANDS = 6 }; /* a to f */
+
+/* The value channels of Mamba-2 and DeltaNet are independent, so a head's state is kept as strips of this many, each
+   small enough for the first-level cache. Their kernels take one strip. */
+INLINE size_t edge_strip_width(uint32_t recurrence, size_t width)
+{
+    return (recurrence == EDGE_MAMBA2 || recurrence == EDGE_DELTA_NET) && width % 64 == 0 ? 64 : width;
+}
 
 struct edge_kernels {
-    void (*map[EDGE_FUNCTIONS])(float *y, const float *a, const float *b, const float *c, size_t n);
+    void (*map[EDGE_FUNCTIONS])(float *y, const float *a, const float *b, const float *c, float value, size_t n);
     void (*rms_norm)(float *y, const float *x, const float *weight, size_t n, float epsilon);
     void (*layer_norm)(float *y, const float *x, size_t n, float epsilon);
     void (*wkv_bonus)(float *y, const float *a, const float *b, const float *c, size_t n);
     void (*rope)(float *x, const float *angles, size_t n); /* any even n */
-    void (*recur[EDGE_RECURRENCES])(float *y, float *state, const float *const *operands, size_t n); /* one position */
+    /* One position of one head. n and m are the operation's `width` and `window`. */
+    void (*recur[EDGE_RECURRENCES])(float *y, float *state, const float *const *operands, size_t n, size_t m);
     void (*quantise)(edge_block *blocks, size_t token, const float *x, size_t n); /* n: whole blocks */
     void (*matmul[EDGE_LAYOUTS])(const edge_product *product);
 
@@ -114,6 +123,8 @@ void edge_use_i8mm(edge_kernels *kernels);
 
 /* These run once a token or less, so the scalar code is the only code. */
 void edge_embed(float *y, uint32_t layout, const uint8_t *weights, size_t row, size_t columns);
+void edge_route(edge_choice *choices, size_t count, uint32_t router, const float *logits, size_t experts,
+                const float *bias, const float *scales, float scale); /* `bias` and `scales` may be NULL */
 void edge_angles(float *angles, const uint32_t *turns, uint32_t position, size_t n, float radius);
 
 #endif

@@ -60,9 +60,11 @@ static void attend(uint32_t format, const edge_attention *a)
 
         for (size_t i = first; i < end; i++) {
             weights[i] = MASKED;
-            if ((int32_t)i >= query->first && (int32_t)i < query->end)
-                weights[i] = (format == EDGE_KV_Q8 ? score_q8 : score_f16)(query, a->pages[i / EDGE_PAGE],
-                                                                           i % EDGE_PAGE, a->size);
+            if ((int32_t)i >= query->first && (int32_t)i < query->end) {
+                float score = (format == EDGE_KV_Q8 ? score_q8 : score_f16)(query, a->pages[i / EDGE_PAGE],
+                                                                            i % EDGE_PAGE, a->size);
+                weights[i] = a->softcap != 0.0f ? softcap(cut(score), a->softcap) : score;
+            }
             max = larger(max, weights[i]);
         }
         result->max = cut(max);

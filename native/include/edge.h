@@ -15,7 +15,10 @@ enum {
     EDGE_BLOCK = 32,   /* activations that share a scale */
     EDGE_QUAD = 4,     /* rows of a step whose input is quantised together; buffers hold whole quads */
     EDGE_PAGE = 64,    /* positions in a page of the cache */
-    EDGE_MAX_HEAD = 256,
+    EDGE_MAX_HEAD = 512,
+    EDGE_MAX_TAPS = 16, /* of a convolution */
+    EDGE_MAX_EXPERTS = 1024,
+    EDGE_CACHE_GROUPS = 2, /* sets of layers whose KV caches have pages, and page tables, of their own */
     EDGE_MAX_THREADS = 64
 };
 
@@ -50,7 +53,18 @@ typedef struct {
     uint64_t offset;
 } edge_ref;
 
-size_t edge_state_bytes(uint32_t recurrence, size_t head_size); /* of one head; all zero before position 0 */
+/* Of one head. A state is all zero before position 0. */
+size_t edge_state_bytes(uint32_t recurrence, size_t width, size_t window);
+
+/* One of the experts that a router chose for a row. */
+typedef struct {
+    uint32_t expert;
+    float weight;
+    uint32_t place; /* the row that computes it, once they are sorted by expert */
+} edge_choice;
+
+/* The most rows that there can be after sorting. Each expert's start at a quad. */
+size_t edge_expert_rows(size_t rows, size_t choices, size_t experts);
 
 /* One operation of a program. operations.h says what its fields mean for each `code`. */
 typedef struct {
@@ -62,23 +76,37 @@ typedef struct {
     uint32_t kv_heads;
     uint32_t window; /* attention sees this many positions, its own included; 0 for all */
     float value;
-    edge_ref out, a, b, c, d, e, f; /* a weight's stride is 0, and a cache's is the size of a page */
-    edge_ref state;                 /* its stride leads from one sequence to the next */
+    /* A weight's stride is 0, and a KV cache's is the size of a page. An operand that is not given is all zeros. */
+    edge_ref out, a, b, c, d, e, f;
+    edge_ref state; /* its stride leads from one sequence to the next */
 } edge_op;
+
+typedef struct {
+    uint32_t pages;      /* 0 if no layer is in the group */
+    edge_ref page_table; /* uint32 page numbers; its stride leads from one sequence to the next */
+} edge_cache_group;
+
+enum { EDGE_MAX_BUFFERS = 1024 };
 
 typedef struct {
     uint32_t max_rows;
     uint32_t context;
     uint32_t sequences;
-    uint32_t pages;
-    edge_ref page_table; /* uint32 page numbers; its stride leads from one sequence to the next */
+    uint32_t head;    /* the operations from this one on make only logits, and are skipped if no row wants any */
+    edge_ref vectors; /* `max_rows` inputs, each as wide as the embedding */
+    edge_cache_group groups[EDGE_CACHE_GROUPS];
+    uint8_t group_of[EDGE_MAX_BUFFERS]; /* for each buffer that holds a KV cache */
 } edge_limits;
 
+enum { EDGE_LOGITS = 1, EDGE_HIDDEN_STATE = 2 }; /* what a row can ask for */
+
 typedef struct {
-    uint32_t sequence;
+    uint32_t sequence; /* picks the row's page tables and its recurrent state */
     uint32_t position;
     uint32_t token;
-    uint32_t logits; /* whether this row wants them */
+    uint32_t outputs; /* EDGE_LOGITS, EDGE_HIDDEN_STATE, both or neither */
+    uint32_t vector;  /* 0, or 1 + the index of an input that takes the place of the token's embedding */
+    uint32_t ahead;   /* how many later positions it attends to as well. They must be in the same step */
 } edge_row;
 
 typedef struct {

@@ -11,6 +11,7 @@ import gguf
 import numpy as np
 import torch
 import transformers
+from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from tests.models.variants import LEFT_OUT, NOT_IN_GGUF, VARIANTS, VOCABULARY
@@ -42,20 +43,39 @@ def make_all(root):
     return made
 
 
+def adds_one(config, name):
+    """Whether the family multiplies by 1 + this vector."""
+    family = config["model_type"]
+    return family.startswith(("gemma2", "gemma3")) or (
+        family.startswith("qwen3_5") and "linear_attn" not in name
+    )
+
+
 def make_one(root, config):
     saved, published = root / "saved", root / "published"
     published.mkdir(parents=True)
     (published / "config.json").write_text(json.dumps(config))
     torch.manual_seed(0)
     settings = transformers.AutoConfig.from_pretrained(published)
-    model = transformers.AutoModelForCausalLM.from_config(settings, dtype=torch.float32).eval()
+    model = transformers.AutoModelForCausalLM.from_config(
+        settings, dtype=torch.float32, attn_implementation="eager"
+    ).eval()
     for name, weights in model.named_parameters():
         if name.endswith("bias"):
             weights.data.normal_(std=0.5)
-        elif weights.ndim == 1:  # Gemma adds 1 to these
-            weights.data.uniform_(0.5, 1.5).sub_(config["model_type"].startswith("gemma") * 1.0)
+        elif name.endswith("A_log"):  # from a memory of some dozen tokens to none
+            weights.data.uniform_(-4, 1)
+        elif name.endswith("k_norm.weight") and config["model_type"].startswith("gemma4"):
+            weights.data.uniform_(0.5, 1.5).div_(
+                len(weights) ** 0.5
+            )  # it takes the place of the scores' scale
+        elif weights.ndim == 1:
+            weights.data.uniform_(0.5, 1.5).sub_(adds_one(config, name) * 1.0)
         else:
-            weights.data.normal_(std=1.2 / weights[0].numel() ** 0.5)
+            weights.data.normal_(std=1.2 / weights.shape[-1] ** 0.5)
+    for name, buffer in model.named_buffers():
+        if name.endswith(("layer_scalar", "expert_bias")):
+            buffer.uniform_(0.6, 1.1)
     model.save_pretrained(saved)
 
     tokens, merges = tokens_and_merges(VOCABULARY)
@@ -65,8 +85,21 @@ def make_one(root, config):
     tokenizer.save(str(saved / "tokenizer.json"))
     for name in ("model.safetensors", "tokenizer.json"):
         shutil.copy(saved / name, published)
+    if config["model_type"].startswith("qwen3_5"):
+        add_draft_head(published / "model.safetensors", config)
     short = logits_of(model, TOKENS[:SHORT])
     return Made(saved, published, published.with_suffix(".gguf"), logits_of(model, TOKENS), short)
+
+
+def add_draft_head(path, config):
+    """Published Qwen3.5 files have one, which transformers ignores and llama.cpp's converter keeps."""
+    tensors, width = load_file(path), config["hidden_size"]
+    layer = f"model.layers.{config['layer_types'].index('full_attention')}."
+    head = {name.replace(layer, "mtp.layers.0."): tensors[name] for name in tensors if name.startswith(layer)}
+    head["mtp.fc.weight"] = np.ones((width, 2 * width), np.float32)
+    for norm in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"):
+        head[f"mtp.{norm}.weight"] = np.ones(width, np.float32)
+    save_file(tensors | head, path)
 
 
 def rewrite_gguf(source, target, keys, rename=None):

@@ -29,6 +29,16 @@ FAMILIES = (
     "smollm3",
     "granite",
     "lfm2",
+    "lfm2-moe",
+    "lfm3",
+    "gemma2",
+    "gemma4-wide-heads",
+    "gemma4-experts",
+    "qwen3-moe",
+    "qwen3.5-linear-last",
+    "qwen3.5-moe",
+    "granite-moe",
+    "granite4-h-moe",
 )
 
 
@@ -107,13 +117,27 @@ def scaling(name, **own):
         ("granite", {"attention_multiplier": 0.25}),
         ("granite4", {"position_embedding_type": "nope"}),
         ("lfm2", {"rope_theta": 1e6}),
+        ("lfm2-moe", {"norm_topk_prob": False}),
+        ("lfm2-moe", {"routed_scaling_factor": 1.2}),
+        ("lfm3", {"sliding_window": 21}),
+        ("gemma2", {"attn_logit_softcapping": 2.5}),
+        ("gemma2", {"final_logit_softcapping": 3.1}),
+        ("gemma4", {"sliding_window": 21}),
+        ("gemma4", {"rope_parameters": VARIANTS["lfm3"]["rope_parameters"]}),
+        ("gemma4-experts", {"top_k_experts": 3}),
+        ("qwen3-moe", {"norm_topk_prob": False}),
+        ("qwen3.5", {"rope_parameters": {"rope_theta": 500.0, "partial_rotary_factor": 0.25}}),
+        ("granite-moe", {"num_experts_per_tok": 2}),
     ],
 )
 def test_the_limit_catches_a_wrong_setting(made, changed, name, mistake):
     assert distance(changed(name, mistake), made[name].logits) > 2 * LIMIT
 
 
-@pytest.mark.parametrize(("name", "layer"), [("qwen2", 0), ("qwen3", 1), ("gemma3", 5), ("lfm2", 2)])
+@pytest.mark.parametrize(
+    ("name", "layer"),
+    [("qwen2", 0), ("qwen3", 1), ("gemma3", 5), ("lfm2", 2), ("gemma4-experts", 1), ("lfm3", 1)],
+)
 def test_the_limit_catches_any_dropped_bias_or_norm(made, changed, name, layer):
     tensors = load_file(made[name].published / "model.safetensors")
     vectors = [key for key, tensor in tensors.items() if tensor.ndim == 1 and f".{layer}." in key]
@@ -191,6 +215,51 @@ def test_both_layouts_of_a_multimodal_checkpoint(made, changed, text, rest):
 
 
 @pytest.mark.parametrize(
+    ("name", "model_type", "tower"),
+    [
+        ("gemma4", "gemma4", "audio_tower"),
+        ("qwen3.5", "qwen3_5", "visual"),
+        ("qwen3.5-moe", "qwen3_5_moe", "visual"),
+    ],
+)
+def test_a_published_multimodal_checkpoint_runs_as_its_language_model(made, changed, name, model_type, tower):
+    def published(tensors):
+        tensors = {key.replace("model.", "model.language_model."): each for key, each in tensors.items()}
+        unused = [f"model.{tower}.norm.weight"]
+        if name == "gemma4":  # a layer that shares another's cache
+            unused.append("model.language_model.layers.5.self_attn.k_proj.weight")
+        return tensors | {key: np.ones(16, np.float32) for key in unused}
+
+    folder = changed(name, tensors=published)
+    (folder / "config.json").write_text(json.dumps({"model_type": model_type, "text_config": VARIANTS[name]}))
+    assert_same_bits(logits(folder), logits(made[name].published))
+
+
+def test_a_missing_expert_is_named(changed):
+    missing = "model.layers.1.mlp.experts.4.up_proj.weight"
+    folder = changed("qwen3-moe", tensors=lambda found: {key: found[key] for key in found if key != missing})
+    assert_refused(folder, ModelError, f"{missing} is missing")
+
+
+def test_of_experts_with_equal_scores_the_first_are_chosen(made, changed):
+    """With a router of zeros, no change to the last four of the six experts can reach the logits."""
+
+    def tied(scaled):
+        def change(tensors):
+            for key in tensors:
+                if key.endswith("mlp.gate.weight"):
+                    tensors[key] = np.zeros_like(tensors[key])
+                elif any(f".experts.{expert}." in key for expert in scaled):
+                    tensors[key] = 2 * tensors[key]
+            return tensors
+
+        return logits(changed("qwen3-moe", tensors=change))
+
+    assert_same_bits(tied([2, 3, 4, 5]), tied([]))
+    assert not np.array_equal(tied([1]), tied([]))
+
+
+@pytest.mark.parametrize(
     ("name", "keys", "rename"),
     [
         ("llama2", dict.fromkeys(["rope.freq_base", "attention.head_count_kv", "attention.key_length"]), {}),
@@ -240,8 +309,15 @@ def assert_refused(path, kind, cause):
         ("gemma3", {"final_logit_softcapping": 30.0}, UnsupportedError, "softcapping"),
         ("gemma3", {"use_bidirectional_attention": True}, UnsupportedError, "later tokens"),
         ("gemma3", {"hidden_activation": "gelu"}, UnsupportedError, "activation 'gelu'"),
-        ("granite4", {"num_local_experts": 8}, UnsupportedError, "mixture of experts"),
-        ("granite4", {"layer_types": ["mamba", "attention"]}, UnsupportedError, "layers of type 'mamba'"),
+        ("llama2", {"num_local_experts": 8}, UnsupportedError, "mixture of experts"),
+        ("granite4", {"layer_types": ["hyena", "attention"]}, UnsupportedError, "layers of type 'hyena'"),
+        ("granite4-h", {"time_step_limit": [0.0, 0.1]}, UnsupportedError, "time_step_limit"),
+        ("granite4-h", {"mamba_proj_bias": True}, UnsupportedError, "mamba_proj_bias"),
+        ("gemma4", {"use_bidirectional_attention": "all"}, UnsupportedError, "later tokens"),
+        ("gemma4", {"num_kv_shared_layers": 4}, UnsupportedError, "no earlier layer's cache"),
+        ("qwen3-moe", {"num_experts_per_tok": 7}, ModelError, "7 experts, but there are 6"),
+        ("qwen3-moe", {"num_experts": 7}, ModelError, "mlp.gate.weight has shape"),
+        ("qwen3.5", {"linear_num_key_heads": 3}, ModelError, "4 value heads can't share 3 key heads"),
         ("lfm2", {"conv_bias": True}, UnsupportedError, "conv_bias"),
         ("llama2", {"attention_bias": True}, ModelError, "q_proj.bias is missing"),
         ("llama2", {"num_hidden_layers": 2**30}, ModelError, "claims 1,073,741,824 layers"),

@@ -49,6 +49,58 @@ _GRANITE = {
 }
 _LFM2 = {"without": ["rms_norm_eps", "intermediate_size"], "norm_eps": 0.05, "block_multiple_of": 32}
 _PHI = {"original_max_position_embeddings": 64, "sliding_window": 262_144}
+_EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+_GRANITE_EXPERTS = _GRANITE | {"num_local_experts": 20, "num_experts_per_tok": 3, "intermediate_size": 32}
+_MAMBA = {
+    "num_hidden_layers": 3,
+    "position_embedding_type": "nope",
+    "shared_intermediate_size": 96,
+    "mamba_d_conv": 4,
+    "mamba_d_state": 32,
+    "mamba_expand": 2,
+    "mamba_chunk_size": 32,
+}
+_QWEN35 = {
+    "without": ["rope_theta"],
+    "num_hidden_layers": 4,
+    "head_dim": 32,
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 500.0,
+        "partial_rotary_factor": 0.5,
+        "mrope_section": [3, 3, 2],
+        "mrope_interleaved": True,
+    },
+    "layer_types": ["linear_attention"] * 3 + ["full_attention"],
+    "mtp_num_hidden_layers": 1,
+    "linear_conv_kernel_dim": 4,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+
+
+def _two_ropes(rotating):
+    full = {"rope_type": "proportional", "partial_rotary_factor": rotating, "rope_theta": 500.0}
+    return {"sliding_attention": {"rope_type": "default", "rope_theta": 50.0}, "full_attention": full}
+
+
+_GEMMA4 = {
+    "without": ["rope_theta"],
+    "num_hidden_layers": 6,
+    "layer_types": ["sliding_attention", "sliding_attention", "full_attention"] * 2,
+    "head_dim": 16,
+    "global_head_dim": 32,
+    "sliding_window": 20,
+    "rope_parameters": _two_ropes(0.25),
+    "final_logit_softcapping": 3.0,
+    "vocab_size_per_layer_input": VOCABULARY,
+    "hidden_size_per_layer_input": 32,
+    "num_kv_shared_layers": 3,
+    "use_double_wide_mlp": True,
+    "tie_word_embeddings": True,
+}
 
 VARIANTS = {
     "llama2": _config("llama", "Llama", ["rope_theta", "num_key_value_heads"], rope_scaling=None),
@@ -149,6 +201,103 @@ VARIANTS = {
         conv_L_cache=4,
         layer_types=["conv", "full_attention"],
     ),
+    "lfm2-moe": _config(
+        "lfm2_moe",
+        "Lfm2Moe",
+        ["rms_norm_eps"],
+        **_EXPERTS,
+        norm_eps=0.05,
+        num_hidden_layers=3,
+        num_dense_layers=1,
+        conv_L_cache=3,
+        layer_types=["conv", "full_attention", "conv"],
+    ),
+    "lfm3": _config(
+        "lfm3",
+        "Lfm3",
+        ["rms_norm_eps", "rope_theta"],
+        norm_eps=0.05,
+        num_hidden_layers=4,
+        head_dim=32,
+        conv_L_cache=7,
+        sliding_window=20,
+        rope_parameters=_two_ropes(0.5),
+        layer_types=["conv", "sliding_attention", "conv", "full_attention"],
+    ),
+    "gemma2": _config(
+        "gemma2",
+        "Gemma2",
+        ["rope_theta"],
+        **_GEMMA | {"num_hidden_layers": 4},
+        attn_logit_softcapping=2.0,
+        final_logit_softcapping=3.0,
+    ),
+    "gemma4": _config("gemma4_text", "Gemma4", **_GEMMA4),
+    "gemma4-wide-heads": _config(
+        "gemma4_text",
+        "Gemma4",
+        **_GEMMA4
+        | {"head_dim": 256, "global_head_dim": 512, "num_attention_heads": 2, "num_key_value_heads": 1},
+    ),
+    "gemma4-experts": _config(
+        "gemma4_text",
+        "Gemma4",
+        **_GEMMA4
+        | {
+            "num_hidden_layers": 3,
+            "layer_types": _GEMMA4["layer_types"][:3],
+            "hidden_size_per_layer_input": 0,
+            "num_kv_shared_layers": 0,
+            "use_double_wide_mlp": False,
+        },
+        attention_k_eq_v=True,
+        num_global_key_value_heads=1,
+        enable_moe_block=True,
+        num_experts=6,
+        top_k_experts=2,
+        moe_intermediate_size=32,
+    ),
+    "qwen3-moe": _config("qwen3_moe", "Qwen3Moe", **_EXPERTS, head_dim=32, norm_topk_prob=True),
+    "qwen3-moe-unnormalised": _config("qwen3_moe", "Qwen3Moe", **_EXPERTS, mlp_only_layers=[0]),
+    "qwen3.5": _config("qwen3_5_text", "Qwen3_5", **_QWEN35, tie_word_embeddings=True),
+    "qwen3.5-linear-last": _config(
+        "qwen3_5_text",
+        "Qwen3_5",
+        **_QWEN35
+        | {
+            "layer_types": ["full_attention", "linear_attention"],
+            "num_hidden_layers": 2,
+            "linear_key_head_dim": 128,
+            "linear_value_head_dim": 128,
+            "linear_num_value_heads": 2,
+        },
+    ),
+    "qwen3.5-moe": _config(
+        "qwen3_5_moe_text", "Qwen3_5Moe", **_QWEN35, **_EXPERTS, shared_expert_intermediate_size=64
+    ),
+    "granite-moe": _config("granitemoe", "GraniteMoe", **_GRANITE_EXPERTS),
+    "granite4-h": _config(
+        "granitemoehybrid",
+        "GraniteMoeHybrid",
+        **_GRANITE,
+        **_MAMBA,
+        layer_types=["mamba", "attention", "mamba"],
+        num_local_experts=0,
+        num_experts_per_tok=0,
+        mamba_n_heads=2,
+        mamba_d_head=64,
+        mamba_n_groups=1,
+    ),
+    "granite4-h-moe": _config(
+        "granitemoehybrid",
+        "GraniteMoeHybrid",
+        **_GRANITE_EXPERTS,
+        **_MAMBA,
+        layer_types=["mamba", "mamba", "attention"],
+        mamba_n_heads=4,
+        mamba_d_head=32,
+        mamba_n_groups=2,
+    ),
 }
 
 # The converter leaves out Mistral's window. GGUF has a key for it, which the tests add.
@@ -156,4 +305,4 @@ LEFT_OUT = {
     "mistral-window": {"attention.sliding_window": 20},
 }
 # These have settings that GGUF has no place for.
-NOT_IN_GGUF = ("ministral", "qwen2-window", "gemma3-pattern", "smollm3-window")
+NOT_IN_GGUF = ("ministral", "qwen2-window", "gemma3-pattern", "smollm3-window", "qwen3-moe-unnormalised")

@@ -28,7 +28,7 @@ def test_embedding_and_product(layout, tmp_path):
     path = tmp_path / "weights"
     size = path.write_bytes(b"".join(pack_matrix(Tensor("w", layout, values.shape, blocks.ravel()))))
 
-    graph = Graph({"w": PackedWeight(layout, ROWS, COLUMNS, 0, size)}, "q8", 512, 64)
+    graph = Graph({"w": PackedWeight(layout, ROWS, COLUMNS, 0, size)}, "q8", 64)
     x = graph.embed("w")
     graph.logits(x, "w")
     graph.finish()

@@ -40,7 +40,7 @@ def steps(count: int) -> list[list[Row]]:
     """Prefills, decodes and batches of both. The first takes one sequence past a span of attention."""
     random, lengths, made = Random(0), [0] * SEQUENCES, []
     for step in range(count + 2):
-        rows = []
+        rows: list[Row] = []
         for sequence in random.sample(range(SEQUENCES), random.randint(1, SEQUENCES)) if step > 1 else [0]:
             start = lengths[sequence]
             lengths[sequence] = end = start + (random.choice((1, 1, 1, 2, 5, 21)) if step > 1 else 260)

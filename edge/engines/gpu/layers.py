@@ -17,9 +17,9 @@ def numbered(graph: Graph) -> list[Op]:
     """
     ops = graph.ops
     start = max(i for i, op in enumerate(ops) if op.code in (lib.EDGE_OP_EMBED, lib.EDGE_OP_ANGLES)) + 1
-    end = len(ops)
-    if ops[-1].refs[0].buffer == Buffer.LOGITS:
-        end = max(i for i, op in enumerate(ops) if op.refs[0] == ops[-1].refs[1])  # it quantises its input
+    end = graph.head
+    if end < len(ops):  # the head's input is quantised on the CPU too
+        end = max(i for i, op in enumerate(ops) if op.refs[0] == ops[end].refs[1])
     assert not any(ref.buffer in (Buffer.CACHE, Buffer.STATE) for op in ops[:start] for ref in op.refs)
     output = ops[-1].layer + 2
     return [

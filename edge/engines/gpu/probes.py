@@ -143,7 +143,7 @@ def _recurrence(maker: _Maker, spec: KernelSpec) -> list[Value]:
     graph, operands = maker.graph, maker.inputs(*[48] * 6)
     operands[3] = graph.sigmoid(operands[3])  # a decay
     operands[4:] = (graph.unit_length(operand, 24) for operand in operands[4:])
-    return [graph.recur(spec.format_name, *operands, size=24)]  # type: ignore[arg-type]
+    return [graph.recur(spec.format_name, *operands, size=24)]
 
 
 def _rows(sequence: int, start: int, end: int, wanted: Callable[[int], bool] = lambda _: True) -> list[Row]:

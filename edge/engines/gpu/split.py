@@ -54,7 +54,8 @@ class SplitProgram(Program):
     ) -> None:
         """Always runs all the layers."""
         assert not first_layer and end_layer is None
-        layers = min(phase.gpu_layers, self._most_layers)
+        # A row that attends to later ones needs them in the same chunk, so such a step stays on the CPU.
+        layers = 0 if any(any(row[5:]) for row in rows) else min(phase.gpu_layers, self._most_layers)
         # This runs no layer, but refuses a bad row before any work.
         super().step(rows, _alone(phase) if layers else phase, 0, 0)
         if not rows:
@@ -116,7 +117,7 @@ class SplitProgram(Program):
         self.bind(Buffer.LOGITS, self.buffers[Buffer.LOGITS][logits * self._arrangement.host.logits_stride :])
         if chunk.rows:
             super().step(chunk.rows, phase, chunk.layers + 1)
-        return sum(row[3] for row in chunk.rows)
+        return sum(row[3] != 0 for row in chunk.rows)
 
 
 def _alone(phase: Phase) -> Phase:

@@ -78,7 +78,7 @@ class LlamaCppEngine:
     def step(self, runs: Sequence[Run], phase: Phase) -> NDArray[np.float32]:
         starts = [len(self._tokens[run.sequence]) for run in runs]
         rows: list[Row] = []
-        for (sequence, tokens, logits), start in zip(runs, starts, strict=True):
+        for (sequence, tokens, logits, *_), start in zip(runs, starts, strict=True):
             end = start + len(tokens)
             if end > self.context:
                 raise ContextError(f"{end} tokens don't fit in a context of {self.context}")

@@ -1,6 +1,6 @@
 /* Attention over one span. Keys and values are both matrices whose columns are lanes, so one inner loop for each
    format serves both, and reads them once for up to a quad of queries. ATTENTION_VECTORS is that loop's width. */
-#include "arithmetic.h"
+#include "maps.h"
 #include "page.h"
 
 enum { WIDE = ATTENTION_VECTORS * LANES };
@@ -79,6 +79,8 @@ INLINE void score_page(uint32_t format, int count, const edge_attention *a, cons
                 store(scores + t * EDGE_SPAN + slot + v * LANES, sums[t][v]);
     }
 }
+
+static void cap_scores(float *scores, size_t n, float cap) { map(EDGE_SOFTCAP, scores, scores, scores, scores, cap, n); }
 
 /* Masks what a query can't see of scores [first, end), and returns the largest of them. */
 static float mask_scores(float *scores, const edge_query *query, int32_t first, int32_t end)
@@ -188,6 +190,9 @@ INLINE void attend_queries(uint32_t format, int count, const edge_attention *a)
                    scores + page * EDGE_PAGE);
     }
     for (int t = 0; t < count; t++) {
+        if (a->softcap != 0.0f)
+            cap_scores(scores + t * EDGE_SPAN + a->first_page * EDGE_PAGE, (a->end_page - a->first_page) * EDGE_PAGE,
+                       a->softcap);
         a->results[t]->max = mask_scores(scores + t * EDGE_SPAN, &a->queries[t], (int32_t)a->first_page * EDGE_PAGE,
                                          (int32_t)a->end_page * EDGE_PAGE);
         memset(a->results[t]->out, 0, a->size * sizeof(float));

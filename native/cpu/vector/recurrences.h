@@ -14,8 +14,9 @@ INLINE average with_value(average old, vf key, vf value)
                      vfused(weights[0], old.total, weights[1]), vcut(top)};
 }
 
-static void wkv4(float *y, float *state, const float *const *operands, size_t n)
+static void wkv4(float *y, float *state, const float *const *operands, size_t n, size_t m)
 {
+    (void)m;
     for (size_t i = 0; i < n; i += LANES) {
         float *sum = state + i, *total = sum + n, *top = total + n;
         vf k = load_cut(operands[0] + i), v = load_cut(operands[1] + i);
@@ -80,12 +81,93 @@ INLINE void wkv(bool seven, float *y, float *state, const float *const *operands
         wkv_columns(seven, 1, y + i, state + i, operands[2] + i, &f, n);
 }
 
-static void wkv6(float *y, float *state, const float *const *operands, size_t n) { wkv(false, y, state, operands, n); }
-static void wkv7(float *y, float *state, const float *const *operands, size_t n) { wkv(true, y, state, operands, n); }
+static void wkv6(float *y, float *state, const float *const *operands, size_t n, size_t m)
+{
+    (void)m;
+    wkv(false, y, state, operands, n);
+}
+
+static void wkv7(float *y, float *state, const float *const *operands, size_t n, size_t m)
+{
+    (void)m;
+    wkv(true, y, state, operands, n);
+}
+
+static void convolution(float *y, float *state, const float *const *operands, size_t n, size_t m)
+{
+    const float *const *taps = operands + 1;
+    for (size_t i = 0; i < n; i += EDGE_TILE) {
+        vf inputs[PARTS], sums[PARTS];
+        EACH_PART_OF_TILE inputs[part] = load_cut(operands[0] + i + at);
+        EACH_PART_OF_TILE sums[part] = inputs[part] * load(taps[0] + i + at);
+        for (size_t delay = 1; delay < m; delay++) {
+            vf earlier[PARTS];
+            float *stored = state + (delay - 1) * n + i;
+            EACH_PART_OF_TILE earlier[part] = load(stored + at);
+            EACH_PART_OF_TILE sums[part] = vfused(earlier[part], load(taps[delay] + i + at), vcut(sums[part]));
+            store_tile(stored, inputs);
+            EACH_PART_OF_TILE inputs[part] = earlier[part];
+        }
+        store_tile(y + i, sums);
+    }
+}
+
+/* Each sum is a chain of dependent operations, so enough of them must be under way to fill the pipelines. */
+enum { STRIP_VECTORS = LANES == 4 ? 8 : 4 };
+
+INLINE void attend_linearly(bool delta, int vectors, float *y, float *state, const float *values, const float *q,
+                            const float *k, float decay, float rate, size_t n, size_t m)
+{
+    vf v[STRIP_VECTORS], sums[STRIP_VECTORS] = {0};
+    for (size_t j = 0; delta && j < m; j += FACTORS)
+        UNROLL for (int lane = 0; lane < FACTORS; lane++) {
+            vf key = nth_factor(k + j, lane);
+            EACH_COLUMN sums[i] = vfused(load(state + (j + (size_t)lane) * n + i * LANES), key, sums[i]);
+        }
+    EACH_COLUMN v[i] = load_cut(values + i * LANES);
+    if (delta)
+        EACH_COLUMN v[i] = vcut(vfused(-vcut(sums[i]), splat(decay), v[i]));
+    EACH_COLUMN v[i] = vcut(v[i] * rate), sums[i] = (vf){0};
+    for (size_t j = 0; j < m; j += FACTORS)
+        UNROLL for (int lane = 0; lane < FACTORS; lane++, state += n) {
+            vf key = nth_factor(k + j, lane), query = nth_factor(q + j, lane), new[STRIP_VECTORS];
+            EACH_COLUMN new[i] = load(state + i * LANES) * decay;
+            EACH_COLUMN new[i] = vcut(vfused(v[i], key, new[i]));
+            EACH_COLUMN sums[i] = vfused(new[i], query, sums[i]);
+            EACH_COLUMN store(state + i * LANES, new[i]);
+        }
+    EACH_COLUMN store(y + i * LANES, sums[i]);
+}
+
+INLINE void linear_attention(bool delta, float *y, float *state, const float *const *operands, size_t n, size_t m)
+{
+    float q[EDGE_MAX_HEAD] __attribute__((aligned(EDGE_LINE))), k[EDGE_MAX_HEAD] __attribute__((aligned(EDGE_LINE)));
+    float decay = cut(*operands[3]), rate = cut(*operands[4]);
+    for (size_t j = 0; j < m; j += LANES)
+        store(q + j, load_cut(operands[0] + j)), store(k + j, load_cut(operands[1] + j));
+    size_t i = 0;
+    for (; i + STRIP_VECTORS * LANES <= n; i += STRIP_VECTORS * LANES)
+        attend_linearly(delta, STRIP_VECTORS, y + i, state + i, operands[2] + i, q, k, decay, rate, n, m);
+    for (; i < n; i += EDGE_TILE)
+        attend_linearly(delta, PARTS, y + i, state + i, operands[2] + i, q, k, decay, rate, n, m);
+}
+
+static void mamba2(float *y, float *state, const float *const *operands, size_t n, size_t m)
+{
+    linear_attention(false, y, state, operands, n, m);
+}
+
+static void delta_net(float *y, float *state, const float *const *operands, size_t n, size_t m)
+{
+    linear_attention(true, y, state, operands, n, m);
+}
 
 INLINE void use_recurrences(edge_kernels *kernels)
 {
     kernels->recur[EDGE_WKV4] = wkv4;
     kernels->recur[EDGE_WKV6] = wkv6;
     kernels->recur[EDGE_WKV7] = wkv7;
+    kernels->recur[EDGE_CONVOLUTION] = convolution;
+    kernels->recur[EDGE_MAMBA2] = mamba2;
+    kernels->recur[EDGE_DELTA_NET] = delta_net;
 }

@@ -2,6 +2,13 @@
 #include "maps.h"
 #include "recurrences.h"
 
+#define MAP(name, operands)                                                                                 \
+    static void map_##name(float *y, const float *a, const float *b, const float *c, float value, size_t n) \
+    {                                                                                                       \
+        map(EDGE_##name, y, a, b, c, value, n);                                                             \
+    }
+EDGE_FUNCTION_LIST(MAP)
+
 static void scale(float *y, const float *x, float factor, size_t n)
 {
     for (size_t i = 0; i < n; i += EDGE_TILE) {

@@ -84,7 +84,8 @@ static void run(piece p)
     edge_kernels kernels = *edge_isa_kernels(isa);
     require(p.tokens <= MAX_ROWS && p.length <= CONTEXT, "the piece is too large");
     op_count = buffer_count = 0;
-    edge_limits limits = {MAX_ROWS, CONTEXT, 1, PAGES, reserve(PAGES * sizeof(uint32_t), 1)};
+    edge_limits limits = {.max_rows = MAX_ROWS, .context = CONTEXT, .sequences = 1, .head = MAX_OPS,
+                          .groups = {{PAGES, reserve(PAGES * sizeof(uint32_t), 1)}}};
     for (uint32_t page = 0; page < PAGES; page++)
         ((uint32_t *)buffers[0])[page] = page;
 

@@ -23,7 +23,7 @@ def install(core: Path) -> None:
 
     # AddressSanitizer knows nothing of mapped memory, so the buffers come from its heap instead.
     patch.object(HostMemory, "zeros", lambda _, size, dense=False: _zeros(size)).start()
-    patch.object(HostMemory, "weights", lambda _, path: _weights(path)).start()
+    patch.object(HostMemory, "weights", lambda _, path, sparse: _weights(path)).start()
 
 
 def _zeros(size: int) -> NDArray[np.uint8]:

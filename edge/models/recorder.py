@@ -1,0 +1,129 @@
+"""What a `Graph` is recorded on: the list of operations, and the memory that they will need."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from edge._core import lib
+from edge.errors import ModelError, UnsupportedError
+from edge.formats.blocks import BLOCK_TYPES
+from edge.formats.floats import FLOAT_TYPES
+from edge.formats.packed import PackedWeight
+from edge.models.allocation import place
+from edge.models.ops import Buffer, Op, Ref
+from edge.protocol.limits import MAX_BATCH
+
+LINE = 64  # bytes in a cache line
+
+
+class Value(NamedTuple):
+    """`width` floats for each row of a step."""
+
+    ref: Ref
+    width: int
+
+
+class Recorder:
+    """Call `finish` at the end. The core trusts its operations, so sizes that disagree are refused here."""
+
+    def __init__(self, weights: Mapping[str, PackedWeight], kv: str, context: int) -> None:
+        self.context = context
+        self.weights = weights
+        self.ops: list[Op] = []
+        self.constants = bytearray()
+        self.head = 0  # the first operation that only makes logits
+        self.hidden_state: Value | None = None  # the output head's input
+        self.activation_bytes = 0
+        self.logits_stride = 0  # bytes
+        self.page_bytes = 0
+        self.state_bytes = 0  # of one sequence
+        self.bytes_per_token = 0  # of weights
+        self.idle_expert_bytes = 0  # of the experts that a token doesn't choose
+        self.lookup_tables: list[PackedWeight] = []  # embeddings of which a token reads only its own row
+        self._kv = getattr(lib, f"EDGE_KV_{kv.upper()}")
+        self._layer = 0
+        self._last_lookup = 0  # the index of the last embedding or angles, which the CPU always makes
+        self._rows = MAX_BATCH  # that an activation must hold
+        self._sizes: list[int] = []  # of the activations
+        self._tables: dict[bytes, Ref] = {}
+        self._writers: dict[Ref, int] = {}  # the index of the last operation that changed each
+        self._quantised: dict[int, dict[tuple[Ref, bool], Op]] = {}  # matrix inputs, by what they follow
+
+    def finish(self) -> None:
+        ops = [each for i, op in enumerate(self.ops) for each in (op, *self._quantised.get(i, {}).values())]
+        self.head = next((i for i, op in enumerate(ops) if op.refs[0].buffer == Buffer.LOGITS), len(ops))
+        strides: dict[int, int] = {Buffer.CACHE: self.page_bytes, Buffer.STATE: self.state_bytes}
+        self.ops, self.activation_bytes, placed = place(ops, self._sizes, strides)
+        if self.hidden_state:
+            self.hidden_state = self.hidden_state._replace(ref=placed[self.hidden_state.ref])
+
+    def layers(self, count: int) -> Iterator[int]:
+        """Operations before this loop count as part of the first layer, and those after it of the last."""
+        for self._layer in range(count):
+            yield self._layer
+
+    def _input(self, x: Value, weight: PackedWeight) -> Ref:
+        """`x` is quantised right after it is made, once for all of a layer's matrices that read one form."""
+        require_width(weight.columns, x)
+        layout, key = layout_of(weight), (x.ref, weight.layout in FLOAT_TYPES)
+        # A GPU quantises to another form, so the result must stay clear of the cuts between CPU and GPU.
+        writer = max(self._writers[x.ref], self._last_lookup)
+        if self.ops[writer].layer != self._layer:
+            writer = len(self.ops) - 1
+        inputs = self._quantised.setdefault(writer, {})
+        if key not in inputs:
+            refs = (self._reserve_input(layout, x.width), x.ref)
+            inputs[key] = Op(lib.EDGE_OP_QUANTISE_INPUT, self._layer, layout, x.width, refs=refs)
+        return inputs[key].refs[0]
+
+    def _read(self, name: str) -> Ref:
+        weight = self.weights[name]
+        self.bytes_per_token += weight.size
+        if weight in self.lookup_tables:
+            self.lookup_tables.remove(weight)
+        return Ref(offset=weight.offset)
+
+    def _table(self, data: bytes) -> Ref:
+        if data not in self._tables:
+            self._tables[data] = Ref(Buffer.CONSTANTS, offset=len(self.constants))
+            self.constants += data + bytes(-len(data) % LINE)
+        return self._tables[data]
+
+    def _value(self, width: int) -> Value:
+        if width % lib.EDGE_TILE:
+            raise UnsupportedError(
+                f"a layer is {width} values wide; Edge needs a multiple of {lib.EDGE_TILE}"
+            )
+        # With an odd number of cache lines in a row, the rows don't all compete for the same cache sets.
+        return Value(self._reserve((width // lib.EDGE_TILE | 1) * LINE, self._rows), width)
+
+    def _reserve_input(self, layout: int, width: int) -> Ref:
+        return self._reserve(lib.edge_input_bytes(layout, width), self._rows // lib.EDGE_QUAD)
+
+    def _reserve(self, stride: int, count: int) -> Ref:
+        self._sizes.append(stride * count)
+        return Ref(Buffer.ACTIVATIONS, stride, len(self._sizes) - 1)
+
+    def _emit(self, code: str, out: Value, *operands: Ref, **fields: float) -> Value:
+        self._writers[out.ref] = len(self.ops)
+        if code in ("EMBED", "ANGLES"):
+            self._last_lookup = len(self.ops)
+        opcode = getattr(lib, f"EDGE_OP_{code}")
+        self.ops.append(Op(opcode, self._layer, width=out.width, refs=(out.ref, *operands), **fields))  # type: ignore[arg-type]
+        return out
+
+
+def require_width(width: int, *values: Value) -> None:
+    for value in values:
+        if value.width != width:
+            raise ModelError(f"a layer of {value.width} values goes where {width} are needed")
+
+
+def layout_of(weight: PackedWeight) -> int:
+    """A matrix's layout, as the core numbers it, once its size has been checked."""
+    layout: int = getattr(lib, f"EDGE_{weight.layout}")
+    partial = weight.layout in BLOCK_TYPES and weight.columns % BLOCK_TYPES[weight.layout].columns
+    if partial or weight.size < lib.edge_matrix_bytes(layout, weight.rows, weight.columns):
+        raise ModelError(
+            f"{weight.size} bytes don't hold {weight.rows} x {weight.columns} in {weight.layout}"
+        )
+    return layout
