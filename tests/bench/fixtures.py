@@ -3,8 +3,9 @@
 import sys
 
 from tools.fixtures import random_model
+from tools.fixtures.shapes import Shape
 
-TINY = random_model.Shape(width=256, ffn=512, layers=2, heads=4, kv_heads=2, vocabulary=1024, quant="Q4_K_M")
+TINY = Shape(width=256, ffn=512, layers=2, heads=4, kv_heads=2, vocabulary=1024, quant="Q4_K_M")
 
 USAGES = {
     "mainline": "-p, --n-prompt <n>\n-d, --n-depth <n>\n-fa, --flash-attn <on|off|auto>\n--repack <0|1>",

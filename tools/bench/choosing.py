@@ -8,7 +8,8 @@ from typing import Any
 
 import edge
 from edge.store.summary import summarise
-from tools.fixtures.random_model import SHAPES, Shape, write_hollow
+from tools.fixtures.random_model import write_hollow
+from tools.fixtures.shapes import SHAPES, Shape
 
 MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")]
 OTHERS = {  # by their dimensions alone

@@ -23,9 +23,10 @@ from edge.util.table import table
 from tools.bench.options import benchmark_parser
 from tools.fixtures import llamacpp
 from tools.fixtures.rwkv_cpp import RwkvCpp
-from tools.fixtures.timed_models import QUANTS, RWKV_7, model_file
+from tools.fixtures.timed_models import MIXTURE, QUANTS, RWKV_7, model_file
 
-SPEED_ROWS = (*QUANTS, "depth", "1.5B", "Qwen3-0.6B", "Gemma-3-1B", *RWKV_7)
+FAMILIES = ("Qwen3-0.6B", "Qwen3.5-0.8B", "Qwen3.5-2B", "Gemma-3-1B", "Gemma-4-E2B", MIXTURE)
+SPEED_ROWS = (*QUANTS, "depth", "1.5B", *FAMILIES, *RWKV_7)
 COST_ROWS = ("bytes", "batch", "sampling")
 RWKV_4 = "RWKV-4-169M"
 ROWS = (*SPEED_ROWS, RWKV_4, *COST_ROWS)

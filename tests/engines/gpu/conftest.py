@@ -8,6 +8,7 @@ import pytest
 from edge.board.gpus import APIS
 from edge.util.child import Child
 from tools.fixtures import random_model, random_rwkv
+from tools.fixtures.shapes import Shape
 
 SHIMS = Path(__file__).with_name("shims")
 
@@ -20,7 +21,7 @@ def api(request):
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     path = tmp_path_factory.mktemp("tiny") / "tiny.gguf"
-    random_model.write(path, random_model.Shape(64, 96, 3, 2, 1, 512, "Q4_0"))
+    random_model.write(path, Shape(64, 96, 3, 2, 1, 512, "Q4_0"))
     return path
 
 

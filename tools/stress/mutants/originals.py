@@ -10,6 +10,7 @@ from pathlib import Path
 
 from edge.store.locate import locate
 from tools.fixtures import random_model, random_rwkv
+from tools.fixtures.shapes import Shape
 from tools.stress.mutants import WORK
 from tools.stress.mutants.writers import write
 
@@ -33,8 +34,8 @@ def make() -> None:
 
 
 def quantised_and_recurrent(folder: Path) -> None:
-    random_model.write(folder / "q4_0.gguf", random_model.Shape(64, 96, 2, 4, 2, 275, "Q4_0"))
-    random_model.write(folder / "q4_k_m.gguf", random_model.Shape(256, 512, 2, 4, 2, 275, "Q4_K_M", "qwen3"))
+    random_model.write(folder / "q4_0.gguf", Shape(64, 96, 2, 4, 2, 275, "Q4_0"))
+    random_model.write(folder / "q4_k_m.gguf", Shape(256, 512, 2, 4, 2, 275, "Q4_K_M", "qwen3"))
     for version in (4, 5, 6, 7):
         shape = random_rwkv.Shape(version, 64, 96, 2, 256, head_size=16)
         random_rwkv.write_bin(
