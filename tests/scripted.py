@@ -19,6 +19,7 @@ from edge.daemon.worker.loader import Loader
 from edge.daemon.worker.messages import Size
 from edge.formats.text_spec import Control
 from edge.store.prepare import prepare
+from edge.text.tokenizers.bpe_tables import text_arrays
 from edge.text.tokenizers.tokenizer import Tokenizer
 from tools.fixtures import llamacpp
 
@@ -35,12 +36,18 @@ def with_tokens(spec, spellings, control):
     renamed = dict(zip(spec.controls[3:], spellings, strict=False))
     tokenizer = json.loads(spec.tokenizer)
     vocabulary = tokenizer["model"]["vocab"]
+    texts = list(map(Tokenizer(spec).token_bytes, range(ScriptedEngine.vocabulary)))
     for old, spelling in renamed.items():
+        texts[old.id] = spelling.encode()
         vocabulary[spelling] = vocabulary.pop(old.spelling)
         tokenizer["added_tokens"][old.id] |= {"content": spelling, "special": control}
     controls = [each for each in spec.controls if each not in renamed]
     controls += [Control(old.id, spelling) for old, spelling in renamed.items() if control]
-    return msgspec.structs.replace(spec, tokenizer=json.dumps(tokenizer), controls=tuple(controls))
+    starts, joined = text_arrays(texts)
+    tables = msgspec.structs.replace(spec.tables, text_starts=starts, texts=joined)
+    return msgspec.structs.replace(
+        spec, tokenizer=json.dumps(tokenizer), tables=tables, controls=tuple(controls)
+    )
 
 
 class ScriptedEngine:

@@ -14,8 +14,21 @@ class Control(msgspec.Struct, frozen=True, array_like=True):
     rstrip: bool = False  # and after it
 
 
+class BpeTables(msgspec.Struct, frozen=True):
+    """The bulk of a BPE tokenizer. All but `texts` are arrays of uint32."""
+
+    symbols: bytes  # the token for each id of `TextSpec.tokenizer`
+    merge_starts: bytes  # [tokens + 1]: where the rows of `merges` begin that have this token on the left
+    merges: bytes  # [merges, 3]: the right token, the rank and the result
+    text_starts: bytes  # [tokens + 1]: where this token's bytes begin in `texts`
+    texts: bytes
+
+
 class TextSpec(msgspec.Struct, frozen=True):
-    tokenizer: str  # JSON, as the `tokenizers` package reads it; for a trie, a list of every token's name
+    # JSON. For BPE, a tokenizer.json that cuts text into words, and those into the symbols that merging
+    # starts from. For a trie, a list of every token's name.
+    tokenizer: str
+    tables: BpeTables | None  # for BPE
     alphabet: Literal["bytes", "sentencepiece", "trie"]  # how a token's name spells its bytes
     space_prefix: bool  # encoding puts a space before the text, which decoding takes off
     longest_token: int  # in characters

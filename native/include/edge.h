@@ -217,6 +217,20 @@ edge_gpu_counts edge_gpu_submit(edge_gpu *gpu, uint32_t slot, const edge_launch 
                                 const edge_gpu_step *step);
 void edge_gpu_wait(edge_gpu *gpu, uint32_t slot); /* asleep */
 
+/* ---- Byte-pair encoding ---- */
+
+enum { EDGE_WORD_END = 0x7FFFFFFF };
+
+typedef struct {
+    uint32_t right, rank, token; /* a left token and `right` become `token` */
+} edge_merge;
+
+size_t edge_merge_scratch(size_t count); /* how many uint64 the call below needs */
+/* The merges whose left token is t are merges[starts[t]] to before merges[starts[t + 1]], in order of `right`.
+   `tokens` holds words with EDGE_WORD_END between them. They are merged in place. Returns how many tokens remain. */
+size_t edge_merge_words(const uint32_t *starts, const edge_merge *merges, uint32_t *tokens, uint32_t count,
+                        uint64_t *scratch);
+
 /* ---- Sampling ---- */
 
 typedef struct {

@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -23,6 +23,22 @@ _SLICES = [r'[^"\\\x00-\x1F\x7F]{1,10}']
 _LIMITS = LLParserLimits(verbose_errors=False)
 
 
+class _TokenBytes(Sequence[bytes]):
+    """Spells each token when it is asked for. As a list, a large vocabulary would take 15 MiB."""
+
+    def __init__(self, tokenizer: Tokenizer, size: int) -> None:
+        self._spell, self._size = tokenizer.token_bytes, size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, token: int) -> bytes:  # type: ignore[override]
+        return self._spell(range(self._size)[token])
+
+    def __iter__(self) -> Iterator[bytes]:
+        return map(self._spell, range(self._size))
+
+
 class _TokenizerAdapter:
     """The vocabulary as llguidance takes it. Control tokens that mark reasoning or calls count as text."""
 
@@ -38,12 +54,18 @@ class _TokenizerAdapter:
         visible = {each.id for each in spec.controls if any(each.spelling in mark for mark in marks)}
         self.visible = frozenset(visible - {*self.ends})
         self.eos_token_id = self.ends[0] if self.ends else None
-        self.tokens = [tokenizer.token_bytes(token) for token in range(size)]
+        self.tokens = _TokenBytes(tokenizer, size)
         hidden = tokenizer.controls.ids - self.visible | {*self.ends}
         self.special_token_ids = sorted(hidden)
-        self.by_byte = {
-            data[0]: i for i, data in enumerate(self.tokens) if len(data) == 1 and i not in hidden
-        }
+        self.by_byte: dict[int, int] = {}
+        self.blank_lines, self.digits = [], []
+        for token, data in enumerate(self.tokens):
+            if len(data) == 1 and token not in hidden:
+                self.by_byte[data[0]] = token
+            if data == b"\n\n":
+                self.blank_lines.append(token)
+            elif data[:1].isdigit():
+                self.digits.append(token)
 
     def __call__(self, data: bytes) -> list[int]:
         """Tokens that spell exactly `data`. Falls back to bytes if the tokenizer would alter the text."""
@@ -69,11 +91,10 @@ class Vocabulary:
         self.inner = LLTokenizer(TokenizerWrapper(adapter), eos_token=adapter.ends or None, slices=_SLICES)
         self.visible = adapter.visible
         self.spell = tokenizer.token_bytes
-        self._size, tokens = size, adapter.tokens
-        self.blank_line = self._bits(token for token, data in enumerate(tokens) if data == b"\n\n")
-        self.not_digits = ~self._bits(token for token, data in enumerate(tokens) if data[:1].isdigit())
+        self._size = size
+        self.blank_line = self._bits(adapter.blank_lines)
+        self.not_digits = ~self._bits(adapter.digits)
         self.letter = self._bits(adapter.by_byte[byte] for byte in b"xX" if byte in adapter.by_byte)
-        tokens.clear()  # llguidance has its own copy, but holds on to the adapter
 
     def _bits(self, tokens: Iterable[int]) -> NDArray[np.uint32]:
         flags = np.zeros(-(-self._size // 32) * 32, bool)

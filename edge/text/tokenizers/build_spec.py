@@ -6,6 +6,7 @@ from typing import Any
 
 from edge.errors import ModelError, RequestError, UnsupportedError
 from edge.formats.text_spec import Control, TextSpec
+from edge.text.tokenizers.bpe_tables import extract_tables
 from edge.text.tokenizers.chat_template import ChatTemplate
 from edge.text.tokenizers.merges import needed_merges
 
@@ -21,9 +22,11 @@ END_SPELLINGS = (
     "<|eom_id|>",
     "<|eot_id|>",
     "<|im_end|>",
+    "<|tool_response>",  # Gemma 4 ends its calls with it, and the template adds the results after it
 )
 # Some files leave the `special` flag off their role markers, so an added token of this shape counts too.
-MARKER = re.compile(r"<[|｜].+[|｜]>")
+# Gemma 4 opens with <|name> and closes with <name|>.
+MARKER = re.compile(r"<[|｜].+[|｜]>|<\|\w+>|<\w+\|>")
 
 
 def added_token(token: int, spelling: str, special: bool) -> dict[str, Any]:
@@ -53,9 +56,10 @@ def build_spec(
     if not decoders.keys() & {"ByteLevel", "ByteFallback", "Metaspace"}:
         raise UnsupportedError("its tokenizer is neither byte-level nor SentencePiece")
 
-    _fill_gaps(model["vocab"])
     added = {token["content"]: token for token in tokenizer.get("added_tokens", [])}
     ids = model["vocab"] | {spelling: token["id"] for spelling, token in added.items()}
+    if min(ids.values()) < 0 or max(ids.values()) >= 2 * len(ids):
+        raise ModelError(f"its tokenizer has {len(ids)} tokens, but ids up to {max(ids.values(), key=abs)}")
     bos, eos = (named.get(name) for name in ("bos_token", "eos_token"))
     ends = {spelling for spelling, token in ids.items() if token in end_ids or spelling == eos}
     usual = {end for end in END_SPELLINGS if end in added or (end in ids and MARKER.fullmatch(end))}
@@ -73,9 +77,11 @@ def build_spec(
     model["merges"] = needed_merges(model["merges"], {control.spelling for control in controls})
     model["dropout"] = None
     tokenizer |= {"added_tokens": entries, "post_processor": None, "truncation": None, "padding": None}
+    tables = extract_tables(tokenizer, byte_level="ByteLevel" in decoders)
     return TextSpec(
         # As ASCII: one emoji would make Python spend four bytes on every character of it.
         tokenizer=json.dumps(tokenizer, separators=(",", ":")),
+        tables=tables,
         alphabet="bytes" if "ByteLevel" in decoders else "sentencepiece",
         space_prefix="Strip" in decoders
         or ("Metaspace" in decoders and decoders["Metaspace"].get("prepend_scheme") != "never"),
@@ -88,15 +94,6 @@ def build_spec(
         end_ids=tuple(sorted({ids[end] for end in ends} | _turn_ends(template, named, controls))),
         controls=tuple(controls),
     )
-
-
-def _fill_gaps(ids: dict[str, int]) -> None:
-    """Fill unused ids: `tokenizers` gives a new token the id `len(vocabulary)`, which must be free."""
-    size = max(ids.values()) + 1
-    if size > 2 * len(ids):
-        raise ModelError(f"its tokenizer has {len(ids)} tokens, but ids up to {size - 1}")
-    for token in sorted(set(range(size)) - set(ids.values())):
-        ids[f"<gap{token}>"] = token
 
 
 def _turn_ends(source: str | None, named: dict[str, str], controls: list[Control]) -> set[int]:

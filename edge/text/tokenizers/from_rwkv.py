@@ -40,6 +40,7 @@ def for_bin(architecture: str, size: int, tokenizer: str | None) -> TextSpec:
 def trie_spec(tokens: Sequence[bytes], controls: Mapping[int, str], end_ids: Sequence[int] = ()) -> TextSpec:
     return TextSpec(
         tokenizer=trie.stored(tokens),
+        tables=None,
         alphabet="trie",
         space_prefix=False,
         longest_token=max(map(len, tokens)),
@@ -85,8 +86,8 @@ def _json(text: str) -> tuple[TextSpec, int]:
     tokenizer: dict[str, Any] = msgspec.json.decode(text)
     added = {token["id"]: token["content"] for token in tokenizer.get("added_tokens", [])}
     named = dict.fromkeys(("bos_token", "eos_token"), added[0]) if 0 in added else {}
-    spec = build_spec(tokenizer, None, named, False, [0])
-    return spec, max([*tokenizer["model"]["vocab"].values(), *added]) + 1
+    count = max([*tokenizer["model"]["vocab"].values(), *added]) + 1
+    return build_spec(tokenizer, None, named, False, [0]), count
 
 
 def _world(text: str) -> tuple[TextSpec, int]:

@@ -97,6 +97,7 @@ def read_spec(lend: Lender, template: bytes | None) -> TextSpec:
     )  # not just its name
     return TextSpec(
         tokenizer="",
+        tables=None,
         alphabet="bytes",
         space_prefix=space_prefix,
         longest_token=max(1, *map(len, names)),

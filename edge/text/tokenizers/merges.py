@@ -1,4 +1,4 @@
-"""Removes the BPE merges that are not needed, since loading them slows every start."""
+"""Removes the BPE merges that are not needed, which would only take memory."""
 
 from collections import Counter
 from itertools import pairwise
@@ -12,11 +12,8 @@ def needed_merges(merges: list[Any], controls: set[str]) -> list[Any]:
         return [(left, right) for left, right in pairs if left + right not in controls]
     for index, merge in enumerate(merges):
         if not isinstance(merge, str):
-            merges[index] = " ".join(merge)  # "a b" is smaller than a pair, and loads faster
-    lines = _reachable([merge for merge in merges if merge.replace(" ", "") not in controls])
-    if any(line.startswith("#version") for line in lines):  # which `tokenizers` takes for a comment
-        return [line.split(" ") for line in lines]
-    return lines
+            merges[index] = " ".join(merge)  # "a b" is smaller than a pair
+    return _reachable([merge for merge in merges if merge.replace(" ", "") not in controls])
 
 
 def _fits_a_line(left: str, right: str) -> bool:

@@ -51,7 +51,7 @@ RULES = {
     "phi-2": Rule(),
     "pixtral": _TEKKEN,
     "qwen2": _QWEN2,
-    "qwen35": Rule(_words(r"\p{N}", r"\p{L}\p{M}")),  # no NFC, to match llama.cpp, which runs Qwen3.5
+    "qwen35": Rule(_words(r"\p{N}", r"\p{L}\p{M}")),  # no NFC, as in llama.cpp's test vectors
     "refact": _STARCODER,  # Granite 3
     "smaug-bpe": replace(_LLAMA3, add_bos=False),  # SmolLM3
     "smollm": _STARCODER,

@@ -14,7 +14,7 @@ class Tokenizer:
     def __init__(self, spec: TextSpec) -> None:
         self.spec = spec
         self.controls = Controls(spec.controls)
-        self._codec = Trie(spec) if spec.alphabet == "trie" else Bpe(spec)
+        self._codec = Bpe(spec, spec.tables) if spec.tables else Trie(spec)
 
     def encode(self, text: str, special: bool = False) -> list[int]:
         return self.encode_parts(self.controls.split(text) if special else [text])

@@ -66,8 +66,12 @@ def test_gpt_neox_has_the_vectors_of_mpt_which_borrowed_its_tokenizer():
 def test_gemma_4():
     tokenizer = load("gemma-4")
     check_vectors(tokenizer, vocabulary("gemma-4"))
-    assert [tokenizer.decode([token]) for token in tokenizer.spec.end_ids] == ["<eos>", "<turn|>"]
-    assert len(json.loads(tokenizer.spec.tokenizer)["model"]["merges"]) < 262_144  # of 514,906
+    assert [tokenizer.decode([token]) for token in tokenizer.spec.end_ids] == [
+        "<eos>",
+        "<|tool_response>",
+        "<turn|>",
+    ]
+    assert len(tokenizer.spec.tables.merges) // 12 < 262_144  # of 514,906
 
 
 def test_gemma_3():

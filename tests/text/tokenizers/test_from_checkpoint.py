@@ -30,8 +30,14 @@ def from_gguf(template=None, **keys):
     return text_spec(Checkpoint("gguf", Path("tiny.gguf"), "llama", metadata, {}))
 
 
+def tokenizer_json():
+    model = {"vocab": {token: index for index, token in enumerate(TOKENS)}, "merges": ["1 2", "12 3", "< s"]}
+    tokenizer = json.loads(from_gguf().tokenizer)
+    return tokenizer | {"model": tokenizer["model"] | model}
+
+
 def from_folder(folder, **files):
-    files = {"tokenizer": json.loads(from_gguf().tokenizer)} | files
+    files = {"tokenizer": tokenizer_json()} | files
     for name, content in files.items():
         (folder / f"{name}.json").write_text(content if isinstance(content, str) else json.dumps(content))
     return text_spec(Checkpoint("safetensors", folder, "llama", {}, {}))
@@ -94,7 +100,7 @@ def test_end_tokens_come_from_metadata_spellings_and_the_template():
 
 
 def test_merges_cannot_build_a_control_token(tmp_path):
-    tokenizer = json.loads(from_gguf().tokenizer)
+    tokenizer = tokenizer_json()
     tokenizer["pre_tokenizer"] = None
     tokenizer["model"]["merges"].append("<s >")
     spec = from_folder(tmp_path, tokenizer=tokenizer)
@@ -108,7 +114,7 @@ def test_a_repeated_token_leaves_the_last_id_alone():
 
 
 def test_a_folder_is_read_from_all_its_files(tmp_path):
-    tokenizer = json.loads(from_gguf().tokenizer)
+    tokenizer = tokenizer_json()
     single = [{"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]
     processors = [{"type": "ByteLevel"}, {"type": "TemplateProcessing", "single": single}]
     tokenizer["post_processor"] = {"type": "Sequence", "processors": processors}
