@@ -78,7 +78,8 @@ def resolve(
     if (context := requested.general.get("context", 0)) > trained:
         raise SettingsError(f"context is {context}, but {model.name} was trained on {trained} tokens")
     own = {"context": trained if endless else None, "kv": None if native else LLAMACPP_KV}
-    # The shipped profiles know neither the model nor its engine, so these defaults go before them.
+    # The order is: keywords, the measured profile, these defaults, the shipped profiles. Those come last
+    # because they know neither the model nor its engine.
     sources = [requested, *_profiles(requested, model, board), replace(check(own), origin=DEFAULT)]
     sources.sort(key=lambda source: source.origin.startswith(SHIPPED))
 

@@ -12,8 +12,8 @@ def place(
 ) -> tuple[list[Op], int, dict[Ref, Ref]]:
     """The operations with their final references, the size of the activations' buffer, and where each went.
 
-    Until now, an activation's offset is its index in `sizes`. Memory is reused only between activations of
-    one shape. Threads may be at different operations of a stage, and then still keep to their own bytes.
+    On entry, an activation's offset is its index in `sizes`, and on return it is in bytes. Only activations
+    of one shape share memory, so that threads at different operations of a stage never overlap.
     """
     last_use = {ref: index for index, op in enumerate(ops) for ref in op.refs}
     placed = {ref: ref._replace(stride=strides[ref.buffer]) for ref in last_use if ref.buffer in strides}

@@ -16,6 +16,7 @@ from edge.models import gemma3, rope
 from edge.models.decoder import Decoder
 from edge.models.experts import Experts
 from edge.models.graph import Cache, Graph, Value
+from edge.models.key_outliers import balance_head_norms
 from edge.models.reader import EXPERTS, SOFTCAPPING, Reader
 from edge.models.source import Source, language_model
 from edge.models.tensors import split, values, vector, whole_tiles
@@ -141,6 +142,7 @@ def describe(checkpoint: Checkpoint) -> Description:
             reader.weights[f"{layer}.output_scale"] = Weight(
                 vector(scale.name, values(scale).repeat(reader.width))
             )
+    _balance_head_norms(reader, windows, caching)
     return reader.finish(
         "gemma4",
         windows=windows,
@@ -167,6 +169,14 @@ def _read_attention(reader: Reader, layer: int, caches: bool) -> None:
             "", "attention_k_eq_v", reader.source.is_gguf
         )
         reader.attention(layer, parts="qk" if same else "qkv")
+
+
+def _balance_head_norms(reader: Reader, windows: list[int], caching: int) -> None:
+    last = {window: layer for layer, window in enumerate(windows[:caching])}
+    owners = [layer if layer < caching else last[window] for layer, window in enumerate(windows)]
+    for owner in range(caching):
+        queries = [f"{layer}.q_norm" for layer, each in enumerate(owners) if each == owner]
+        balance_head_norms(reader.weights, f"{owner}.k_norm", queries, reader.weights[queries[0]].shape[1])
 
 
 def _read_experts(reader: Reader, layer: int, experts: Experts) -> None:

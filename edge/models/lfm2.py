@@ -114,6 +114,8 @@ def describe(checkpoint: Checkpoint) -> Description:
         for norm in ("post_attention_norm", "post_mlp_norm") if sandwich else ():
             reader.norm(layer, norm)
 
+    if third or mixture:  # LFM2's packed weights stay as released, since profiles go by their hash
+        reader.balance_head_norms()
     own: dict[str, Any] = {"experts": experts and experts.config()}
     if third:
         usual = (

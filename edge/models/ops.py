@@ -32,7 +32,7 @@ class Op(NamedTuple):
     layer: int
     format: int = 0
     width: int = 0
-    number: int = 0  # edge_op.count
+    number: int = 0  # edge_op.count, by another name since tuples have a method `count`
     kv_heads: int = 0
     window: int = 0
     value: float = 0.0

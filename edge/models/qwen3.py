@@ -32,5 +32,6 @@ def _describe_mixture(source: Source) -> Description:
         else:
             reader.norm(layer, "mlp_norm")
             experts.read(layer)
+    reader.balance_head_norms()
     windows = reader.windows() if source.flag("", "use_sliding_window", False) else [0] * reader.layers
     return reader.finish("qwen3", windows=windows, experts=experts.config())

@@ -69,6 +69,7 @@ def describe(checkpoint: Checkpoint) -> Description:
             reader.mlp(layer)
     description = reader.finish("qwen35", linear_heads=heads, experts=experts and experts.config())
     reader.add_one_to_norms("state_norm")
+    reader.balance_head_norms()
     return description
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from edge.formats.checkpoint import Description, Tensor, Weight
 from edge.models import rope
+from edge.models.key_outliers import balance_head_norms
 from edge.models.source import Source
 from edge.models.tensors import split, values, vector
 
@@ -201,6 +202,13 @@ class Reader:
         for name, weight in self.weights.items():
             if name.endswith("norm") and not name.endswith(but) and not self.source.is_gguf:
                 self.weights[name] = Weight(vector(weight.tensor.name, 1 + values(weight.tensor)))
+
+    def balance_head_norms(self) -> None:
+        """For layers that each have keys of their own. Call it after any other change to the norms."""
+        rotated = rope.rotated(self.source, self.head_size)
+        for layer in range(self.layers):
+            if (key := f"{layer}.k_norm") in self.weights:
+                balance_head_norms(self.weights, key, [f"{layer}.q_norm"], rotated)
 
     def finish(
         self, architecture: str, norm: tuple[str, str] = ("output_norm", "model.norm"), **own: Any

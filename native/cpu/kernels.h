@@ -12,7 +12,7 @@ enum {
     EDGE_LINE = 64,
     EDGE_SPAN = 512, /* attention is computed apart for each span of positions, and merged in order */
     EDGE_SPAN_PAGES = EDGE_SPAN / EDGE_PAGE,
-    EDGE_WHOLE = 2 /* in edge_block.offset, after the two halves */
+    EDGE_WHOLE = 2 /* edge_block.offset[0] and [1] cover 16 values each, and this one all 32 */
 };
 
 INLINE size_t min_size(size_t a, size_t b) { return a < b ? a : b; }

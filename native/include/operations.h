@@ -22,7 +22,7 @@ typedef enum {
      gpu      the kernel in gpu/kernels/ that runs it, or `none`
      formats  how many values its `format` can take
      reads, writes   operands
-     whole    operands of which one output column touches more than that same column */
+     whole    the operands in which computing column i of the output touches columns other than i */
 /* clang-format off */
 #define EDGE_OPERATIONS(X)                                                                                             \
     /* name           split     gpu      formats           reads             writes       whole */                     \

@@ -2,6 +2,7 @@
 
 import decimal
 import json
+import re
 import shutil
 
 import numpy as np
@@ -160,6 +161,32 @@ def test_a_large_key_bias_costs_the_q8_cache_little(changed):
             return distance(folder, model.logits(TOKENS))
 
     assert q8_error(150) < 1.5 * q8_error(0)
+
+
+@pytest.mark.parametrize("name", ["qwen3-moe", "qwen3.5", "lfm2-moe", "lfm3", "gemma4"])
+def test_outliers_in_the_norm_of_the_keys_cost_the_q8_cache_little(made, changed, name):
+    """The scores are the same as before, so transformers' logits still hold."""
+
+    def q8_error(factor):
+        def with_outliers(tensors):
+            one = np.float32(name == "qwen3.5")  # its norms multiply by 1 + w
+            for key, weights in tensors.items():
+                if match := re.search(r"\.([qk])_(layer)?norm", key):
+                    pair = [0, len(weights) // (4 if one else 2)]
+                    weights[pair] = (weights[pair] + one) * factor ** (1 if match[1] == "k" else -1) - one
+            return tensors
+
+        with edge.load(changed(name, tensors=with_outliers), quant="F32", kv="q8", threads=1) as model:
+            return np.median(np.abs(model.logits(TOKENS) - made[name].logits))
+
+    assert q8_error(40) < 1.5 * q8_error(1) < 0.1
+
+
+@pytest.mark.parametrize("name", FAMILIES[FAMILIES.index("lfm2") :])
+def test_gguf_agrees_with_llama_cpp(made, name):
+    """The limit is for both engines' rounding of the cache."""
+    with edge.load(made[name].gguf, engine="llamacpp", threads=1) as peer:
+        assert distance(made[name].gguf, peer.logits(TOKENS)) < 3 * LIMIT
 
 
 @pytest.mark.parametrize("kv", ["q8", "f16"])

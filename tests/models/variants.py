@@ -273,7 +273,11 @@ VARIANTS = {
         },
     ),
     "qwen3.5-moe": _config(
-        "qwen3_5_moe_text", "Qwen3_5Moe", **_QWEN35, **_EXPERTS, shared_expert_intermediate_size=64
+        "qwen3_5_moe_text",
+        "Qwen3_5Moe",
+        **_QWEN35 | {"linear_key_head_dim": 32},
+        **_EXPERTS,
+        shared_expert_intermediate_size=64,
     ),
     "granite-moe": _config("granitemoe", "GraniteMoe", **_GRANITE_EXPERTS),
     "granite4-h": _config(

@@ -104,7 +104,7 @@ class Supervisor:
                 self._busy_since = now
                 self.progress = self.progress if dispatcher.unready else now
                 return None
-        # Only opens and steps have a deadline. Loads don't, since packing a model can take an hour.
+        # Opening a job and each engine step have a deadline. A load has none, since packing can take an hour.
         awaited = [*opening, *([max(self._stepped, min(started))] if started else [])]
         if awaited and now > min(awaited) + patience:
             return f"made no progress for {patience:g} s (limits.hang_seconds)"

@@ -193,8 +193,8 @@ static void weigh(uint32_t *weights, const float *x, size_t n, float top, float 
         weights[i] = token_weight(x[i], top, factor);
 }
 
-/* Sums of the weights and of their top halves. The first wraps, but the second pins it down, and neither
-   needs 64-bit lanes. */
+/* Adds up the weights modulo 2^32, and their top 16 bits exactly. Together those give the 64-bit total, with lanes of
+   only 32 bits. */
 static uint64_t mass(const uint32_t *weights, size_t n, uint32_t least)
 {
     uint64_t sum = 0;
