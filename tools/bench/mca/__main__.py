@@ -16,6 +16,7 @@ _TITLES = {
     "products": "Matrix products: multiply-adds a cycle, Edge (share of the int8 peak) / llama.cpp",
     "attention": "A layer's attention: thousands of cycles a token, Edge / llama.cpp with its f16 cache",
     "layer": "A whole Q4_0 layer: thousands of cycles a token, Edge / llama.cpp",
+    "blocks": "A layer's experts, or its DeltaNet, at Q4_K: thousands of cycles a token, Edge / llama.cpp",
 }
 
 
@@ -69,6 +70,12 @@ def _rows(args: argparse.Namespace) -> Iterator[Row]:
                 yield Row(
                     "layer", label, partial(scaling.layer, layout="Q4_0", tokens=tokens, depth=depth), cache
                 )
+    for phase, tokens in (("prefill", PREFILL), ("decode", 1)):
+        yield Row("blocks", f"experts, {phase}", partial(scaling.experts, layout="Q4_K", tokens=tokens))
+        yield Row("blocks", f"DeltaNet, {phase}", partial(scaling.delta_net, layout="Q4_K", tokens=tokens))
+        yield Row(
+            "blocks", f"the same without its products, {phase}", partial(scaling.delta_rule, tokens=tokens)
+        )
 
 
 def _multiply_add(engine: Engine, layout: str, tokens: int) -> float:

@@ -64,6 +64,54 @@ static void rest(piece p)
     emit((edge_op){.code = EDGE_OP_MAP, .format = EDGE_ADD, .width = WIDTH, .out = x, .a = x, .b = down});
 }
 
+static edge_ref apply(edge_function function, uint32_t width, edge_ref a, edge_ref b)
+{
+    return emit((edge_op){.code = EDGE_OP_MAP, .format = function, .width = width, .out = a, .a = a, .b = b});
+}
+
+/* The products stay in the list here too, and do nothing. */
+static void route(piece p)
+{
+    piece sorted = {.tokens = (uint32_t)edge_expert_rows(p.tokens, CHOSEN, EXPERTS)};
+    edge_ref x = value(p, MIXTURE_WIDTH), input = quantise(p, x, MIXTURE_WIDTH), weights = {x.buffer, 1, 0};
+    edge_ref choices = emit((edge_op){.code = EDGE_OP_ROUTE, .format = EDGE_ROUTER_SOFTMAX_OF_CHOSEN, .width = CHOSEN,
+                                      .count = EXPERTS, .value = 1, .out = value(p, 32), .a = value(p, EXPERTS)});
+    emit((edge_op){.code = EDGE_OP_GROUP_BY_EXPERT, .width = CHOSEN, .count = EXPERTS, .out = choices, .a = choices});
+    input = emit((edge_op){.code = EDGE_OP_GATHER_INPUT, .format = EDGE_Q4_0, .width = MIXTURE_WIDTH, .a = input,
+                           .out = quantised(sorted, MIXTURE_WIDTH)});
+    edge_ref gate = product(sorted, EDGE_Q4_0, input, MIXTURE_WIDTH, EXPERT_HIDDEN, weights);
+    edge_ref up = product(sorted, EDGE_Q4_0, input, MIXTURE_WIDTH, EXPERT_HIDDEN, weights);
+    edge_ref hidden = quantise(sorted, apply(EDGE_SWIGLU, EXPERT_HIDDEN, gate, up), EXPERT_HIDDEN);
+    edge_ref down = product(sorted, EDGE_Q4_0, hidden, EXPERT_HIDDEN, MIXTURE_WIDTH, weights);
+    emit((edge_op){.code = EDGE_OP_SUM_EXPERTS, .width = MIXTURE_WIDTH, .count = CHOSEN, .out = x, .a = down,
+                   .b = choices});
+}
+
+static edge_ref head_norm(edge_ref x)
+{
+    return emit((edge_op){.code = EDGE_OP_RMS_NORM, .width = DELTA_HEAD, .count = 1, .value = 1e-6f, .out = x, .a = x,
+                          .b = reserve(DELTA_HEAD * sizeof(float), 1)});
+}
+
+static void delta_net(piece p)
+{
+    edge_ref qkv[3], gates = value(p, EDGE_TILE);
+    for (int i = 0; i < 3; i++) {
+        edge_ref taps = reserve(TAPS * DELTA_HEAD * sizeof(float), 1);
+        taps.stride = 0;
+        qkv[i] = emit((edge_op){.code = EDGE_OP_RECURRENCE, .format = EDGE_CONVOLUTION, .width = DELTA_HEAD, .count = 1,
+                                .window = TAPS, .out = value(p, DELTA_HEAD), .a = value(p, DELTA_HEAD), .b = taps,
+                                .state = reserve(edge_state_bytes(EDGE_CONVOLUTION, DELTA_HEAD, TAPS), 1)});
+    }
+    for (int i = 0; i < 3; i++)
+        apply(EDGE_SILU, DELTA_HEAD, qkv[i], qkv[i]);
+    edge_ref y = emit((edge_op){.code = EDGE_OP_RECURRENCE, .format = EDGE_DELTA_NET, .width = DELTA_HEAD, .count = 1,
+                                .window = DELTA_HEAD, .kv_heads = 1, .value = 1, .out = value(p, DELTA_HEAD),
+                                .a = head_norm(qkv[0]), .b = head_norm(qkv[1]), .c = qkv[2], .d = gates, .e = gates,
+                                .state = reserve(edge_state_bytes(EDGE_DELTA_NET, DELTA_HEAD, DELTA_HEAD), 1)});
+    apply(EDGE_SWIGLU, DELTA_HEAD, value(p, DELTA_HEAD), head_norm(y));
+}
+
 static void no_product(const edge_product *p) { (void)p; }
 
 static uint32_t layout_named(const char *name)
@@ -98,9 +146,12 @@ static void run(piece p)
         emit((edge_op){.code = EDGE_OP_ATTENTION, .format = cache_format(p), .width = HEAD, .count = SHARING,
                        .kv_heads = 1, .value = 0.18f, .out = value(p, SHARING * HEAD), .a = value(p, SHARING * HEAD),
                        .b = reserve(edge_head_bytes(cache_format(p), HEAD), divide_up(p.length, EDGE_PAGE))});
+    } else if (same(p.kind, "delta")) {
+        first = 1; /* position 0 would clear the state */
+        delta_net(p);
     } else {
         kernels.matmul[EDGE_Q4_0] = no_product;
-        rest(p);
+        (same(p.kind, "route") ? route : rest)(p);
     }
 
     edge_row rows[MAX_ROWS];

@@ -41,11 +41,16 @@ static void product(piece p)
         ggml_backend_reg_get_proc_address(cpu, "ggml_backend_dev_get_extra_bufts");
     ggml_backend_buffer_type_t choices[] = {extras(device)[0], ggml_backend_cpu_buffer_type()};
     require(choices[0] != NULL, "ggml was built without repacking");
+    bool routed = same(p.kind, "experts");
+    tensor *ids = ggml_new_tensor_2d(context, GGML_TYPE_I32, 1, p.tokens);
+    for (uint32_t i = 0; i < p.tokens; i++)
+        ((int32_t *)ids->data)[i] = i % 4;
     for (int i = 0; i < 2; i++) {
         struct ggml_context *own = ggml_init((struct ggml_init_params){ggml_tensor_overhead(), NULL, true});
-        tensor *weights = ggml_new_tensor_2d(own, type, p.length, p.rows);
+        tensor *weights = ggml_new_tensor_3d(own, type, p.length, p.rows, routed ? 4 : 1);
         ggml_backend_alloc_ctx_tensors_from_buft(own, choices[i]);
-        tensor *out = ggml_mul_mat(context, weights, floats(p.length, p.tokens, 1));
+        tensor *out = routed ? ggml_mul_mat_id(context, weights, floats(p.length, 1, p.tokens), ids)
+                             : ggml_mul_mat(context, weights, floats(p.length, p.tokens, 1));
         if (ggml_backend_dev_supports_op(device, out)) {
             ggml_backend_tensor_set(weights, calloc(1, ggml_nbytes(weights)), 0, ggml_nbytes(weights));
             want(out);
@@ -94,6 +99,39 @@ static void rest(piece p)
     want(ggml_swiglu_split(context, floats(HIDDEN, p.tokens, 1), floats(HIDDEN, p.tokens, 1)));
 }
 
+static void route(piece p)
+{
+    tensor *scores = ggml_soft_max(context, floats(EXPERTS, p.tokens, 1));
+    tensor *chosen = ggml_argsort_top_k(context, scores, CHOSEN);
+    tensor *weights = ggml_get_rows(context, ggml_reshape_3d(context, scores, 1, EXPERTS, p.tokens), chosen);
+    weights = ggml_reshape_2d(context, weights, CHOSEN, p.tokens);
+    weights = ggml_div(context, weights, ggml_sum_rows(context, weights));
+    want(ggml_swiglu_split(context, floats(EXPERT_HIDDEN, CHOSEN, p.tokens), floats(EXPERT_HIDDEN, CHOSEN, p.tokens)));
+    tensor *all = ggml_mul(context, floats(MIXTURE_WIDTH, CHOSEN, p.tokens),
+                           ggml_reshape_3d(context, weights, 1, CHOSEN, p.tokens));
+    tensor *sum = NULL;
+    for (size_t i = 0; i < CHOSEN; i++) {
+        tensor *one = ggml_view_2d(context, all, MIXTURE_WIDTH, p.tokens, all->nb[2], i * all->nb[1]);
+        sum = sum ? ggml_add(context, sum, one) : one;
+    }
+    want(sum);
+}
+
+/* The copies that keep the convolution's and the recurrence's state for the next step are left out. */
+static void delta_net(piece p)
+{
+    tensor *qkv[3];
+    for (int i = 0; i < 3; i++) {
+        tensor *x = ggml_ssm_conv(context, floats(TAPS - 1 + p.tokens, DELTA_HEAD, 1), floats(TAPS, DELTA_HEAD, 1));
+        x = ggml_reshape_3d(context, ggml_silu(context, x), DELTA_HEAD, 1, p.tokens);
+        qkv[i] = i < 2 ? ggml_l2_norm(context, x, 1e-6f) : x;
+    }
+    tensor *gates = floats(1, 1, p.tokens), *state = floats(DELTA_HEAD, DELTA_HEAD, 1);
+    want(ggml_gated_delta_net(context, qkv[0], qkv[1], qkv[2], gates, gates, state, 1));
+    tensor *y = ggml_mul(context, ggml_rms_norm(context, floats(DELTA_HEAD, p.tokens, 1), 1e-6f), floats(DELTA_HEAD, 1, 1));
+    want(ggml_swiglu_split(context, floats(DELTA_HEAD, p.tokens, 1), y));
+}
+
 static void log_errors(enum ggml_log_level level, const char *text, void *data)
 {
     if (level == GGML_LOG_LEVEL_ERROR)
@@ -106,7 +144,10 @@ static void run(piece p)
     ggml_cpu_init();
     context = ggml_init((struct ggml_init_params){64 << 20, NULL, false});
     graph = ggml_new_graph_custom(context, 64, false);
-    (same(p.kind, "product") ? product : same(p.kind, "attend") ? attend : rest)(p);
+    if (same(p.kind, "product") || same(p.kind, "experts"))
+        product(p);
+    else
+        (same(p.kind, "attend") ? attend : same(p.kind, "route") ? route : same(p.kind, "delta") ? delta_net : rest)(p);
     struct ggml_threadpool_params one = ggml_threadpool_params_default(1);
     struct ggml_threadpool *pool = ggml_threadpool_new(&one);
     struct ggml_cplan plan = ggml_graph_plan(graph, 1, pool);

@@ -3,6 +3,9 @@
      product LAYOUT TOKENS COLUMNS ROWS     one matrix product
      attend  CACHE  TOKENS DEPTH   0        one key head and its query heads; the last token sees DEPTH positions
      rest    CACHE  TOKENS 0       0        a layer without its products and attention
+     experts LAYOUT TOKENS COLUMNS ROWS     one product in which each token takes one of four experts' matrices (ggml only)
+     route   -      TOKENS 0       0        a mixture of experts without its products
+     delta   -      TOKENS 0       0        one head of gated DeltaNet, with its convolution and norms
 
    A driver calls `mark` just before and just after it does the work. */
 #include <stdint.h>
@@ -11,6 +14,9 @@
 #include <string.h>
 
 enum { WIDTH = 960, HIDDEN = 2560, HEADS = 15, KV_HEADS = 5, HEAD = 64, SHARING = HEADS / KV_HEADS };
+
+enum { MIXTURE_WIDTH = 1024, EXPERT_HIDDEN = 512, EXPERTS = 32, CHOSEN = 8 }; /* Granite 3.1 1B-A400M's */
+enum { DELTA_HEAD = 128, TAPS = 4 };                                          /* Qwen3.5's */
 
 typedef struct {
     const char *kind, *format;

@@ -1,11 +1,13 @@
-"""Scales small pieces of work up to a layer of SmolLM2-360M's shape. Every figure is cycles for one token."""
+"""Scales small pieces of work up to a layer of a real model. Every figure is cycles for one token."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from tools.bench.mca.drivers import Piece
 
-WIDTH, HIDDEN, KV_HEADS, HEAD = 960, 2560, 5, 64  # as in piece.h
+WIDTH, HIDDEN, KV_HEADS, HEAD = 960, 2560, 5, 64  # SmolLM2-360M's, as in piece.h
+MIXTURE_WIDTH, EXPERT_HIDDEN, CHOSEN = 1024, 512, 8  # Granite 3.1 1B-A400M's: a quarter of its experts
+DELTA_WIDTH, DELTA_HEADS, DELTA_HEAD = 1024, 16, 128  # Qwen3.5-0.8B's
 PREFILL = 128  # tokens in a step
 
 _ROWS = 32
@@ -25,9 +27,9 @@ class Line(NamedTuple):
     slope: float
 
 
-def product(engine: Engine, layout: str, tokens: int, columns: int) -> Line:
+def product(engine: Engine, layout: str, tokens: int, columns: int, kind: str = "product") -> Line:
     """Cycles as a line in the matrix's rows. The fixed part starts a step, or quantises the input."""
-    return _line(lambda rows: engine.cycles(Piece("product", layout, tokens, columns, rows)) / tokens, _ROWS)
+    return _line(lambda rows: engine.cycles(Piece(kind, layout, tokens, columns, rows)) / tokens, _ROWS)
 
 
 def attention(engine: Engine, tokens: int, depth: int) -> float:
@@ -51,6 +53,37 @@ def layer(engine: Engine, layout: str, tokens: int, depth: int) -> float:
     for columns, matrices in ((WIDTH, (WIDTH, kv, kv, WIDTH, HIDDEN, HIDDEN)), (HIDDEN, (WIDTH,))):
         line = product(engine, layout, tokens, columns)
         total += line.slope * sum(matrices) + engine.quantises_in_products * line.fixed * len(matrices)
+    return total
+
+
+def experts(engine: Engine, layout: str, tokens: int) -> float:
+    """A layer's mixture of experts, in which each expert gets a quarter of the step's tokens."""
+    total = engine.cycles(Piece("route", "-", few := min(tokens, _REST_TOKENS))) / few
+    # Each is an input's width, the rows that it meets, and how many times it is quantised.
+    for columns, rows, inputs in (
+        (MIXTURE_WIDTH, 2 * EXPERT_HIDDEN, 2),
+        (EXPERT_HIDDEN, MIXTURE_WIDTH, CHOSEN),
+    ):
+        if engine.quantises_in_products:
+            line = product(engine, layout, tokens, columns, "experts")
+            total += inputs * line.fixed
+        else:  # Edge sorts the rows, which the piece "route" counts, and then uses its usual product
+            line = product(engine, layout, -(-tokens // 4), columns)
+        total += CHOSEN * rows * line.slope
+    return total
+
+
+def delta_rule(engine: Engine, tokens: int) -> float:
+    """A gated DeltaNet without its matrix products."""
+    tokens = min(tokens, _REST_TOKENS)
+    return DELTA_HEADS * engine.cycles(Piece("delta", "-", tokens)) / tokens
+
+
+def delta_net(engine: Engine, layout: str, tokens: int) -> float:
+    total, inner = delta_rule(engine, tokens), DELTA_HEADS * DELTA_HEAD
+    for columns, rows, inputs in ((DELTA_WIDTH, 4 * inner + 2 * DELTA_HEADS, 2), (inner, DELTA_WIDTH, 1)):
+        line = product(engine, layout, tokens, columns)
+        total += line.slope * rows + engine.quantises_in_products * line.fixed * inputs
     return total
 
 
