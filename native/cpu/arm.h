@@ -64,6 +64,14 @@ INLINE vf exp2_term(int i)
 
 INLINE vf vmagnitude(vf x) { return (vf)vabsq_f32((float32x4_t)x); }
 
+/* Assembly, because GCC makes two instructions of the intrinsic when one operand is a constant. */
+INLINE vi not_tiny(vf x)
+{
+    vi mask;
+    __asm__("facge %0.4s, %1.4s, %2.4s" : "=w"(mask) : "w"(x), "w"(splat(TINY)));
+    return mask;
+}
+
 /* fmla multiplies by a lane, so one load serves four rows. */
 #define OWN_FACTORS
 enum { FACTORS = LANES };

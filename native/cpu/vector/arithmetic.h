@@ -5,6 +5,7 @@
 #ifndef OWN_ELEMENTS
 INLINE vf exp2_term(int i) { return splat(EXP2_TERMS[i]); }
 INLINE vf vmagnitude(vf x) { return (vf)((vi)x & 0x7fffffff); }
+INLINE vi not_tiny(vf x) { return vmagnitude(x) >= TINY; }
 #endif
 
 #ifndef OWN_FACTORS
@@ -12,7 +13,7 @@ enum { FACTORS = 1 }; /* that one load brings */
 INLINE vf nth_factor(const float *x, int k) { return splat(x[k]); }
 #endif
 
-INLINE vf vcut(vf x) { return keep(vmagnitude(x) >= TINY, x); }
+INLINE vf vcut(vf x) { return keep(not_tiny(x), x); }
 INLINE vf load_cut(const float *p) { return vcut(load(p)); }
 INLINE vi vnearest(vf x) { return (vi)((vu)(x + ROUNDER) - ROUNDER_BITS); }
 

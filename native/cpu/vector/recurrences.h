@@ -31,7 +31,7 @@ static void wkv4(float *y, float *state, const float *const *operands, size_t n,
     }
 }
 
-enum { WKV_VECTORS = 4 }; /* of value channels: enough sums to hide each one's latency */
+enum { STATE_VECTORS = 4 }; /* of value channels: enough sums to hide each one's latency */
 
 /* The operands that go with key channels, already cut. */
 typedef struct {
@@ -44,7 +44,7 @@ typedef struct {
 INLINE void wkv_columns(bool seven, int vectors, float *y, float *state, const float *values, const key_factors *f,
                         size_t n)
 {
-    vf v[WKV_VECTORS], found[WKV_VECTORS] = {0}, sums[WKV_VECTORS] = {0};
+    vf v[STATE_VECTORS], found[STATE_VECTORS] = {0}, sums[STATE_VECTORS] = {0};
     for (size_t j = 0; seven && j < n; j += FACTORS)
         UNROLL for (int lane = 0; lane < FACTORS; lane++) {
             vf a = FACTOR(a);
@@ -53,7 +53,7 @@ INLINE void wkv_columns(bool seven, int vectors, float *y, float *state, const f
     EACH_COLUMN found[i] = -vcut(found[i]), v[i] = load_cut(values + i * LANES);
     for (size_t j = 0; j < n; j += FACTORS) {
         UNROLL for (int lane = 0; lane < FACTORS; lane++, state += n) {
-            vf old[WKV_VECTORS], new[WKV_VECTORS], r = FACTOR(r), k = FACTOR(k), w = FACTOR(w), b = FACTOR(b);
+            vf old[STATE_VECTORS], new[STATE_VECTORS], r = FACTOR(r), k = FACTOR(k), w = FACTOR(w), b = FACTOR(b);
             EACH_COLUMN old[i] = load(state + i * LANES);
             EACH_COLUMN new[i] = vfused(v[i], k, old[i] * w);
             EACH_COLUMN new[i] = vcut(seven ? vfused(found[i], b, new[i]) : new[i]);
@@ -75,9 +75,9 @@ INLINE void wkv(bool seven, float *y, float *state, const float *const *operands
         store(f.b + j, seven ? load_cut(operands[5] + j) : (vf){0});
     }
     size_t i = 0;
-    for (; i + WKV_VECTORS * LANES <= n; i += WKV_VECTORS * LANES)
-        wkv_columns(seven, WKV_VECTORS, y + i, state + i, operands[2] + i, &f, n);
-    for (; (int)WKV_VECTORS > (int)PARTS && i < n; i += LANES)
+    for (; i + STATE_VECTORS * LANES <= n; i += STATE_VECTORS * LANES)
+        wkv_columns(seven, STATE_VECTORS, y + i, state + i, operands[2] + i, &f, n);
+    for (; (int)STATE_VECTORS > (int)PARTS && i < n; i += LANES)
         wkv_columns(seven, 1, y + i, state + i, operands[2] + i, &f, n);
 }
 
@@ -112,13 +112,10 @@ static void convolution(float *y, float *state, const float *const *operands, si
     }
 }
 
-/* Each sum is a chain of dependent operations, so enough of them must be under way to fill the pipelines. */
-enum { STRIP_VECTORS = LANES == 4 ? 8 : 4 };
-
 INLINE void attend_linearly(bool delta, int vectors, float *y, float *state, const float *values, const float *q,
                             const float *k, float decay, float rate, size_t n, size_t m)
 {
-    vf v[STRIP_VECTORS], sums[STRIP_VECTORS] = {0};
+    vf v[STATE_VECTORS], sums[STATE_VECTORS] = {0};
     for (size_t j = 0; delta && j < m; j += FACTORS)
         UNROLL for (int lane = 0; lane < FACTORS; lane++) {
             vf key = nth_factor(k + j, lane);
@@ -130,7 +127,7 @@ INLINE void attend_linearly(bool delta, int vectors, float *y, float *state, con
     EACH_COLUMN v[i] = vcut(v[i] * rate), sums[i] = (vf){0};
     for (size_t j = 0; j < m; j += FACTORS)
         UNROLL for (int lane = 0; lane < FACTORS; lane++, state += n) {
-            vf key = nth_factor(k + j, lane), query = nth_factor(q + j, lane), new[STRIP_VECTORS];
+            vf key = nth_factor(k + j, lane), query = nth_factor(q + j, lane), new[STATE_VECTORS];
             EACH_COLUMN new[i] = load(state + i * LANES) * decay;
             EACH_COLUMN new[i] = vcut(vfused(v[i], key, new[i]));
             EACH_COLUMN sums[i] = vfused(new[i], query, sums[i]);
@@ -146,9 +143,9 @@ INLINE void linear_attention(bool delta, float *y, float *state, const float *co
     for (size_t j = 0; j < m; j += LANES)
         store(q + j, load_cut(operands[0] + j)), store(k + j, load_cut(operands[1] + j));
     size_t i = 0;
-    for (; i + STRIP_VECTORS * LANES <= n; i += STRIP_VECTORS * LANES)
-        attend_linearly(delta, STRIP_VECTORS, y + i, state + i, operands[2] + i, q, k, decay, rate, n, m);
-    for (; i < n; i += EDGE_TILE)
+    for (; i + STATE_VECTORS * LANES <= n; i += STATE_VECTORS * LANES)
+        attend_linearly(delta, STATE_VECTORS, y + i, state + i, operands[2] + i, q, k, decay, rate, n, m);
+    for (; (int)STATE_VECTORS > (int)PARTS && i < n; i += EDGE_TILE)
         attend_linearly(delta, PARTS, y + i, state + i, operands[2] + i, q, k, decay, rate, n, m);
 }
 
