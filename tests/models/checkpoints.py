@@ -46,8 +46,10 @@ def make_all(root):
 def adds_one(config, name):
     """Whether the family multiplies by 1 + this vector."""
     family = config["model_type"]
-    return family.startswith(("gemma2", "gemma3")) or (
-        family.startswith("qwen3_5") and "linear_attn" not in name
+    return (
+        family == "gemma"
+        or family.startswith(("gemma2", "gemma3"))
+        or (family.startswith("qwen3_5") and "linear_attn" not in name)
     )
 
 
@@ -85,7 +87,7 @@ def make_one(root, config):
     tokenizer.save(str(saved / "tokenizer.json"))
     for name in ("model.safetensors", "tokenizer.json"):
         shutil.copy(saved / name, published)
-    if config["model_type"].startswith("qwen3_5"):
+    if "mtp_num_hidden_layers" in config:
         add_draft_head(published / "model.safetensors", config)
     short = logits_of(model, TOKENS[:SHORT])
     return Made(saved, published, published.with_suffix(".gguf"), logits_of(model, TOKENS), short)

@@ -21,7 +21,8 @@ from tests.small_models import logits_of, small_tokens
 CONTEXT = 256
 _SIZES = VARIANTS["mistral"] | {"num_hidden_layers": 4, "head_dim": 32, "rms_norm_eps": 1e-6}
 CONFIGS = {
-    "llama": VARIANTS["llama3"],  # attention alone
+    "gemma": _SIZES  # attention alone, in a family that the core doesn't have
+    | {"model_type": "gemma", "architectures": ["GemmaForCausalLM"], "rope_theta": 1e4},
     "qwen3.5": _SIZES  # and recurrent layers
     | {
         "model_type": "qwen3_5_text",
@@ -122,9 +123,9 @@ class Reader:
 
 
 def test_only_what_the_core_cannot_run_falls_back_and_it_answers(tiny):
-    with edge.load(tiny.file, threads=1) as model:
+    with edge.load(tiny.file, threads=1, kv="f16") as model:
         reply = model.generate(TEXTS[0][:40], max_tokens=8, ignore_eos=True)
-        assert reply.engine == model.settings["engine"] == ("native" if tiny.name == "llama" else "llamacpp")
+        assert reply.engine == model.settings["engine"] == ("llamacpp" if tiny.name == "gemma" else "native")
     expected = logits_of(tiny.oracle, TEXTS[0][:40] + reply.tokens)[39:-1]
     assert reply.tokens == expected.argmax(axis=1).tolist()
 

@@ -36,6 +36,12 @@ def make() -> None:
 def quantised_and_recurrent(folder: Path) -> None:
     random_model.write(folder / "q4_0.gguf", Shape(64, 96, 2, 4, 2, 275, "Q4_0"))
     random_model.write(folder / "q4_k_m.gguf", Shape(256, 512, 2, 4, 2, 275, "Q4_K_M", "qwen3"))
+    random_model.write(
+        folder / "q4_experts.gguf", Shape(64, 96, 2, 4, 2, 275, "Q4_0", "qwen3moe", experts=16, chosen=3)
+    )
+    random_model.write(
+        folder / "q4_delta_net.gguf", Shape(64, 96, 2, 2, 1, 275, "Q4_0", "qwen35", 64, period=2)
+    )
     for version in (4, 5, 6, 7):
         shape = random_rwkv.Shape(version, 64, 96, 2, 256, head_size=16)
         random_rwkv.write_bin(
