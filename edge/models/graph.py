@@ -93,7 +93,7 @@ class Graph(Recorder):
         out = Value(Ref(Buffer.LOGITS, self.logits_stride), weight.rows)
         self._product(out, self._input(x, weight), weight, self._read(name))
         if softcap:
-            self._emit("MAP", out, out.ref, format=lib.EDGE_SOFTCAP, value=float(softcap))
+            self.softcap(out, softcap)
 
     def slice(self, x: Value, start: int, width: int) -> Value:
         if not 0 <= start < start + width <= x.width:
@@ -105,6 +105,14 @@ class Graph(Recorder):
     def add(self, x: Value, y: Value) -> None:
         require_width(x.width, y)
         self._emit("MAP", x, x.ref, y.ref, format=lib.EDGE_ADD)
+
+    def add_scaled(self, x: Value, y: Value, factor: float) -> None:
+        require_width(x.width, y)
+        self._emit("MAP", x, x.ref, y.ref, format=lib.EDGE_ADD_SCALED, value=float(factor))
+
+    def softcap(self, x: Value, cap: float) -> None:
+        """cap * tanh(x / cap)"""
+        self._emit("MAP", x, x.ref, format=lib.EDGE_SOFTCAP, value=float(cap))
 
     def multiply(self, a: Value, b: Value) -> Value:
         return self._map("MULTIPLY", a, b)

@@ -42,6 +42,11 @@ class Op(NamedTuple):
         return (*self[:-1], *self.refs)
 
     @property
+    def name(self) -> str:
+        name: str = ffi.string(lib.edge_operations[self.code].name).decode()
+        return name
+
+    @property
     def gpu_kernel(self) -> str | None:
         name: str = ffi.string(lib.edge_operations[self.code].gpu).decode()
         return None if name == "none" else name

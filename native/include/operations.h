@@ -58,9 +58,9 @@ typedef enum {
     /* copies a from the GPU's staging buffer, where it is at `out`; or to there, if `format` is 1 */                  \
     X(STAGING_COPY,   NOTHING,  move,    2,                A,                A,           0)                           \
     /* out = `width` columns of a, from column `window` on */                                                          \
-    X(SLICE,          ROWS,     none,    1,                A,                OUT,         A)                           \
+    X(SLICE,          ROWS,     columns, 1,                A,                OUT,         A)                           \
     /* out = each of a's `count` heads, times that head's number in b */                                               \
-    X(SCALE_HEADS,    ROWS,     none,    1,                A | B,            OUT,         B)                           \
+    X(SCALE_HEADS,    ROWS,     columns, 1,                A | B,            OUT,         B)                           \
     /* out = `width` edge_choice, among `count` experts with the logits a. If they are given, b is added to the */     \
     /* scores that choose, and c multiplies each expert's weight. `value` multiplies them all */                       \
     X(ROUTE,          ROWS,     none,    EDGE_ROUTERS,     A | B | C,        OUT,         OUT | A | B | C)             \

@@ -9,15 +9,15 @@ from edge._core import lib
 from edge.engines.gpu.layers import crossing, numbered, offloaded
 from edge.models.graph import Graph
 from edge.models.ops import Buffer, Op, Ref
-from edge.protocol.limits import MAX_BATCH, MAX_GPU_CHUNK, MAX_SEQUENCES
+from edge.protocol.limits import MAX_GPU_CHUNK, MAX_SEQUENCES
 
 OP_BYTES = 160
 SPAN = 512  # positions
 SPAN_BYTES = 4 * (SPAN + 4)  # of scratch, for one head of one row
 FIRST_HELD = len(Buffer)  # the number of the first buffer that the driver holds
 
-# The staging buffer holds a count of dispatches, all the rows, those that want logits, the page tables, and
-# then activations. These are offsets in it.
+# The staging buffer holds a count of dispatches, the place of an operation that a kernel didn't know, all the
+# rows, those that want an output, the page tables, and then activations. These are offsets in it.
 ROW_TABLES = (16, 16 + 16 * MAX_GPU_CHUNK)
 PAGE_TABLES = 16 + 32 * MAX_GPU_CHUNK
 
@@ -37,6 +37,7 @@ class LayerBuffer(NamedTuple):
     buffer: Buffer
     layer: int
     size: int
+    last_reader: int  # a later layer, if such layers share this one's KV cache
 
 
 class Arrangement:
@@ -68,19 +69,13 @@ class Arrangement:
         self.host.ops = [op._replace(refs=tuple(map(moved.get, op.refs, op.refs))) for op in ops]
 
         # `work` holds the constants, activations, scratch, and then the table of operations.
-        self._activations = len(self.constants)
-        self.scratch = self._activations + graph.activation_bytes * MAX_GPU_CHUNK // MAX_BATCH
+        self._activations: dict[Ref, Ref] = {}
+        self.scratch = self._place_activations(on_gpu, len(self.constants))
         heads = max((op.number for op in on_gpu if op.code == lib.EDGE_OP_ATTENTION), default=0)
         span = heads * SPAN_BYTES
         self.scratch_bytes = max(min(_SCRATCH, span * MAX_GPU_CHUNK * 2), span * -(-graph.context // SPAN))
         self.table = self.scratch + self.scratch_bytes
-        quantised = {op.refs[0] for op in ops if op.code == lib.EDGE_OP_QUANTISE_INPUT}
-        assert not any(
-            quantised.intersection(refs) for refs in self.crossing.values()
-        )  # CPU's and GPU's differ
-        self.ops = [
-            op._replace(refs=tuple(self.in_work(ref, ref in quantised) for ref in op.refs)) for op in on_gpu
-        ]
+        self.ops = [op._replace(refs=tuple(map(self.in_work, op.refs))) for op in on_gpu]
 
         self.pages = -(-graph.context // lib.EDGE_PAGE) if taken[Buffer.CACHE] else 0  # in a sequence's table
         self._values = PAGE_TABLES + 4 * MAX_SEQUENCES * self.pages
@@ -88,11 +83,8 @@ class Arrangement:
             sum(ref.stride for ref in refs) for refs in self.crossing.values()
         )
 
-    def in_work(self, ref: Ref, quantised: bool = False) -> Ref:
-        if ref.buffer != Buffer.ACTIVATIONS:
-            return self._moved.get(ref, ref)
-        offset = self._activations + ref.offset * MAX_GPU_CHUNK // MAX_BATCH
-        return Ref(ref.buffer, ref.stride // lib.EDGE_QUAD if quantised else ref.stride, offset)
+    def in_work(self, ref: Ref) -> Ref:
+        return self._activations[ref] if ref.buffer == Buffer.ACTIVATIONS else self._moved.get(ref, ref)
 
     def in_staging(self, layer: int) -> list[tuple[Ref, int]]:
         """The activations that pass between CPU and GPU after that layer, with their offsets."""
@@ -109,6 +101,18 @@ class Arrangement:
             copy_op._replace(refs=(Ref(stride=ref.stride, offset=offset), self.in_work(ref)))
             for ref, offset in self.in_staging(layer)
         ]
+
+    def _place_activations(self, ops: Sequence[Op], offset: int) -> int:
+        """Makes room for a chunk of each activation that the GPU uses or passes on. Returns their end."""
+        crossing = {ref for refs in self.crossing.values() for ref in refs}
+        quantised = {op.refs[0] for op in ops if op.code == lib.EDGE_OP_QUANTISE_INPUT}
+        assert quantised.isdisjoint(crossing)  # the CPU interleaves four rows of them, and the GPU doesn't
+        used = {ref for op in ops for ref in op.refs if ref.buffer == Buffer.ACTIVATIONS}
+        for ref in sorted(used | crossing):
+            stride = ref.stride // lib.EDGE_QUAD if ref in quantised else ref.stride
+            self._activations[ref] = Ref(ref.buffer, stride, offset)
+            offset += stride * MAX_GPU_CHUNK
+        return offset
 
     def _move_weights(self, graph: Graph, path: Path, ops: Sequence[Op], most: int) -> None:
         """Vectors join the constants, so that an element-wise kernel finds all its operands in one buffer."""
@@ -134,16 +138,20 @@ class Arrangement:
 
     def _move_records(self, ops: Sequence[Op], buffer: Buffer, size: int, layers: int) -> int:
         """A buffer for each layer, since the CPU may be using another's. Returns the bytes taken."""
-        refs: dict[int, set[Ref]] = {}
+        users: dict[Ref, list[int]] = {}  # layers. The first one writes it
         for op in ops:
             for ref in op.refs:
                 if ref.buffer == buffer:
-                    refs.setdefault(min(op.layer, layers + 1), set()).add(ref)
+                    users.setdefault(ref, []).append(op.layer)
+        refs: dict[int, set[Ref]] = {}
+        for ref, (writer, *_) in users.items():
+            refs.setdefault(min(writer, layers + 1), set()).add(ref)
         starts = [min(each).offset for each in refs.values()]
         for (layer, own), start, end in zip(refs.items(), starts, [*starts[1:], size], strict=False):
             number: int = buffer
             if layer <= layers:
                 number = FIRST_HELD + len(self.weight_buffers) + len(self.layer_buffers)
-                self.layer_buffers.append(LayerBuffer(buffer, layer, end - start))
+                last_reader = max(users[ref][-1] for ref in own)
+                self.layer_buffers.append(LayerBuffer(buffer, layer, end - start, last_reader))
             self._moved |= {ref: Ref(number, end - start, ref.offset - start) for ref in own}
         return sum(layer_buffer.size for layer_buffer in self.layer_buffers if layer_buffer.buffer == buffer)

@@ -121,7 +121,8 @@ def _launches(kernel: str, ops: list[Op], first: int) -> list[Launch]:
         )
         return [launch._replace(kernel="float_product") if floats else launch]
     if kernel == "recur":
-        depth = max(op.width for op in ops) if ops[0].format >= lib.EDGE_WKV6 else 1
+        # The values that the state holds for each channel. A work-item goes through them up to twice a row.
+        depth = max(lib.edge_state_bytes(op.format, op.width, op.window) // (4 * op.width) for op in ops)
         rows = _LOOP_TURNS // (2 * depth + 4)
         return [
             launch._replace(items=max(columns) // 4, tile=0, most_rows=rows, work=32 * depth * sum(columns))

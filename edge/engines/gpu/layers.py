@@ -27,12 +27,18 @@ def numbered(graph: Graph) -> list[Op]:
     ]
 
 
+def layers_before_experts(graph: Graph) -> int:
+    """The most layers that a GPU can take. It runs a model's first layers, and has no kernels for experts."""
+    routers = (op.layer for op in graph.ops if op.code == lib.EDGE_OP_ROUTE)
+    return next(routers, graph.ops[-1].layer + 1)
+
+
 def offloaded(ops: Sequence[Op], layers: int) -> list[Op]:
     """Those of the `numbered` operations that a GPU runs."""
     chosen = [op for op in ops if 0 < op.layer <= layers]
     for op in chosen:
         if op.gpu_kernel is None:
-            raise DeviceError(f"no GPU kernel runs operation {op.code}, which layer {op.layer - 1} has")
+            raise DeviceError(f"no GPU kernel runs the operation {op.name}, which layer {op.layer - 1} has")
         if op.width % 4 and op.code != lib.EDGE_OP_MATMUL:
             raise DeviceError(f"its kernels need heads of a multiple of 4 values, and these have {op.width}")
     return chosen

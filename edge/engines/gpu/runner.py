@@ -71,7 +71,7 @@ class Runner:
         arrangement, wanted = self._arrangement, [row for row in rows if row[3]]
         staging = self._staging[slot].view()
         words = staging.view(np.uint32)
-        words[0] = 0
+        words[:2] = 0
         tables = {}
         for sequence, last in {row[0]: row[1] for row in rows}.items():
             tables[sequence] = start = PAGE_TABLES // 4 + sequence * arrangement.pages
@@ -105,8 +105,12 @@ class Runner:
         """Sleeps until the chunk is done, and puts what the later layers read into `activations`."""
         self.device.wait(chunk.slot)
         staging = self._staging[chunk.slot].view()
-        if (ran := int(staging.view(np.uint32)[0])) != chunk.dispatches:
+        ran, unknown = staging.view(np.uint32)[:2].tolist()
+        if ran != chunk.dispatches:
             raise DeviceError(f"the driver ran {ran} of {chunk.dispatches} kernels, and reported no error")
+        if unknown:
+            names = {self._word_of(index): op.name for index, op in enumerate(self._ops)}
+            raise DeviceError(f"a kernel has no code for the operation {names.get(unknown, 'it was given')}")
         for ref, offset in self._arrangement.in_staging(chunk.layers):
             size = ref.stride * len(chunk.rows)
             activations[ref.offset :][:size] = staging[offset:][:size]
@@ -122,7 +126,7 @@ class Runner:
                 variant = self.variants[spec_of(op, group, tile)]
                 fields = launch._asdict() | {
                     "kernel": self.device.kernel(launch.kernel, variant),
-                    "op": (self._arrangement.table + OP_BYTES * launch.first) // 4,
+                    "op": self._word_of(launch.first),
                     "tile": launch.tile and variant.spec.tile,
                     "selected": selected,
                 }
@@ -131,6 +135,10 @@ class Runner:
                 selected |= op.code == lib.EDGE_OP_SELECT_ROWS
             self._plans[key] = ffi.new("edge_launch[]", plan)
         return self._plans[key]
+
+    def _word_of(self, index: int) -> int:
+        """Where an operation is in the work buffer."""
+        return (self._arrangement.table + OP_BYTES * index) // 4
 
     def _lower(self, ops: Sequence[Op]) -> list[Launch]:
         table, launches = lower(ops, len(self._ops))

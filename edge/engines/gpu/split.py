@@ -10,7 +10,7 @@ from edge._core import lib
 from edge.board.gpus import Gpu
 from edge.config.phase import Phase
 from edge.engines.gpu.arrange import FIRST_HELD, Arrangement
-from edge.engines.gpu.device import Device
+from edge.engines.gpu.device import Device, Memory
 from edge.engines.gpu.runner import Chunk, Runner
 from edge.engines.gpu.variants import KernelSpec, Variant
 from edge.engines.program import Program, ProgramSpec, Row
@@ -65,18 +65,21 @@ class SplitProgram(Program):
             super().step(rows, phase)
             return
         size = MAX_GPU_CHUNK if layers == self._model_layers else phase.gpu_chunk
+        # The GPU can't write a KV cache while the CPU reads it, so with such a cache the two take turns.
+        shared = self._read_across_the_cut(layers)
+        most_under_way = 1 if shared else lib.EDGE_GPU_SLOTS
         under_way: deque[Chunk] = deque()
         logits = 0
         try:
             for number, start in enumerate(range(0, len(rows), size)):
-                if len(under_way) == lib.EDGE_GPU_SLOTS:
-                    logits += self._finish(under_way, logits, phase)
+                if len(under_way) == most_under_way:
+                    logits += self._finish(under_way, logits, phase, shared)
                 chunk, slot = rows[start : start + size], number % lib.EDGE_GPU_SLOTS
                 super().step(chunk, _alone(phase), 0, 1)
                 activations = self.buffers[Buffer.ACTIVATIONS]
                 under_way.append(self.runner.submit(slot, chunk, layers, phase, activations, self.page_table))
             while under_way:
-                logits += self._finish(under_way, logits, phase)
+                logits += self._finish(under_way, logits, phase, shared)
         finally:
             self.bind(Buffer.LOGITS, self.buffers[Buffer.LOGITS])
             with suppress(DeviceError):
@@ -109,14 +112,27 @@ class SplitProgram(Program):
                 part.reserve(counts[layer_buffer.buffer])
                 part.memory.hand_over()
 
-    def _finish(self, under_way: deque[Chunk], logits: int, phase: Phase) -> int:
+    def _read_across_the_cut(self, layers: int) -> dict[int, Memory]:
+        """The KV caches that the GPU's layers write and the CPU's layers read, by their buffers' numbers."""
+        layer_buffers = zip(self._arrangement.layer_buffers, self.runner.layer_buffers, strict=True)
+        return {
+            number: part.memory
+            for number, (each, part) in enumerate(layer_buffers, FIRST_HELD + len(self.runner.weight_buffers))
+            if each.layer <= layers < each.last_reader
+        }
+
+    def _finish(self, under_way: deque[Chunk], logits: int, phase: Phase, shared: dict[int, Memory]) -> int:
         """Finish the oldest chunk on the CPU, and return how many rows of logits it added after `logits`."""
         super().step([], _alone(phase), 0, 0)
         chunk = under_way.popleft()
         self.runner.collect(chunk, self.buffers[Buffer.ACTIVATIONS])
         self.bind(Buffer.LOGITS, self.buffers[Buffer.LOGITS][logits * self._arrangement.host.logits_stride :])
         if chunk.rows:
+            for number, memory in shared.items():
+                self.bind(number, memory.view(writable=False))
             super().step(chunk.rows, phase, chunk.layers + 1)
+            for memory in shared.values():
+                memory.hand_over()
         return sum(row[3] != 0 for row in chunk.rows)
 
 

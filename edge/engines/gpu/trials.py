@@ -73,14 +73,14 @@ def compare(expected: Iterable[Floats], actual: Iterable[Floats]) -> Finding:
 
 
 def _results(program: Program, probe: Probe, phase: Phase) -> list[Floats]:
-    """The last step runs on the CPU, which shows whether it can go on from the GPU's cache and state."""
+    """The last step but one runs on the CPU, so each side must go on from the other's cache and state."""
     program.page_table[:] = np.random.default_rng(0).permutation(program.page_table.size).reshape(2, -1)
     results = []
     for rows in probe.steps:
-        program.step(rows, replace(phase, gpu_layers=int(rows is not probe.steps[-1])))
-        count = sum(row[3] for row in rows)
+        program.step(rows, replace(phase, gpu_layers=int(rows is not probe.steps[-2])))
+        count = sum(row[3] != 0 for row in rows)
         for op in probe.graph.ops:
-            if op.layer == 1 and count:
+            if op.layer == 1 and op.code == lib.EDGE_OP_SELECT_ROWS and count:
                 _, stride, offset = op.refs[0]
                 values = program.buffers[Buffer.ACTIVATIONS][offset:][: stride * count].view(np.float32)
                 results.append(values.reshape(count, -1)[:, : op.width].copy())

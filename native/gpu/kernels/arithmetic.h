@@ -42,6 +42,8 @@ vec4 reciprocal(vec4 x)
     return y;
 }
 
+vec4 capped_power_of_two(vec4 x) { return power_of_two(smaller(x, EXP2_LIMIT)); }
+
 vec4 inverse_root(vec4 x)
 {
     vec4 y = as_floats(0x5f375a86u - (bits_of(x) >> 1));

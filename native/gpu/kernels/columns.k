@@ -2,17 +2,26 @@
    itself, which costs less than a second dispatch. */
 #include "common.h"
 
-vec4 power(vec4 x) { return power_of_two(smaller(x, EXP2_LIMIT)); }
+/* 2 * atanh(z) / z, from z * z. The terms are ATANH_TERMS of cpu/arithmetic.h. */
+vec4 atanh_series(vec4 square)
+{
+    vec4 series = fused(REAL(0x3e1d89d9u), square, REAL(0x3e3a2e8cu));
+    series = fused(series, square, REAL(0x3e638e39u));
+    series = fused(series, square, REAL(0x3e924925u));
+    series = fused(series, square, REAL(0x3ecccccdu));
+    series = fused(series, square, REAL(0x3f2aaaabu));
+    return fused(series, square, floats(2.0f));
+}
 
-/* cpu/scalar_maps.c. The functions that need a sigmoid share one, which keeps the code small. */
-vec4 apply(uint function, vec4 a, vec4 b, vec4 c)
+/* cpu/scalar_maps.c. The functions that need an exponential and a reciprocal share them, which keeps the code small. */
+vec4 apply(uint function, vec4 a, vec4 b, vec4 c, vec4 value)
 {
     switch (function) {
     case EDGE_ADD: return a + b;
     case EDGE_MULTIPLY: return a * b;
     case EDGE_MULTIPLY_ADD: return fused(a, b, c);
     case EDGE_LERP: return fused(cut(b - a), c, a);
-    case EDGE_EXP2: return power(a * b);
+    case EDGE_ADD_SCALED: return fused(b, value, a);
     case EDGE_SQUARED_RELU: return larger(a, NOUGHT) * larger(a, NOUGHT);
     }
     vec4 x = a;
@@ -20,10 +29,23 @@ vec4 apply(uint function, vec4 a, vec4 b, vec4 c)
         x = a + a;
     if (function == EDGE_GEGLU)
         x = a * fused(a * a, REAL(0x3d922279u), REAL(0x3fcc422au));
-    vec4 sigmoid = reciprocal(ONE + power(x * -LOG2_E));
+    if (function == EDGE_SOFTCAP)
+        x = a * (2.0f * reciprocal(value));
+    if (function == EDGE_SOFTPLUS)
+        x = magnitude(a);
+    vec4 power = capped_power_of_two(function == EDGE_EXP2 ? a * b : x * -LOG2_E);
+    if (function == EDGE_EXP2)
+        return power;
+    vec4 sigmoid = reciprocal((function == EDGE_SOFTPLUS ? 2.0f : 1.0f) + power);
+    if (function == EDGE_SOFTPLUS) {
+        vec4 z = power * sigmoid;
+        return fused(z, atanh_series(z * z), larger(a, NOUGHT));
+    }
     switch (function) {
     case EDGE_SIGMOID: return sigmoid;
     case EDGE_TANH: return fused(sigmoid, floats(2.0f), -ONE);
+    case EDGE_SOFTCAP: return fused(sigmoid, floats(2.0f), -ONE) * value;
+    case EDGE_SILU: return a * sigmoid;
     case EDGE_GLU: return sigmoid * b;
     case EDGE_SWIGLU:
     case EDGE_GEGLU: return a * sigmoid * b;
@@ -34,8 +56,25 @@ vec4 apply(uint function, vec4 a, vec4 b, vec4 c)
 void map(WITH uint op, uint row, uint first, uint end)
 {
     uint function = OP_FORMAT, y = PLACE(OUT, row), a = PLACE(A, row), b = PLACE(B, row), c = PLACE(C, row);
+    vec4 value = VALUE;
     for (uint i = first; i < end; i += 4u)
-        STORE(work, y + i, apply(function, cut(LOAD(work, a + i)), cut(LOAD(work, b + i)), cut(LOAD(work, c + i))));
+        STORE(work, y + i,
+              apply(function, cut(LOAD(work, a + i)), cut(LOAD(work, b + i)), cut(LOAD(work, c + i)), value));
+}
+
+/* A slice may start at any column, so it is read a word at a time. */
+void slice(WITH uint op, uint row, uint first, uint end)
+{
+    uint y = PLACE(OUT, row), a = PLACE(A, row) + WINDOW;
+    for (uint i = first; i < end; i += 4u)
+        QUAD(work, y + i) = uints(WORD(work, a + i), WORD(work, a + i + 1u), WORD(work, a + i + 2u), WORD(work, a + i + 3u));
+}
+
+void scale_heads(WITH uint op, uint row, uint first, uint end)
+{
+    uint n = WIDTH, y = PLACE(OUT, row), a = PLACE(A, row), factors = PLACE(B, row);
+    for (uint i = first; i < end; i += 4u)
+        STORE(work, y + i, cut(LOAD(work, a + i)) * cut(SPREAD(work, factors + i / n)));
 }
 
 /* Of n values of a, less the mean, each times those of b, or times 1 if `plain`. */
@@ -135,5 +174,11 @@ void run(WITH uint id, uint op)
             rope(USING op, row, first, end);
         else if (code == EDGE_OP_RMS_NORM || code == EDGE_OP_LAYER_NORM || code == EDGE_OP_WKV_BONUS)
             heads(USING op, row, first, end);
+        else if (code == EDGE_OP_SLICE)
+            slice(USING op, row, first, end);
+        else if (code == EDGE_OP_SCALE_HEADS)
+            scale_heads(USING op, row, first, end);
+        else
+            REPORT_UNKNOWN_OPERATION;
     }
 }

@@ -29,6 +29,7 @@
 #define E 5u
 #define F 6u
 #define STATE 7u
+#define GIVEN(operand) (WORD(work, op + 8u + 4u * (operand)) != 0u)
 #define STRIDE(operand) (WORD(work, op + 9u + 4u * (operand)) >> 2)
 #define PLACE(operand, row) ((WORD(work, op + 10u + 4u * (operand)) >> 2) + (row) * STRIDE(operand))
 
@@ -37,6 +38,9 @@
 #define POSITION(row) WORD(staging, launch.table + 4u * (row) + 1u)
 #define PAGE(row, position) WORD(staging, WORD(staging, launch.table + 4u * (row) + 2u) + (position) / 64u)
 #define WANTED(row) (WORD(staging, launch.table + 4u * (row) + 3u) != 0u)
+
+/* A kernel that has no code for an operation tells the CPU where that operation is, and the step fails. */
+#define REPORT_UNKNOWN_OPERATION WORD(staging, 1u) = op
 
 #define LOAD(name, at) as_floats(QUAD(name, at))
 #define STORE(name, at, values) QUAD(name, at) = bits_of(values)

@@ -37,4 +37,11 @@ void run(WITH uint id, uint op)
     uint to = SCRATCH(row, head, span) + start % SPAN;
     UNROLL for (uint k = 0u; k < 4u; k++)
         STORE(work, to + 4u * k, scores[k]);
+    if (GIVEN(C)) { /* the softcap. A second pass that isn't unrolled keeps the code small */
+        vec4 cap = SPREAD(work, PLACE(C, 0u)), factor = 2.0f * reciprocal(cap);
+        for (uint at = to; at < to + 16u; at += 4u) {
+            vec4 sigmoid = reciprocal(ONE + capped_power_of_two(cut(LOAD(work, at)) * factor * -LOG2_E));
+            STORE(work, at, fused(sigmoid, floats(2.0f), -ONE) * cap);
+        }
+    }
 }

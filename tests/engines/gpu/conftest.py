@@ -1,12 +1,15 @@
 """Drivers read the environment once and may crash, so most of these tests work in a child process."""
 
 import subprocess
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 from edge.board.gpus import APIS
 from edge.util.child import Child
+from tests.models.checkpoints import make_one
+from tests.models.variants import VARIANTS
 from tools.fixtures import random_model, random_rwkv
 from tools.fixtures.shapes import Shape
 
@@ -34,6 +37,12 @@ def tiny_rwkv(tmp_path_factory):
         return path
 
     return make
+
+
+@pytest.fixture(scope="session")
+def family(tmp_path_factory):
+    """Gives the folder of a small random model, by its name in VARIANTS."""
+    return cache(lambda name: make_one(tmp_path_factory.mktemp("family"), VARIANTS[name]).published)
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import edge
+from edge._core import lib
 from edge.board.gpus import discover
 from edge.config.phase import Phase
 from edge.engines.gpu.check import Check
@@ -12,7 +13,6 @@ from edge.engines.gpu.runner import Runner
 from edge.engines.gpu.variants import every_spec
 from edge.engines.program import Program
 from edge.engines.protocol import Run
-from tests.models.checkpoints import make_one
 from tests.models.variants import VARIANTS
 from tests.small_models import assert_same_bits, small_tokens
 
@@ -48,7 +48,7 @@ def test_the_real_model(api, model_name, prose):
 
 def test_every_kernel_in_every_format(api):
     specs = every_spec()
-    assert len(specs) == 1 + 15 + 2 + 4
+    assert len(specs) == 1 + lib.EDGE_LAYOUTS + lib.EDGE_KV_FORMATS + lib.EDGE_RECURRENCES
     with Check(discover(api).gpus[0]) as check:
         variants, finding = check.choose(specs)
     assert finding.verdict == "exact", finding.cause
@@ -62,12 +62,59 @@ def test_rwkv(api, tiny_rwkv, version):
 
 
 @pytest.mark.parametrize(
-    "family", ["llama-biased-fused", "qwen3", "gemma3", "phi4-mini", "smollm3-window", "granite", "lfm2"]
+    "name", ["llama-biased-fused", "qwen3", "gemma3", "phi4-mini", "smollm3-window", "granite", "lfm2"]
 )
-def test_families(api, family, tmp_path):
-    folder = make_one(tmp_path, VARIANTS[family]).published
-    layers = VARIANTS[family]["num_hidden_layers"]
-    assert_splits_agree(folder, api, small_tokens(70), (layers, (1, layers - 1)), quant="Q8_0")
+def test_families(api, family, name):
+    layers = VARIANTS[name]["num_hidden_layers"]
+    assert_splits_agree(family(name), api, small_tokens(70), (layers, (1, layers - 1)), quant="Q8_0")
+
+
+@pytest.mark.parametrize("kv", ["q8", "f16"])
+@pytest.mark.parametrize("name", ["gemma2", "gemma4", "qwen3.5", "granite4-h", "lfm3"])
+def test_families_with_several_kinds_of_layer_at_every_split(api, family, name, kv):
+    """Decode goes on from the KV cache and the state that the other side left, in both directions."""
+    layers = VARIANTS[name]["num_hidden_layers"]
+    splits = [split for fewer in range(layers) for split in ((layers, fewer), (fewer, layers))]
+    splits += range(layers - 1, 0, -1)
+    assert_splits_agree(family(name), api, small_tokens(70), splits, quant="Q8_0", kv=kv, gpu_chunk=32)
+
+
+@pytest.mark.parametrize(
+    ("name", "kv"), [("gemma4-wide-heads", "q8"), ("gemma4-wide-heads", "f16"), ("qwen3.5-linear-last", "q8")]
+)
+def test_heads_of_the_published_sizes(api, family, name, kv):
+    layers = VARIANTS[name]["num_hidden_layers"]
+    splits = ((layers, layers // 2), (layers // 2, layers))
+    assert_splits_agree(family(name), api, small_tokens(70), splits, quant="Q8_0", kv=kv)
+
+
+@pytest.mark.parametrize("name", ["gemma4", "qwen3.5"])
+def test_hidden_states_and_input_vectors(api, family, name):
+    """The chunks of 16 rows want both outputs, none, only hidden states, and only logits."""
+    vectors = dict(
+        zip((0, 17, 29), np.random.default_rng(0).standard_normal((3, 64), np.float32), strict=True)
+    )
+    runs = [
+        Run(0, small_tokens(9), 2, hidden_states=5),
+        Run(0, small_tokens(30), 0, hidden_states=3, vectors=vectors),
+        Run(0, small_tokens(20), 4),
+    ]
+
+    def outputs(model, requests):
+        engine, phase = model.engine, Phase(**model.settings["prefill"] | {"cpus": ()})
+        runs = [run._replace(sequence=engine.open()) for run in requests]
+        results = engine.step(runs, phase).copy(), engine.hidden_states()
+        for run in runs:
+            engine.release(run.sequence)
+        return results
+
+    with edge.load(family(name), threads=1, quant="Q8_0") as model:
+        expected = outputs(model, runs)
+        for layers in range(VARIANTS[name]["num_hidden_layers"], 0, -1):
+            model.configure(gpu=api, gpu_layers=layers, gpu_chunk=16)
+            assert model.settings["prefill"]["gpu_layers"] == layers
+            for actual, right in zip(outputs(model, runs), expected, strict=True):
+                assert_same_bits(actual, right)
 
 
 @pytest.mark.parametrize("kv", ["q8", "f16"])
