@@ -10,7 +10,7 @@ from edge.board.gpu_advice import advice
 from edge.board.gpus import APIS, Gpu, discover
 from edge.config.phase import ANY_GPU, Phase
 from edge.engines.gpu.check import Check, Subject
-from edge.engines.gpu.layers import numbered, offloaded
+from edge.engines.gpu.layers import layers_before_experts, numbered, offloaded
 from edge.engines.gpu.split import Placement
 from edge.engines.gpu.variants import folder_name, specs_of
 from edge.engines.gpu.verdicts import Finding, worse
@@ -21,7 +21,25 @@ log = logging.getLogger(__name__)
 
 
 def offload(engine: NativeEngine, phases: Sequence[Phase], allow_close: bool = False) -> dict[str, Any]:
-    """Place the layers that any of `phases` wants. Returns what must change in each to match the outcome."""
+    """Place the layers that any of `phases` wants, as far as a GPU can run them.
+
+    Returns what must change in each phase to match the outcome, besides a smaller number of layers.
+    """
+    asked, most = max(phase.gpu_layers for phase in phases), layers_before_experts(engine.graph)
+    if not most:
+        return _stay(engine, "its first layer has experts, which only the CPU runs")
+    phases = [replace(phase, gpu_layers=min(phase.gpu_layers, most)) for phase in phases]
+    changes = _place(engine, phases, allow_close)
+    if engine.placement and asked > most:
+        log.warning(
+            "gpu_layers is %d in place of %d, since the next layer has experts, which only the CPU runs",
+            most,
+            asked,
+        )
+    return changes
+
+
+def _place(engine: NativeEngine, phases: Sequence[Phase], allow_close: bool) -> dict[str, Any]:
     api = phases[0].gpu
     gpu = find_gpu(api)
     if gpu is None:

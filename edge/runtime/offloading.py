@@ -38,12 +38,13 @@ class Offloading:
 
     def applied(self, settings: Settings) -> Settings:
         """`settings`, corrected for where the layers really are."""
-        if not self._engine.placement:
+        if not (placement := self._engine.placement):
             return replace(settings, prefill=settings.on_cpu["prefill"], decode=settings.on_cpu["decode"])
-        changes = self._changes
-        return replace(
-            settings, prefill=replace(settings.prefill, **changes), decode=replace(settings.decode, **changes)
+        prefill, decode = (
+            replace(replace(phase, gpu_layers=min(phase.gpu_layers, placement.layers)), **self._changes)
+            for phase in (settings.prefill, settings.decode)
         )
+        return replace(settings, prefill=prefill, decode=decode)
 
 
 def _request(settings: Settings) -> list[tuple[object, ...]]:

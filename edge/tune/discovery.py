@@ -16,7 +16,9 @@ from edge.board.isa import isas
 from edge.config import resolver
 from edge.config.phase import ANY_GPU
 from edge.config.schema import PHASES, check
+from edge.engines.gpu.layers import layers_before_experts
 from edge.engines.llamacpp.offload import choose_offload
+from edge.engines.native import NativeEngine
 from edge.engines.snapshots import PAGE
 from edge.errors import SettingsError
 from edge.runtime.model import Model
@@ -75,6 +77,12 @@ def llamacpp_gpus(gpu: str | None) -> tuple[str, ...]:
     return tuple(each for each in found if gpu in (None, each) and each in (*APIS, found[0]))
 
 
+def most_gpu_layers(model: Model) -> int:
+    if isinstance(model.engine, NativeEngine):
+        return layers_before_experts(model.engine.graph)
+    return _layers(model)
+
+
 def build_space(
     model: Model,
     keywords: Mapping[str, Any],
@@ -95,7 +103,7 @@ def build_space(
         clusters=[Cores(each.core, each.cpus, each.speed) for each in board.usable],
         most_threads=board.threads_on(board.allowed),
         untuned=Setting.of(untuned.prefill, untuned.isa).on_cpu(),
-        layers=model.packed.config["layers"] + (not native),  # llama.cpp counts the output as a layer
+        layers=_layers(model),
         depths=depths,
         extra_depths=tuple(
             depth for depth in dict.fromkeys(extra_depths) if depth <= farthest and depth not in depths
@@ -105,6 +113,7 @@ def build_space(
         isas=tuple(isas()[:0:-1] or isas()) if native else (None,),
         most_cores=most_cores,
         native=native,
+        cpu_layers=_layers(model) - most_gpu_layers(model),
     )
 
 
@@ -118,8 +127,8 @@ def current_settings(model: Model, keywords: Mapping[str, Any], space: SearchSpa
             asked = resolver.gpu_request(check({**keywords, "engine": "llamacpp"}), model.packed)
             gpu, layers = choose_offload(*asked, space.layers - 1, space.gpus)
             phase = replace(phase, gpu=gpu, gpu_layers=layers)
-        setting = Setting.of(phase, now.isa)
-        if setting.gpu == ANY_GPU:
+        setting = Setting.of(replace(phase, gpu_layers=min(phase.gpu_layers, space.most_gpu_layers)), now.isa)
+        if setting.gpu == ANY_GPU or not space.most_gpu_layers:
             setting = setting._replace(gpu=space.gpus[0]) if space.gpus else setting.on_cpu()
         pair[name] = setting if setting.gpu_layers else setting.on_cpu(setting.gpu)
     # Decode trials have one row, so the batch size has no effect on them.
@@ -128,6 +137,11 @@ def current_settings(model: Model, keywords: Mapping[str, Any], space: SearchSpa
 
 def trial_context(model: Model) -> int:
     return min(max(model.context, PAGE), DEEP + SHALLOW)
+
+
+def _layers(model: Model) -> int:
+    """llama.cpp counts the output as a layer."""
+    return int(model.packed.config["layers"]) + (model.engine.name != "native")
 
 
 def _resolved(model: Model, keywords: Mapping[str, Any]) -> resolver.Settings:

@@ -166,7 +166,8 @@ class Search:
             self._try_within(0.5, phase, few._replace(batch=space.shortened(phase, few.on_cpu()).batch))
             self.incumbents[phase][api] = few
         for phase in PHASES[::-1]:
-            self._try_within(0.03, phase, space.shortened(phase, few._replace(gpu_layers=space.layers)))
+            most = few._replace(gpu_layers=space.most_gpu_layers)
+            self._try_within(0.03, phase, space.shortened(phase, most))
 
     def _measure_at_depth(self, phase: str, depth: int, winner: Setting) -> None:
         """Measure the old and the new setting at `depth`, if there is time for both and for a reference."""

@@ -34,7 +34,7 @@ class SearchSpace:
     clusters: Sequence[Cores]  # the fastest first
     most_threads: int  # that the quota allows
     untuned: Setting  # what this board runs without a measured profile
-    layers: int  # the most that a GPU can take
+    layers: int
     depths: tuple[int, ...]  # at which every trial runs, the shallowest first
     extra_depths: tuple[int, ...] = ()  # at which only the winners run, if there is time
     gpus: tuple[str, ...] = ()
@@ -42,6 +42,11 @@ class SearchSpace:
     most_cores: int | None = None
     # False for llama.cpp, which has no kernel variants, and fixes the GPU's layers at load for both phases.
     native: bool = True
+    cpu_layers: int = 0  # the last layers, which no GPU can take: those from the first with experts on
+
+    @property
+    def most_gpu_layers(self) -> int:
+        return self.layers - self.cpu_layers
 
     @cached_property
     def placements(self) -> list[tuple[int, tuple[int, ...]]]:
@@ -115,8 +120,8 @@ class SearchSpace:
         elif setting.gpu_layers and self.native:
             for key, values in GPU_VARIANTS[phase].items():
                 variants += [setting._replace(**{key: each}) for each in values]  # type: ignore[arg-type]
-        # A faster kernel moves the best split, and shows most clearly with all the layers.
-        counts = [*self._near(setting), *([self.layers] if setting.gpu_layers and self.native else [])]
+        # A faster kernel moves the best split, and shows most clearly with the most layers.
+        counts = [*self._near(setting), *[self.most_gpu_layers] * bool(setting.gpu_layers and self.native)]
         found += [variant._replace(gpu_layers=layers) for variant in variants for layers in counts]
         found += [self.shortened(phase, each) for each in found]
         if phase == "prefill" and self.native:  # with all the layers, larger steps are cut to this anyway
@@ -129,17 +134,17 @@ class SearchSpace:
         return setting if self.overlaps(setting) or self.overlaps(plain) else plain
 
     def layers_for(self, share: float) -> int:
-        return max(1, round(share * self.layers))
+        return max(1, round(share * self.most_gpu_layers))
 
     def _near(self, setting: Setting) -> list[int]:
         now, step = setting.gpu_layers, self.layers_for(1 / 24)
         if not now or not self.native:
             return [now]
-        return [count for count in (now - step, now, now + step) if 0 < count <= self.layers]
+        return [count for count in (now - step, now, now + step) if 0 < count <= self.most_gpu_layers]
 
     def _layer_counts(self, setting: Setting, every: bool) -> Sequence[int]:
         if not setting.gpu_layers:
             return [0]
         if every and self.native:
-            return range(1, self.layers + 1)
+            return range(1, self.most_gpu_layers + 1)
         return [*self._near(setting), *(self.layers_for(count / 4) for count in range(1, 5))]

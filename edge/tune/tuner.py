@@ -71,6 +71,8 @@ def explore(
         packed = model.packed if isinstance(model.packed, Packed) else None
         wait = math.inf if plan.gpu or plan.overtime else DISCOVERY_SHARE * plan.budget
         gpus, notes = drivers.gpus(wait) if packed else ({}, [])
+        if gpus and not discovery.most_gpu_layers(model):
+            gpus, notes = {}, ["No GPU is tried, since the first layer has experts, which only the CPU runs"]
         apis = tuple(gpus) if packed else discovery.llamacpp_gpus(gpu)
         space = discovery.build_space(model, keywords, board, apis, plan.most_cores, plan.budget)
         before, used = discovery.current_settings(model, keywords, space), model.settings
@@ -81,7 +83,9 @@ def explore(
     fixed: dict[str, Any] = {key: keywords.get(key) for key in ("quant", "tokenizer")}
     fixed["engine"] = used["engine"]
     spare = model.spare_memory
-    spec = ModelSpec(source, fixed, packed, used["kv"], context, space.layers, bool(meter), plan.root)
+    spec = ModelSpec(
+        source, fixed, packed, used["kv"], context, space.most_gpu_layers, bool(meter), plan.root
+    )
     roomy = spare is None or spare > 1.5 * model.packed.source_bytes
     with LocalRunner(spec, gpus, space.depths, roomy) as runner:
         trials = Trials(runner, space, start, plan.budget, watch, plan.overtime)

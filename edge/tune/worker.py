@@ -45,7 +45,7 @@ class ModelSpec:
     packed: Packed | None  # for the native engine
     kv: str
     context: int
-    layers: int
+    layers: int  # the most that a GPU can take
     metered: bool = False
     root: Path = Path("/")  # of the sensors
 
