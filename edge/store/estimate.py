@@ -23,7 +23,8 @@ PAGE: int = lib.EDGE_PAGE
 
 # Memory besides the model's own buffers. docs/speed.md compares the sum with a process's real peak.
 _PYTHON = 56 << 20
-_TOKENIZER = 1024  # bytes for each token of the vocabulary
+_TOKENIZER = 512  # bytes for each token; most is for grammars, and for what packing leaves behind
+_LLAMACPP_TOKENIZER = 1024
 _LLAMACPP = 128 << 20  # its libraries and compute buffers
 
 
@@ -160,5 +161,5 @@ def _estimate_llamacpp(checkpoint: Checkpoint, kv: str) -> MemoryEstimate:
         weights=sum(tensor.data.size for name, tensor in tensors.items() if name not in looked_up),
         page=values * PAGE * (17 if kv == "q8" else 32) // 16,
         working=_LLAMACPP,
-        program=_PYTHON + _TOKENIZER * (embedding.shape[0] if embedding else 0),
+        program=_PYTHON + _LLAMACPP_TOKENIZER * (embedding.shape[0] if embedding else 0),
     )

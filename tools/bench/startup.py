@@ -1,6 +1,6 @@
 """Warm start to first token and peak memory, for Edge and llama-cpp-python in fresh processes.
 
-python -m tools.bench.startup [--quants Q4_0 Q8_0 ...]
+python -m tools.bench.startup [--quants Q4_0 Q8_0 ...] [--file MODEL.gguf]
 """
 
 import argparse
@@ -61,15 +61,18 @@ def launch(engine: str, file: Path, args: argparse.Namespace) -> tuple[float, fl
 def run(args: argparse.Namespace) -> int:
     llamacpp.use_tuned_library()
     rows = []
-    for quant in args.quants:
-        file = llamacpp.gguf_file(args.model, quant)
+    files = {args.file.name: args.file} if args.file else {}
+    for label, file in (
+        files or {each: llamacpp.gguf_file(args.model, each) for each in args.quants}
+    ).items():
         # The first round packs the weights and fills the page cache.
         rounds = [[launch(engine, file, args) for engine in STARTS] for _ in range(args.repeats + 1)][1:]
         for index, (figure, spec) in enumerate([("first token, s", ".2f"), ("peak memory, MB", ".0f")]):
             pairs = [(ours[index], theirs[index]) for ours, theirs in rounds]
             figures = [format(Stats.of(column), spec) for column in zip(*pairs, strict=True)]
-            rows.append([quant, figure, *figures, f"{Stats.of(ours / theirs for ours, theirs in pairs):.2f}"])
-    print(f"{args.model}, context {args.context}, {args.threads} threads: median (lowest to highest)\n")
+            rows.append([label, figure, *figures, f"{Stats.of(ours / theirs for ours, theirs in pairs):.2f}"])
+    model = args.file or args.model
+    print(f"{model}, context {args.context}, {args.threads} threads: median (lowest to highest)\n")
     print(table(["file", "figure", *STARTS, "ratio"], rows))
     return 0
 
@@ -78,6 +81,7 @@ if __name__ == "__main__":
     parser = benchmark_parser(__doc__)
     add = parser.add_argument
     add("--quants", nargs="+", default=["Q4_0", "Q4_K_M", "Q8_0"], help="llama-quantize's names")
+    add("--file", type=Path, help="a GGUF file, in place of --model and --quants")
     add("--prompt", default="The three things that a small computer needs in order to run all year are")
     add("--context", type=int, default=4096)
     add("--repeats", type=int, default=7)

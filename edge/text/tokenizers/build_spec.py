@@ -25,8 +25,8 @@ END_SPELLINGS = (
     "<|tool_response>",  # Gemma 4 ends its calls with it, and the template adds the results after it
 )
 # Some files leave the `special` flag off their role markers, so an added token of this shape counts too.
-# Gemma 4 opens with <|name> and closes with <name|>.
-MARKER = re.compile(r"<[|｜].+[|｜]>|<\|\w+>|<\w+\|>")
+# Gemma 4 opens with <|name> and closes with <name|>, and earlier Gemmas open with <start_of_turn>.
+MARKER = re.compile(r"<[|｜].+[|｜]>|<\|\w+>|<\w+\|>|<start_of_turn>")
 
 
 def added_token(token: int, spelling: str, special: bool) -> dict[str, Any]:

@@ -99,6 +99,14 @@ def test_end_tokens_come_from_metadata_spellings_and_the_template():
     assert from_gguf("{% broken").end_ids == (1, 2)
 
 
+@pytest.mark.parametrize("marker", ["<|user|>", "<|tool_call>", "<channel|>", "<start_of_turn>"])
+def test_a_user_defined_marker_is_a_control_token(marker):
+    types = [3] * 5 + [1] * (len(TOKENS) - 5) + [4]
+    tokenizer = Tokenizer(from_gguf(tokens=[*TOKENS, marker], token_type=types))
+    assert tokenizer.encode(marker, special=True) == [len(TOKENS)]
+    assert len(TOKENS) not in tokenizer.encode(marker)
+
+
 def test_merges_cannot_build_a_control_token(tmp_path):
     tokenizer = tokenizer_json()
     tokenizer["pre_tokenizer"] = None
