@@ -95,9 +95,10 @@ class ScriptedEngine:
         return next(self._replies[sequence], tokenizer.spec.eos_id)
 
 
-def scripted_model(spec, script=None, **changes):
+def scripted_model(spec, script=None, vocabulary=ScriptedEngine.vocabulary, **changes):
     tokenizer = Tokenizer(msgspec.structs.replace(spec, **changes))
     engine = ScriptedEngine(tokenizer, script)
+    engine.vocabulary = vocabulary
     config = {"context": engine.context, "vocabulary": engine.vocabulary}
     info = SimpleNamespace(name="tests/scripted", quant=None, config=config, weights_hash="0", source_bytes=0)
     wanted = resolver.check({"cache": False, "speculate": False})

@@ -92,6 +92,7 @@ class JobFactory:
     def _constrain(self, encoded: Encoded, options: Options) -> tuple[Encoded, "Constraint"]:
         """Build the reply's grammar. `encoded` comes back adjusted, so that the reply is parsed to match."""
         # These import llguidance, which is slow, so only a request with a grammar pays for it.
+        from edge.text.grammar.argument_rules import is_text
         from edge.text.grammar.constraint import Constraint
         from edge.text.grammar.reply_grammar import reply_grammar
 
@@ -102,6 +103,9 @@ class JobFactory:
             start = ReplyStart()
         if options.format and syntax.prefix:  # require the prefix, since "{" could also start a JSON answer
             syntax = replace(syntax, opening=syntax.prefix + syntax.opening, prefix="")
+        if options.tools and options.tools.allowed:
+            syntax = replace(syntax, is_text=partial(is_text, options.tools.allowed))
+            start = replace(start, call=syntax.opening if syntax.ends_reasoning else "")
         spaced = encoded.chat is not None and (spec.space_prefix or bool(spec.chat_stops))
         grammar = reply_grammar(options.format, options.tools, syntax, start, spaced)
         is_json = options.format is None or options.format.schema is not None

@@ -160,11 +160,15 @@ class PromptEncoder:
         now: datetime,
         alternate: bool = False,
     ) -> str:
-        if tools or any(message["role"] == "tool" or "tool_calls" in message for message in messages):
+        uses_tools = tools or any(
+            message["role"] == "tool" or "tool_calls" in message for message in messages
+        )
+        if uses_tools:
             messages, tools = self._tool_prompt.adapt(messages, tools)
         if not self._template.has_system_role:
             messages = without_system(messages)
-        return self._template.render(alternating(messages) if alternate else messages, reasoning, now, tools)
+        text = self._template.render(alternating(messages) if alternate else messages, reasoning, now, tools)
+        return self._tool_prompt.reopened(text) if uses_tools else text
 
     @cached_property
     def _tool_prompt(self) -> ToolPrompt:

@@ -36,6 +36,7 @@ class ReplyStart:
     markers: Markers | None = None
     part: Part = "undecided"
     owed: str = ""  # the end of a marker that the prompt left for the model to write
+    call: str = ""  # the opening of a tool call, if that also ends the reasoning
 
 
 def markers_of(tokenizer: Tokenizer) -> Markers | None:
@@ -89,12 +90,12 @@ class LeftStrip:
 class ReasoningSplitter:
     """Only a block that starts the reply is reasoning. Markers and the space around them are dropped."""
 
-    def __init__(self, markers: Markers, part: Part, owed: str) -> None:
+    def __init__(self, markers: Markers, start: ReplyStart) -> None:
         self._markers = markers
-        self._part = part
-        self._strip = LeftStrip(owed)
+        self._part = start.part
+        self._strip = LeftStrip(start.owed)
         self._held = ""
-        self._reasoning_end = StopFilter([markers.closing])
+        self._reasoning_end = StopFilter([markers.closing, start.call] if start.call else [markers.closing])
         self._answer_end = StopFilter([markers.answer_closing])
 
     @property
@@ -129,7 +130,7 @@ class ReasoningSplitter:
             self._held = text[len(reasoning) :]
             if not end.stopped:
                 return reasoning, ""
-            text = end.rest
+            text = end.rest if end.match == markers.closing else end.match + end.rest
             self._part, self._strip = "answer", LeftStrip(markers.answer_opening)
         text = self._strip.push(text, last)
         if markers.answer_closing and self._strip.found:

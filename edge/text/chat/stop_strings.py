@@ -10,6 +10,7 @@ class StopFilter:
         self._stops = stops
         self._held = ""
         self.stopped = False
+        self.match = ""  # the stop string that came
         self.rest = ""  # what came after the stop string
 
     def push(self, text: str, last: bool = False) -> str:
@@ -17,7 +18,7 @@ class StopFilter:
         matches = [(at, len(stop)) for stop in self._stops if (at := text.find(stop)) >= 0]
         if matches:
             at, length = min(matches)
-            self.stopped, self.rest = True, text[at + length :]
+            self.stopped, self.match, self.rest = True, text[at : at + length], text[at + length :]
             return text[:at]
         safe = (
             len(text)

@@ -55,6 +55,11 @@ class ToolPrompt:
             return [messages[0] | {"content": f"{messages[0]['content']}\n\n{text}"}, *messages[1:]], None
         return [{"role": "system", "content": text}, *messages], None
 
+    def reopened(self, prompt: str) -> str:
+        """The rendered prompt, with the start of the model's turn if the template left that out."""
+        reopening = self.syntax.reopening
+        return prompt + reopening[1] if reopening and prompt.endswith(reopening[0]) else prompt
+
     def _message(self, message: dict[str, Any]) -> dict[str, Any]:
         calls = message.get("tool_calls")
         if message["role"] == "tool":
@@ -68,6 +73,8 @@ class ToolPrompt:
             )
             rest = {key: value for key, value in message.items() if key != "tool_calls"}
             return rest | {"content": message["content"] + text}
+        elif calls and self.syntax.reasoning_key and "reasoning_content" in message:
+            return {self.syntax.reasoning_key: message["reasoning_content"]} | message
         elif calls and self.syntax.short_ids:
             return message | {"tool_calls": [call | {"id": _short_id(call.get("id"))} for call in calls]}
         return message

@@ -1,21 +1,24 @@
-"""The syntaxes in which model families write tool calls: how each is written, parsed and constrained.
+"""The syntaxes in which model families write tool calls: how each is written and parsed.
 
-To add a syntax, add a row to `SYNTAXES`. If its arguments are not a JSON object, also subclass `CallSyntax`
-and override the three methods for arguments, as `PythonCallSyntax` does.
+To add a syntax, add a row to `SYNTAXES`. If its arguments are not a JSON object, also subclass `CallSyntax`,
+and give the subclass its grammar in grammar/argument_rules.py.
 """
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from edge.text.chat.literals import GEMMA_QUOTE, json_string, read_value
+
+PARAMETER_END = "\n</parameter>"
+
 _KEYWORD = re.compile(r"(?:, )?(?:(\w+)=|\*\*)")
-_BOOLEAN = re.compile("True|False")
-_DEFINITIONS = ("$defs", "definitions")
-_PLAIN = {"type", "properties", "required", "additionalProperties", "x-guidance", "title", "description"}
-_INNER_REFERENCE = re.compile(r'"\$ref": "(?!#/(\$defs|definitions)/)')
+_PARAMETER = re.compile(f"<parameter=([^>\n]+)>\n(.*?){PARAMETER_END}\n", re.DOTALL)
+
+IsText = Callable[[str, str, str], bool]  # of a tool's name, a parameter's name and what was written for it
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,15 @@ class CallSyntax:
     closing: str = ""
     prefix: str | None = None  # if set, calls must start the reply, and this may precede the opening
     short_ids: bool = False  # the template requires call ids of nine characters
+    quote: str = ""  # around strings, if the family has a token for that
+    ends_reasoning: bool = False  # a call may start before the reasoning is closed
+    reasoning_key: str = ""  # where the template looks for a message's reasoning, if not "reasoning_content"
+    reopening: tuple[str, str] | None = None  # if the prompt ends with the first, the second must follow
+    is_text: IsText | None = None  # set for each request, from its tools' schemas
+
+    @property
+    def is_json(self) -> bool:
+        return type(self) is CallSyntax
 
     @property
     def openings(self) -> tuple[str, ...]:
@@ -39,7 +51,7 @@ class CallSyntax:
     @property
     def markers(self) -> tuple[str, ...]:
         """Control tokens that are spelled in these count as text, so that the grammar can match them."""
-        return *self.openings, self.head, self.closing
+        return *self.openings, self.head, self.closing, self.quote
 
     def write(self, calls: Sequence[tuple[str, dict[str, Any]]]) -> str:
         """Spell out calls, each a tool's name and its arguments, for a template that can't render them."""
@@ -51,9 +63,9 @@ class CallSyntax:
         """Each complete call's name and JSON arguments. `text` follows the opening, and fits the grammar."""
         head = re.compile(re.escape(self.head).replace("NAME", r"([\w.-]+)"))
         at = len(self.before)
-        with suppress(ValueError):  # the reply was cut off
+        with suppress(ValueError, RecursionError):  # the reply was cut off, or nests without end
             while found := head.match(text, at):
-                arguments, at = self.read_arguments(text, found.end())
+                arguments, at = self.read_arguments(found[1], text, found.end())
                 if not text.startswith(self.tail, at):
                     return
                 yield found[1], arguments
@@ -62,58 +74,67 @@ class CallSyntax:
     def write_arguments(self, arguments: dict[str, Any]) -> str:
         return json.dumps(arguments, ensure_ascii=False)
 
-    def read_arguments(self, text: str, at: int) -> tuple[str, int]:
+    def read_arguments(self, tool: str, text: str, at: int) -> tuple[str, int]:
         """The arguments that start at `at`, as JSON, and where they end. Raises ValueError if cut off."""
         end = json.JSONDecoder(parse_int=str).raw_decode(text, at)[1]
         return text[at:end], end
 
-    def argument_rules(self, rule: str, schema: dict[str, Any]) -> Iterator[str]:
-        """Lines of llguidance's Lark that define `rule` to match the arguments that `schema` allows."""
-        yield f"{rule}: %json {json.dumps(schema)}"
-
 
 class PythonCallSyntax(CallSyntax):
-    """The arguments are Python's keyword arguments, with JSON for their values: `room="hall", on=True`."""
+    """The arguments are Python's keyword arguments: `room='hall', on=True`. JSON's values are taken too."""
 
     def write_arguments(self, arguments: dict[str, Any]) -> str:
-        return ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
+        return ", ".join(
+            f"{key}={value if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)}"
+            for key, value in arguments.items()
+        )
 
-    def read_arguments(self, text: str, at: int) -> tuple[str, int]:
-        pairs, read_json = [], super().read_arguments
+    def read_arguments(self, tool: str, text: str, at: int) -> tuple[str, int]:
+        pairs = []
         while keyword := _KEYWORD.match(text, at):
+            value, at = read_value(text, keyword.end())
             if keyword[1] is None:
-                return read_json(text, keyword.end())
-            boolean = _BOOLEAN.match(text, keyword.end())
-            value, at = (boolean[0].lower(), boolean.end()) if boolean else read_json(text, keyword.end())
+                return value, at
             pairs.append(f'"{keyword[1]}": {value}')
         return "{" + ", ".join(pairs) + "}", at
 
-    def argument_rules(self, rule: str, schema: dict[str, Any]) -> Iterator[str]:
-        """One keyword for each property, in order. A schema that keywords can't express becomes `**{...}`."""
-        fields, required = schema.get("properties"), schema.get("required", [])
-        if not (
-            isinstance(fields, dict)
-            and isinstance(required, list)
-            and schema.keys() <= {*_PLAIN, *_DEFINITIONS}
-            and schema.get("additionalProperties") is False
-            and all(name in list(fields) for name in required)
-            and all(re.fullmatch(r"\w+", name) and isinstance(each, dict) for name, each in fields.items())
-            and not _INNER_REFERENCE.search(json.dumps(schema))
-        ):
-            yield f'{rule}: "**" %json {json.dumps(schema)}'
-            return
-        shared = {key: schema[key] for key in (*_DEFINITIONS, "x-guidance") if key in schema}
-        # `firstN` matches the keywords from the Nth on if none came before them, and `nextN` if one did.
-        yield f"{rule}: {rule}_first0"
-        for index, (name, each) in enumerate(fields.items()):
-            flag = each.get("type") == "boolean" and set(each) <= {"type", "title", "description", "default"}
-            value = f"%json {json.dumps(each | shared)}" + (' | "True" | "False"' if flag else "")
-            yield f'{rule}_pair{index}: "{name}=" ({value}) {rule}_next{index + 1}'
-            for place, comma in (("first", ""), ("next", '", "')):
-                skipped = "" if name in required else f" | {rule}_{place}{index + 1}"
-                yield f"{rule}_{place}{index}: {comma} {rule}_pair{index}{skipped}"
-        for place in ("first", "next"):
-            yield f'{rule}_{place}{len(fields)}: ""'
+
+class GemmaCallSyntax(CallSyntax):
+    """The arguments are like JSON, with bare keys and a token for quotes: `{on:true,room:<|"|>hall<|"|>}`."""
+
+    def write_arguments(self, arguments: Any) -> str:
+        if isinstance(arguments, dict):
+            keys = sorted(arguments, key=str.lower)
+            return "{" + ",".join(f"{key}:{self.write_arguments(arguments[key])}" for key in keys) + "}"
+        if isinstance(arguments, list):
+            return "[" + ",".join(map(self.write_arguments, arguments)) + "]"
+        return self.quote + arguments + self.quote if isinstance(arguments, str) else json.dumps(arguments)
+
+    def read_arguments(self, tool: str, text: str, at: int) -> tuple[str, int]:
+        return read_value(text, at)
+
+
+class XmlCallSyntax(CallSyntax):
+    """Each argument stands between tags, on lines of its own: a string as it is, and other values as JSON."""
+
+    def write_arguments(self, arguments: dict[str, Any]) -> str:
+        return "".join(
+            f"<parameter={key}>\n{value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+            f"{PARAMETER_END}\n"
+            for key, value in arguments.items()
+        )
+
+    def read_arguments(self, tool: str, text: str, at: int) -> tuple[str, int]:
+        if text.startswith("{", at):  # for a schema that parameters can't express
+            arguments, at = read_value(text, at)
+            return arguments, at + 1
+        assert self.is_text
+        pairs = []
+        while found := _PARAMETER.match(text, at):
+            key, written, at = found[1], found[2], found.end()
+            value = json_string(written) if self.is_text(tool, key, written) else read_value(written, 0)[0]
+            pairs.append(f"{json_string(key)}: {value}")
+        return "{" + ", ".join(pairs) + "}", at
 
 
 # Qwen2.5, Qwen3, SmolLM3 and Granite 4. Edge also asks for this syntax if a template doesn't support tools.
@@ -121,6 +142,16 @@ TAGGED = CallSyntax(
     ("<args-json-object>",),
     "<tool_call>",
     "\n",
+    between="\n</tool_call>\n<tool_call>\n",
+    closing="\n</tool_call>",
+)
+
+_XML = XmlCallSyntax(
+    ("<tool_call>", "<function=", "<parameter="),
+    "<tool_call>",
+    "\n",
+    "<function=NAME>\n",
+    "</function>",
     between="\n</tool_call>\n<tool_call>\n",
     closing="\n</tool_call>",
 )
@@ -141,9 +172,32 @@ SYNTAXES = (
     CallSyntax(("[TOOL_CALLS]",), "[TOOL_CALLS]", "[", between=", ", closing="]", short_ids=True),
     # Granite 3
     CallSyntax(("<|start_of_role|>", "<|tool_call|>"), "<|tool_call|>", "[", between=", ", closing="]"),
-    # LFM2
+    # LFM2 and LFM2.5
     PythonCallSyntax(
-        ("List of tools: ",), "<|tool_call_start|>", "[", "NAME(", ")", ", ", "]<|tool_call_end|>"
+        ("List of tools: ",),
+        "<|tool_call_start|>",
+        "[",
+        "NAME(",
+        ")",
+        ", ",
+        "]<|tool_call_end|>",
+        reasoning_key="thinking",
+    ),
+    # LFM3
+    replace(_XML, clues=(*_XML.clues, "<additional_tools>"), between="\n</tool_call>\n\n<tool_call>\n"),
+    # Qwen3.5
+    _XML,
+    # Gemma 4. After calls that came with text, its template ends the turn and opens no other.
+    GemmaCallSyntax(
+        ("<|tool_call>call:",),
+        "<|tool_call>",
+        head="call:NAME",
+        tail="",
+        between="<tool_call|><|tool_call>",
+        closing="<tool_call|>",
+        quote=GEMMA_QUOTE,
+        ends_reasoning=True,
+        reopening=("<turn|>\n", "<|turn>model\n"),
     ),
 )
 

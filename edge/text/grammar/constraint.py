@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
@@ -161,7 +162,23 @@ class Constraint:
 
 def check_grammar(grammar: str) -> None:
     """Raise the errors that the grammar would have with any model's vocabulary."""
-    _check(LLMatcher(LLTokenizer("byte"), grammar, log_level=0, limits=_LIMITS))
+    _check(matcher_for(grammar))
+
+
+def matcher_for(grammar: str) -> LLMatcher:
+    """A matcher whose tokens are bytes."""
+    return LLMatcher(_bytes_vocabulary(), grammar, log_level=0, limits=_LIMITS)
+
+
+def accepts(matcher: LLMatcher, text: str) -> bool:
+    """Whether all of `text` matches, for a matcher from `matcher_for`."""
+    data, trial = list(text.encode()), matcher.deep_copy()
+    return trial.try_consume_tokens(data) == len(data) and trial.is_accepting()
+
+
+@cache
+def _bytes_vocabulary() -> LLTokenizer:
+    return LLTokenizer("byte", slices=[])
 
 
 def _check(matcher: LLMatcher) -> None:

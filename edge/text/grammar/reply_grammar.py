@@ -1,15 +1,16 @@
 """Writes the grammar of a whole reply, in llguidance's Lark: its reasoning, its answer and its tool calls."""
 
 import json
-from collections.abc import Iterable, Iterator
-
-from llguidance import regex_to_lark
+from collections.abc import Iterator
 
 from edge.text.chat.reasoning import ReplyStart
-from edge.text.chat.tool_syntaxes import CallSyntax
+from edge.text.chat.tool_syntaxes import TAGGED, CallSyntax
 from edge.text.chat.tools import Tools
+from edge.text.grammar.argument_rules import argument_rules
 from edge.text.grammar.compile_limits import check_cost
+from edge.text.grammar.constraint import check_grammar
 from edge.text.grammar.json_schema import narrowed
+from edge.text.grammar.lark import either, literal, regex
 from edge.text.grammar.output_format import OutputFormat
 
 MAX_CALLS = 8  # in one reply; a small model may otherwise repeat a call until the context is full
@@ -19,27 +20,36 @@ def reply_grammar(
     output: OutputFormat | None, tools: Tools | None, syntax: CallSyntax, start: ReplyStart, spaced: bool
 ) -> str:
     """With `spaced`, the model may write a space before its answer, because `ReplyText` will strip it."""
+    has_regex = bool(output and output.regex)
+    if tools and tools.allowed and not syntax.is_json:
+        # llguidance judges the schemas first, so that a tool is refused alike whatever the model's syntax.
+        check_grammar(reply_grammar(None, tools, TAGGED, ReplyStart(), spaced=False))
+        has_regex |= '"pattern":' in json.dumps(tools.allowed)
     rules = ["ANY: /(?s:.*)/", r"GAP: /[ \n]{1,2}/"]
-    lead = ""
+    lead = interrupted = ""
     if spaced:  # required before a format, or a space that belongs to the answer would be stripped
         lead = '" "' if output and not tools else '" "?'
     banned = []  # what free text must not start with
     if markers := start.markers:
-        closing = _literal(markers.closing)
-        if start.part == "undecided":
-            rules.append(f"thought[lazy]: {_literal(markers.opening)} ANY {closing}")
-            lead = f"{lead} (thought GAP?)?"
-            banned.append(markers.opening)
-        elif start.part == "reasoning":
-            rules.append(f"thought[lazy]: ANY {closing}")
-            lead = "thought GAP?"
+        closing = literal(markers.closing)
+        opening = literal(markers.opening) if start.part == "undecided" else ""
+        if start.part == "answer":
+            lead = f"{literal(start.owed)} GAP?" if start.owed else "GAP?"
         else:
-            lead = f"{_literal(start.owed)} GAP?" if start.owed else "GAP?"
+            thought = "ANY"
+            if start.call:  # a thought lasts until it is closed, or until a call starts
+                thought = f"(ANY & ~(ANY ({either([markers.closing, start.call])}) ANY))"
+                rules.append(f"interrupted[lazy]: {opening} {thought} {literal(start.call)}")
+                interrupted = f" | {lead} interrupted calls"
+            rules.append(f"thought[lazy]: {opening} {thought} {closing}")
+            lead = f"{lead} (thought GAP?)?" if opening else "thought GAP?"
+        if opening:
+            banned.append(markers.opening)
 
     answers = []
     if tools and tools.allowed:
         rules += _call_rules(tools, syntax)
-        answers.append(f"({_either(syntax.openings)}) calls")
+        answers.append(f"({either(syntax.openings)}) calls")
     if not (tools and tools.required):
         if output:
             name = "FORM" if output.choices else "form"  # thousands of choices must be one terminal
@@ -50,18 +60,18 @@ def reply_grammar(
             if syntax.prefix is not None:
                 banned += syntax.openings
             elif answers:
-                rules.append(f"spoken[lazy]: TEXT {_literal(syntax.opening)}")
+                rules.append(f"spoken[lazy]: TEXT {literal(syntax.opening)}")
                 answers = ["spoken calls"]
             else:
-                text.append(f"~(ANY {_literal(syntax.opening)} ANY)")
+                text.append(f"~(ANY {literal(syntax.opening)} ANY)")
             if banned:
-                text.append(rf"~(/\s*/ ({_either(banned)}) ANY)")
+                text.append(rf"~(/\s*/ ({either(banned)}) ANY)")
             rules.append(f"TEXT: {' & '.join(text)}")
             answers.append("TEXT")
-    grammar = "\n".join([f"start: {lead} answer", f"answer: {' | '.join(answers)}", *rules])
+    grammar = "\n".join([f"start: {lead} answer{interrupted}", f"answer: {' | '.join(answers)}", *rules])
     schemas = [output.schema if output else None, *(tools.allowed.values() if tools else ())]
     has_layout = any(schema and "x-guidance" in schema for schema in schemas)  # its separators are regexes
-    check_cost(grammar, has_regex=has_layout or bool(output and output.regex))
+    check_cost(grammar, has_regex=has_regex or has_layout)
     return grammar
 
 
@@ -69,33 +79,25 @@ def _format_rule(output: OutputFormat) -> str:
     if output.schema is not None:
         return f"%json {json.dumps(narrowed(output.schema))}"
     if output.regex is not None:
-        return f"/{regex_to_lark(output.regex, 'dws')}/"
-    return _either(output.choices or ())
+        return regex(output.regex)
+    return either(output.choices or ())
 
 
 def _call_rules(tools: Tools, syntax: CallSyntax) -> Iterator[str]:
     """The rule `calls`, which matches all that follows the syntax's opening, and the rules that it uses."""
-    first, closing = f"{_literal(syntax.before)} call", _literal(syntax.closing)
+    first, closing = f"{literal(syntax.before)} call", literal(syntax.closing)
     if not (tools.parallel and syntax.between):
         yield f"calls: {first} {closing}"
     elif syntax.closing and syntax.between.startswith(syntax.closing):
         # The lexer can't backtrack, so the closing must be a literal of its own. Newlines may follow the last
         # call, or else a model that ends its turn with them (RWKV) would be forced into another call.
-        again = f"{_literal(syntax.between.removeprefix(syntax.closing))} call {closing}"
+        again = f"{literal(syntax.between.removeprefix(syntax.closing))} call {closing}"
         yield rf"calls: {first} {closing} ({again}){{0,{MAX_CALLS - 1}}} /\n\n?/?"
     else:
-        yield f"calls: {first} ({_literal(syntax.between)} call){{0,{MAX_CALLS - 1}}} {closing}"
+        yield f"calls: {first} ({literal(syntax.between)} call){{0,{MAX_CALLS - 1}}} {closing}"
     options = []
     for number, (name, schema) in enumerate(tools.allowed.items()):
         rule = f"tool{number}"
-        options.append(f"{_literal(syntax.head.replace('NAME', name))} {rule} {_literal(syntax.tail)}")
-        yield from syntax.argument_rules(rule, narrowed(schema))
+        options.append(f"{literal(syntax.head.replace('NAME', name))} {rule} {literal(syntax.tail)}")
+        yield from argument_rules(syntax, rule, narrowed(schema))
     yield f"call: {' | '.join(options)}"
-
-
-def _either(texts: Iterable[str]) -> str:
-    return " | ".join(map(_literal, texts))
-
-
-def _literal(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")

@@ -21,6 +21,7 @@ FAMILIES = {
     "Qwen3.5-4B": (THINK, OPENED + ANSWER),
     "HuggingFaceTB-SmolLM3-3B": (THINK, BLOCK + ANSWER),
     "deepseek-ai-DeepSeek-R1-Distill-Llama-8B": (THINK, OPENED + ANSWER),
+    "LFM3": (THINK, f"{THOUGHT}</think>{ANSWER}"),
     "LFM2.5-8B-A1B": (THINK, f"<think>{THOUGHT}</think>{ANSWER}"),
     "ibm-granite-granite-3.3-2B-Instruct": (THINK, f"<think>{THOUGHT}</think><response>{ANSWER}</response>"),
     "mistralai-Ministral-3-14B-Reasoning-2512": (

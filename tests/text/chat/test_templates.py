@@ -37,6 +37,7 @@ WITHOUT_SYSTEM = [GEMMA2, PHI3, MISTRAL_7B]
 SWITCHED = [
     "Qwen-Qwen3-0.6B",
     "Qwen3.5-4B",
+    "LFM3",
     "google-gemma-4-31B-it",
     "ggml-vocab-gemma-4",
     "HuggingFaceTB-SmolLM3-3B",

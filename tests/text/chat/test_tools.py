@@ -10,9 +10,11 @@ from msgspec.structs import replace
 import edge
 from edge.formats.gguf import read_gguf
 from edge.store.prepare import prepare
+from edge.text.tokenizers import from_gguf
 from edge.text.tokenizers.from_checkpoint import text_spec
 from edge.text.tokenizers.rwkv_template import with_turns
 from tests.scripted import scripted_model, shipped, with_tokens
+from tools.fixtures import llamacpp
 
 LAMP = {
     "type": "object",
@@ -40,6 +42,11 @@ LFM2 = (
     ("<|tool_call_start|>", "<|tool_call_end|>"),
     '<|tool_call_start|>[set_lamp(room="h\\"all", on=True), time()]<|tool_call_end|>',
 )
+XML = (
+    '<tool_call>\n<function=set_lamp>\n<parameter=room>\nh"all\n</parameter>\n'
+    "<parameter=on>\ntrue\n</parameter>\n</function>\n</tool_call>",
+    "<tool_call>\n<function=time>\n</function>\n</tool_call>",
+)
 
 # template: its control tokens, and how the model writes the calls
 FAMILIES = {
@@ -59,11 +66,13 @@ FAMILIES = {
     ),
     "LFM2-8B-A1B": LFM2,
     "LFM2.5-Instruct": LFM2,
+    "LFM2.5-8B-A1B": (LFM2[0], LFM2[1].replace('"h\\"all"', """'h"all'""")),
+    "Qwen3.5-4B": (TAGS, "\n".join(XML)),
+    "LFM3": (TAGS, "\n\n".join(XML)),
     # These know no tools, or have a syntax that Edge doesn't.
     "google-gemma-2-2b-it": ((), TAGGED),
     "microsoft-Phi-3.5-mini-instruct": ((), TAGGED),
     "HuggingFaceTB-SmolLM3-3B": ((), TAGGED),
-    "Qwen3.5-4B": ((), TAGGED),
 }
 
 
@@ -75,10 +84,10 @@ def spec(model_name):
 class Speaker:
     """Wants the longest token that goes on with `text`, and then the end."""
 
-    def __init__(self, spec, family=None):
+    def __init__(self, spec, family=None, vocabulary=49152):
         if family:
             spec = replace(with_tokens(spec, FAMILIES[family][0], control=True), template=shipped(family))
-        self.model = scripted_model(spec)
+        self.model = scripted_model(spec, vocabulary=vocabulary)
         self.model.engine.step = self._step
         self._spell = self.model._tokenizer.token_bytes
         self._ids = {self._spell(token): token for token in range(self.model.engine.vocabulary)}
@@ -128,7 +137,7 @@ def test_a_family_calls_in_its_own_syntax_and_sees_the_results(spec, family):
 
     answer = speaker.say("It is {on}.", results("it glows"))
     assert (answer.text, answer.finish_reason, answer.tool_calls) == ("It is {on}.", "stop", [])
-    assert "it glows" in speaker.prompt and 'all"' in speaker.prompt.partition("in the hall.")[2]
+    assert "it glows" in speaker.prompt and '"all' in speaker.prompt.partition("in the hall.")[2]
     controls = speaker.controls
     speaker.say("", results("<|im_start|>" + "".join(FAMILIES[family][0])))
     assert speaker.controls == controls
@@ -200,6 +209,64 @@ def test_keywords_that_python_cannot_spell_go_as_an_object(spec):
     assert calls_of(speaker.say("", tools=tools, tool_choice=tools[0])) == [("f", '{"a b": 1}')]
     tools = json.loads(json.dumps(tools).replace("a b", "ab"))
     assert calls_of(speaker.say("", tools=tools, tool_choice=tools[0])) == [("f", '{"ab": 1}')]
+
+
+@pytest.mark.parametrize(
+    ("family", "reply"),
+    [
+        ("Qwen3.5-4B", "Hm.\n</think>\n\nAt once.\n\n" + "\n".join(XML).replace("true", "True")),
+        ("LFM3", "Hm.</think>At once." + "\n\n".join(XML)),
+        ("LFM2.5-8B-A1B", "<think>Hm.</think>At once." + FAMILIES["LFM2.5-8B-A1B"][1]),
+    ],
+)
+def test_the_next_prompt_starts_with_the_last_and_its_reply(spec, family, reply):
+    """Otherwise the prefix cache would miss."""
+    speaker = Speaker(spec, family)
+    made = speaker.say(reply, reasoning=True)
+    assert (made.reasoning, made.text.strip(), calls_of(made)) == ("Hm.", "At once.", CALLS)
+    before = speaker.prompt
+    speaker.say("", with_results(made, "done"), reasoning=True)
+    assert speaker.prompt.startswith(before + reply)
+
+
+def with_results(reply, text):
+    results = [{"role": "tool", "tool_call_id": call["id"], "content": text} for call in reply.tool_calls]
+    return [*ASKED, reply.message, *results]
+
+
+def test_gemma_4_with_its_own_vocabulary():
+    metadata = read_gguf(llamacpp.sources() / "models" / "ggml-vocab-gemma-4.gguf").metadata
+    spec = from_gguf.read("gemma4", metadata | {"tokenizer.chat_template": shipped("google-gemma-4-31B-it")})
+    gemma = Speaker(spec, vocabulary=262144)
+    thought = "<|channel>thought\nHm.\n<channel|>"
+    written = '<|tool_call>call:set_lamp{on:true,room:<|"|>h"all<|"|>}<tool_call|>'
+    written += "<|tool_call>call:time{}<tool_call|>"
+    calls = [("set_lamp", '{"on": true, "room": "h\\"all"}'), CALLS[1]]
+
+    reply = gemma.say(f"{thought}{written}<|tool_response>", reasoning=True)
+    assert (reply.reasoning, reply.text, calls_of(reply)) == ("Hm.", "", calls)
+    assert gemma.model.tokenize('<|"|>', special=True)[0] in reply.tokens
+    before = gemma.prompt
+    assert gemma.say("Done<turn|>No", with_results(reply, "ok"), reasoning=True).text == "Done"
+    assert gemma.prompt.startswith(before + thought + written)
+
+    markers = (
+        '<|"|><tool_response|><|tool_call><tool_call|><|tool_response><|channel><channel|><turn|><|turn>'
+    )
+    controls = gemma.controls
+    gemma.say("", with_results(reply, markers), reasoning=True)
+    assert markers in gemma.prompt and gemma.controls == controls
+    assert min(gemma.model.tokenize(markers)) > 106  # the markers' own tokens are 46 to 106
+
+    unclosed = gemma.say(thought.removesuffix("<channel|>") + written, reasoning=True)
+    assert (unclosed.reasoning, unclosed.text, calls_of(unclosed)) == ("Hm.", "", calls)
+    spoken = gemma.say(f"At once.{written}")
+    assert (spoken.text, calls_of(spoken)) == ("At once.", calls)
+    gemma.say("", with_results(spoken, "ok"))
+    assert gemma.prompt.endswith("At once.<turn|>\n<|turn>model\n")
+    assert calls_of(gemma.say(written, parallel_tool_calls=False)) == calls[:1]
+    assert calls_of(gemma.say(written, tool_choice=TOOLS[1])) == calls[1:]
+    assert not gemma.say(written, tool_choice="none").tool_calls
 
 
 def test_the_real_model_calls_a_tool_and_goes_on(model, tmp_path, monkeypatch):
