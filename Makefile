@@ -22,7 +22,7 @@ HAS_TEST := $(foreach program,$(TEST_PROGRAMS),command -v $(program) &&) true
 # Each runs the tool of its name, with a real broker.
 DAEMON_TRIALS := chaos malformed mqtt-speed soak status-latency systemd-check
 
-.PHONY: run install dev test lint checker cross compare quality serving gpu mca clean
+.PHONY: run install dev test lint checker cross compare quality serving streaming gpu mca clean
 .PHONY: dist arm64-check wheel-check defaults choosing tune-sweep tune-simulated mutants races $(DAEMON_TRIALS)
 
 run: install
@@ -114,6 +114,10 @@ arm64-check: dist
 # As root. It installs the x86-64 wheel in a Debian that has no compiler and no GPU loader.
 wheel-check: dist
 	$(TOOL) tools.packaging.wheel_check
+
+# As root. It runs a mixture of experts in a control group of half its size.
+streaming: dev .venv/cmake .venv/llamacpp
+	$(TOOL) tools.bench.streaming $(ARGS)
 
 defaults choosing: dev
 	$(TOOL) tools.bench.$@ $(ARGS)

@@ -16,7 +16,8 @@ find_package(Threads REQUIRED)
 set(portable
   core/attention.c core/bandwidth.c core/experts.c core/ops.c core/pool.c core/program.c core/recurrence.c
   core/merge.c core/sample.c core/step.c cpu/dispatch.c cpu/scalar.c cpu/scalar_attention.c cpu/scalar_maps.c
-  cpu/scalar_matmul.c cpu/scalar_recurrence.c cpu/scalar_router.c)
+  cpu/scalar_matmul.c cpu/scalar_recurrence.c cpu/scalar_router.c
+  core/expert_cache.c core/reader.c)
 add_library(core STATIC ${portable})
 target_include_directories(core PUBLIC include)
 target_link_libraries(core PUBLIC Threads::Threads m)

@@ -117,7 +117,7 @@ def _load(source, **keywords):
 
 
 class ScriptedLoader(Loader):
-    def measure(self, source, keywords):
+    def measure(self, source, keywords, budget=None):
         return Size(0, 0, ScriptedEngine.context, ScriptedEngine.context, 0)
 
     def load(self, source, keywords):

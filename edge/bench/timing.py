@@ -70,7 +70,7 @@ def time_decode(model: Model, work: Workload, **sampling: Any) -> Sample:
         tokens_per_second=sum(count for _, count in arrivals[1:]) / (last - first),
         first_token_seconds=first - start,
         bandwidth=max(engine.read_bandwidth(phase) for _ in passes)
-        if isinstance(engine, NativeEngine) and not engine.placement
+        if isinstance(engine, NativeEngine) and not (engine.placement or engine.experts)
         else None,
     )
 

@@ -34,6 +34,10 @@ def board_memory(root: Path = Path("/")) -> Memory:
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
             if (value := read_text(folder / name).strip()).isdecimal():
                 limits[int(value)] = "this process's control group"
+                # The group's processes can't have their anonymous memory taken away, as they can their files.
+                held = re.search(r"(?m)^(?:anon|total_rss) (\d+)", read_text(folder / "memory.stat"))
+                if held and available is not None:
+                    available = min(available, max(0, int(value) - int(held[1])))
     limit = min(limits, default=None)
     return Memory(limit, available, "this board" if limit is None else limits[limit])
 

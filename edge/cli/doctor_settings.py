@@ -103,8 +103,8 @@ def _resolve(
     resolved = resolver.resolve(filled, info, endless=endless, board=board)
     if files and board.here:
         try:
-            spare = check_fit(files, filled.with_general(context=resolved.context, kv=resolved.kv)).spare
-            resolved = resolver.resolve(filled, info, spare, endless, board)
+            verdict = check_fit(files, filled.with_general(context=resolved.context, kv=resolved.kv))
+            resolved = resolver.resolve(filled, info, verdict.spare, endless, board, verdict.experts_mb)
         except SettingsError as error:
             found.errors.append(str(error))
     found.facts |= _explain(resolved, filled, info, flags)

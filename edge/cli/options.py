@@ -37,6 +37,7 @@ _MODEL: _Flags = {
     "gpu_close": (bool, "", "also use a GPU whose results are only close to the CPU's"),
     "cache_mb": (int, "N", "MiB of memory for prompts that were read before; 0 is none"),
     "disk_cache_mb": (int, "N", "MiB of disk for the long ones; 0 is none"),
+    "experts_mb": (int, "N", "read experts from disk, and keep this many MiB of them; 0 maps them all"),
 }
 
 _SAMPLING: _Flags = {

@@ -25,6 +25,8 @@ def run(args: argparse.Namespace) -> int:
     def for_native() -> None:
         packed = pack(files, args.tokenizer)
         print(f"{packed.name} ({packed.quant}, {show_size(packed.path.stat().st_size)}) is in {packed.path}")
+        if verdict.experts_mb:
+            print("Its experts don't fit in memory, so they will be read from that file.", file=sys.stderr)
 
     def for_llamacpp(cause: str) -> None:
         source, estimate = files.source, cached_estimate(files, "q8", "llamacpp")

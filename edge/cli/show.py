@@ -10,7 +10,7 @@ from edge.cli.options import MODEL_HELP, add_model_options, model_keywords
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("--json", action="store_true", help="print the facts as JSON, with sizes in bytes")
-    add_model_options(parser, "context", "quant", "kv", "tokenizer", "engine")
+    add_model_options(parser, "context", "quant", "kv", "tokenizer", "engine", "experts_mb")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -48,4 +48,7 @@ def _as_text(facts: dict[str, Any]) -> str:
         "": parts,
         "limit": verdict,
     }
+    if experts := facts.get("experts"):
+        size, cache = show_size(experts["size"]), show_size(experts["cache"])
+        lines["experts"] = f"{size}, read from disk into a cache of {cache}"
     return "\n".join(f"{label:17}{value}" for label, value in lines.items())

@@ -31,6 +31,7 @@ class Settings:
     engine: str = "native"
     cache_mb: int = 0  # the prefix cache's budget; 0 when it is off
     disk_cache_mb: int = 0
+    experts_mb: int = 0  # the budget of the cache of experts; 0 unless they are read from disk
     speculate: bool = False
     sequences: int = 1  # how many replies may run in one batch without exceeding memory or changing an answer
     spare_memory: int | None = None  # bytes that the model leaves of the board's limit, if there is one
@@ -51,7 +52,7 @@ class Settings:
             "speculate": self.speculate,
             "prefill": phase_dict(self.prefill, self.engine == "native"),
             "decode": phase_dict(self.decode, self.engine == "native"),
-        }
+        } | ({"experts_mb": self.experts_mb} if self.experts_mb else {})
 
 
 def with_profiles(requested: RequestedSettings, model: ModelInfo) -> RequestedSettings:
@@ -65,11 +66,12 @@ def resolve(
     spare: int | None = None,
     endless: bool = False,
     board: Board | None = None,
+    experts_mb: int = 0,
 ) -> Settings:
     """Take each setting from the keywords, the measured profile, the shipped ones or detection.
 
     `spare` is the bytes of the board's memory that the model leaves, if that is known. An `endless` model
-    has no KV cache, so it gets its whole trained context by default.
+    has no KV cache, so it gets its whole trained context by default. `experts_mb` is the memory check's.
     """
     board = board or detect()
     engine = requested.general.get("engine", "native")
@@ -106,6 +108,7 @@ def resolve(
         engine=engine,
         cache_mb=cache_mb,
         disk_cache_mb=general.get("disk_cache_mb", DISK_CACHE_MB) if cache_mb else 0,
+        experts_mb=experts_mb,
         speculate=native and general.get("speculate", True),
         spare_memory=spare,
         on_cpu=on_cpu,
@@ -207,7 +210,7 @@ def _origins(settings: Settings, sources: Sequence[RequestedSettings]) -> dict[s
                 return source.origin if asked == value else f"{source.origin}, adjusted from {asked}"
             if key in OFFLOAD_KEYS and values.keys() & OFFLOAD_KEYS:  # either one implies the other
                 return source.origin
-        return DETECTION if key in ("threads", "cpus", "isa", "cache_mb") else DEFAULT
+        return DETECTION if key in ("threads", "cpus", "isa", "cache_mb", "experts_mb") else DEFAULT
 
     values = settings.as_dict()
     found = {

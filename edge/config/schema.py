@@ -83,6 +83,7 @@ class LoadKeywords(RunKeywords, total=False):
     cache: _Switch
     cache_mb: Annotated[int | None, _whole(0, 65_536)]
     disk_cache_mb: Annotated[int | None, _whole(0, 1 << 20)]
+    experts_mb: Annotated[int | None, _whole(0, 1 << 20)]
 
 
 _ALLOWED = {key: get_args(hint)[1] for key, hint in LoadKeywords.__annotations__.items()}

@@ -10,7 +10,7 @@ from edge.generation.options import check_options
 from edge.protocol.addresses import socket_path
 from edge.protocol.mqtt.broker import Broker
 from edge.store.locate import hub_name, locate
-from edge.store.verdict import check_fit
+from edge.store.verdict import Verdict, check_fit
 from edge.text.chat.reasoning import ReplyStart
 from edge.text.chat.tool_syntaxes import TAGGED
 from edge.text.grammar.constraint import check_grammar
@@ -47,7 +47,8 @@ def _checked(spec: ModelSpec) -> str:
         return f"{source} (a hub name, not looked up)"
     files = locate(source, requested.quant)
     _ = files.source.checkpoint  # finds damaged headers, which a cached estimate would hide
-    verdict = check_fit(files, requested)
+    check_fit(files, requested)
+    verdict = Verdict(files, requested, share=spec.budget)
     if spec.sharers and (error := ServedModel(spec, size=size_of(verdict)).over_budget()):
         raise error
     return source

@@ -13,11 +13,12 @@ from edge._core import ffi, lib
 from edge.config.phase import Phase
 from edge.engines.block_pool import BlockPool
 from edge.engines.block_table import BlockTable
+from edge.engines.expert_cache import ExpertCache
 from edge.engines.memory import Allocator, HostMemory
 from edge.engines.program import Program, ProgramSpec, Row
 from edge.engines.protocol import Run
 from edge.engines.snapshots import Snapshots, pages_within
-from edge.errors import ContextError, DeviceError, EdgeError, RequestError
+from edge.errors import ContextError, DeviceError, EdgeError, ModelError, RequestError
 from edge.formats.packed import Packed
 from edge.models import record
 from edge.models.ops import Buffer
@@ -43,11 +44,15 @@ class NativeEngine:
         isa: str,
         allocator: Allocator = HostMemory(),  # noqa: B008 - it has no state
         snapshot_bytes: int = 0,
+        expert_bytes: int = 0,  # if not 0, experts are read from disk into a cache of this size
     ) -> None:
         self.packed = packed
         self.graph = graph = record(packed.architecture, packed.config, packed.weights, kv, context)
         spare_pages = pages_within(snapshot_bytes, graph.page_bytes)
-        self._spec = ProgramSpec(graph, packed.path, isa, context, MAX_SEQUENCES, allocator, spare_pages)
+        self.experts = ExpertCache(packed.path, graph, expert_bytes) if expert_bytes else None
+        self._spec = ProgramSpec(
+            graph, packed.path, isa, context, MAX_SEQUENCES, allocator, spare_pages, self.experts
+        )
         program = Program(self._spec)
 
         self.isa, self.kv, self.context = isa, kv, context
@@ -143,6 +148,8 @@ class NativeEngine:
             program.wants_hidden_states = any(run.hidden_states for run in runs)
             if failure := pages.pool.failure or self._states.failure:
                 raise failure
+            if self.experts:
+                self.experts.before_step(len(rows), sum(row[3] != 0 for row in rows), program.buffers)
             program.step(rows, phase)
         except DeviceError as error:
             self._lose(error)
@@ -150,8 +157,9 @@ class NativeEngine:
         except BaseException as error:
             for run, start in zip(runs, starts, strict=True):
                 pages.truncate(run.sequence, start)
-                # An `EdgeError` comes before any work.
-                if self.state_bytes and start and not isinstance(error, EdgeError):
+                # An `EdgeError` comes before any work, unless it is about experts that can't be read.
+                midway = isinstance(error, ModelError) or not isinstance(error, EdgeError)
+                if self.state_bytes and start and midway:
                     self._interrupted.add(run.sequence)
             raise
         if program.wants_hidden_states:  # every row with an output has had a row of logits made
@@ -195,7 +203,8 @@ class NativeEngine:
         """The threads end, and each buffer is unmapped once nothing refers to it."""
         if self._program is not None:
             self._program.close()
-            self._program = self.placement = None
+            self._program = self.placement = self.experts = None
+            self._spec = self._spec._replace(experts=None)
             self._states = BlockPool([])
             self._pages = BlockTable(np.empty((0, 0), np.uint32), self._states, lib.EDGE_PAGE)
 

@@ -12,6 +12,7 @@ from edge._core import ffi, lib
 from edge.board.isa import kernels_for
 from edge.config.phase import Phase
 from edge.engines.block_pool import Bytes, HostPart, Part
+from edge.engines.expert_cache import ExpertCache
 from edge.engines.memory import Allocator, HostMemory
 from edge.errors import DeviceError, ModelError, RequestError, SettingsError
 from edge.models.graph import Graph
@@ -32,18 +33,21 @@ class ProgramSpec(NamedTuple):
     sequences: int
     allocator: Allocator = HostMemory()
     spare_pages: int = 0  # of the KV cache, for snapshots
+    experts: ExpertCache | None = None  # if they are read from disk
 
 
 class Program:
     def __init__(self, spec: ProgramSpec, more_buffers: int = 0) -> None:
         """`more_buffers` follow the usual ones, and must be bound before a step uses them."""
-        graph, weights, isa, context, sequences, allocator, spare_pages = spec
+        graph, weights, isa, context, sequences, allocator, spare_pages, self._experts = spec
         kernels = kernels_for(isa)
         pages = -(-context // lib.EDGE_PAGE)  # of one sequence
         all_pages = sequences * pages + spare_pages
         self.layers = graph.ops[-1].layer + 1
         self.buffers = {
-            Buffer.WEIGHTS: allocator.weights(weights, graph.lookup_tables),
+            Buffer.WEIGHTS: allocator.weights(
+                weights, spec.experts.sparse if spec.experts else graph.lookup_tables
+            ),
             Buffer.CONSTANTS: allocator.zeros(len(graph.constants)),
             Buffer.ACTIVATIONS: allocator.zeros(graph.activation_bytes),
             Buffer.LOGITS: allocator.zeros(graph.logits_stride * MAX_BATCH),
@@ -83,12 +87,17 @@ class Program:
         if status == lib.EDGE_NO_MEMORY:
             raise SettingsError("out of memory; try a smaller context")
         self._program = ffi.gc(made[0], lib.edge_program_free)
+        if self._experts:
+            lib.edge_program_stream(self._program, self._experts.handle)
 
     def step(
         self, rows: Sequence[Row], phase: Phase, first_layer: int = 0, end_layer: int | None = None
     ) -> None:
         end = self.layers if end_layer is None else end_layer
-        _check(lib.edge_step(self._program, rows, len(rows), first_layer, end, _placement(phase)[0]), phase)
+        status = lib.edge_step(self._program, rows, len(rows), first_layer, end, _placement(phase)[0])
+        if self._experts and status == lib.EDGE_READ_FAILED:
+            raise self._experts.failure()
+        _check(status, phase)
         if self.wants_hidden_states and end == self.layers:
             self._read_hidden_states(rows)
 

@@ -11,7 +11,7 @@ from edge.errors import ModelError, UnsupportedError
 from edge.formats.floats import FLOAT_TYPES
 from edge.formats.packed import PackedWeight
 from edge.models.ops import Buffer, Ref
-from edge.models.recorder import LINE, Recorder, layout_of, require_width
+from edge.models.recorder import LINE, ExpertLayer, Recorder, layout_of, require_width
 from edge.models.recorder import Value as Value
 from edge.protocol.limits import MAX_BATCH
 
@@ -298,6 +298,8 @@ class Graph(Recorder):
     def mix_experts(self, x: Value, routing: Routing, prefix: str, gated: Gated) -> Value:
         """The weighted sum of the chosen MLPs. Expert N has the matrices PREFIX.N.gate, .up and .down."""
         gate, up, down = (self._expert_matrices(prefix, part, routing) for part in ("gate", "up", "down"))
+        size = sum(each.size for each, _ in (gate, up, down))
+        self.expert_layers.append(ExpertLayer(gate[0].offset, size, routing.experts, routing.chosen))
         inputs = {each.layout in FLOAT_TYPES: (self._input(x, each), each) for each, _ in (gate, up)}
         choices = Value(routing.ref, routing.chosen)
         self._emit("GROUP_BY_EXPERT", choices, routing.ref, number=routing.experts)

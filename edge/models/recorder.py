@@ -22,6 +22,15 @@ class Value(NamedTuple):
     width: int
 
 
+class ExpertLayer(NamedTuple):
+    """Where one layer's experts lie in the packed file, one after another."""
+
+    offset: int
+    size: int  # bytes of one expert
+    experts: int
+    chosen: int  # by each token
+
+
 class Recorder:
     """Call `finish` at the end. The core trusts its operations, so sizes that disagree are refused here."""
 
@@ -38,6 +47,7 @@ class Recorder:
         self.state_bytes = 0  # of one sequence
         self.bytes_per_token = 0  # of weights
         self.idle_expert_bytes = 0  # of the experts that a token doesn't choose
+        self.expert_layers: list[ExpertLayer] = []
         self.lookup_tables: list[PackedWeight] = []  # embeddings of which a token reads only its own row
         self._kv = getattr(lib, f"EDGE_KV_{kv.upper()}")
         self._layer = 0

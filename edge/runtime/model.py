@@ -12,6 +12,7 @@ from edge.config import resolver
 from edge.config.overrides import overridden
 from edge.config.resolver import Settings
 from edge.config.schema import RequestedSettings, RunKeywords, check
+from edge.engines.expert_cache import ExpertStats
 from edge.engines.protocol import Engine, Run
 from edge.engines.sampler import Sampler
 from edge.errors import DeviceError, RequestError, SettingsError
@@ -78,6 +79,12 @@ class Model:
     def settings(self) -> dict[str, Any]:
         """What is really in use, after any fallback."""
         return self._in_use().as_dict()
+
+    @property
+    def expert_stats(self) -> ExpertStats | None:
+        """How many experts were found in memory, and how many were read. None unless they are streamed."""
+        experts = getattr(self.engine, "experts", None)
+        return experts.stats if experts else None
 
     def configure(self, **keywords: Unpack[RunKeywords]) -> None:
         """Change how steps run, from the next one on. Settings that are left out stay as they were."""

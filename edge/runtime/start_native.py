@@ -1,9 +1,11 @@
 """Starts a model on the native engine."""
 
+import logging
 from dataclasses import replace
 
 from edge.config.resolver import resolve, with_profiles
 from edge.config.schema import RequestedSettings
+from edge.engines.expert_cache import ExpertCache
 from edge.engines.native import NativeEngine
 from edge.generation.prefix_cache.cache import PrefixCache
 from edge.generation.prefix_cache.disk_cache import DiskCache
@@ -16,12 +18,16 @@ from edge.store.verdict import check_fit
 from edge.text.tokenizers.tokenizer import Tokenizer
 from edge.util.paths import cache_dir
 
+log = logging.getLogger(__name__)
+
+SLOW_DISK = 2  # tokens/s: a disk that allows fewer gets a warning
+
 
 def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
     verdict = check_fit(files, requested.with_general(engine="native"))
     packed = pack(files, requested.general.get("tokenizer"))
     requested, spare = with_profiles(requested, packed), verdict.spare
-    settings = resolve(requested, packed, spare, verdict.estimate.endless)
+    settings = resolve(requested, packed, spare, verdict.estimate.endless, experts_mb=verdict.experts_mb)
     assert settings.isa is not None
     tokenizer = Tokenizer(packed.text)
     engine = NativeEngine(
@@ -30,7 +36,11 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
         kv=settings.kv,
         isa=settings.isa,
         snapshot_bytes=settings.cache_mb << 20,
+        expert_bytes=settings.experts_mb << 20,
     )
+    if engine.experts:
+        _warn_of_slow_disk(packed.name, engine.experts)
+        engine.experts.preload_dense_weights()
     per_sequence = engine.state_bytes + engine.cache_bytes_per_position * engine.context
     more = MAX_SEQUENCES if spare is None else max(0, spare - (settings.cache_mb << 20)) // per_sequence
     settings = replace(settings, sequences=min(1 + more, MAX_SEQUENCES))
@@ -44,3 +54,14 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
         disk = DiskCache(cache_dir() / "prefixes", engine.fingerprint, cap, snapshots) if cap else None
         prefixes = PrefixCache(snapshots, disk)
     return Model(packed, tokenizer, engine, requested, settings, prefixes, offloading)
+
+
+def _warn_of_slow_disk(name: str, experts: ExpertCache) -> None:
+    speed, needed = experts.measure_disk(), experts.bytes_read_per_token()
+    if speed < SLOW_DISK * needed:
+        log.warning(
+            "%s reads up to %.0f MB of experts for each token, from a disk that gives %.0f MB/s,"
+            " so expect about %.2g tokens/s."
+            " Set EDGE_HOME to a folder on a faster SSD, or use a smaller model or quantisation",
+            *(name, needed / 1e6, speed / 1e6, speed / needed),
+        )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from edge.engines.expert_cache import ExpertSizes
 from edge.errors import SettingsError
 from edge.formats.file_names import tag_of
 from edge.formats.floats import FLOAT_TYPES
@@ -16,17 +17,32 @@ _SMALLER = ("Q8_0", "Q5_0", "Q4_0")
 _GROWTH = 1.04  # no packed layout is larger than its GGUF type by more than this factor
 
 
-def advice(files: ModelFiles, estimate: MemoryEstimate, context: int, kv: str, limit: int) -> str:
+def advice(
+    files: ModelFiles,
+    estimate: MemoryEstimate,
+    context: int,
+    kv: str,
+    limit: int,
+    experts_mb: int | None = None,
+) -> str:
     """Offers the mildest change of context, cache format and quantisation that is enough on its own.
 
-    If none is, it offers the smallest quantisation together with a shorter context.
+    If none is, it offers the smallest quantisation together with a shorter context. `estimate` has all
+    the experts in memory, and `experts_mb` is what the user asked for.
     """
+
+    def as_run(mapped: MemoryEstimate) -> MemoryEstimate:
+        return mapped if experts_mb == 0 else mapped.streamed((experts_mb or 0) << 20)
+
     ways = []
-    if shorter := estimate.longest_context(limit):
+    if experts_mb is not None and estimate.streamed().total(context) <= limit:
+        ways.append("with experts_mb left out")
+    if shorter := as_run(estimate).longest_context(limit):
         ways.append(f"with context {shorter}")
-    if kv != "q8" and estimate_memory(files, "q8", estimate.engine).total(context) <= limit:
+    if kv != "q8" and as_run(estimate_memory(files, "q8", estimate.engine)).total(context) <= limit:
         ways.append("with kv q8")
-    smaller = sorted(_other_quants(files, estimate, kv), key=lambda item: -item[1].weights)
+    others = [(name, as_run(other)) for name, other in _other_quants(files, estimate, kv)]
+    smaller = sorted(others, key=lambda item: -item[1].weights)
     ways += [f"as {name}" for name, other in smaller if other.total(context) <= limit][:1]
     if not ways and smaller and (shorter := smaller[-1][1].longest_context(limit)):
         ways.append(f"as {smaller[-1][0]} with context {shorter}")
@@ -42,7 +58,10 @@ def _other_quants(
         for file in other_quants(hub.choice.file, hub.listing.sizes):
             other = replace(hub, choice=Choice(file, None))
             if other.size and (not native or tag_of(file) in (*FILE_TYPES.values(), *FLOAT_TYPES)):
-                yield other.name, replace(estimate, weights=int(other.size * _GROWTH))
+                weights, (total, least, most, borrowed) = int(other.size * _GROWTH), estimate.experts
+                total, least, most = (size * weights // estimate.size for size in (total, least, most))
+                experts = ExpertSizes(total, least, most, borrowed)
+                yield other.name, replace(estimate, weights=weights, experts=experts)
     for quant in _SMALLER if native else ():
         made = hub and replace(hub, choice=Choice(hub.choice.file, quant))
         with suppress(SettingsError):  # the file is already quantised

@@ -2,13 +2,14 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from edge._core import lib
+from edge.engines.expert_cache import ExpertSizes, expert_sizes
 from edge.errors import ModelError
 from edge.formats.checkpoint import Checkpoint
 from edge.formats.packed import FORMAT_VERSION, PackedWeight
@@ -22,7 +23,7 @@ from edge.util.version import __version__
 PAGE: int = lib.EDGE_PAGE
 
 # Memory besides the model's own buffers. docs/speed.md compares the sum with a process's real peak.
-_PYTHON = 56 << 20
+PYTHON = 56 << 20
 _TOKENIZER = 512  # bytes for each token; most is for grammars, and for what packing leaves behind
 _LLAMACPP_TOKENIZER = 1024
 _LLAMACPP = 128 << 20  # its libraries and compute buffers
@@ -42,11 +43,18 @@ class MemoryEstimate:
     page: int  # the KV cache of `PAGE` positions
     working: int  # activations, logits and recurrent state
     program: int  # Python and the tokenizer
+    experts: ExpertSizes  # all 0 unless they can be streamed
 
     @property
     def endless(self) -> bool:
         """Whether the model's graph has no KV cache, so that a longer context costs no memory."""
         return self.engine == "native" and not self.page
+
+    def streamed(self, budget: int = 0) -> "MemoryEstimate":
+        """With the experts on disk, and a cache of `budget` bytes or else the smallest."""
+        total, least, most, borrowed = self.experts
+        cache = max(least, min(most, budget - borrowed))
+        return replace(self, weights=self.weights - total + cache, experts=ExpertSizes())
 
     def cache(self, context: int) -> int:
         return -(-min(context, self.trained) // PAGE) * self.page
@@ -121,7 +129,8 @@ def estimate_native(files: ModelFiles, quant: str | None, kv: str) -> MemoryEsti
         weights=graph.bytes_per_token + graph.idle_expert_bytes,
         page=graph.page_bytes,
         working=graph.activation_bytes + graph.logits_stride + graph.state_bytes,
-        program=_PYTHON + _TOKENIZER * config["vocabulary"],
+        program=PYTHON + _TOKENIZER * config["vocabulary"],
+        experts=expert_sizes(graph),
     )
 
 
@@ -161,5 +170,6 @@ def _estimate_llamacpp(checkpoint: Checkpoint, kv: str) -> MemoryEstimate:
         weights=sum(tensor.data.size for name, tensor in tensors.items() if name not in looked_up),
         page=values * PAGE * (17 if kv == "q8" else 32) // 16,
         working=_LLAMACPP,
-        program=_PYTHON + _LLAMACPP_TOKENIZER * (embedding.shape[0] if embedding else 0),
+        program=PYTHON + _LLAMACPP_TOKENIZER * (embedding.shape[0] if embedding else 0),
+        experts=ExpertSizes(),
     )

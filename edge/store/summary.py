@@ -54,6 +54,10 @@ def _facts(files: ModelFiles, on_disk: bool, requested: RequestedSettings) -> di
             "program": estimate.program,
             "estimated": not native,
         },
-        "board": verdict.memory._asdict() | {"longest_context": estimate.longest_context(limit)},
+        "board": verdict.memory._asdict() | {"longest_context": verdict.smallest.longest_context(limit)},
         "fits": limit is None or verdict.total <= limit,
-    }
+    } | (
+        {"experts": {"size": verdict.mapped.experts.total, "cache": verdict.experts_mb << 20}}
+        if verdict.experts_mb
+        else {}
+    )

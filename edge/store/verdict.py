@@ -11,12 +11,16 @@ from edge.config.profile_lookup import read_measured, shipped_for
 from edge.config.schema import RequestedSettings
 from edge.errors import ModelError, SettingsError, UnsupportedError
 from edge.store.advice import advice
-from edge.store.estimate import MemoryEstimate, cached_estimate, estimate_memory
+from edge.store.estimate import PYTHON, MemoryEstimate, cached_estimate, estimate_memory
 from edge.store.locate import ModelFiles
 from edge.store.prepare import find_packed
 from edge.store.preview import preview
 
 log = logging.getLogger(__name__)
+
+# Of the memory that streamed experts could have, this share is left to the prefix cache, to further
+# sequences, and as a margin: unlike mapped weights, the experts' cache can't be reclaimed by the kernel.
+_LEFT_OVER = 1 / 8
 
 
 class Verdict:
@@ -25,18 +29,64 @@ class Verdict:
     The estimate is made on first use, so a model that can't be estimated still loads when there is no limit.
     """
 
-    def __init__(self, files: ModelFiles, requested: RequestedSettings, use_cache: bool = True) -> None:
+    def __init__(
+        self,
+        files: ModelFiles,
+        requested: RequestedSettings,
+        use_cache: bool = True,
+        share: int | None = None,
+    ) -> None:
+        """`share` is the bytes that a daemon gives its models. It bounds only the cache of experts."""
         self.memory = board_memory()
+        self._asked, self._share = requested.general, share
         self._files, self._engine, self._use_cache = files, requested.general.get("engine"), use_cache
-        self._context, self.kv = _context_and_kv(files, requested.general)
+        self._context, self.kv = _from_profiles(files, self._asked, "context", "kv")
+
+    @cached_property
+    def mapped(self) -> MemoryEstimate:
+        """With all the experts in memory."""
+        return (cached_estimate if self._use_cache else estimate_memory)(self._files, self.kv, self._engine)
 
     @cached_property
     def estimate(self) -> MemoryEstimate:
-        return (cached_estimate if self._use_cache else estimate_memory)(self._files, self.kv, self._engine)
+        """As the model will run."""
+        return self.mapped.streamed(self.experts_mb << 20) if self.experts_mb else self.mapped
+
+    @property
+    def smallest(self) -> MemoryEstimate:
+        """With as few experts in memory as the settings allow."""
+        return self.mapped.streamed() if self._asked_experts_mb is None else self.estimate
+
+    @cached_property
+    def experts_mb(self) -> int:
+        """The budget of the cache of experts, or 0 if they are not read from disk."""
+        sizes, asked = self.mapped.experts, self._asked_experts_mb
+        least = -(-sizes.least >> 20)
+        if asked is not None:
+            if 0 < asked < least:
+                raise SettingsError(
+                    f"experts_mb is {asked}, but {self._files.source.name} needs at least {least}"
+                )
+            return asked
+        limit, available, _ = self.memory
+        # Python is running already, so its share is missing from `available`.
+        free = None if limit is None or available is None else available + PYTHON
+        usable = min((each for each in (limit, free, self._share) if each is not None), default=None)
+        if usable is None or sizes.total <= sizes.least or self.mapped.total(self.context) <= usable:
+            return 0
+        room = usable - self.smallest.total(self.context) - (self._asked.get("cache_mb", 0) << 20)
+        return max(least, sizes.least + sizes.borrowed + int(max(0, room) * (1 - _LEFT_OVER)) >> 20)
+
+    @cached_property
+    def _asked_experts_mb(self) -> int | None:
+        asked: int | None = (
+            _from_profiles(self._files, self._asked, "experts_mb")[0] if self.mapped.experts.total else 0
+        )
+        return asked
 
     @property
     def context(self) -> int:
-        return min(self._context, self.estimate.trained)
+        return min(self._context, self.mapped.trained)
 
     @property
     def total(self) -> int:
@@ -51,11 +101,12 @@ class Verdict:
         if (limit := self.memory.limit) is not None and self.total > limit:
             estimate = self.estimate
             about = "" if estimate.engine == "native" else "about "
+            streamed = " with its experts on disk" if self.experts_mb else ""
+            ways = advice(self._files, self.mapped, self.context, self.kv, limit, self._asked_experts_mb)
             raise SettingsError(
                 f"{self._files.source.name} ({estimate.quant}) needs {about}{show_size(self.total)} of memory"
-                f" at a context of {self.context}, but {self.memory.cause} allows {show_size(limit)}."
-                f" {advice(self._files, estimate, self.context, self.kv, limit)}."
-                " To load it anyway, set EDGE_MEMORY=unlimited."
+                f" at a context of {self.context}{streamed}, but {self.memory.cause} allows"
+                f" {show_size(limit)}. {ways}. To load it anyway, set EDGE_MEMORY=unlimited."
             )
 
 
@@ -83,9 +134,9 @@ def check_fit(files: ModelFiles, requested: RequestedSettings) -> Verdict:
     return verdict
 
 
-def _context_and_kv(files: ModelFiles, asked: dict[str, Any]) -> tuple[int, str]:
+def _from_profiles(files: ModelFiles, asked: dict[str, Any], *keys: str) -> list[Any]:
     """What a load would use. The context is not yet capped at the length that the model was trained on."""
-    if "context" not in asked or "kv" not in asked:
+    if not all(key in asked for key in keys):
         board = detect()
         profiles = shipped_for(board)
         # A measured profile is filed under the packed weights' hash, so only a packed model can have one.
@@ -99,4 +150,4 @@ def _context_and_kv(files: ModelFiles, asked: dict[str, Any]) -> tuple[int, str]
             profiles = (read_measured(path, board).requested, *profiles)
         for profile in profiles:
             asked = profile.general | asked
-    return asked["context"], asked["kv"]
+    return [asked.get(key) for key in keys]

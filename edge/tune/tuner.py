@@ -81,7 +81,7 @@ def explore(
         notes.append("CPU time doesn't show what a GPU costs, so one is tried only if --gpu names it")
 
     fixed: dict[str, Any] = {key: keywords.get(key) for key in ("quant", "tokenizer")}
-    fixed["engine"] = used["engine"]
+    fixed |= {"engine": used["engine"], "experts_mb": used.get("experts_mb")}
     spare = model.spare_memory
     spec = ModelSpec(
         source, fixed, packed, used["kv"], context, space.most_gpu_layers, bool(meter), plan.root

@@ -41,7 +41,7 @@ class ModelSpec:
     """What a child needs to load the model."""
 
     source: str
-    keywords: dict[str, Any]  # for llama.cpp
+    keywords: dict[str, Any]  # for llama.cpp; the native engine takes only experts_mb
     packed: Packed | None  # for the native engine
     kv: str
     context: int
@@ -177,7 +177,12 @@ def _sequences(loaded: Loaded, depth: int, count: int) -> Iterator[list[int]]:
 def _load_native(spec: ModelSpec, setting: Setting) -> Loaded:
     """Reaches a depth without a prefill, by filling the KV cache with separate copies of one real page."""
     assert spec.packed and setting.isa
-    engine = NativeEngine(spec.packed, context=spec.context, kv=spec.kv, isa=setting.isa)
+    experts = (spec.keywords.get("experts_mb") or 0) << 20
+    engine = NativeEngine(
+        spec.packed, context=spec.context, kv=spec.kv, isa=setting.isa, expert_bytes=experts
+    )
+    if engine.experts:
+        engine.experts.preload_dense_weights()
     snapshots = engine.snapshots()
     # No limit is needed: the engine reserves a whole context for each sequence, and these sequences share
     # their pages.

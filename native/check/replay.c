@@ -3,7 +3,8 @@
    usage: edge-replay ISA THREADS WEIGHTS < RECORDING > LOGITS
 
    With 0 as THREADS, the threads and their CPUs change from step to step.
-   A recording (tools/fixtures/replay.py writes them) is a header, the operations, the buffers but the first, and steps.
+   A recording (tools/fixtures/replay.py writes them) is a header, the operations, the buffers but the first, the
+   layers of experts if they are streamed, and steps.
    A buffer is its size and how many bytes follow; a step is its number of rows, and the rows. */
 #include <fcntl.h>
 #include <stdio.h>
@@ -60,6 +61,20 @@ int main(int argc, char **argv)
     edge_program *program;
     require(edge_program_new(&program, edge_isa_kernels(isa), ops, header.ops, buffers, header.buffers,
                              &header.limits) == EDGE_OK, "the program was refused");
+    struct {
+        uint64_t layers, bytes, read_ahead;
+    } experts;
+    take(&experts, sizeof experts);
+    edge_expert_cache *cache = NULL;
+    if (experts.layers) {
+        edge_expert_layer *layers = take(malloc(experts.layers * sizeof *layers), experts.layers * sizeof *layers);
+        size_t bytes = experts.bytes + experts.read_ahead * edge_expert_slot_bytes(1); /* pages may be larger here */
+        void *slots = take(mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 0);
+        cache = edge_expert_cache_new(file, layers, experts.layers, slots, bytes, experts.read_ahead);
+        require(cache != NULL, "the cache of experts was refused");
+        edge_program_stream(program, cache);
+        free(layers);
+    }
     const edge_op *last = &ops[header.ops - 1];
     const edge_placement fixed = {.threads = (uint32_t)atoi(argv[2])};
     restless placer = {.seed = 1};
@@ -76,6 +91,10 @@ int main(int argc, char **argv)
             }
     }
     edge_program_free(program);
+    if (cache) {
+        require(edge_expert_cache_counts(cache).read > 0, "no expert was read");
+        edge_expert_cache_free(cache);
+    }
     free(rows);
     free(buffers);
     free(ops);

@@ -21,7 +21,7 @@ void edge_group_by_expert(edge_program *p, const edge_op *op)
     p->chunk_count = 0;
     for (uint32_t expert = 0; expert < op->count; expert++) {
         next[expert] = end;
-        edge_add_chunks(p, (edge_chunk){end, end + counts[expert], expert});
+        edge_add_chunks(p, (edge_chunk){end, end + counts[expert], expert, 0});
         for (end += counts[expert]; end % EDGE_QUAD; end++)
             p->sources[end] = NO_ROW;
     }
@@ -30,6 +30,8 @@ void edge_group_by_expert(edge_program *p, const edge_op *op)
             p->sources[c->place = next[c->expert]++] = row;
     p->unsorted_count = p->row_count;
     p->row_count = end;
+    if (p->expert_cache)
+        edge_request_experts(p);
 }
 
 void edge_gather_input(const edge_program *p, const edge_op *op, size_t row)

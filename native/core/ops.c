@@ -33,7 +33,7 @@ void edge_run_columns(const edge_program *p, const edge_op *op, edge_chunk rows,
     size_t first = rows.first, end = rows.end;
     if (op->code == EDGE_OP_MATMUL) {
         k->matmul[op->format](&(edge_product){
-            .weights = address(p, op->b, rows.expert) + edge_matrix_bytes(op->format, column, op->count),
+            .weights = matrix_for(p, op, rows, column),
             .tiles = divide_up(count, EDGE_TILE),
             .columns = op->count,
             .input = address(p, op->a, first / EDGE_QUAD),
@@ -103,7 +103,7 @@ static void run_row(const edge_program *p, const edge_op *op, size_t row)
 void edge_run_rows(const edge_program *p, const edge_op *op, size_t first, size_t end)
 {
     if (op->code == EDGE_OP_MAP || op->code == EDGE_OP_QUANTISE_INPUT)
-        edge_run_columns(p, op, (edge_chunk){(uint32_t)first, (uint32_t)end, 0}, 0, op->width);
+        edge_run_columns(p, op, (edge_chunk){.first = (uint32_t)first, .end = (uint32_t)end}, 0, op->width);
     else
         for (size_t row = first; row < end; row++)
             run_row(p, op, row);

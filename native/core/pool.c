@@ -168,24 +168,30 @@ static void *worker(void *argument)
     }
 }
 
-/* Signals are for the host program's threads, so workers start with all of them blocked. */
-static bool start_workers(edge_pool *pool, uint32_t threads)
+bool edge_start_thread(pthread_t *thread, const char *name, size_t stack_bytes, void *(*run)(void *), void *argument)
 {
     pthread_attr_t attributes;
     sigset_t all, before;
     pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    pthread_attr_setstacksize(&attributes, stack_bytes);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
+    bool started = pthread_create(thread, &attributes, run, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    if (started)
+        pthread_setname_np(*thread, name);
+    return started;
+}
+
+static bool start_workers(edge_pool *pool, uint32_t threads)
+{
     for (; pool->started < threads; pool->started++) {
         member *m = &pool->members[pool->started];
         m->pool = pool;
-        if (pthread_create(&m->thread, &attributes, worker, m))
+        if (!edge_start_thread(&m->thread, "edge-worker", STACK_BYTES, worker, m))
             break;
-        pthread_setname_np(m->thread, "edge-worker");
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_attr_destroy(&attributes);
     CPU_ZERO(&pool->cpus);
     return pool->started >= threads;
 }

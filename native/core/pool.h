@@ -2,6 +2,7 @@
 #ifndef EDGE_POOL_H
 #define EDGE_POOL_H
 
+#include <pthread.h>
 #include <stdbool.h>
 
 #include "edge.h"
@@ -21,6 +22,9 @@ static inline size_t edge_first_task(size_t tasks, size_t thread, size_t threads
 {
     return (tasks * thread + threads - 1) / threads;
 }
+
+/* Signals are for the host program's threads, so the new one has all of them blocked. */
+bool edge_start_thread(pthread_t *thread, const char *name, size_t stack_bytes, void *(*run)(void *), void *argument);
 
 typedef struct edge_pool edge_pool;
 

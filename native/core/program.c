@@ -80,7 +80,10 @@ static void plan(edge_program *p, size_t op_count)
             p->stages[p->stage_count - 1].end++;
             continue;
         }
-        p->stages[p->stage_count++] = (edge_stage){edge_operations[op->code].split, op, op + 1};
+        /* Experts that are read from disk run in waves, and only a column stage keeps to its wave's rows. */
+        bool in_expert = rows != p->limits.max_rows && (op->code == EDGE_OP_MAP || op->code == EDGE_OP_QUANTISE_INPUT);
+        edge_split split = in_expert ? EDGE_BY_COLUMNS : edge_operations[op->code].split;
+        p->stages[p->stage_count++] = (edge_stage){split, op, op + 1};
         if (op->code == EDGE_OP_ATTENTION) /* its spans are merged row by row */
             p->stages[p->stage_count++] = (edge_stage){EDGE_BY_ROWS, op, op + 1};
     }
@@ -130,6 +133,8 @@ edge_status edge_program_new(edge_program **program, const edge_kernels *kernels
 }
 
 void edge_program_bind(edge_program *p, size_t buffer, void *memory) { p->buffers[buffer] = memory; }
+
+void edge_program_stream(edge_program *p, edge_expert_cache *cache) { p->expert_cache = cache; }
 
 void edge_program_free(edge_program *p)
 {

@@ -19,6 +19,7 @@ enum {
 /* Rows that go through a column stage together, and so use the same matrices. */
 typedef struct {
     uint32_t first, end, expert;
+    uintptr_t moved; /* for an expert in the cache: from its place in the mapped file to its slot. Otherwise 0 */
 } edge_chunk;
 
 #define NO_ROW UINT32_MAX
@@ -43,6 +44,8 @@ struct edge_program {
     /* While rows are sorted by expert, `row_count` counts the sorted ones. */
     size_t unsorted_count; /* 0 at other times */
     uint32_t *sources;     /* the row that each came from, or NO_ROW for padding */
+    edge_expert_cache *expert_cache; /* NULL unless experts are read from disk */
+    const edge_stage *first_of_wave; /* each wave of experts runs from this stage up to their sum */
 
     /* The stage. */
     const edge_stage *stage;
@@ -57,6 +60,13 @@ INLINE uint8_t *address(const edge_program *p, edge_ref ref, size_t index)
 }
 
 INLINE float *floats(const edge_program *p, edge_ref ref, size_t row) { return (float *)address(p, ref, row); }
+
+/* A product's matrix for these rows, from `column` on. */
+INLINE const uint8_t *matrix_for(const edge_program *p, const edge_op *op, edge_chunk rows, size_t column)
+{
+    uintptr_t matrix = (uintptr_t)address(p, op->b, rows.expert) + (op->b.buffer == 0 ? rows.moved : 0);
+    return (const uint8_t *)matrix + edge_matrix_bytes(op->format, column, op->count);
+}
 
 INLINE bool given(edge_ref ref) { return ref.buffer || ref.stride || ref.offset; }
 
@@ -83,6 +93,11 @@ void edge_add_chunks(edge_program *p, edge_chunk rows);
 void edge_group_by_expert(edge_program *p, const edge_op *op);
 void edge_gather_input(const edge_program *p, const edge_op *op, size_t row);
 void edge_sum_experts(const edge_program *p, const edge_op *op, size_t row);
+
+/* expert_cache.c */
+bool edge_begin_streaming(edge_expert_cache *cache); /* at the start of a step. False if threads can't be started */
+void edge_request_experts(edge_program *p);          /* as soon as the rows are sorted by expert */
+bool edge_next_wave(edge_program *p); /* sets the chunks, and may wait for the disk. False at the end, or on failure */
 
 /* recurrence.c */
 size_t edge_plan_recurrence(const edge_program *p, const edge_op *op);

@@ -39,7 +39,7 @@ void edge_add_chunks(edge_program *p, edge_chunk rows)
     uint32_t quads = (uint32_t)divide_up(rows.end - rows.first, EDGE_QUAD);
     for (uint32_t i = 0; i < count; i++) {
         uint32_t first = rows.first + quads * i / count * EDGE_QUAD, end = rows.first + quads * (i + 1) / count * EDGE_QUAD;
-        p->chunks[p->chunk_count++] = (edge_chunk){first, end < rows.end ? end : rows.end, rows.expert};
+        p->chunks[p->chunk_count++] = (edge_chunk){first, end < rows.end ? end : rows.end, rows.expert, 0};
     }
 }
 
@@ -47,7 +47,7 @@ static void set_row_count(edge_program *p, size_t count)
 {
     p->row_count = count;
     p->chunk_count = p->unsorted_count = 0;
-    edge_add_chunks(p, (edge_chunk){0, (uint32_t)count, 0});
+    edge_add_chunks(p, (edge_chunk){.end = (uint32_t)count});
 }
 
 /* Neighbouring slices run as one, as long as their results stay in the cache for the operations that follow. */
@@ -78,7 +78,7 @@ static const void *upcoming(const void *state, size_t thread)
     const edge_op *op = find_slice(stage, task % slices, &column);
     if (op->code != EDGE_OP_MATMUL)
         return NULL;
-    return address(p, op->b, p->chunks[task / slices].expert) + edge_matrix_bytes(op->format, column, op->count);
+    return matrix_for(p, op, p->chunks[task / slices], column);
 }
 
 static void select_rows(edge_program *p, const edge_op *op)
@@ -99,6 +99,13 @@ static size_t next_stage(void *state)
     edge_program *p = state;
     if (p->next == p->end || p->row_count == 0)
         return 0;
+    if (p->expert_cache && p->unsorted_count &&
+        (p->next == p->first_of_wave || p->next->first->code == EDGE_OP_SUM_EXPERTS)) {
+        if (edge_next_wave(p))
+            p->next = p->first_of_wave;
+        else if (edge_expert_cache_error(p->expert_cache))
+            return 0;
+    }
     p->stage = p->next++;
     if (p->stage->first->code == EDGE_OP_SUM_EXPERTS)
         set_row_count(p, p->unsorted_count);
@@ -178,5 +185,7 @@ edge_status edge_step(edge_program *p, const edge_row *rows, size_t row_count, u
     while (!(outputs & EDGE_LOGITS) && p->end > p->next && p->end[-1].first >= p->ops + p->limits.head)
         p->end--;
     const edge_job job = {next_stage, run_tasks, upcoming, p};
-    return edge_pool_run(p->pool, &job, placement) ? EDGE_OK : EDGE_NO_THREADS;
+    if ((p->expert_cache && !edge_begin_streaming(p->expert_cache)) || !edge_pool_run(p->pool, &job, placement))
+        return EDGE_NO_THREADS;
+    return p->expert_cache && edge_expert_cache_error(p->expert_cache) ? EDGE_READ_FAILED : EDGE_OK;
 }

@@ -115,7 +115,9 @@ typedef struct {
     const uint32_t *cpus;
 } edge_placement;
 
-typedef enum { EDGE_OK, EDGE_BAD_ROW, EDGE_NO_THREADS, EDGE_NO_MEMORY, EDGE_UNKNOWN_OPERATION } edge_status;
+typedef enum {
+    EDGE_OK, EDGE_BAD_ROW, EDGE_NO_THREADS, EDGE_NO_MEMORY, EDGE_UNKNOWN_OPERATION, EDGE_READ_FAILED
+} edge_status;
 
 typedef struct edge_program edge_program;
 
@@ -133,6 +135,45 @@ edge_status edge_step(edge_program *program, const edge_row *rows, size_t row_co
 /* Reads memory on the program's threads and does nothing else: the speed limit of decoding. */
 edge_status edge_read_memory(edge_program *program, const void *memory, size_t bytes,
                              const edge_placement *placement);
+
+/* ---- Experts from disk ---- */
+
+/* One layer's experts, which lie one after another in the packed file. */
+typedef struct {
+    uint64_t offset;
+    uint64_t bytes; /* of one expert */
+    uint32_t experts;
+    uint32_t most_rows; /* edge_expert_rows of the largest step */
+} edge_expert_layer;
+
+/* In each step, an expert counts once, however many rows chose it. */
+typedef struct {
+    uint64_t found, read; /* experts that were in memory, and that were not */
+    uint64_t bytes;       /* read from the file */
+} edge_expert_counts;
+
+typedef struct edge_expert_cache edge_expert_cache;
+
+enum { EDGE_CUT_OFF = -1 }; /* in place of an errno: the file ends too soon */
+
+size_t edge_expert_slot_bytes(size_t expert_bytes);
+
+/* `file` and `memory`, which starts at a page, stay the caller's. Up to `read_ahead` experts are read at once.
+   NULL when out of memory, or if `bytes` are too few for that many slots of the largest expert. */
+edge_expert_cache *edge_expert_cache_new(int file, const edge_expert_layer *layers, size_t layer_count, void *memory,
+                                         size_t bytes, size_t read_ahead);
+void edge_expert_cache_free(edge_expert_cache *cache);
+
+/* Between steps: keep to the first `bytes` of the memory, or to the slots for reading ahead if those take more. */
+void edge_expert_cache_limit(edge_expert_cache *cache, size_t bytes);
+edge_expert_counts edge_expert_cache_counts(const edge_expert_cache *cache);
+int edge_expert_cache_error(const edge_expert_cache *cache); /* the errno behind the last step's EDGE_READ_FAILED */
+
+/* Gives the whole pages of private memory back to the system. They are zeros when they are next touched. */
+void edge_discard(void *memory, size_t bytes);
+
+/* The program then takes its experts from the cache, and never touches their part of buffer 0, the mapped file. */
+void edge_program_stream(edge_program *program, edge_expert_cache *cache);
 
 /* ---- GPUs ---- */
 

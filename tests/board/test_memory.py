@@ -26,6 +26,22 @@ def test_the_tightest_limit(tmp_path, groups, mounts, limits, expected):
     assert board_memory(write(tmp_path, files)) == (expected, 1 << 29, cause)
 
 
+@pytest.mark.parametrize(
+    ("groups", "mounts", "limit", "stat"),
+    [
+        (*V2, "a/memory.max", "anon 2000\nfile 3000\nanon_thp 0\n"),
+        (*V1, "memory/a/memory.limit_in_bytes", "rss 10\ntotal_cache 3000\ntotal_rss 2000\n"),
+    ],
+)
+def test_what_a_control_group_holds_is_not_available(tmp_path, groups, mounts, limit, stat):
+    files = {"proc/meminfo": MEMINFO, "proc/self/cgroup": groups, "proc/self/mountinfo": mounts}
+    files |= {
+        f"sys/fs/cgroup/{limit}": "9000\n",
+        f"sys/fs/cgroup/{limit.rpartition('/')[0]}/memory.stat": stat,
+    }
+    assert board_memory(write(tmp_path, files))[:2] == (9000, 7000)
+
+
 def test_nothing_known_is_no_limit(tmp_path):
     assert board_memory(tmp_path).limit is None
 

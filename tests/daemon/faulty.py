@@ -26,10 +26,10 @@ class FaultyLoader(Loader):
     def __init__(self):
         self._steps, self._fatal = itertools.count(1), None
 
-    def measure(self, source, keywords):
+    def measure(self, source, keywords, budget=None):
         if source == CRASHES_AT_LOAD:
             crash()
-        return super().measure(source, keywords)
+        return super().measure(source, keywords, budget)
 
     def load(self, source, keywords):
         """Whatever GPU is asked for is a pretence, with a driver that crashes in every third step."""

@@ -69,7 +69,7 @@ class _Lender(Loader):
     def load(self, source, keywords):
         return self._model[source] if isinstance(self._model, dict) else self._model
 
-    def measure(self, source, keywords):
+    def measure(self, source, keywords, budget=None):
         model = self.load(source, keywords)
         return Size(0, 0, model.context, model.context, 0)
 

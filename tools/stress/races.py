@@ -1,4 +1,4 @@
-"""Run the thread pool under ThreadSanitizer: made-up jobs, then real steps of small models.
+"""Run the core's threads under ThreadSanitizer: made-up jobs, then real steps of small models.
 
 The thread count and the CPUs keep changing, and the workers fall asleep and are woken. `make races` builds
 the programs first.
@@ -14,7 +14,9 @@ import numpy as np
 
 import edge
 from edge.engines.program import Row
+from tools.fixtures import random_model
 from tools.fixtures.replay import replay
+from tools.fixtures.shapes import SMALL_MIXTURE
 from tools.stress.mutants.originals import quantised_and_recurrent
 
 BUILD = Path(__file__).parents[2] / "build"
@@ -50,9 +52,12 @@ def steps(count: int) -> list[list[Row]]:
 
 
 def same_with_changing_threads(build: str, path: Path, isa: str, count: int) -> bool:
-    """Whether ever-changing threads give the bits of one thread. A race raises CalledProcessError."""
+    """Whether ever-changing threads give the bits of one thread. A race raises CalledProcessError.
+
+    A model with experts reads them from disk.
+    """
     tokenizer = "bytes" if path.suffix == ".bin" else None
-    with edge.load(path, tokenizer=tokenizer, gpu="off", context=4096, cache_mb=0) as model:
+    with edge.load(path, tokenizer=tokenizer, gpu="off", context=4096, cache_mb=0, experts_mb=2) as model:
         expected = replay([str(BUILD / "native" / "edge-replay")], model, edge.isas()[-1], 1, steps(count))
         actual = replay(command(build, "replay"), model, isa, 0, steps(count))
     return expected.size > 0 and np.array_equal(actual.view(np.uint32), expected.view(np.uint32))
@@ -69,6 +74,7 @@ def main() -> None:
     print(f"{stress('tsan', args.jobs)}: no race", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         quantised_and_recurrent(Path(folder))
+        random_model.write(Path(folder, "mixture.gguf"), SMALL_MIXTURE)
         for path in sorted(Path(folder).iterdir()):
             for isa in edge.isas():
                 if not same_with_changing_threads("tsan", path, isa, args.steps):

@@ -85,6 +85,8 @@ class ServedModel:
             keywords["context"] = self.grown
         if self.spec.sharers and self.size:
             keywords["cache_mb"] = self._cache_mb()
+            if self.size.experts_mb:
+                keywords["experts_mb"] = self.size.experts_mb
         if not gpu:
             off = {"gpu": "off", "gpu_layers": 0}
             keywords |= off | {phase: (keywords.get(phase) or {}) | off for phase in PHASES}

@@ -206,7 +206,9 @@ class Dispatcher:
         if self.in_flight:
             return True
         if model.size is None and (model.spec.sharers or self.catalogue.loaded()):
-            self._issue(m.Measure(model.number, model.spec.source, model.keywords(self.gpu)))
+            self._issue(
+                m.Measure(model.number, model.spec.source, model.keywords(self.gpu), model.spec.budget)
+            )
             return True
         grown, memory = model.grown, model.memory
         if model.size and (wanted := model.context_for(context)) > (grown or model.size.context):

@@ -17,11 +17,13 @@ from edge.store.verdict import Verdict, check_fit
 
 
 class Loader:
-    def measure(self, source: str, keywords: dict[str, Any]) -> Size:
+    def measure(self, source: str, keywords: dict[str, Any], budget: int | None = None) -> Size:
         """Downloads the model if need be, unless it is too large for this board."""
         requested = check(keywords)
         files = locate(source, requested.quant)
-        return size_of(check_fit(files, requested) if files.to_download else Verdict(files, requested))
+        if files.to_download:
+            check_fit(files, requested)
+        return size_of(Verdict(files, requested, share=budget))
 
     def load(self, source: str, keywords: dict[str, Any]) -> Model:
         """The weights are mapped in and the template compiled, so that no request waits for either."""
@@ -38,7 +40,14 @@ class Loader:
 def size_of(verdict: Verdict) -> Size:
     estimate = verdict.estimate
     per_position = -(-estimate.page // PAGE)
-    return Size(estimate.total(0), per_position, verdict.context, estimate.trained, estimate.parameters)
+    return Size(
+        estimate.total(0),
+        per_position,
+        verdict.context,
+        estimate.trained,
+        estimate.parameters,
+        verdict.experts_mb,
+    )
 
 
 def describe(model: Model) -> ModelStatus:

@@ -19,6 +19,7 @@ class Size(NamedTuple):
     context: int  # the default context
     trained: int
     parameters: int
+    experts_mb: int = 0  # the cache of experts that `fixed` counts, if they are read from disk
 
     def at(self, context: int) -> int:
         return self.fixed + self.per_token * context
@@ -30,6 +31,7 @@ class Measure(NamedTuple):
     model_id: int
     source: str
     keywords: dict[str, Any]
+    budget: int | None = None  # bytes; a model with experts streams them to stay within it
 
 
 class Load(NamedTuple):

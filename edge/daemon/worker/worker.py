@@ -86,10 +86,12 @@ class Worker:
             check_options(self._step_loop.model(command.model_id), command.options)
             return m.Checked(command.model_id)
         if isinstance(command, m.Measure):
-            return m.Measured(command.model_id, self._loader.measure(command.source, command.keywords))
+            size = self._loader.measure(command.source, command.keywords, command.budget)
+            return m.Measured(command.model_id, size)
         model = self._loader.load(command.source, command.keywords)
         try:
             in_use = {key: model.settings[key] for key in ("context", "kv", "engine")}
+            in_use["experts_mb"] = model.settings.get("experts_mb", 0)
             size = self._loader.measure(command.source, command.keywords | in_use)
             loaded = m.Loaded(command.model_id, describe(model), size, model.sequences)
             self._step_loop.add(command.model_id, model, command.step_down)
