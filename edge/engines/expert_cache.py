@@ -3,6 +3,7 @@
 import errno
 import mmap
 import os
+import statistics
 import time
 import weakref
 from collections.abc import Mapping
@@ -135,19 +136,20 @@ class ExpertCache:
         return ModelError(f"can't read experts from {self._path}: {cause}")
 
     def measure_disk(self) -> float:
-        """Bytes a second, from a few reads that are spread over the file."""
-        total, start = 0, time.perf_counter()
+        """Bytes a second, from a few reads that are spread over the file. A stall or two change nothing."""
+        speeds, deadline = [], time.perf_counter() + _PROBE_SECONDS
         with mmap.mmap(-1, _PROBE_BYTES) as memory:
             for number in range(_PROBE_READS):
                 offset = self._file_bytes * number // _PROBE_READS // mmap.PAGESIZE * mmap.PAGESIZE
                 try:
                     os.posix_fadvise(self._file, offset, _PROBE_BYTES, os.POSIX_FADV_DONTNEED)
-                    total += os.preadv(self._file, [memory], offset)
+                    start = time.perf_counter()
+                    speeds.append(os.preadv(self._file, [memory], offset) / (time.perf_counter() - start))
                 except OSError as error:
                     raise self.failure(error.errno) from error
-                if (seconds := time.perf_counter() - start) > _PROBE_SECONDS:
+                if number >= 2 and time.perf_counter() > deadline:
                     break
-        return total / seconds
+        return statistics.median(speeds)
 
     def bytes_read_per_token(self) -> float:
         """If routers chose all experts equally often. They have favourites, so a warm cache reads less."""

@@ -14,7 +14,7 @@
 #include "program.h"
 #include "reader.h"
 
-#define DECAY 0.97f /* what is left of an expert's frequency after a token that doesn't choose it */
+#define DECAY 0.98f /* what is left of an expert's frequency after a token that doesn't choose it */
 #define RARE 1e-9f  /* a lower frequency counts as zero, before it becomes a slow denormal */
 
 typedef struct slot slot;

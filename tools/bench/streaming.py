@@ -63,7 +63,7 @@ def run_llamacpp(file: str, threads: int, prompt: list[int], rest: list[int]) ->
 
     start = time.perf_counter()
     quiet = lib.llama_log_callback(lambda *_: None)
-    lib.llama_log_set(quiet, None)  # type: ignore[arg-type]
+    lib.llama_log_set(quiet, None)
     lib.llama_backend_init()
     weights, settings = lib.llama_model_default_params(), lib.llama_context_default_params()
     weights.use_extra_bufts = False

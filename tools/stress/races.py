@@ -21,6 +21,7 @@ from tools.stress.mutants.originals import quantised_and_recurrent
 
 BUILD = Path(__file__).parents[2] / "build"
 SEQUENCES = 3
+STREAMED = "streamed.gguf"  # its experts are read from disk, into a cache that holds a third of them
 
 
 def command(build: str, program: str) -> list[str]:
@@ -51,13 +52,12 @@ def steps(count: int) -> list[list[Row]]:
     return made
 
 
-def same_with_changing_threads(build: str, path: Path, isa: str, count: int) -> bool:
-    """Whether ever-changing threads give the bits of one thread. A race raises CalledProcessError.
-
-    A model with experts reads them from disk.
-    """
+def same_with_changing_threads(build: str, path: Path, isa: str, count: int, experts_mb: int = 0) -> bool:
+    """Whether ever-changing threads give the bits of one thread. A race raises CalledProcessError."""
     tokenizer = "bytes" if path.suffix == ".bin" else None
-    with edge.load(path, tokenizer=tokenizer, gpu="off", context=4096, cache_mb=0, experts_mb=2) as model:
+    with edge.load(
+        path, tokenizer=tokenizer, gpu="off", context=4096, cache_mb=0, experts_mb=experts_mb
+    ) as model:
         expected = replay([str(BUILD / "native" / "edge-replay")], model, edge.isas()[-1], 1, steps(count))
         actual = replay(command(build, "replay"), model, isa, 0, steps(count))
     return expected.size > 0 and np.array_equal(actual.view(np.uint32), expected.view(np.uint32))
@@ -74,10 +74,10 @@ def main() -> None:
     print(f"{stress('tsan', args.jobs)}: no race", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         quantised_and_recurrent(Path(folder))
-        random_model.write(Path(folder, "mixture.gguf"), SMALL_MIXTURE)
+        random_model.write(Path(folder, STREAMED), SMALL_MIXTURE)
         for path in sorted(Path(folder).iterdir()):
             for isa in edge.isas():
-                if not same_with_changing_threads("tsan", path, isa, args.steps):
+                if not same_with_changing_threads("tsan", path, isa, args.steps, 2 * (path.name == STREAMED)):
                     raise SystemExit(f"{path.name} on {isa}: the logits differ from one thread's")
                 print(f"{path.name} on {isa}, {args.steps} steps: no race, and the same bits", flush=True)
 
