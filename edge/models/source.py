@@ -91,6 +91,8 @@ class Source:
         tensor = self.checkpoint.tensors.get(name)
         if tensor is None:
             raise self.error(f"tensor {name} is missing")
+        if self.is_gguf and shape == (1, *tensor.shape):  # llama-quantize drops a leading dimension of one
+            tensor = replace(tensor, shape=(1, *tensor.shape))
         if len(shape) != len(tensor.shape) or any(
             want not in (None, size) or size == 0 for want, size in zip(shape, tensor.shape, strict=True)
         ):
