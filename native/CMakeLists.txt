@@ -17,7 +17,7 @@ set(portable
   core/attention.c core/bandwidth.c core/experts.c core/ops.c core/pool.c core/program.c core/recurrence.c
   core/merge.c core/sample.c core/step.c cpu/dispatch.c cpu/scalar.c cpu/scalar_attention.c cpu/scalar_maps.c
   cpu/scalar_matmul.c cpu/scalar_recurrence.c cpu/scalar_router.c
-  core/expert_cache.c core/reader.c)
+  core/expert_cache.c core/quantize.c core/reader.c)
 add_library(core STATIC ${portable})
 target_include_directories(core PUBLIC include)
 target_link_libraries(core PUBLIC Threads::Threads m)
@@ -26,6 +26,8 @@ target_link_libraries(core PUBLIC Threads::Threads m)
 set(flags -ffp-contract=off -fno-fast-math -fno-strict-aliasing -Wall -Wextra -Wshadow -Wvla -Wdouble-promotion
   $<$<BOOL:${EDGE_WERROR}>:-Werror>)
 target_compile_options(core PRIVATE ${flags})
+# Lets the compiler vectorise the comparisons there. No value changes.
+set_source_files_properties(core/quantize.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 
 function(instruction_set name)
   target_sources(core PRIVATE cpu/${name}.c)
@@ -80,7 +82,7 @@ if(SKBUILD)
   install(TARGETS _core DESTINATION edge)
 else()
   add_executable(edge-check check/main.c check/harness.c check/rows.c check/matmul.c check/attention.c
-    check/maps.c check/recurrence.c)
+    check/maps.c check/quantize.c check/recurrence.c)
   add_executable(edge-replay check/replay.c)
   set(programs edge-check edge-replay)
 

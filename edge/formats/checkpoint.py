@@ -32,7 +32,7 @@ class Weight:
 
     tensor: Tensor
     row_order: NDArray[np.int64] | None = None  # packed row i is the tensor's row row_order[i]
-    sensitive: bool = False  # if Edge quantises the model, this weight gets Q8_0, whatever was asked for
+    sensitive: bool = False  # if Edge quantises the model, this weight gets more bits than the others
     unquantised: bool = False  # it keeps the type in which it is stored
 
     @property

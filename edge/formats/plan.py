@@ -2,17 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from edge.errors import ModelError, SettingsError, UnsupportedError
+from edge.formats import mixture
 from edge.formats.blocks import BLOCK_TYPES, TYPES, stored_size
 from edge.formats.checkpoint import Checkpoint, Description, Tensor, Weight
 from edge.formats.floats import FLOAT_TYPES
 from edge.formats.gguf import FILE_TYPES, OTHER_FILE_TYPES
 from edge.formats.quantize import QUANTIZERS
 
-QUANTS = (*FLOAT_TYPES, *QUANTIZERS)  # what float matrices can be converted to
+# What float matrices can be converted to. Types with blocks of 256 are made only as parts of the mixture.
+QUANTS = (*FLOAT_TYPES, *(type for type in QUANTIZERS if type not in mixture.FALLBACKS), mixture.NAME)
 _MIXTURES = FILE_TYPES | OTHER_FILE_TYPES
 
 
@@ -25,7 +27,7 @@ class Plan:
 
 
 def parse_quant(quant: str | None) -> str | None:
-    """The name in capitals. A mixture such as Q4_K_M passes here, since it may be a file's own."""
+    """The name in capitals. A mixture such as Q5_K_M passes here, since it may be a file's own."""
     if quant is None:
         return None
     if not isinstance(quant, str) or quant.upper() not in (*TYPES, *_MIXTURES.values()):
@@ -73,19 +75,30 @@ def plan(checkpoint: Checkpoint, description: Description, quant: str | None) ->
             f"Edge runs {quant} GGUF files but doesn't make them; choose a quant from {', '.join(QUANTS)}"
         )
 
-    layouts = {name: _layout(weight, quant) for name, weight in description.weights.items()}
-    size = sum(stored_size(layouts[name], weight.shape) for name, weight in description.weights.items())
+    weights = description.weights
+    wanted = _wanted(weights, quant)
+    layouts = {name: _layout(weight, wanted[name]) for name, weight in weights.items()}
+    size = sum(stored_size(layouts[name], weight.shape) for name, weight in weights.items())
     return Plan(quant, quant or stored, layouts, size)
 
 
-def _layout(weight: Weight, quant: str | None) -> str:
+def _wanted(weights: Mapping[str, Weight], quant: str | None) -> dict[str, str]:
+    """The type that `quant` gives each weight, whatever its shape."""
+    if quant == mixture.NAME:
+        return mixture.mixture(weights)
+    return {
+        name: "Q8_0" if weight.sensitive and quant in BLOCK_TYPES else quant or weight.tensor.type
+        for name, weight in weights.items()
+    }
+
+
+def _layout(weight: Weight, wanted: str) -> str:
     tensor = weight.tensor
     if len(tensor.shape) == 1:
         return "F32"
-    if quant is None or weight.unquantised:
+    if weight.unquantised:
         return tensor.type
-    if quant in FLOAT_TYPES:
-        return quant
-    if tensor.shape[-1] % BLOCK_TYPES[quant].columns:
-        return tensor.type
-    return "Q8_0" if weight.sensitive else quant
+    for type in (wanted, mixture.FALLBACKS.get(wanted, wanted)):
+        if type in FLOAT_TYPES or tensor.shape[-1] % BLOCK_TYPES[type].columns == 0:
+            return type
+    return tensor.type

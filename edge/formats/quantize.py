@@ -1,4 +1,4 @@
-"""Quantises blocks of 32 floats to the codes and scales that GGUF files hold.
+"""Quantises blocks of floats to the codes and scales that GGUF files hold.
 
 Every step is one float32 operation that IEEE 754 defines exactly, so all machines get the same bytes.
 """
@@ -9,7 +9,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.formats.blocks import Units
+from edge._core import ffi, lib
+from edge.formats.blocks import Bytes, Units
 from edge.formats.floats import narrow
 
 Floats = NDArray[np.float32]
@@ -56,11 +57,37 @@ def _ranged(blocks: Floats, bits: int) -> Units:
     return Units(narrow(np.hstack([d, low]), "F16"), np.minimum(scaled.astype(np.uint8), np.uint8(top)))
 
 
-# Each takes finite values, [n, 32]. Values that are too large for the type give an infinite scale.
+def _searched(blocks: Floats, search: Callable[..., None], scales: int) -> tuple[Bytes, Bytes, Bytes]:
+    """The f16 scales, the codes, and a byte for each sub-scale. native/core/quantize.c does the search."""
+    halves, codes, sub_scales = (np.zeros((len(blocks), size), np.uint8) for size in (2 * scales, 256, 16))
+    search(
+        ffi.from_buffer("uint16_t[]", halves),
+        ffi.from_buffer("uint8_t[]", sub_scales),
+        ffi.from_buffer("uint8_t[]", codes),
+        ffi.from_buffer("float[]", np.require(blocks, requirements=["C_CONTIGUOUS", "ALIGNED"])),
+        len(blocks),
+    )
+    return halves, codes, sub_scales
+
+
+def _q4_k(blocks: Floats) -> Units:
+    scales, codes, sub_scales = _searched(blocks, lib.edge_quantize_q4_k, scales=2)
+    last_n = sub_scales[:, 12:]  # the layout spreads these over the top bits of the other twelve
+    lines = [sub_scales[:, 4 * i : 4 * i + 4] | (last_n >> 2 * i) << 6 for i in range(3)]
+    return Units(scales, codes, np.hstack(lines))
+
+
+def _q6_k(blocks: Floats) -> Units:
+    return Units(*_searched(blocks, lib.edge_quantize_q6_k, scales=1))
+
+
+# Each takes finite values, [n, a block's columns]. Values that are too large give an infinite scale.
 QUANTIZERS: dict[str, Callable[[Floats], Units]] = {
     "Q8_0": _signed,
     "Q4_0": partial(_centred, bits=4),
     "Q4_1": partial(_ranged, bits=4),
     "Q5_0": partial(_centred, bits=5),
     "Q5_1": partial(_ranged, bits=5),
+    "Q4_K": _q4_k,
+    "Q6_K": _q6_k,
 }

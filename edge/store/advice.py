@@ -1,5 +1,6 @@
 """Tells the user what would make a model fit, when it needs too much memory."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +14,7 @@ from edge.store.estimate import MemoryEstimate, estimate_memory, estimate_native
 from edge.store.hub_names import Choice, other_quants
 from edge.store.locate import ModelFiles
 
-_SMALLER = ("Q8_0", "Q5_0", "Q4_0")
+_SMALLER = ("Q8_0", "Q5_0", "Q4_K_M", "Q4_0")  # from the most faithful to the least
 _GROWTH = 1.04  # no packed layout is larger than its GGUF type by more than this factor
 
 
@@ -62,7 +63,11 @@ def _other_quants(
                 total, least, most = (size * weights // estimate.size for size in (total, least, most))
                 experts = ExpertSizes(total, least, most, borrowed)
                 yield other.name, replace(estimate, weights=weights, experts=experts)
+    smallest = math.inf
     for quant in _SMALLER if native else ():
         made = hub and replace(hub, choice=Choice(hub.choice.file, quant))
         with suppress(SettingsError):  # the file is already quantised
-            yield made.name if made else f"{files.source.path}:{quant}", estimate_native(files, quant, kv)
+            needs = estimate_native(files, quant, kv)
+            if needs.weights < smallest:  # with a large vocabulary, Q4_0 is larger than Q4_K_M
+                smallest = needs.weights
+                yield made.name if made else f"{files.source.path}:{quant}", needs

@@ -24,7 +24,8 @@ typedef struct {
 } named_check;
 
 /* Each ends with a null name. */
-extern const named_check ROW_CHECKS[], MAP_CHECKS[], RECURRENCE_CHECKS[], MATMUL_CHECKS[], ATTENTION_CHECKS[];
+extern const named_check ROW_CHECKS[], MAP_CHECKS[], RECURRENCE_CHECKS[], MATMUL_CHECKS[], ATTENTION_CHECKS[],
+    QUANTIZE_CHECKS[];
 
 size_t below(size_t n);
 size_t awkward(size_t most); /* from 1 to most, and often small */

@@ -76,7 +76,8 @@ int main(int argc, char **argv)
     putchar('\n');
 
     size_t passed = 0, failed = 0;
-    const named_check *groups[] = {ROW_CHECKS, MAP_CHECKS, RECURRENCE_CHECKS, MATMUL_CHECKS, ATTENTION_CHECKS};
+    const named_check *groups[] = {ROW_CHECKS, MAP_CHECKS, RECURRENCE_CHECKS, MATMUL_CHECKS, ATTENTION_CHECKS,
+                                   QUANTIZE_CHECKS};
     for (size_t group = 0; group < sizeof groups / sizeof *groups; group++)
         for (const named_check *c = groups[group]; c->name; c++) {
             if (!strstr(c->name, filter))

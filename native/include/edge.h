@@ -36,6 +36,11 @@ size_t edge_matrix_bytes(uint32_t layout, size_t rows, size_t columns);
 size_t edge_input_bytes(uint32_t layout, size_t columns); /* one quad of input for such a matrix */
 size_t edge_head_bytes(uint32_t format, size_t head_size); /* one head's keys and values in one page */
 
+/* Quantise blocks of 256 finite values. Each gets its f16 `d` (for Q4_K, then `dmin`), 16 sub-scales (for Q4_K, eight
+   `s` and eight `n`) and 256 codes, a byte each. A block too large for the type gets only its infinite scale. */
+void edge_quantize_q4_k(uint16_t *scales, uint8_t *sub_scales, uint8_t *codes, const float *values, size_t blocks);
+void edge_quantize_q6_k(uint16_t *scales, uint8_t *sub_scales, uint8_t *codes, const float *values, size_t blocks);
+
 /* ---- Instruction sets ---- */
 
 typedef struct edge_kernels edge_kernels;

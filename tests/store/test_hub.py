@@ -197,7 +197,7 @@ def test_tags_from_download_to_removal(hub, command, tmp_path):
 
 def test_a_tag_on_safetensors_is_the_quant(hub, pull, command, tmp_path):
     tiny_folder(hub.root / "owner/tiny")
-    assert b"doesn't make them" in pull("owner/tiny:Q4_K_M").stderr
+    assert b"doesn't make them" in pull("owner/tiny:Q5_K_M").stderr
     assert not fetched(hub)
     assert pull("owner/tiny:q4_0").stdout == pull("owner/tiny").stdout == b"tiny\n"
     (tmp_path / "home/cache/hub/owner/tiny/.cache/cut.incomplete").write_text("half of a download")

@@ -93,6 +93,7 @@ def check_file(packed, source):
         (None, "Q8_0", ["Q8_0", "Q8_0", "BF16", "F32"]),
         ("q4_0", "Q4_0", ["Q8_0", "Q4_0", "BF16", "F32"]),
         ("Q5_1", "Q5_1", ["Q8_0", "Q5_1", "BF16", "F32"]),
+        ("q4_k_m", "Q4_K_M", ["Q8_0", "Q5_0", "BF16", "F32"]),
         ("f16", "F16", ["F16", "F16", "F16", "F32"]),
     ],
 )
@@ -146,9 +147,9 @@ def test_a_quantised_file_takes_only_its_own_quant(cache, tmp_path):
             prepare(path, quant)
 
 
-@pytest.mark.parametrize("quant", ["Q9", "", 8, "Q4_K_M", "IQ4_NL"])
+@pytest.mark.parametrize("quant", ["Q9", "", 8, "Q5_K_M", "Q4_K", "IQ4_NL"])
 def test_a_quant_that_cannot_be_made(folder, quant):
-    with pytest.raises(SettingsError, match="F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1"):
+    with pytest.raises(SettingsError, match="F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K_M"):
         prepare(folder, quant)
 
 
