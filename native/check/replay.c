@@ -1,12 +1,13 @@
 /* Runs a recorded program without Python, so that a cross-built core can run a real model under an emulator.
 
-   usage: edge-replay ISA THREADS WEIGHTS < RECORDING > LOGITS
+   usage: edge-replay ISA THREADS WEIGHTS [--stream] < RECORDING > LOGITS
 
    With 0 as THREADS, the threads and their CPUs change from step to step.
    A recording (tools/fixtures/replay.py writes them) is a header, the operations, the buffers but the first, the
-   layers of experts if they are streamed, and steps.
+   layers of experts if they are to be read from disk (--stream), and steps.
    A buffer is its size and how many bytes follow; a step is its number of rows, and the rows. */
 #include <fcntl.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,9 +32,25 @@ static void *take(void *memory, size_t bytes)
     return memory;
 }
 
+static edge_expert_cache *take_cache(int file)
+{
+    struct {
+        uint64_t layers, bytes, read_ahead;
+    } sizes;
+    take(&sizes, sizeof sizes);
+    edge_expert_layer *layers = take(malloc(sizes.layers * sizeof *layers), sizes.layers * sizeof *layers);
+    size_t bytes = sizes.bytes + sizes.read_ahead * edge_expert_slot_bytes(1); /* pages may be larger here */
+    void *slots = take(mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 0);
+    edge_expert_cache *cache = edge_expert_cache_new(file, layers, sizes.layers, slots, bytes, sizes.read_ahead);
+    require(cache != NULL, "the cache of experts was refused");
+    free(layers);
+    return cache;
+}
+
 int main(int argc, char **argv)
 {
-    require(argc == 4, "usage: edge-replay ISA THREADS WEIGHTS < RECORDING > LOGITS");
+    bool stream = argc == 5 && !strcmp(argv[4], "--stream");
+    require(argc == 4 || stream, "usage: edge-replay ISA THREADS WEIGHTS [--stream] < RECORDING > LOGITS");
     size_t isa = 0;
     while (edge_isa_name(isa) && strcmp(edge_isa_name(isa), argv[1]))
         isa++;
@@ -61,20 +78,8 @@ int main(int argc, char **argv)
     edge_program *program;
     require(edge_program_new(&program, edge_isa_kernels(isa), ops, header.ops, buffers, header.buffers,
                              &header.limits) == EDGE_OK, "the program was refused");
-    struct {
-        uint64_t layers, bytes, read_ahead;
-    } experts;
-    take(&experts, sizeof experts);
-    edge_expert_cache *cache = NULL;
-    if (experts.layers) {
-        edge_expert_layer *layers = take(malloc(experts.layers * sizeof *layers), experts.layers * sizeof *layers);
-        size_t bytes = experts.bytes + experts.read_ahead * edge_expert_slot_bytes(1); /* pages may be larger here */
-        void *slots = take(mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 0);
-        cache = edge_expert_cache_new(file, layers, experts.layers, slots, bytes, experts.read_ahead);
-        require(cache != NULL, "the cache of experts was refused");
-        edge_program_stream(program, cache);
-        free(layers);
-    }
+    edge_expert_cache *cache = stream ? take_cache(file) : NULL;
+    edge_program_stream(program, cache);
     const edge_op *last = &ops[header.ops - 1];
     const edge_placement fixed = {.threads = (uint32_t)atoi(argv[2])};
     restless placer = {.seed = 1};
