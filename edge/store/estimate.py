@@ -24,7 +24,8 @@ PAGE: int = lib.EDGE_PAGE
 
 # Memory besides the model's own buffers. docs/speed.md compares the sum with a process's real peak.
 PYTHON = 56 << 20
-_TOKENIZER = 512  # bytes for each token; most is for grammars, and for what packing leaves behind
+_FIRST_RUN = 24 << 20  # what downloading and packing leave in the process
+_TOKENIZER = 400  # bytes for each token; most is for grammars, and for what packing leaves behind
 _LLAMACPP_TOKENIZER = 1024
 _LLAMACPP = 128 << 20  # its libraries and compute buffers
 
@@ -129,7 +130,7 @@ def estimate_native(files: ModelFiles, quant: str | None, kv: str) -> MemoryEsti
         weights=graph.bytes_per_token + graph.idle_expert_bytes,
         page=graph.page_bytes,
         working=graph.activation_bytes + graph.logits_stride + graph.state_bytes,
-        program=PYTHON + _TOKENIZER * config["vocabulary"],
+        program=PYTHON + _FIRST_RUN + _TOKENIZER * config["vocabulary"],
         experts=expert_sizes(graph),
     )
 
