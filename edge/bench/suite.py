@@ -110,8 +110,9 @@ def _measure_workload(
 ) -> Result:
     phase = phase_of(model, work.phase)
     engine = model.engine
-    position_bytes = engine.cache_bytes_per_position if isinstance(engine, NativeEngine) else 0
-    attends = position_bytes > 0 if isinstance(engine, NativeEngine) else not model.packed.config["recurrent"]
+    depth = work.depth + work.tokens / 2
+    cache_bytes = engine.cache_bytes_read(depth) if isinstance(engine, NativeEngine) else 0
+    attends = cache_bytes > 0 if isinstance(engine, NativeEngine) else not model.packed.config["recurrent"]
     flags = {}
     for peer in peers:
         progress(f"{work}: finding the best flags for {peer.binary}")
@@ -131,7 +132,6 @@ def _measure_workload(
                 pairs[peer].append((samples[-1].tokens_per_second, theirs))
 
     first_tokens = [sample.first_token_seconds for sample in samples if sample.first_token_seconds]
-    cache_bytes = position_bytes * (work.depth + work.tokens / 2)
     return Result(
         work,
         Stats.of(sample.tokens_per_second for sample in samples),

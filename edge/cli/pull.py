@@ -16,8 +16,9 @@ def run(args: argparse.Namespace) -> int:
     from edge.board.memory import show_size
     from edge.config.schema import check
     from edge.errors import SettingsError
+    from edge.models.cache_group import PAGE
     from edge.store.engine_choice import with_engine
-    from edge.store.estimate import PAGE, cached_estimate
+    from edge.store.estimate import cached_estimate
     from edge.store.locate import locate
     from edge.store.prepare import pack
     from edge.store.verdict import check_fit

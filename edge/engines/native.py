@@ -14,6 +14,7 @@ from edge.config.phase import Phase
 from edge.engines.block_pool import BlockPool
 from edge.engines.block_table import BlockTable
 from edge.engines.expert_cache import ExpertCache
+from edge.engines.kv_cache import KVCache
 from edge.engines.memory import Allocator, HostMemory
 from edge.engines.program import Program, ProgramSpec, Row
 from edge.engines.protocol import Run
@@ -21,7 +22,8 @@ from edge.engines.snapshots import Snapshots, pages_within
 from edge.errors import ContextError, DeviceError, EdgeError, ModelError, RequestError
 from edge.formats.packed import Packed
 from edge.models import record
-from edge.models.ops import Buffer
+from edge.models.cache_group import PAGE
+from edge.models.ops import CACHES, Buffer
 from edge.protocol.limits import MAX_SEQUENCES
 
 if TYPE_CHECKING:
@@ -48,7 +50,8 @@ class NativeEngine:
     ) -> None:
         self.packed = packed
         self.graph = graph = record(packed.architecture, packed.config, packed.weights, kv, context)
-        spare_pages = pages_within(snapshot_bytes, graph.page_bytes)
+        groups = graph.cache_groups
+        spare_pages = tuple(pages_within(snapshot_bytes, group.page_bytes) for group in groups)
         self.experts = ExpertCache(packed.path, graph, expert_bytes) if expert_bytes else None
         self._spec = ProgramSpec(
             graph, packed.path, isa, context, MAX_SEQUENCES, allocator, spare_pages, self.experts
@@ -58,10 +61,10 @@ class NativeEngine:
         self.isa, self.kv, self.context = isa, kv, context
         self.vocabulary: int = packed.config["vocabulary"]
         self.bytes_per_token = graph.bytes_per_token
-        self.cache_bytes_per_position: int = graph.page_bytes // lib.EDGE_PAGE
+        self.cache_bytes_per_position = sum(group.page_bytes for group in groups) // PAGE
         self.state_bytes = graph.state_bytes  # of one sequence; 0 unless the model is recurrent
         self.recurrent = graph.state_bytes > 0
-        self.endless = graph.page_bytes == 0
+        self.endless = self.cache_bytes_per_position == 0
         self.exact_fingerprint = hashlib.sha256(
             f"{lib.EDGE_CONTRACT} {packed.weights_hash} {packed.text_hash} {kv} ".encode()
             + bytes(ffi.buffer(program.ops))
@@ -73,8 +76,12 @@ class NativeEngine:
 
         self._program: Program | None = program
         self._interrupted: set[int] = set()  # sequences whose recurrent state may be ahead of their length
-        self._pages = BlockTable(program.page_table, BlockPool(program.cache), lib.EDGE_PAGE)
-        self._states = BlockPool(program.state)
+        tables = [
+            BlockTable(group, table, BlockPool(program.parts[buffer]))
+            for group, table, buffer in zip(groups, program.page_tables, CACHES, strict=False)
+        ]
+        self._cache = KVCache(tables, MAX_SEQUENCES)
+        self._states = BlockPool(program.parts[Buffer.STATE])
         self._snapshot_bytes = snapshot_bytes
 
     @property
@@ -85,7 +92,7 @@ class NativeEngine:
 
     def snapshots(self) -> Snapshots:
         """Call it once. The result keeps the KV cache and the recurrent states mapped."""
-        return Snapshots(self._pages, self._states, self._snapshot_bytes, self.open)
+        return Snapshots(self._cache, self._states, self._snapshot_bytes, self.open)
 
     def place(self, placement: "Placement | None", phases: Sequence[Phase] = ()) -> None:
         """Move layers to a GPU, or all back, with every sequence's state, and compile what `phases` will run.
@@ -108,45 +115,45 @@ class NativeEngine:
                 raise
 
     def open(self) -> int:
-        sequence = self._pages.open()
+        sequence = self._cache.open()
         self._interrupted.discard(sequence)
         return sequence
 
     def room(self) -> int:
-        return self._pages.room()
+        return self._cache.room()
 
     def fork(self, sequence: int) -> int:
         self._require_intact(sequence)
-        copy = self._pages.fork(sequence)
+        copy = self._cache.fork(sequence)
         self._interrupted.discard(copy)
         self._states.copy(copy, sequence)
         return copy
 
     def truncate(self, sequence: int, length: int) -> None:
-        if self.state_bytes and 0 < length < self._pages.lengths[sequence]:
+        if self.state_bytes and 0 < length < self._cache.lengths[sequence]:
             raise RequestError("a recurrent model can't go back to an earlier token; fork the sequence there")
-        self._pages.truncate(sequence, length)
+        self._cache.truncate(sequence, length)
         if not length:
             self._interrupted.discard(sequence)
 
     def release(self, sequence: int) -> None:
         if self._program is not None:
-            self._pages.release(sequence)
+            self._cache.release(sequence)
 
     def step(self, runs: Sequence[Run], phase: Phase) -> NDArray[np.float32]:
-        program, pages = self.program, self._pages
-        starts = [pages.lengths[run.sequence] for run in runs]
+        program, cache = self.program, self._cache
+        starts = [cache.lengths[run.sequence] for run in runs]
         rows: list[Row] = []
         try:
             for run, start in zip(runs, starts, strict=True):
                 self._require_intact(run.sequence)
                 if (end := start + len(run.tokens)) > self.context:
                     raise ContextError(f"{end} tokens don't fit in a context of {self.context}")
-                pages.extend(run.sequence, len(run.tokens))
+                cache.extend(run.sequence, len(run.tokens))
                 rows += _rows(run, start, len(rows), program.vectors)
             program.hidden_states = []
             program.wants_hidden_states = any(run.hidden_states for run in runs)
-            if failure := pages.pool.failure or self._states.failure:
+            if failure := cache.failure or self._states.failure:
                 raise failure
             if self.experts:
                 self.experts.before_step(len(rows), sum(row[3] != 0 for row in rows), program.buffers)
@@ -156,7 +163,7 @@ class NativeEngine:
             raise
         except BaseException as error:
             for run, start in zip(runs, starts, strict=True):
-                pages.truncate(run.sequence, start)
+                cache.truncate(run.sequence, start)
                 # An `EdgeError` comes before any work, unless it is about experts that can't be read.
                 midway = isinstance(error, ModelError) or not isinstance(error, EdgeError)
                 if self.state_bytes and start and midway:
@@ -173,8 +180,9 @@ class NativeEngine:
 
     def _replace(self, program: Program, with_states: bool = True) -> None:
         old, self._program, self.placement = self.program, program, None
-        self._pages.move(program.page_table, program.cache, with_states)
-        self._states.move(program.state, self._pages.lengths if with_states else ())
+        for table, entries, buffer in zip(self._cache.tables, program.page_tables, CACHES, strict=False):
+            table.move(entries, program.parts[buffer], with_states)
+        self._states.move(program.parts[Buffer.STATE], self._cache.lengths if with_states else ())
         self.fingerprint = self.exact_fingerprint
         old.close()
 
@@ -182,8 +190,9 @@ class NativeEngine:
         gpu = self.placement.gpu if self.placement else "the GPU"
         log.warning("%s was lost: %s. The CPU computes the state again, and goes on", gpu, error)
         self._replace(Program(self._spec), with_states=False)
-        self._pages.pool.failure = self._states.failure = None
-        for sequence in self._pages.lengths:
+        for pool in (self._states, *(table.pool for table in self._cache.tables)):
+            pool.failure = None
+        for sequence in self._cache.lengths:
             self.truncate(sequence, 0)
         self.losses += 1
 
@@ -192,6 +201,11 @@ class NativeEngine:
             raise RequestError(
                 "a step was interrupted, and took this sequence's recurrent state; start it again"
             )
+
+    def cache_bytes_read(self, depth: float) -> float:
+        """By a token that follows `depth` others."""
+        groups = self.graph.cache_groups
+        return sum(group.page_bytes / PAGE * min(depth, group.window or depth) for group in groups)
 
     def read_bandwidth(self, phase: Phase) -> float:
         """Bytes a second, when the threads only read the weights."""
@@ -206,7 +220,7 @@ class NativeEngine:
             self._program = self.placement = self.experts = None
             self._spec = self._spec._replace(experts=None)
             self._states = BlockPool([])
-            self._pages = BlockTable(np.empty((0, 0), np.uint32), self._states, lib.EDGE_PAGE)
+            self._cache = KVCache([], 0)
 
 
 def _rows(run: Run, start: int, first_row: int, vectors: NDArray[np.float32]) -> list[Row]:

@@ -15,8 +15,9 @@ from edge.engines.block_pool import Bytes, HostPart, Part
 from edge.engines.expert_cache import ExpertCache
 from edge.engines.memory import Allocator, HostMemory
 from edge.errors import DeviceError, ModelError, RequestError, SettingsError
+from edge.models.cache_group import pages_for
 from edge.models.graph import Graph
-from edge.models.ops import Buffer, Ref
+from edge.models.ops import CACHES, Buffer, Ref
 from edge.protocol.limits import MAX_BATCH
 
 # The fields of edge_row: sequence, position, token, outputs, vector and ahead. The last two may be left out.
@@ -32,17 +33,24 @@ class ProgramSpec(NamedTuple):
     context: int
     sequences: int
     allocator: Allocator = HostMemory()
-    spare_pages: int = 0  # of the KV cache, for snapshots
+    spare_pages: tuple[int, ...] = (0, 0)  # of each cache group, for snapshots
     experts: ExpertCache | None = None  # if they are read from disk
 
 
 class Program:
-    def __init__(self, spec: ProgramSpec, more_buffers: int = 0) -> None:
-        """`more_buffers` follow the usual ones, and must be bound before a step uses them."""
+    def __init__(self, spec: ProgramSpec, more_buffers: Sequence[Buffer] = ()) -> None:
+        """`more_buffers` says what each one after the usual ones holds. Bind them before a step uses them."""
         graph, weights, isa, context, sequences, allocator, spare_pages, self._experts = spec
         kernels = kernels_for(isa)
-        pages = -(-context // lib.EDGE_PAGE)  # of one sequence
-        all_pages = sequences * pages + spare_pages
+        pages, groups = pages_for(context), graph.cache_groups  # `pages` is for one sequence
+        # A sliding window never touches most of these pages, so they take addresses but no memory.
+        pools = [
+            (sequences * pages + spare, group.page_bytes)
+            for group, spare in zip(groups, spare_pages, strict=False)
+        ]
+        caches = [
+            allocator.zeros(count * size, dense=True) for count, size in [*pools, (0, 0)][: len(CACHES)]
+        ]
         self.layers = graph.ops[-1].layer + 1
         self.buffers = {
             Buffer.WEIGHTS: allocator.weights(
@@ -51,8 +59,8 @@ class Program:
             Buffer.CONSTANTS: allocator.zeros(len(graph.constants)),
             Buffer.ACTIVATIONS: allocator.zeros(graph.activation_bytes),
             Buffer.LOGITS: allocator.zeros(graph.logits_stride * MAX_BATCH),
-            Buffer.CACHE: allocator.zeros(all_pages * graph.page_bytes, dense=True),
-            Buffer.PAGE_TABLE: allocator.zeros(sequences * pages * 4),
+            **dict(zip(CACHES, caches, strict=True)),
+            Buffer.PAGE_TABLE: allocator.zeros(len(groups) * sequences * pages * 4),
             Buffer.STATE: allocator.zeros(sequences * graph.state_bytes, dense=True),
             Buffer.VECTORS: allocator.zeros(MAX_BATCH * 4 * graph.ops[0].width),
         }
@@ -62,9 +70,11 @@ class Program:
         self.wants_hidden_states = False  # set it when any row may, so that other steps needn't look
         self.hidden_states: list[NDArray[np.float32]] = []
         self._hidden_state = graph.hidden_state
-        self.page_table = self.buffers[Buffer.PAGE_TABLE].view(np.uint32).reshape(sequences, pages)
-        self.cache: list[Part] = [HostPart(self.buffers[Buffer.CACHE].reshape(all_pages, graph.page_bytes))]
-        self.state: list[Part] = [HostPart(self.buffers[Buffer.STATE].reshape(sequences, graph.state_bytes))]
+        self.page_tables = self.buffers[Buffer.PAGE_TABLE].view(np.uint32).reshape(-1, sequences, pages)
+        shapes = [*zip(CACHES, pools, strict=False), (Buffer.STATE, (sequences, graph.state_bytes))]
+        self.parts: dict[Buffer, list[Part]] = {  # of each KV cache's pages, and of the recurrent states
+            buffer: [HostPart(self.buffers[buffer].reshape(shape))] for buffer, shape in shapes
+        }
         self.ops = ffi.new("edge_op[]", [op.fields() for op in graph.ops])
         limits = {
             "max_rows": MAX_BATCH,
@@ -72,12 +82,17 @@ class Program:
             "sequences": sequences,
             "head": graph.head,
             "vectors": Ref(Buffer.VECTORS, self.vectors.strides[0]),
-            "groups": [(all_pages, Ref(Buffer.PAGE_TABLE, pages * 4))],
+            "groups": [
+                (count, Ref(Buffer.PAGE_TABLE, pages * 4, number * sequences * pages * 4))
+                for number, (count, _) in enumerate(pools)
+            ],
+            "group_of": [int(kind == Buffer.WINDOW_CACHE) for kind in (*Buffer, *more_buffers)],
         }
-        self.limits = ffi.new("edge_limits *", limits)
-        addresses = [ffi.from_buffer(self.buffers[buffer]) for buffer in Buffer] + [ffi.NULL] * more_buffers
+        addresses = [ffi.from_buffer(self.buffers[buffer]) for buffer in Buffer]
+        addresses += [ffi.NULL] * len(more_buffers)
         if len(addresses) > lib.EDGE_MAX_BUFFERS:
             raise DeviceError(f"the layers need more than {lib.EDGE_MAX_BUFFERS} buffers")
+        self.limits = ffi.new("edge_limits *", limits)
         made = ffi.new("edge_program **")
         status = lib.edge_program_new(
             made, kernels, self.ops, len(self.ops), addresses, len(addresses), self.limits

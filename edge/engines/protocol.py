@@ -44,7 +44,11 @@ class Engine(Protocol):
         """Start a sequence that shares this one's state so far."""
 
     def truncate(self, sequence: int, length: int) -> None:
-        """Forget all but the first `length` tokens. A recurrent model may refuse to keep only some."""
+        """Forget all but the first `length` tokens.
+
+        A recurrent model may refuse to keep only some, and one with sliding windows to go back by more than
+        MAX_BATCH tokens.
+        """
 
     def release(self, sequence: int) -> None: ...
 

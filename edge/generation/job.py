@@ -45,7 +45,7 @@ class Job:
         self.cached = 0  # how many of those came from the prefix cache
         # After a GPU is lost, `prefill_length` grows to cover the reply so far.
         self.prefill_length = self.prompt_length = len(self.tokens)
-        self.checkpoints: dict[int, bool] = {}  # see `PrefixCache.checkpoints`
+        self.checkpoints: dict[int, bool] = {}  # see prefix_cache/checkpoints.py
         self.speculates = False  # tokens that the grammar forces may be used as draft tokens
         self.drafter: Drafter | None = None  # proposes draft tokens where none are forced
         self.queued = False

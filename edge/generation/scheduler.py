@@ -98,8 +98,8 @@ class Scheduler:
                 if sequence is not None:
                     try:
                         if self.prefixes and not job.error:  # a cancelled prefill is cached too
-                            self.prefixes.keep(sequence, job.tokens)
-                            self.prefixes.save(job.tokens[: job.computed], job.cached, job.checkpoints)
+                            computed = job.tokens[: job.computed]
+                            self.prefixes.finish(sequence, computed, job.cached, job.checkpoints)
                     finally:
                         self.engine.release(sequence)
 
@@ -119,7 +119,7 @@ class Scheduler:
 
     def _start(self, job: Job) -> None:
         """Give the job a sequence, unless it should wait for another job's prefill of the same prefix."""
-        resumed = None
+        sequence, job.cached = None, 0
         if self.prefixes:
             overlaps = [(o, shared_length(o.prompt, job.prompt)) for o in self.running() if o.prefilling]
             if any(other.awaited and shared >= other.computed + WORTH_SHARING for other, shared in overlaps):
@@ -127,8 +127,8 @@ class Scheduler:
             for other, shared in overlaps:
                 if other.sequence is not None and shared >= WORTH_SHARING:
                     self.prefixes.keep(other.sequence, other.tokens)
-            resumed = self.prefixes.resume(job.prompt)
-        job.sequence, job.cached = resumed or (self.engine.open(), 0)
+            sequence, job.cached, job.checkpoints = self.prefixes.resume(job.prompt, job.checkpoints)
+        job.sequence = self.engine.open() if sequence is None else sequence
         job.computed = job.cached
 
     def _postprocess(self, entry: BatchEntry, logits: NDArray[np.float32]) -> None:

@@ -32,9 +32,9 @@ class Decoder:
             graph.rope(k, angles, config["kv_heads"])
         if f"{layer}.k" in self._biased and not config["head_norms"]:
             k = self._centred(k, layer, rotated=angles is not None)
-        cache = graph.store_kv(k, v, config["kv_heads"])
-        self.drop_rows_if_last(layer, x, q, *gates)
         window, softcap = config["windows"][layer], config.get("attention_softcap")
+        cache = graph.store_kv(k, v, config["kv_heads"], window)
+        self.drop_rows_if_last(layer, x, q, *gates)
         mixed = graph.attend(q, cache, window, config["attention_scale"], softcap)
         for gate in gates:  # it has a factor for each value, or for each head
             per_value = gate.width == mixed.width

@@ -75,7 +75,7 @@ def _attention(model: Decoder, x: Value, layer: int, angles: Value, caches: dict
     if kv:  # without a matrix of their own, the values are made from the keys' product
         k, v = model.norm(kv[0], f"{layer}.k_norm"), graph.normalise(kv[-1], size, model.config["epsilon"])
         graph.rope(k, angles, k.width // size)
-        caches[window] = graph.store_kv(k, v, k.width // size)
+        caches[window] = graph.store_kv(k, v, k.width // size, window)
     model.drop_rows_if_last(layer, x, q)
     return model.project(graph.attend(q, caches[window], window, scale=1), layer, "o")[0]
 

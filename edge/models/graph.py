@@ -10,7 +10,8 @@ from edge._core import ffi, lib
 from edge.errors import ModelError, UnsupportedError
 from edge.formats.floats import FLOAT_TYPES
 from edge.formats.packed import PackedWeight
-from edge.models.ops import Buffer, Ref
+from edge.models.cache_group import CacheGroup
+from edge.models.ops import CACHES, Buffer, Ref
 from edge.models.recorder import LINE, ExpertLayer, Recorder, layout_of, require_width
 from edge.models.recorder import Value as Value
 from edge.protocol.limits import MAX_BATCH
@@ -29,6 +30,7 @@ class Cache(NamedTuple):
     ref: Ref
     kv_heads: int
     head_size: int
+    window: int
 
 
 class LinearHeads(NamedTuple):
@@ -203,7 +205,9 @@ class Graph(Recorder):
             raise ModelError(f"a rope can't turn {angles.width} values in each of {heads} heads of {x.width}")
         self._heads("ROPE", x, x.width // heads, angles.ref, window=angles.width)
 
-    def store_kv(self, keys: Value, values: Value, kv_heads: int) -> Cache:
+    def store_kv(self, keys: Value, values: Value, kv_heads: int, window: int = 0) -> Cache:
+        """With a `window`, no layer may attend further back in this cache, and older pages are freed."""
+        _check_window(window)
         size = keys.width // kv_heads
         require_width(max(size, 1) * kv_heads, keys, values)
         if size % lib.EDGE_TILE or size > lib.EDGE_MAX_HEAD:
@@ -211,8 +215,13 @@ class Graph(Recorder):
                 f"heads have {size} values; "
                 f"Edge needs a multiple of {lib.EDGE_TILE}, up to {lib.EDGE_MAX_HEAD}"
             )
-        cache = Cache(Ref(Buffer.CACHE, offset=self.page_bytes), kv_heads, size)
-        self.page_bytes += kv_heads * lib.edge_head_bytes(self._kv, size)
+        number = 1 if window else 0
+        if number == len(self.cache_groups):
+            self.cache_groups.append(CacheGroup(0))
+        offset, widest = self.cache_groups[number]
+        cache = Cache(Ref(CACHES[number], offset=offset), kv_heads, size, window)
+        page_bytes = offset + kv_heads * lib.edge_head_bytes(self._kv, size)
+        self.cache_groups[number] = CacheGroup(page_bytes, max(widest, window))
         out = Value(cache.ref, size)
         self._emit("KV_STORE", out, keys.ref, values.ref, format=self._kv, kv_heads=kv_heads)
         return cache
@@ -228,8 +237,8 @@ class Graph(Recorder):
         size, kv_heads = cache.head_size, cache.kv_heads
         if (heads := queries.width // size) % kv_heads:
             raise ModelError(f"{heads} query heads can't share {kv_heads} key heads equally")
-        if type(window) is not int or not 0 <= window < 2**31:
-            raise ModelError(f"attention can't have a window of {window!r}")
+        _check_window(window)
+        assert not cache.window or 0 < window <= cache.window
         value = LOG2_E / math.sqrt(size) if scale is None else LOG2_E * scale
         fields = {"format": self._kv, "kv_heads": kv_heads, "window": window, "value": value}
         refs = [queries.ref, cache.ref, *([self.numbers([softcap * LOG2_E]).ref] if softcap else [])]
@@ -361,3 +370,8 @@ class Graph(Recorder):
 
     def _product(self, out: Value, quantised: Ref, weight: PackedWeight, matrix: Ref) -> Value:
         return self._emit("MATMUL", out, quantised, matrix, format=layout_of(weight), number=weight.columns)
+
+
+def _check_window(window: object) -> None:
+    if type(window) is not int or not 0 <= window < 2**31:
+        raise ModelError(f"attention can't have a window of {window!r}")

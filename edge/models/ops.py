@@ -11,10 +11,14 @@ class Buffer(IntEnum):
     CONSTANTS = 1
     ACTIVATIONS = 2
     LOGITS = 3
-    CACHE = 4
-    PAGE_TABLE = 5
+    CACHE = 4  # the KV cache of the layers that attend to every position
+    PAGE_TABLE = 5  # [cache group, sequence, index]
     STATE = 6
     VECTORS = 7  # inputs that take the place of embeddings
+    WINDOW_CACHE = 8  # the KV cache of the layers with a sliding window
+
+
+CACHES = (Buffer.CACHE, Buffer.WINDOW_CACHE)  # by cache group
 
 
 class Ref(NamedTuple):

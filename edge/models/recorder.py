@@ -9,7 +9,8 @@ from edge.formats.blocks import BLOCK_TYPES
 from edge.formats.floats import FLOAT_TYPES
 from edge.formats.packed import PackedWeight
 from edge.models.allocation import place
-from edge.models.ops import Buffer, Op, Ref
+from edge.models.cache_group import CacheGroup
+from edge.models.ops import CACHES, Buffer, Op, Ref
 from edge.protocol.limits import MAX_BATCH
 
 LINE = 64  # bytes in a cache line
@@ -43,7 +44,7 @@ class Recorder:
         self.hidden_state: Value | None = None  # the output head's input
         self.activation_bytes = 0
         self.logits_stride = 0  # bytes
-        self.page_bytes = 0
+        self.cache_groups = [CacheGroup(0)]  # a second one follows if any layer slides
         self.state_bytes = 0  # of one sequence
         self.bytes_per_token = 0  # of weights
         self.idle_expert_bytes = 0  # of the experts that a token doesn't choose
@@ -58,11 +59,16 @@ class Recorder:
         self._writers: dict[Ref, int] = {}  # the index of the last operation that changed each
         self._quantised: dict[int, dict[tuple[Ref, bool], Op]] = {}  # matrix inputs, by what they follow
 
+    @property
+    def block_bytes(self) -> dict[int, int]:
+        """By buffer, the size of a page of each KV cache, and of a sequence's recurrent state."""
+        pages = zip(CACHES, (group.page_bytes for group in self.cache_groups), strict=False)
+        return dict([*pages, (Buffer.STATE, self.state_bytes)])
+
     def finish(self) -> None:
         ops = [each for i, op in enumerate(self.ops) for each in (op, *self._quantised.get(i, {}).values())]
         self.head = next((i for i, op in enumerate(ops) if op.refs[0].buffer == Buffer.LOGITS), len(ops))
-        strides: dict[int, int] = {Buffer.CACHE: self.page_bytes, Buffer.STATE: self.state_bytes}
-        self.ops, self.activation_bytes, placed = place(ops, self._sizes, strides)
+        self.ops, self.activation_bytes, placed = place(ops, self._sizes, self.block_bytes)
         if self.hidden_state:
             self.hidden_state = self.hidden_state._replace(ref=placed[self.hidden_state.ref])
 

@@ -41,7 +41,7 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
     if engine.experts:
         _warn_of_slow_disk(packed.name, engine.experts)
         engine.experts.preload_dense_weights()
-    per_sequence = engine.state_bytes + engine.cache_bytes_per_position * engine.context
+    per_sequence = engine.state_bytes + sum(group.size(engine.context) for group in engine.graph.cache_groups)
     more = MAX_SEQUENCES if spare is None else max(0, spare - (settings.cache_mb << 20)) // per_sequence
     settings = replace(settings, sequences=min(1 + more, MAX_SEQUENCES))
     offloading = Offloading(engine)

@@ -1,6 +1,8 @@
 """What a model is, and the memory that it needs, worked out from its headers without packing it."""
 
 import math
+import sys
+from bisect import bisect_right
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,12 +17,11 @@ from edge.formats.checkpoint import Checkpoint
 from edge.formats.packed import FORMAT_VERSION, PackedWeight
 from edge.formats.plan import plan, stored_type
 from edge.models import record
+from edge.models.cache_group import PAGE, CacheGroup
 from edge.store.engine_choice import with_engine
 from edge.store.locate import ModelFiles
 from edge.util.paths import cache_dir, replacing
 from edge.util.version import __version__
-
-PAGE: int = lib.EDGE_PAGE
 
 # Memory besides the model's own buffers. docs/speed.md compares the sum with a process's real peak.
 PYTHON = 56 << 20
@@ -41,7 +42,7 @@ class MemoryEstimate:
     trained: int  # the context length that the model was trained on
     size: int  # all the weights
     weights: int  # those that must stay in memory, which leaves out embeddings that are only looked up
-    page: int  # the KV cache of `PAGE` positions
+    cache_groups: list[CacheGroup]
     working: int  # activations, logits and recurrent state
     program: int  # Python and the tokenizer
     experts: ExpertSizes  # all 0 unless they can be streamed
@@ -49,7 +50,7 @@ class MemoryEstimate:
     @property
     def endless(self) -> bool:
         """Whether the model's graph has no KV cache, so that a longer context costs no memory."""
-        return self.engine == "native" and not self.page
+        return self.engine == "native" and not self.cache(1)
 
     def streamed(self, budget: int = 0) -> "MemoryEstimate":
         """With the experts on disk, and a cache of `budget` bytes or else the smallest."""
@@ -58,7 +59,7 @@ class MemoryEstimate:
         return replace(self, weights=self.weights - total + cache, experts=ExpertSizes())
 
     def cache(self, context: int) -> int:
-        return -(-min(context, self.trained) // PAGE) * self.page
+        return sum(group.size(min(context, self.trained)) for group in self.cache_groups)
 
     def total(self, context: int) -> int:
         return self.weights + self.cache(context) + self.working + self.program
@@ -67,9 +68,7 @@ class MemoryEstimate:
         """The longest that fits in `limit` bytes, or 0 if none does."""
         if limit is None:
             return self.trained
-        if (room := limit - self.total(0)) < 0:
-            return 0
-        return min(room // self.page * PAGE, self.trained) if self.page else self.trained
+        return bisect_right(range(1, min(self.trained, sys.maxsize) + 1), limit, key=self.total)
 
 
 class _CacheEntry(msgspec.Struct):
@@ -128,7 +127,7 @@ def estimate_native(files: ModelFiles, quant: str | None, kv: str) -> MemoryEsti
         trained=config["context"],
         size=size,
         weights=graph.bytes_per_token + graph.idle_expert_bytes,
-        page=graph.page_bytes,
+        cache_groups=graph.cache_groups,
         working=graph.activation_bytes + graph.logits_stride + graph.state_bytes,
         program=PYTHON + _FIRST_RUN + _TOKENIZER * config["vocabulary"],
         experts=expert_sizes(graph),
@@ -169,7 +168,7 @@ def _estimate_llamacpp(checkpoint: Checkpoint, kv: str) -> MemoryEstimate:
         trained=number("context_length") or 1,
         size=sum(tensor.data.size for tensor in tensors.values()),
         weights=sum(tensor.data.size for name, tensor in tensors.items() if name not in looked_up),
-        page=values * PAGE * (17 if kv == "q8" else 32) // 16,
+        cache_groups=[CacheGroup(values * PAGE * (17 if kv == "q8" else 32) // 16)],
         working=_LLAMACPP,
         program=PYTHON + _LLAMACPP_TOKENIZER * (embedding.shape[0] if embedding else 0),
         experts=ExpertSizes(),

@@ -19,8 +19,8 @@ from edge.config.schema import PHASES, check
 from edge.engines.gpu.layers import layers_before_experts
 from edge.engines.llamacpp.offload import choose_offload
 from edge.engines.native import NativeEngine
-from edge.engines.snapshots import PAGE
 from edge.errors import SettingsError
+from edge.models.cache_group import PAGE
 from edge.runtime.model import Model
 from edge.tune.runner import PROMPT_TOKENS, Setting
 from edge.tune.search import PhaseSettings

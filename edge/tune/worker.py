@@ -25,7 +25,7 @@ from edge.engines.gpu.split import Placement
 from edge.engines.native import NativeEngine
 from edge.engines.offload import checked
 from edge.engines.protocol import Engine, Run
-from edge.engines.snapshots import PAGE, Snapshot
+from edge.engines.snapshots import Snapshot
 from edge.errors import DeviceError
 from edge.formats.packed import Packed
 from edge.runtime.loading import load
@@ -191,22 +191,25 @@ def _load_native(spec: ModelSpec, setting: Setting) -> Loaded:
         append(engine, sequence, dummy_tokens(_SEED_TOKENS, engine.vocabulary), setting.on_cpu().phase)
         seed = snapshots.take(sequence)
     assert seed
-    blocks = snapshots.blocks_of(seed, 0, _SEED_TOKENS)
-    assert blocks
-    page, held = blocks[0].copy(), list[int]()
+    real = snapshots.blocks_of(seed, [range(1)] * len(snapshots.groups))
+    assert real
+    held: dict[int, Snapshot] = {}  # by depth
 
     def open_at(depth: int) -> int:
-        ready = min(depth, len(held) * PAGE)
-        sequence = snapshots.resume(Snapshot(ready, held, seed.state), ready)
-        if depth > ready:
-            with snapshots.filling(sequence, depth) as (pages, state):
-                state[:] = seed.state
-                for each in pages.values():
-                    each[:] = page
-            deepest = snapshots.take(sequence)
-            assert deepest
-            held[:] = deepest.pages
-        return sequence
+        if not depth:
+            return engine.open()
+        if depth not in held:
+            firsts, deepest = [group.first_kept(depth) for group in snapshots.groups], max(held, default=0)
+            with snapshots.filling(depth, firsts, held.get(deepest), deepest) as (sequence, blank):
+                blank.state[:] = real.state
+                for pages, source in zip(blank.pages, real.pages, strict=True):
+                    for page in pages.values():
+                        page[:] = source[0]
+            snapshot = snapshots.take(sequence)
+            assert snapshot
+            held[depth] = snapshot
+            engine.release(sequence)
+        return snapshots.resume(held[depth], depth)
 
     return Loaded(engine, open_at)
 

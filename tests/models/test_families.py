@@ -15,7 +15,7 @@ from tests.engines.test_same_bits import steps_of
 from tests.models.checkpoints import SHORT, TOKENS, make_all, rewrite_gguf
 from tests.models.variants import NOT_IN_GGUF, VARIANTS
 from tests.native.builds import ARM_CPUS, emulated
-from tests.small_models import assert_same_bits
+from tests.small_models import assert_same_bits, small_tokens
 from tools.fixtures.replay import replay
 
 LIMIT = 0.003  # for the rounding of the cache to f16; logits spread by about 1
@@ -199,6 +199,21 @@ def test_batches_threads_and_instruction_sets(made, name, kv):
             for batch, threads in ((1, 1), (3, 2), (7, 4), (64, 3), (512, 2)):
                 model.configure(batch=batch, threads=threads)
                 assert_same_bits(model.logits(TOKENS), expected)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_cached_prefix_in_memory_and_on_disk(changed, tmp_path, monkeypatch, name):
+    """The prompt is long enough for sliding windows to free pages."""
+    monkeypatch.setenv("EDGE_HOME", str(tmp_path / "home"))
+    folder, first = changed(name, {"max_position_embeddings": 1024}), small_tokens(900)
+    options, longer = {"max_tokens": 3, "ignore_eos": True, "top_logprobs": 3}, first + small_tokens(9, 1)
+    with edge.load(folder, threads=1, cache=False) as model:
+        expected = model.generate(longer, **options)
+    for earlier in ([first], []):
+        with edge.load(folder, threads=1) as model:
+            model.generate_many(earlier, max_tokens=1)
+            reply = model.generate(longer, **options)
+        assert reply == expected and reply.usage.cached_tokens >= 899
 
 
 @pytest.mark.parametrize("cpu", ARM_CPUS)

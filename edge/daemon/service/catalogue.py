@@ -1,6 +1,7 @@
 """The configured models: which are loaded, how much memory each takes, and which to evict."""
 
 import itertools
+from bisect import bisect_right
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -69,9 +70,9 @@ class ServedModel:
         """The context that a request gets: what it asked for, capped by training and by the memory budget."""
         assert self.size
         size, budget = self.size, self.spec.budget
-        most = size.trained
-        if budget is not None and size.per_token:
-            most = min(most, (budget - size.fixed - (self._cache_mb() << 20)) // size.per_token)
+        most = min(size.trained, asked or size.context)
+        if budget is not None and size.at(1) > size.fixed:
+            most = bisect_right(range(1, most + 1), budget - (self._cache_mb() << 20), key=size.at)
         return min(asked or size.context, max(most, size.context))
 
     def serves(self, asked: int | None) -> bool:

@@ -8,10 +8,10 @@ from edge.daemon.requests import conversation
 from edge.daemon.worker.messages import Size
 from edge.errors import RequestError, SettingsError
 from edge.generation.conversations.storage import check_name
+from edge.models.cache_group import PAGE
 from edge.protocol.status import ModelStatus
 from edge.runtime.loading import load
 from edge.runtime.model import Model
-from edge.store.estimate import PAGE
 from edge.store.locate import locate
 from edge.store.verdict import Verdict, check_fit
 
@@ -39,15 +39,14 @@ class Loader:
 
 def size_of(verdict: Verdict) -> Size:
     estimate = verdict.estimate
-    per_position = -(-estimate.page // PAGE)
-    return Size(
-        estimate.total(0),
-        per_position,
-        verdict.context,
-        estimate.trained,
-        estimate.parameters,
-        verdict.experts_mb,
-    )
+    full, *sliding = estimate.cache_groups
+    per_token = -(-full.page_bytes // PAGE)
+    size = Size(estimate.total(0), per_token, verdict.context, estimate.trained, estimate.parameters, verdict.experts_mb)
+    for group in sliding:
+        size = size._replace(
+            per_window_token=group.page_bytes // PAGE, window_tokens=group.most_positions or 0
+        )
+    return size
 
 
 def describe(model: Model) -> ModelStatus:

@@ -20,9 +20,13 @@ class Size(NamedTuple):
     trained: int
     parameters: int
     experts_mb: int = 0  # the cache of experts that `fixed` counts, if they are read from disk
+    per_window_token: int = 0  # more bytes for each of the first `window_tokens`, in sliding-window layers
+    window_tokens: int = 0
 
     def at(self, context: int) -> int:
-        return self.fixed + self.per_token * context
+        return (
+            self.fixed + self.per_token * context + self.per_window_token * min(context, self.window_tokens)
+        )
 
 
 class Measure(NamedTuple):

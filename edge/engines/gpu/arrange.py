@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from edge._core import lib
 from edge.engines.gpu.layers import crossing, numbered, offloaded
+from edge.models.cache_group import pages_for
 from edge.models.graph import Graph
-from edge.models.ops import Buffer, Op, Ref
+from edge.models.ops import CACHES, Buffer, Op, Ref
 from edge.protocol.limits import MAX_GPU_CHUNK, MAX_SEQUENCES
 
 OP_BYTES = 160
@@ -23,6 +24,7 @@ PAGE_TABLES = 16 + 32 * MAX_GPU_CHUNK
 
 _MOST_WEIGHT_BYTES = 256 << 20  # a driver may find no room for a larger buffer
 _SCRATCH = 4 << 20
+_OPERAND_F = 6  # its index in an operation's references
 
 
 class Matrix(NamedTuple):
@@ -57,13 +59,16 @@ class Arrangement:
         self._moved: dict[Ref, Ref] = {}
         self._move_weights(graph, weights, on_gpu, min(max_buffer, _MOST_WEIGHT_BYTES))
         taken = {
-            buffer: self._move_records(ops, buffer, size, layers)
-            for buffer, size in ((Buffer.CACHE, graph.page_bytes), (Buffer.STATE, graph.state_bytes))
+            buffer: self._move_records(ops, Buffer(buffer), size, layers)
+            for buffer, size in graph.block_bytes.items()
         }
 
         self.host = copy.copy(graph)
         self.host.constants = self.constants
-        self.host.page_bytes -= taken[Buffer.CACHE]
+        self.host.cache_groups = [
+            group._replace(page_bytes=group.page_bytes - taken[buffer])
+            for group, buffer in zip(graph.cache_groups, CACHES, strict=False)
+        ]
         self.host.state_bytes -= taken[Buffer.STATE]
         moved = {old: new for old, new in self._moved.items() if shared or old.buffer != Buffer.WEIGHTS}
         self.host.ops = [op._replace(refs=tuple(map(moved.get, op.refs, op.refs))) for op in ops]
@@ -75,10 +80,11 @@ class Arrangement:
         span = heads * SPAN_BYTES
         self.scratch_bytes = max(min(_SCRATCH, span * MAX_GPU_CHUNK * 2), span * -(-graph.context // SPAN))
         self.table = self.scratch + self.scratch_bytes
-        self.ops = [op._replace(refs=tuple(map(self.in_work, op.refs))) for op in on_gpu]
+        # In each of a sequence's page tables. It has one for each cache group, side by side.
+        self.pages = pages_for(graph.context) if any(map(taken.get, CACHES)) else 0
+        self.ops = [op._replace(refs=tuple(map(self.in_work, op.refs))) for op in map(self._with_page_table, on_gpu)]
 
-        self.pages = -(-graph.context // lib.EDGE_PAGE) if taken[Buffer.CACHE] else 0  # in a sequence's table
-        self._values = PAGE_TABLES + 4 * MAX_SEQUENCES * self.pages
+        self._values = PAGE_TABLES + 4 * MAX_SEQUENCES * len(graph.cache_groups) * self.pages
         self.staging_bytes = self._values + MAX_GPU_CHUNK * max(
             sum(ref.stride for ref in refs) for refs in self.crossing.values()
         )
@@ -113,6 +119,13 @@ class Arrangement:
             self._activations[ref] = Ref(ref.buffer, stride, offset)
             offset += stride * MAX_GPU_CHUNK
         return offset
+
+    def _with_page_table(self, op: Op) -> Op:
+        """Kernels add operand f's offset to that of a sequence's first page table."""
+        if not any(ref.buffer == Buffer.WINDOW_CACHE for ref in op.refs):
+            return op
+        unused = [Ref()] * (_OPERAND_F - len(op.refs))
+        return op._replace(refs=(*op.refs, *unused, Ref(Buffer.PAGE_TABLE, offset=4 * self.pages)))
 
     def _move_weights(self, graph: Graph, path: Path, ops: Sequence[Op], most: int) -> None:
         """Vectors join the constants, so that an element-wise kernel finds all its operands in one buffer."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from edge._core import lib
 from edge.errors import DeviceError
 from edge.models.graph import Graph
-from edge.models.ops import Buffer, Op, Ref
+from edge.models.ops import Op, Ref
 
 
 def numbered(graph: Graph) -> list[Op]:
@@ -20,7 +20,7 @@ def numbered(graph: Graph) -> list[Op]:
     end = graph.head
     if end < len(ops):  # the head's input is quantised on the CPU too
         end = max(i for i, op in enumerate(ops) if op.refs[0] == ops[end].refs[1])
-    assert not any(ref.buffer in (Buffer.CACHE, Buffer.STATE) for op in ops[:start] for ref in op.refs)
+    assert not any(ref.buffer in graph.block_bytes for op in ops[:start] for ref in op.refs)
     output = ops[-1].layer + 2
     return [
         op._replace(layer=0 if i < start else op.layer + 1 if i < end else output) for i, op in enumerate(ops)

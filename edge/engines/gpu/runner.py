@@ -65,7 +65,7 @@ class Runner:
         layers: int,
         phase: Phase,
         activations: Bytes,
-        table: NDArray[np.uint32],
+        page_tables: NDArray[np.uint32],
     ) -> Chunk:
         """`activations` hold the rows' embeddings. The layer buffers must have been handed to the GPU."""
         arrangement, wanted = self._arrangement, [row for row in rows if row[3]]
@@ -74,9 +74,10 @@ class Runner:
         words[:2] = 0
         tables = {}
         for sequence, last in {row[0]: row[1] for row in rows}.items():
-            tables[sequence] = start = PAGE_TABLES // 4 + sequence * arrangement.pages
+            tables[sequence] = start = PAGE_TABLES // 4 + sequence * len(page_tables) * arrangement.pages
             count = min(last // lib.EDGE_PAGE + 1, arrangement.pages)
-            words[start : start + count] = table[sequence, :count]
+            for group, table in enumerate(page_tables):
+                words[start + group * arrangement.pages :][:count] = table[sequence, :count]
         for offset, listed in zip(ROW_TABLES, (rows, wanted), strict=True):
             records = [word for row in listed for word in (row[0], row[1], tables[row[0]], row[3])]
             words[offset // 4 :][: len(records)] = records

@@ -15,7 +15,7 @@ from edge.engines.gpu.runner import Chunk, Runner
 from edge.engines.gpu.variants import KernelSpec, Variant
 from edge.engines.program import Program, ProgramSpec, Row
 from edge.errors import DeviceError
-from edge.models.ops import Buffer
+from edge.models.ops import CACHES, Buffer
 from edge.protocol.limits import MAX_GPU_CHUNK
 
 
@@ -34,7 +34,8 @@ class SplitProgram(Program):
         self._arrangement = arrangement = Arrangement(
             graph, weights, self._most_layers, gpu.max_buffer, gpu.shared
         )
-        held = len(arrangement.weight_buffers) + len(arrangement.layer_buffers)
+        held = [Buffer.WEIGHTS] * len(arrangement.weight_buffers)
+        held += [layer_buffer.buffer for layer_buffer in arrangement.layer_buffers]
         super().__init__(spec._replace(graph=arrangement.host), held)
         self._own_device = None if device else Device(gpu)
         try:
@@ -46,8 +47,8 @@ class SplitProgram(Program):
             self.close()
             raise
         layer_buffers = list(zip(arrangement.layer_buffers, self.runner.layer_buffers, strict=True))
-        self.cache[:0] = [part for layer_buffer, part in layer_buffers if layer_buffer.buffer == Buffer.CACHE]
-        self.state[:0] = [part for layer_buffer, part in layer_buffers if layer_buffer.buffer == Buffer.STATE]
+        for buffer, parts in self.parts.items():
+            parts[:0] = [part for layer_buffer, part in layer_buffers if layer_buffer.buffer == buffer]
 
     def step(
         self, rows: Sequence[Row], phase: Phase, first_layer: int = 0, end_layer: int | None = None
@@ -77,7 +78,9 @@ class SplitProgram(Program):
                 chunk, slot = rows[start : start + size], number % lib.EDGE_GPU_SLOTS
                 super().step(chunk, _alone(phase), 0, 1)
                 activations = self.buffers[Buffer.ACTIVATIONS]
-                under_way.append(self.runner.submit(slot, chunk, layers, phase, activations, self.page_table))
+                under_way.append(
+                    self.runner.submit(slot, chunk, layers, phase, activations, self.page_tables)
+                )
             while under_way:
                 logits += self._finish(under_way, logits, phase, shared)
         finally:
@@ -99,9 +102,10 @@ class SplitProgram(Program):
     def _assign_layer_buffers(self, rows: Sequence[Row], layers: int) -> None:
         """Give each layer's KV cache and state to the side that runs it, with room for these rows."""
         counts = {
-            Buffer.CACHE: 1 + max(self.page_table.item(row[0], row[1] // lib.EDGE_PAGE) for row in rows),
-            Buffer.STATE: 1 + max(row[0] for row in rows),
+            buffer: 1 + max(table.item(row[0], row[1] // lib.EDGE_PAGE) for row in rows)
+            for buffer, table in zip(CACHES, self.page_tables, strict=False)
         }
+        counts[Buffer.STATE] = 1 + max(row[0] for row in rows)
         layer_buffers = zip(self._arrangement.layer_buffers, self.runner.layer_buffers, strict=True)
         for number, (layer_buffer, part) in enumerate(
             layer_buffers, FIRST_HELD + len(self.runner.weight_buffers)

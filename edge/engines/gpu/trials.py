@@ -74,7 +74,8 @@ def compare(expected: Iterable[Floats], actual: Iterable[Floats]) -> Finding:
 
 def _results(program: Program, probe: Probe, phase: Phase) -> list[Floats]:
     """The last step but one runs on the CPU, so each side must go on from the other's cache and state."""
-    program.page_table[:] = np.random.default_rng(0).permutation(program.page_table.size).reshape(2, -1)
+    for seed, table in enumerate(program.page_tables):
+        table[:] = np.random.default_rng(seed).permutation(table.size).reshape(2, -1)
     results = []
     for rows in probe.steps:
         program.step(rows, replace(phase, gpu_layers=int(rows is not probe.steps[-2])))

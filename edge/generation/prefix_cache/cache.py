@@ -2,17 +2,25 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, wait
+from typing import NamedTuple
 
 import numpy as np
 
-from edge.engines.snapshots import PAGE, Snapshot, Snapshots
+from edge.engines.snapshots import Snapshot, Snapshots
+from edge.generation.prefix_cache import checkpoints
+from edge.generation.prefix_cache.checkpoints import Checkpoints
 from edge.generation.prefix_cache.disk_cache import DiskCache
 from edge.generation.prefix_cache.tokens import Tokens, shared_length
+from edge.models.cache_group import PAGE
 
 MAX_ENTRIES = 256  # each prompt is compared with all of them
-CHECKPOINT_INTERVAL = 256  # tokens between a recurrent model's checkpoints
 WORTH_SAVING = 256  # the fewest new tokens for which a file is written
-_FIRST_CHECKPOINT = 32  # tokens; an earlier checkpoint would not repay its extra step and its memory
+
+
+class Resumed(NamedTuple):
+    sequence: int | None  # None if nothing can be reused
+    length: int
+    checkpoints: Checkpoints  # the prompt's own, and perhaps one where it parts from an earlier prompt
 
 
 class PrefixCache:
@@ -20,89 +28,94 @@ class PrefixCache:
         self._snapshots = snapshots
         self._disk = disk
         self._entries: dict[Snapshot, Tokens] = {}  # the least recently used first
-        self._writes: list[tuple[Snapshot, Tokens, Future[None]]] = []  # under way; their snapshots must stay
+        self._writes: list[tuple[Snapshot, Future[None]]] = []  # under way; their snapshots must stay
 
-    def checkpoints(self, length: int, boundaries: Callable[[], Iterable[int]]) -> dict[int, bool]:
-        """The positions at which prefill takes a snapshot, ascending, each with whether to save it to disk.
+    def checkpoints(self, length: int, boundaries: Callable[[], Iterable[int]]) -> Checkpoints:
+        return checkpoints.for_prompt(self._snapshots, length, boundaries)
 
-        A recurrent state can't be cut back, so it is kept wherever a later prompt is likely to differ from
-        this one: at the starts of messages, which `boundaries` finds. It is also kept one token before the
-        end, since a repeat of this prompt must compute its last token to get logits.
-        """
-        if not self._snapshots.recurrent:
-            return {length: False}
-        places = dict.fromkeys(range(CHECKPOINT_INTERVAL, length, CHECKPOINT_INTERVAL), False)
-        places |= dict.fromkeys((*boundaries(), length - 1), True)
-        return {place: places[place] for place in sorted(places) if _FIRST_CHECKPOINT <= place < length}
-
-    def resume(self, prompt: Tokens) -> tuple[int, int] | None:
-        """A new sequence with the longest cached prefix, and its length. The last token is always left."""
-        prefix = prompt[:-1]
-        best, most = self._longest_match(prefix)
-        while self._disk and len(prefix) >= most + PAGE:
+    def resume(self, prompt: Tokens, planned: Checkpoints) -> Resumed:
+        """A new sequence with the longest cached prefix. The last token is always left."""
+        prefix, sequence = prompt[:-1], None
+        matches = self._matches(prefix)
+        best, most = _longest_usable(matches, len(prefix))
+        nearest = max(matches, key=matches.__getitem__, default=None)
+        shared = in_memory = matches[nearest] if nearest else 0
+        while self._disk and sequence is None and len(prefix) >= most + PAGE:
             found = self._disk.find(prefix)
+            shared = max(in_memory, found.shared)
             if found.length < most + PAGE:
                 break
-            sequence = self._snapshots.resume(best, 0 if self._snapshots.recurrent else most // PAGE * PAGE)
-            if self._disk.load(found, sequence):
+            if (sequence := self._disk.load(found, nearest, in_memory)) is not None:
                 self.keep(sequence, prefix)
-                return sequence, found.length
-            self._snapshots.release(sequence)
-        if best is None:
-            return None
-        self._touch(best)
-        return self._snapshots.resume(best, most), most
+                most = found.length
+        if best and sequence is None:
+            self._touch(best)
+            sequence = self._snapshots.resume(best, most)
+        return Resumed(sequence, most, checkpoints.with_branch(self._snapshots, planned, most, shared))
 
     def keep(self, sequence: int, tokens: Sequence[int] | Tokens) -> None:
         """Snapshot a sequence, which holds a prefix of `tokens`. Redundant and old entries are evicted."""
         snapshot = self._snapshots.take(sequence)
         if snapshot is None:
             return
-        new = self._entries[snapshot] = np.array(tokens[: snapshot.length], np.int32)
-        self._writes = [write for write in self._writes if not write[2].done()]
-        pinned = {write[0] for write in self._writes}
-        for other, held in list(self._entries.items())[:-1]:
-            if self._snapshots.recurrent and len(held) != len(new):
-                continue
-            length = shared_length(held, new)
-            if length == len(new):
+        new = np.array(tokens[: snapshot.length], np.int32)
+        matches, pinned = self._matches(new), self._pinned()
+        self._entries[snapshot] = new
+        for other, length in matches.items():
+            if length == snapshot.length and other.earliest <= snapshot.earliest:
                 self._touch(other)
                 self._drop(snapshot)
                 return
-            if length == len(held) and other not in pinned:
+            if length == other.length and snapshot.earliest <= other.earliest and other not in pinned:
                 self._drop(other)
         while self._snapshots.size > self._snapshots.budget or len(self._entries) > MAX_ENTRIES:
             self._drop(next(entry for entry in self._entries if entry not in pinned))
 
-    def save(self, computed: Sequence[int], reused: int, checkpoints: dict[int, bool]) -> None:
-        """Write a finished job's state to the disk cache, if enough is new. Call `keep` first.
+    def finish(self, sequence: int, computed: Sequence[int], reused: int, planned: Checkpoints) -> None:
+        """Keep the state of a job that has ended. Its sequence holds the `computed` tokens."""
+        tokens = np.array(computed, np.int32)
+        self.keep(sequence, tokens)
+        matches = self._matches(tokens)
+        self._save(tokens, matches, reused, planned)
+        self._drop_outgrown(matches, {1, reused, *planned, len(tokens)})
+
+    def _drop_outgrown(self, matches: dict[Snapshot, int], places: set[int]) -> None:
+        """Drop a conversation's older snapshots, which would hold every window and every turn's state.
+
+        Those stay that serve one of `places`, or a position at which another entry branches off.
+        """
+        places = places | {length for entry, length in matches.items() if length < entry.length}
+        serving = {_longest_usable(matches, place)[0] for place in places} | self._pinned()
+        for entry, length in matches.items():
+            if length == entry.length and entry not in serving:
+                self._drop(entry)
+
+    def _save(self, tokens: Tokens, matches: dict[Snapshot, int], reused: int, planned: Checkpoints) -> None:
+        """Write a finished job's state to the disk cache, if enough is new.
 
         A prompt that is mostly on disk already may have a tail that differs each time. So the new part of
         such a prompt is saved only after it has been seen a second time: up to the `reused` tokens.
         """
-        if not self._disk or len(computed) < WORTH_SAVING:
+        if not self._disk or len(tokens) < WORTH_SAVING:
             return
-        tokens = np.array(computed, np.int32)
-        # Look at pending writes before the disk cache, so that one that ends in between is not missed.
-        pending = [shared_length(each, tokens) for _, each, write in self._writes if not write.done()]
-        found = self._disk.find(tokens)
-        self._disk.touch(found)
-        saved = max((found.length, *pending))
+        saved = self._disk.find(tokens, with_pending=True).length
+        self._disk.touch(self._disk.find(tokens))
         places = {reused}
         if 2 * saved <= len(tokens):
-            places |= {len(tokens), *(place for place, on_disk in checkpoints.items() if on_disk)}
-            if not self._snapshots.recurrent:
-                places = {len(tokens)}
-        for place in sorted(places):
-            snapshot, length = self._longest_match(tokens[:place])
+            places |= {len(tokens), *(place for place, on_disk in planned.items() if on_disk)}
+        lengths = dict(_longest_usable(matches, place) for place in sorted(places))
+        for snapshot, length in lengths.items():
             worth = length >= saved + WORTH_SAVING
-            if snapshot and worth and (write := self._disk.save(snapshot, tokens[:length], saved)):
-                self._writes.append((snapshot, tokens[:length], write))
-                saved = length
+            if snapshot and worth and (write := self._disk.save(snapshot, tokens[:length])):
+                self._writes.append((snapshot, write))
+                if (
+                    self._snapshots.state_bytes
+                ):  # each file has a whole state, but only the pages that are new
+                    saved = length
 
     def clear_memory(self) -> None:
         """Drop every snapshot. Writes under way hold valid data, so they finish first."""
-        wait([write for _, _, write in self._writes])
+        wait([write for _, write in self._writes])
         self._writes.clear()
         for snapshot in list(self._entries):
             self._drop(snapshot)
@@ -111,13 +124,15 @@ class PrefixCache:
         if self._disk:
             self._disk.close()
 
-    def _longest_match(self, prefix: Tokens) -> tuple[Snapshot | None, int]:
-        best, most = None, 0
-        for snapshot, tokens in self._entries.items():
-            length = shared_length(tokens, prefix)
-            if length > most and (length == len(tokens) or not self._snapshots.recurrent):
-                best, most = snapshot, length
-        return best, most
+    def _matches(self, tokens: Tokens) -> dict[Snapshot, int]:
+        """The entries that start as `tokens` do, each with how many it has in common with them."""
+        return {
+            entry: length for entry, own in self._entries.items() if (length := shared_length(own, tokens))
+        }
+
+    def _pinned(self) -> set[Snapshot]:
+        self._writes = [(snapshot, write) for snapshot, write in self._writes if not write.done()]
+        return {snapshot for snapshot, _ in self._writes}
 
     def _touch(self, snapshot: Snapshot) -> None:
         self._entries[snapshot] = self._entries.pop(snapshot)
@@ -125,3 +140,10 @@ class PrefixCache:
     def _drop(self, snapshot: Snapshot) -> None:
         del self._entries[snapshot]
         self._snapshots.drop(snapshot)
+
+
+def _longest_usable(matches: dict[Snapshot, int], limit: int) -> tuple[Snapshot | None, int]:
+    """The entry that resumes the most tokens, up to `limit`. Of equals, the one that goes furthest back."""
+    usable = [(entry, min(length, limit)) for entry, length in matches.items()]
+    usable = [(entry, length) for entry, length in usable if length >= max(entry.earliest, 1)]
+    return max(usable, key=lambda match: (match[1], -match[0].earliest), default=(None, 0))

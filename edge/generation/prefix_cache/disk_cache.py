@@ -1,7 +1,8 @@
 """The prefix cache on disk.
 
-A prefix may span several files, each with the KV cache pages that the files before it lack. Losing a file
-only means that its tokens are computed again.
+A prefix may span several files, each with the KV cache pages that the files before it lack. A length is
+usable if the files cover the pages that each cache group reads there, and one has the recurrent state, if
+any. Losing a file only means that its tokens are computed again.
 """
 
 import hashlib
@@ -9,16 +10,18 @@ import logging
 import os
 import shutil
 import time
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from edge.engines.snapshots import PAGE, Snapshot, Snapshots
+from edge.engines.snapshots import Snapshot, Snapshots
 from edge.errors import EdgeError
-from edge.generation.prefix_cache.snapshot_files import Block, DamagedError, SnapshotFile
+from edge.generation.prefix_cache.snapshot_files import Block, Contents, DamagedError, SnapshotFile
 from edge.generation.prefix_cache.tokens import Tokens, shared_length
+from edge.models.cache_group import PAGE, pages_for
 from edge.util.lock import writing_in
 
 log = logging.getLogger(__name__)
@@ -29,9 +32,10 @@ _TOUCH_AFTER = 3600  # seconds; a file's modification time records its last use,
 
 
 class Found(NamedTuple):
-    length: int  # how many of the tokens the files hold
-    pages: list[tuple[SnapshotFile, int]]  # in order, each with the number of tokens covered up to its end
-    state: SnapshotFile | None  # the file that holds the recurrent state, if the model has one
+    length: int  # the most tokens that can be resumed
+    shared: int  # the most that a file has in common with the prompt
+    firsts: list[int]  # for each cache group, the index of the first page to load
+    files: dict[Contents, int]  # those that hold part of it, each with how many of its tokens match
 
 
 class DiskCache:
@@ -43,52 +47,73 @@ class DiskCache:
         self._cap = cap
         self._snapshots = snapshots
         self._writer = ThreadPoolExecutor(1, "disk-cache")
+        self._pending: list[tuple[Contents, Future[None]]] = []  # the writes that may be under way
         self._allowance = float(cap)  # bytes that may be written now; it refills by `cap` bytes a day
         self._refilled = time.monotonic()
 
-    def find(self, tokens: Tokens) -> Found:
-        matches = [(file, shared_length(file.tokens, tokens)) for file in list(self._files.values())]
-        reach, pages = 0, []
-        for file, length in sorted(matches, key=lambda match: (match[0].first_page, -match[1])):
-            if file.first_page * PAGE <= reach < length:
-                pages.append((file, reach := length))
-        if not self._snapshots.recurrent:
-            return Found(reach, pages, None)
-        whole = [file for file, length in matches if len(file.tokens) == length <= reach]
-        state = max(whole, key=lambda file: len(file.tokens), default=None)
-        return Found(len(state.tokens) if state else 0, pages, state)
+    def find(self, tokens: Tokens, with_pending: bool = False) -> Found:
+        """What is found `with_pending` writes can't be loaded."""
+        matches, groups = self._matches(tokens, with_pending), self._snapshots.groups
+        shared = max(matches.values(), default=0)
+        covered = [_covered(matches, number) for number in range(len(groups))]
+        lengths = {
+            end for file, end in matches.items() if end == len(file.tokens) or not self._snapshots.state_bytes
+        }
+        for length in sorted(lengths, reverse=True):
+            firsts = [
+                max(first, group.first_kept(length))
+                for group, runs in zip(groups, covered, strict=True)
+                for first, end in (runs if group.page_bytes else [(0, length)])
+                if first <= group.first_seen(length) and first * PAGE <= length <= end
+            ]
+            if len(firsts) == len(groups):
+                return Found(length, shared, firsts, matches)
+        return Found(0, shared, [], {})
 
-    def load(self, found: Found, sequence: int) -> bool:
-        """Extend a sequence that ends at a page boundary. On failure, the caller must release it."""
-        with self._snapshots.filling(sequence, found.length) as (pages, state):
+    def load(self, found: Found, base: Snapshot | None, shared: int) -> int | None:
+        """A new sequence, unless a file is damaged. Pages in `base`'s first `shared` tokens are not read."""
+        with self._snapshots.filling(found.length, found.firsts, base, shared) as (sequence, blank):
             reads: dict[SnapshotFile, dict[int, Block]] = {}
-            for index, page in pages.items():
-                end = min((index + 1) * PAGE, found.length)
-                file = next(file for file, length in found.pages if length >= end)
-                reads.setdefault(file, {})[index - file.first_page] = page
-            if found.state:
-                reads.setdefault(found.state, {})[len(found.state.checksums) - 1] = state
-            for file, blocks in reads.items():
-                try:
-                    file.read(blocks, self._snapshots.page_bytes)
-                except DamagedError as error:
-                    self._files.pop(file.path, None)
-                    _discard(file.path, error)
-                    return False
-            return True
+            for group, pages in enumerate(blank.pages):
+                for index, page in pages.items():
+                    file = _file_with_page(found, group, index)
+                    reads.setdefault(file, {})[file.block_of(group, index)] = page
+            if blank.state.size:
+                reads.setdefault(_file_with_state(found), {})[-1] = blank.state
+            try:
+                for file, blocks in reads.items():
+                    file.read(blocks)
+                return sequence
+            except DamagedError as error:
+                self._files.pop(file.path, None)
+                _discard(file.path, error)
+        self._snapshots.release(sequence)
+        return None
 
     def touch(self, found: Found) -> None:
-        for file in filter(None, [*(file for file, _ in found.pages), found.state]):
+        """Mark the files that `load` would read as used."""
+        if not found.length:
+            return
+        files = {_file_with_state(found)} if self._snapshots.state_bytes else set()
+        for number, (group, first) in enumerate(zip(self._snapshots.groups, found.firsts, strict=True)):
+            indices = range(first, pages_for(found.length)) if group.page_bytes else ()
+            files |= {_file_with_page(found, number, index) for index in indices}
+        for file in files:
             with suppress(OSError):
                 if abs(time.time() - file.path.stat().st_mtime) > _TOUCH_AFTER:
                     os.utime(file.path)
 
-    def save(self, snapshot: Snapshot, tokens: Tokens, saved: int) -> Future[None] | None:
-        """Start writing what follows the first `saved` tokens. Keep the snapshot until the write is done."""
-        first_page = saved // PAGE if self._snapshots.page_bytes else 0
-        if (blocks := self._snapshots.blocks_of(snapshot, first_page, len(tokens))) is None:
+    def save(self, snapshot: Snapshot, tokens: Tokens) -> Future[None] | None:
+        """Start writing what the files lack of `tokens`. Keep the snapshot until the write is done."""
+        matches, firsts, stop = self._matches(tokens, with_pending=True), [], pages_for(len(tokens))
+        for number, group in enumerate(self._snapshots.groups):
+            first = group.first_seen(snapshot.earliest) if group.page_bytes else stop
+            ends = [end // PAGE for start, end in _covered(matches, number) if start <= first]
+            firsts.append(max([first, *ends]))
+        if (held := self._snapshots.blocks_of(snapshot, [range(first, stop) for first in firsts])) is None:
             return None
-        size = sum(block.size + 8 for block in blocks) + tokens.nbytes + 128
+        blocks = [*(page for pages in held.pages for page in pages.values()), held.state]
+        size = sum(block.size + 12 for block in blocks) + tokens.nbytes + 160
         now = time.monotonic()
         self._allowance = min(self._cap, self._allowance + (now - self._refilled) * self._cap / _DAY)
         self._refilled = now
@@ -96,7 +121,11 @@ class DiskCache:
             return None
         self._allowance -= size
         with suppress(RuntimeError):  # the main thread has ended
-            return self._writer.submit(self._write, tokens, first_page, blocks, size)
+            contents = Contents(tokens, firsts)
+            self._pending.append(
+                (contents, write := self._writer.submit(self._write, contents, blocks, size))
+            )
+            return write
         return None
 
     def close(self) -> None:
@@ -114,15 +143,20 @@ class DiskCache:
                     _discard(path, error)
         return files
 
-    def _write(self, tokens: Tokens, first_page: int, blocks: list[Block], size: int) -> None:
-        name = f"{self._fingerprint}-{hashlib.sha256(tokens.data).hexdigest()[:16]}-{first_page}.state"
+    def _matches(self, tokens: Tokens, with_pending: bool) -> dict[Contents, int]:
+        # Look at the pending writes before the files, so that one that ends in between is not missed.
+        self._pending = [(contents, write) for contents, write in self._pending if not write.done()]
+        files = [contents for contents, _ in self._pending if with_pending] + list(self._files.values())
+        return {file: length for file in files if (length := shared_length(file.tokens, tokens))}
+
+    def _write(self, contents: Contents, blocks: list[Block], size: int) -> None:
+        digest = hashlib.sha256(contents.tokens.data).hexdigest()[:16]
+        name = f"{self._fingerprint}-{digest}-{'-'.join(map(str, contents.firsts))}.state"
         try:
             with writing_in(self._folder):
                 self._folder.chmod(0o700)  # the files hold prompts
                 if self._make_room(size):
-                    file = SnapshotFile.write(
-                        self._folder / name, self._fingerprint, tokens, first_page, blocks
-                    )
+                    file = SnapshotFile.write(self._folder / name, self._fingerprint, contents, blocks)
                     self._files[file.path] = file
         except EdgeError as error:
             log.warning("a prompt's state is kept in memory only: %s", error)
@@ -141,6 +175,32 @@ class DiskCache:
             path.unlink(missing_ok=True)
             used -= files[path].st_size
         return True
+
+
+def _covered(matches: dict[Contents, int], group: int) -> list[tuple[int, int]]:
+    """The files' unbroken runs of a group's pages: each one's first page, and the position at its end."""
+    runs: list[tuple[int, int]] = []
+    for first, end in sorted((file.firsts[group], end) for file, end in matches.items()):
+        if runs and first * PAGE <= runs[-1][1]:
+            runs[-1] = (runs[-1][0], max(runs[-1][1], end))
+        elif first * PAGE <= end:
+            runs.append((first, end))
+    return runs
+
+
+def _file_with_page(found: Found, group: int, index: int) -> SnapshotFile:
+    """Of several, the one that matches furthest, so that few files are read and the others can age."""
+    return _furthest(found, (file for file in found.files if file.firsts[group] <= index))
+
+
+def _file_with_state(found: Found) -> SnapshotFile:
+    return _furthest(found, (file for file in found.files if len(file.tokens) == found.length))
+
+
+def _furthest(found: Found, files: Iterable[Contents]) -> SnapshotFile:
+    file = max(files, key=found.files.__getitem__)
+    assert isinstance(file, SnapshotFile)
+    return file
 
 
 def _discard(path: Path, cause: DamagedError) -> None:

@@ -1,9 +1,10 @@
-"""The disk cache's file format: a header, KV cache pages from `first_page` on, and the recurrent state."""
+"""The disk cache's file format: a header, each cache group's last pages, and the recurrent state."""
 
 import struct
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 import msgspec
@@ -11,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge.generation.prefix_cache.tokens import Tokens
+from edge.models.cache_group import pages_for
 from edge.util.paths import replacing
 
 Block = NDArray[np.uint8]
 
-MAGIC, VERSION = b"EDGESTAT", 1
+MAGIC, VERSION = b"EDGESTAT", 2
 _START = struct.Struct("<8sIII")  # the magic, the version, and the header's size and checksum
 
 
@@ -26,28 +28,36 @@ class DamagedError(Exception):
 class _Header(msgspec.Struct):
     fingerprint: str
     tokens: bytes  # int32, from the sequence's start
-    first_page: int
-    checksums: list[int]  # of the pages that follow, and then of the state
+    firsts: list[int]
+    sizes: list[int]  # of the blocks that follow: the pages, and then the state
+    checksums: list[int]
 
 
 @dataclass(frozen=True, eq=False)
-class SnapshotFile:
-    path: Path
+class Contents:
+    """What a file holds, or will hold once it is written."""
+
     tokens: Tokens
-    first_page: int
+    firsts: list[int]  # for each cache group, the index of its first page. They go on to the last token
+
+
+@dataclass(frozen=True, eq=False)
+class SnapshotFile(Contents):
+    path: Path
+    offsets: list[int]  # of the blocks
     checksums: list[int]
-    offset: int  # of the first page
 
     @classmethod
     def write(
-        cls, path: Path, fingerprint: str, tokens: Tokens, first_page: int, blocks: Sequence[Block]
+        cls, path: Path, fingerprint: str, contents: Contents, blocks: Sequence[Block]
     ) -> "SnapshotFile":
-        checksums = [zlib.crc32(block.data) for block in blocks]
-        header = msgspec.msgpack.encode(_Header(fingerprint, tokens.tobytes(), first_page, checksums))
+        sizes, checksums = [block.size for block in blocks], [zlib.crc32(block.data) for block in blocks]
+        header = _Header(fingerprint, contents.tokens.tobytes(), contents.firsts, sizes, checksums)
+        data = msgspec.msgpack.encode(header)
         with replacing(path) as file:
-            file.write(_START.pack(MAGIC, VERSION, len(header), zlib.crc32(header)) + header)
+            file.write(_START.pack(MAGIC, VERSION, len(data), zlib.crc32(data)) + data)
             file.writelines(block.data for block in blocks)
-        return cls(path, tokens, first_page, checksums, _START.size + len(header))
+        return cls._from_header(path, header, len(data))
 
     @classmethod
     def open(cls, path: Path, fingerprint: str) -> "SnapshotFile":
@@ -63,15 +73,24 @@ class SnapshotFile:
             raise DamagedError(error) from error
         if header.fingerprint != fingerprint:
             raise DamagedError("it belongs to another model")
-        tokens = np.frombuffer(header.tokens, np.int32)
-        return cls(path, tokens, header.first_page, header.checksums, _START.size + size)
+        return cls._from_header(path, header, size)
 
-    def read(self, blocks: Mapping[int, Block], page_bytes: int) -> None:
-        """Fill `blocks`, whose keys are their indices in the file."""
+    @classmethod
+    def _from_header(cls, path: Path, header: _Header, size: int) -> "SnapshotFile":
+        offsets = list(accumulate(header.sizes[:-1], initial=_START.size + size))
+        return cls(np.frombuffer(header.tokens, np.int32), header.firsts, path, offsets, header.checksums)
+
+    def block_of(self, group: int, index: int) -> int:
+        """The place among the file's blocks of the page that has this index in its sequence."""
+        before = sum(pages_for(len(self.tokens)) - first for first in self.firsts[:group])
+        return before + index - self.firsts[group]
+
+    def read(self, blocks: Mapping[int, Block]) -> None:
+        """Fill `blocks`, whose keys are their places in the file. The state's is -1."""
         try:
             with self.path.open("rb", buffering=0) as file:
                 for index, block in blocks.items():
-                    file.seek(self.offset + index * page_bytes)
+                    file.seek(self.offsets[index])
                     if file.readinto(block.data) != block.size:
                         raise DamagedError("it is cut off")
                     if zlib.crc32(block.data) != self.checksums[index]:

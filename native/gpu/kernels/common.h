@@ -36,7 +36,8 @@
 /* A row's words in the staging buffer. */
 #define SEQUENCE(row) WORD(staging, launch.table + 4u * (row))
 #define POSITION(row) WORD(staging, launch.table + 4u * (row) + 1u)
-#define PAGE(row, position) WORD(staging, WORD(staging, launch.table + 4u * (row) + 2u) + (position) / 64u)
+/* A sequence has a page table for each cache group. Operand F gives the offset of the operation's own. */
+#define PAGE(row, position) WORD(staging, WORD(staging, launch.table + 4u * (row) + 2u) + PLACE(F, 0u) + (position) / 64u)
 #define WANTED(row) (WORD(staging, launch.table + 4u * (row) + 3u) != 0u)
 
 /* A kernel that has no code for an operation tells the CPU where that operation is, and the step fails. */

@@ -1,10 +1,13 @@
 """PoCL and lavapipe against the CPU."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import edge
 from edge._core import lib
+from edge.bench.timing import phase_of
 from edge.board.gpus import discover
 from edge.config.phase import Phase
 from edge.engines.gpu.check import Check
@@ -13,6 +16,7 @@ from edge.engines.gpu.runner import Runner
 from edge.engines.gpu.variants import every_spec
 from edge.engines.program import Program
 from edge.engines.protocol import Run
+from tests.engines.windows import keeping_every_page, tiny_gemma, walk
 from tests.models.variants import VARIANTS
 from tests.small_models import assert_same_bits, small_tokens
 
@@ -126,6 +130,35 @@ def test_several_spans_and_sequences(api, tiny, kv):
         model.configure(gpu=api, prefill={"gpu_layers": 2}, decode={"gpu_layers": 3})
         assert model.generate_many(prompts, **options) == expected
         assert model.settings["gpu"] == api
+
+
+def test_sliding_windows_read_no_freed_page_on_either_side(api, tmp_path):
+    path = tiny_gemma(tmp_path, 100)
+    with (
+        edge.load(path, threads=1, context=1200, gpu=api, gpu_layers=6) as model,
+        keeping_every_page(path, context=1200) as reference,
+    ):
+        assert model.settings["gpu"] == api
+        phase = phase_of(model, "prefill")
+        walk(
+            model.engine,
+            reference,
+            0,
+            12,
+            lambda choose: replace(phase, gpu_layers=choose.choice([0, 2, 6, 6])),
+        )
+
+
+def test_sliding_windows_move_with_the_layers(api, tmp_path):
+    path, prompt, options = tiny_gemma(tmp_path, 20), small_tokens(700), {"max_tokens": 3, "top_logprobs": 3}
+    with edge.load(path, threads=1, disk_cache_mb=0) as model, keeping_every_page(path) as reference:
+        for layers in (0, 7, 3, 0):
+            model.configure(gpu=api, gpu_layers=layers)
+            prompt += small_tokens(40, layers)
+            reply = model.generate(prompt, **options)
+            assert reply == reference.generate(prompt, **options)
+            assert model.settings["decode"]["gpu_layers"] == layers
+        assert reply.usage.cached_tokens == len(prompt) - 40
 
 
 @pytest.mark.parametrize(("tile", "group"), [(2, 16), (8, 256)])
