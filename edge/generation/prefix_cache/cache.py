@@ -51,6 +51,7 @@ class PrefixCache:
         if best and sequence is None:
             self._touch(best)
             sequence = self._snapshots.resume(best, most)
+            self._drop_outgrown(matches, {most, *planned})  # now, so that this prefill reuses their pages
         return Resumed(sequence, most, checkpoints.with_branch(self._snapshots, planned, most, shared))
 
     def keep(self, sequence: int, tokens: Sequence[int] | Tokens) -> None:
@@ -77,14 +78,14 @@ class PrefixCache:
         self.keep(sequence, tokens)
         matches = self._matches(tokens)
         self._save(tokens, matches, reused, planned)
-        self._drop_outgrown(matches, {1, reused, *planned, len(tokens)})
+        self._drop_outgrown(matches, {reused, *planned, len(tokens)})
 
     def _drop_outgrown(self, matches: dict[Snapshot, int], places: set[int]) -> None:
         """Drop a conversation's older snapshots, which would hold every window and every turn's state.
 
-        Those stay that serve one of `places`, or a position at which another entry branches off.
+        Those stay that serve the first token, one of `places`, or a position where another entry branches off.
         """
-        places = places | {length for entry, length in matches.items() if length < entry.length}
+        places = {1, *places} | {length for entry, length in matches.items() if length < entry.length}
         serving = {_longest_usable(matches, place)[0] for place in places} | self._pinned()
         for entry, length in matches.items():
             if length == entry.length and entry not in serving:

@@ -2,9 +2,11 @@
 
 import random
 
+import numpy as np
 import pytest
 
 import edge
+from edge.generation.prefix_cache.tokens import shared_length
 from tests.engines.windows import keeping_every_page, tiny_gemma
 from tests.models.checkpoints import make_one
 from tests.models.variants import VARIANTS
@@ -97,14 +99,14 @@ def test_a_prompt_whose_tail_changes_is_reused_up_to_where_two_have_parted(sourc
 
 def test_a_model_with_windows_resumes_before_an_edited_message(make_small):
     def chat(question):
-        return [{"role": "system", "content": "Rules. " * 120}, {"role": "user", "content": question * 300}]
+        return [{"role": "system", "content": "Rules. " * 120}, {"role": "user", "content": question * 400}]
 
     with edge.load(make_small(heads=2, kv_heads=1, head_size=16, window=40)[0], threads=1) as model:
-        shared = (
-            len(model.encode(chat("A? "))) - 900 - len(model.tokenize("<|im_end|>\n<|im_start|>assistant\n"))
-        )
+        first, second = (np.array(model.encode(chat(question))) for question in ("A? ", "B? "))
+        shared = shared_length(first, second)
+        assert 40 + 512 + 64 < shared < len(first) - 512 - 64  # out of reach from both ends
         cached(model, chat("A? "))
-        assert cached(model, chat("B? ")) == shared > 840
+        assert cached(model, chat("B? ")) == shared - 1
 
 
 @pytest.mark.parametrize("kind", ["gemma", "lfm3"])
