@@ -1,4 +1,4 @@
-"""The resident memory of Gemma 3 1B's KV cache at a depth, with the default prefix cache, as a Markdown table.
+"""The resident memory of Gemma 3 1B's KV cache at a depth, with the default prefix cache.
 
 python -m tools.bench.cache_memory [--depth 16384] [--turns 1 16 64]
 """

@@ -82,7 +82,9 @@ class Arrangement:
         self.table = self.scratch + self.scratch_bytes
         # In each of a sequence's page tables. It has one for each cache group, side by side.
         self.pages = pages_for(graph.context) if any(map(taken.get, CACHES)) else 0
-        self.ops = [op._replace(refs=tuple(map(self.in_work, op.refs))) for op in map(self._with_page_table, on_gpu)]
+        self.ops = [
+            op._replace(refs=tuple(map(self.in_work, op.refs))) for op in map(self._with_page_table, on_gpu)
+        ]
 
         self._values = PAGE_TABLES + 4 * MAX_SEQUENCES * len(graph.cache_groups) * self.pages
         self.staging_bytes = self._values + MAX_GPU_CHUNK * max(

@@ -83,7 +83,7 @@ class PrefixCache:
     def _drop_outgrown(self, matches: dict[Snapshot, int], places: set[int]) -> None:
         """Drop a conversation's older snapshots, which would hold every window and every turn's state.
 
-        Those stay that serve the first token, one of `places`, or a position where another entry branches off.
+        Those stay that serve the first token, one of `places`, or a place where another entry branches off.
         """
         places = {1, *places} | {length for entry, length in matches.items() if length < entry.length}
         serving = {_longest_usable(matches, place)[0] for place in places} | self._pinned()
