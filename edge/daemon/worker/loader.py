@@ -41,7 +41,14 @@ def size_of(verdict: Verdict) -> Size:
     estimate = verdict.estimate
     full, *sliding = estimate.cache_groups
     per_token = -(-full.page_bytes // PAGE)
-    size = Size(estimate.total(0), per_token, verdict.context, estimate.trained, estimate.parameters, verdict.experts_mb)
+    size = Size(
+        estimate.total(0),
+        per_token,
+        verdict.context,
+        estimate.trained,
+        estimate.parameters,
+        verdict.experts_mb,
+    )
     for group in sliding:
         size = size._replace(
             per_window_token=group.page_bytes // PAGE, window_tokens=group.most_positions or 0
