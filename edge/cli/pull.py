@@ -9,22 +9,25 @@ from edge.cli.options import MODEL_HELP, add_model_options, model_keywords
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
-    add_model_options(parser, "quant", "tokenizer", "engine")
+    add_model_options(parser, "quant", "tokenizer", "adapter", "engine")
 
 
 def run(args: argparse.Namespace) -> int:
     from edge.board.memory import show_size
     from edge.config.schema import check
     from edge.errors import SettingsError
+    from edge.models.adapters import pack_adapter
     from edge.models.cache_group import PAGE
     from edge.store.engine_choice import with_engine
     from edge.store.estimate import cached_estimate
-    from edge.store.locate import locate
+    from edge.store.locate import locate_for
     from edge.store.prepare import pack
     from edge.store.verdict import check_fit
 
     def for_native() -> None:
         packed = pack(files, args.tokenizer)
+        if files.adapter:
+            pack_adapter(files.adapter, packed)  # refuses one that is for another model
         print(f"{packed.name} ({packed.quant}, {show_size(packed.path.stat().st_size)}) is in {packed.path}")
         if verdict.experts_mb:
             print("Its experts don't fit in memory, so they will be read from that file.", file=sys.stderr)
@@ -41,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
             print("That engine needs Edge's extra `llamacpp`, which is not installed.", file=sys.stderr)
 
     requested = check(model_keywords(args))
-    files = locate(args.model, requested.quant)
+    files = locate_for(args.model, requested)
     # The context is chosen at load, so refuse only a model that doesn't fit with the smallest KV cache.
     verdict = check_fit(files, requested.with_general(context=PAGE, kv="q8"))
     engine = "llamacpp" if verdict.estimate.engine == "llamacpp" else requested.general.get("engine")

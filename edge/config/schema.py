@@ -44,6 +44,7 @@ _FILLED = msgspec.Meta(min_length=1)
 _Cpu = Annotated[int, msgspec.Meta(ge=0)]
 _CPUS = Allowed(Annotated[list[_Cpu], _FILLED], "a list of CPU numbers, such as [0, 1]")
 _NAME_OR_PATH = Allowed(Annotated[str, _FILLED], "a name or the path of a file")
+_ADAPTER = Allowed(Annotated[str, _FILLED], "the path or hub name of a LoRA adapter, or off")
 _PHASE = Allowed(dict, "a mapping such as {'threads': 4}")
 _Switch = Annotated[bool | None, Allowed(bool, "true or false")]
 
@@ -76,6 +77,7 @@ class LoadKeywords(RunKeywords, total=False):
     kv: Annotated[str | None, _one_of("f16", "q8")]
     engine: Annotated[str | None, _one_of("native", "llamacpp")]
     tokenizer: Annotated[str | os.PathLike[str] | None, _NAME_OR_PATH]
+    adapter: Annotated[str | os.PathLike[str] | Literal[False] | None, _ADAPTER]
     profile: _Switch
     isa: Annotated[str | None, "the choices depend on the CPU, so `check` supplies them"]
     gpu_close: _Switch
@@ -151,9 +153,9 @@ def _builtin(value: Any, allowed: Allowed | None = None) -> Any:
         return int(value)
     if allowed is _CPUS and isinstance(value, Collection):  # such as a range, a set or an array
         return [_builtin(each) for each in value]
-    if allowed is _NAME_OR_PATH and isinstance(value, os.PathLike):
+    if allowed in (_NAME_OR_PATH, _ADAPTER) and isinstance(value, os.PathLike):
         return os.fspath(value)
-    choices = get_args(allowed.type) if allowed else ()
+    choices = ("off",) if allowed is _ADAPTER else get_args(allowed.type) if allowed else ()
     if isinstance(value, str) and value.lower() in choices:
         return value.lower()
     return "off" if value is False and "off" in choices else value  # YAML reads a bare `off` as false

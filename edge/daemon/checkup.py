@@ -9,7 +9,7 @@ from edge.errors import EdgeError, RequestError, SettingsError
 from edge.generation.options import check_options
 from edge.protocol.addresses import socket_path
 from edge.protocol.mqtt.broker import Broker
-from edge.store.locate import hub_name, locate
+from edge.store.locate import hub_name, locate_for
 from edge.store.verdict import Verdict, check_fit
 from edge.text.chat.reasoning import ReplyStart
 from edge.text.chat.tool_syntaxes import TAGGED
@@ -45,7 +45,9 @@ def _checked(spec: ModelSpec) -> str:
     source, requested = spec.source, schema.check(spec.keywords)
     if hub_name(source):
         return f"{source} (a hub name, not looked up)"
-    files = locate(source, requested.quant)
+    if hub_name(adapter := requested.general.get("adapter", "off")):
+        return f"{source} with {adapter} (a hub name, not looked up)"
+    files = locate_for(source, requested)
     _ = files.source.checkpoint  # finds damaged headers, which a cached estimate would hide
     check_fit(files, requested)
     verdict = Verdict(files, requested, share=spec.budget)

@@ -23,7 +23,7 @@ from edge.errors import ContextError, DeviceError, EdgeError, ModelError, Reques
 from edge.formats.packed import Packed
 from edge.models import record
 from edge.models.cache_group import PAGE
-from edge.models.ops import CACHES, Buffer
+from edge.models.ops import CACHES, Buffer, PackedAdapter
 from edge.protocol.limits import MAX_SEQUENCES
 
 if TYPE_CHECKING:
@@ -47,9 +47,10 @@ class NativeEngine:
         allocator: Allocator = HostMemory(),  # noqa: B008 - it has no state
         snapshot_bytes: int = 0,
         expert_bytes: int = 0,  # if not 0, experts are read from disk into a cache of this size
+        adapter: PackedAdapter | None = None,
     ) -> None:
         self.packed = packed
-        self.graph = graph = record(packed.architecture, packed.config, packed.weights, kv, context)
+        self.graph = graph = record(packed.architecture, packed.config, packed.weights, kv, context, adapter)
         groups = graph.cache_groups
         spare_pages = tuple(pages_within(snapshot_bytes, group.page_bytes) for group in groups)
         self.experts = ExpertCache(packed.path, graph, expert_bytes) if expert_bytes else None
@@ -69,6 +70,7 @@ class NativeEngine:
             f"{lib.EDGE_CONTRACT} {packed.weights_hash} {packed.text_hash} {kv} ".encode()
             + bytes(ffi.buffer(program.ops))
             + graph.constants
+            + (adapter.weights_hash.encode() if adapter else b"")
         ).hexdigest()[:32]
         self.fingerprint = self.exact_fingerprint  # unless a GPU that is only close takes part
         self.placement: Placement | None = None

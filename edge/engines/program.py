@@ -63,6 +63,7 @@ class Program:
             Buffer.PAGE_TABLE: allocator.zeros(len(groups) * sequences * pages * 4),
             Buffer.STATE: allocator.zeros(sequences * graph.state_bytes, dense=True),
             Buffer.VECTORS: allocator.zeros(MAX_BATCH * 4 * graph.ops[0].width),
+            Buffer.ADAPTER: _aligned(graph.adapter.data, allocator) if graph.adapter else allocator.zeros(0),
         }
         self.buffers[Buffer.CONSTANTS][:] = memoryview(graph.constants)
         self.logits = self.buffers[Buffer.LOGITS].view(np.float32).reshape(MAX_BATCH, -1)
@@ -133,6 +134,15 @@ class Program:
     def read_weights(self, phase: Phase) -> None:
         weights = ffi.from_buffer(self.buffers[Buffer.WEIGHTS])
         _check(lib.edge_read_memory(self._program, weights, len(weights), _placement(phase)[0]), phase)
+
+
+def _aligned(data: Bytes, allocator: Allocator) -> Bytes:
+    """An array that was sent to a child process no longer starts at a cache line."""
+    if data.ctypes.data % 64 == 0:
+        return data
+    copy = allocator.zeros(data.size)
+    copy[:] = data
+    return copy
 
 
 @lru_cache(maxsize=256)

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 FOLDER_SUFFIXES = (".safetensors", ".json", ".jinja")  # the files of a folder that make the model
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"  # PEFT's
 TAG = re.compile(
     r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d|BF16|FP?16|FP?32|(?:MX|NV)FP4)(?:_[A-Z0-9]+)*(?![A-Z0-9])"
 )

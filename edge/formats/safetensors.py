@@ -8,6 +8,7 @@ import msgspec
 from edge.errors import ModelError
 from edge.formats.blocks import stored_size
 from edge.formats.checkpoint import Checkpoint, Tensor
+from edge.formats.file_names import ADAPTER_CONFIG
 from edge.formats.files import map_file, read_json, tensor_bytes
 from edge.formats.floats import FLOAT_TYPES
 
@@ -24,7 +25,7 @@ class _Entry(msgspec.Struct):
     data_offsets: tuple[_Size, _Size]
 
 
-def _read_file(path: Path) -> dict[str, Tensor]:
+def read_tensors(path: Path) -> dict[str, Tensor]:
     mapping = map_file(path)
     start = 8 + int.from_bytes(mapping[:8], "little")
     if start > _MAX_HEADER or mapping[8:9] not in (b"{", b""):
@@ -69,7 +70,7 @@ def read_index(path: Path) -> dict[str, list[str]]:
 def _read_shards(folder: Path) -> dict[str, Tensor]:
     tensors = {}
     for shard, names in read_index(folder / INDEX).items():
-        found = _read_file(folder / shard)
+        found = read_tensors(folder / shard)
         for name in names:
             if name not in found:
                 raise ModelError(f"{folder / shard} lacks tensor {name}, which {INDEX} puts there")
@@ -77,9 +78,19 @@ def _read_shards(folder: Path) -> dict[str, Tensor]:
     return tensors
 
 
+def only_an_adapter(name: object, base: str = "") -> ModelError:
+    return ModelError(
+        f"{name} is a LoRA adapter, not a model; load the model that it was made for{base}"
+        f" and give this as its adapter (--adapter {name})"
+    )
+
+
 def read_safetensors(folder: Path) -> Checkpoint:
     present = {path.name for path in folder.iterdir()}
     if not present & {WEIGHTS, INDEX}:
+        if ADAPTER_CONFIG in present:
+            base = read_json(folder / ADAPTER_CONFIG).get("base_model_name_or_path")
+            raise only_an_adapter(folder, f", {base}," if base else "")
         ggufs = sorted(name for name in present if name.endswith(".gguf"))
         hint = f"; to use a GGUF file, give its own path, such as {folder / ggufs[0]}" if ggufs else ""
         raise ModelError(f"{folder} holds neither {WEIGHTS} nor {INDEX}{hint}")
@@ -92,5 +103,5 @@ def read_safetensors(folder: Path) -> Checkpoint:
             f"{folder} is quantised for another engine (config.json has a quantization_config);"
             " use the original model or a GGUF file"
         )
-    tensors = _read_file(folder / WEIGHTS) if WEIGHTS in present else _read_shards(folder)
+    tensors = read_tensors(folder / WEIGHTS) if WEIGHTS in present else _read_shards(folder)
     return Checkpoint("safetensors", folder, architecture, config, tensors)

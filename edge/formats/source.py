@@ -15,7 +15,7 @@ from edge.formats.files import first_bytes
 from edge.formats.gguf import read_gguf
 from edge.formats.plan import parse_quant
 from edge.formats.rwkv import MAGIC, read_rwkv
-from edge.formats.safetensors import read_safetensors
+from edge.formats.safetensors import only_an_adapter, read_safetensors
 
 DEFAULT_QUANT = "Q8_0"  # for safetensors; a file runs as it is stored
 
@@ -52,7 +52,10 @@ class Source:
     @cached_property
     def checkpoint(self) -> Checkpoint:
         """The parsed headers and mapped tensors. The files are read the first time that this is used."""
-        return _READERS[self.format](self.path)
+        checkpoint = _READERS[self.format](self.path)
+        if checkpoint.metadata.get("general.type") == "adapter":
+            raise only_an_adapter(self.path)
+        return checkpoint
 
 
 def source_at(path: Path, quant: str | None) -> Source:

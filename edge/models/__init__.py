@@ -25,6 +25,7 @@ from edge.models import (
     smollm3,
 )
 from edge.models.graph import Graph
+from edge.models.ops import PackedAdapter
 
 # By GGUF's general.architecture and by config.json's model_type.
 ARCHITECTURES: dict[str, ModuleType] = {
@@ -77,9 +78,15 @@ def describe(checkpoint: Checkpoint) -> Description:
 
 
 def record(
-    architecture: str, config: dict[str, Any], weights: Mapping[str, PackedWeight], kv: str, context: int
+    architecture: str,
+    config: dict[str, Any],
+    weights: Mapping[str, PackedWeight],
+    kv: str,
+    context: int,
+    adapter: PackedAdapter | None = None,
 ) -> Graph:
     graph = Graph(weights, kv, context)
+    graph.adapter = adapter
     try:
         ARCHITECTURES[architecture].build(graph, config)
         graph.finish()

@@ -82,18 +82,21 @@ class Graph(Recorder):
         fields = {"number": weight.rows // pieces, "window": pieces if pieces > 1 else 0}
         if self.ops and fields["number"] < self.ops[0].number:  # the core checks tokens against the first
             raise ModelError(f"{name} has rows for {fields['number']} of {self.ops[0].number} tokens")
-        return self._emit("EMBED", out, Ref(), matrix, format=layout_of(weight), **fields)
+        self._emit("EMBED", out, Ref(), matrix, format=layout_of(weight), **fields)
+        return self._adapted(out, name, None)
 
     def matmul(self, x: Value, name: str) -> Value:
         """The core runs consecutive products, and element-wise work between them, as one stage."""
         weight = self.weights[name]
-        return self._product(self._value(weight.rows), self._input(x, weight), weight, self._read(name))
+        out = self._product(self._value(weight.rows), self._input(x, weight), weight, self._read(name))
+        return self._adapted(out, name, x)
 
     def logits(self, x: Value, name: str, softcap: float | None = None) -> None:
         weight, self.hidden_state = self.weights[name], x
         self.logits_stride = -(-weight.rows // lib.EDGE_TILE) * LINE
         out = Value(Ref(Buffer.LOGITS, self.logits_stride), weight.rows)
         self._product(out, self._input(x, weight), weight, self._read(name))
+        self._adapted(out, "head", x)
         if softcap:
             self.softcap(out, softcap)
 
@@ -366,6 +369,23 @@ class Graph(Recorder):
             raise ModelError(f"heads of {size!r} values don't divide a width of {out.width}")
         fields["value"] = float(fields.get("value", 0))
         self._emit(code, Value(out.ref, size), *operands, number=out.width // size, **fields)
+        return out
+
+    def _adapted(self, out: Value, name: str, x: Value | None) -> Value:
+        """Adds the adapter's B (A x), if it has one for this matrix. With no `x`, the token picks A's row."""
+        if not self.adapter or name not in self.adapter.updates:
+            return out
+        a, b, scale = self.adapter.updates[name]
+        a_ref, b_ref = (Ref(Buffer.ADAPTER, offset=each.offset) for each in (a, b))
+        low = self._value(b.columns)
+        if x is None:
+            self._emit("EMBED", low, Ref(), a_ref, format=layout_of(a), number=a.rows)
+        else:
+            self._product(low, self._input(x, a), a, a_ref)
+        scaled = self._input(self.scale(low, scale), b)
+        room = self._value(b.rows + -b.rows % lib.EDGE_TILE)  # a vocabulary needn't fill its last tile
+        self.add(out, self._product(Value(room.ref, b.rows), scaled, b, b_ref))
+        self.bytes_per_token += b.size + (0 if x is None else a.size)
         return out
 
     def _product(self, out: Value, quantised: Ref, weight: PackedWeight, matrix: Ref) -> Value:

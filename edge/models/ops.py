@@ -4,6 +4,8 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from edge._core import ffi, lib
+from edge.formats.blocks import Bytes
+from edge.formats.packed import PackedWeight
 
 
 class Buffer(IntEnum):
@@ -16,9 +18,24 @@ class Buffer(IntEnum):
     STATE = 6
     VECTORS = 7  # inputs that take the place of embeddings
     WINDOW_CACHE = 8  # the KV cache of the layers with a sliding window
+    ADAPTER = 9  # a LoRA adapter's matrices
 
 
 CACHES = (Buffer.CACHE, Buffer.WINDOW_CACHE)  # by cache group
+
+
+class LowRank(NamedTuple):
+    """What a LoRA adapter adds to a matrix: scale * B A. An embedding's A has a row for each token."""
+
+    a: PackedWeight
+    b: PackedWeight
+    scale: float
+
+
+class PackedAdapter(NamedTuple):
+    updates: dict[str, LowRank]  # by the weight's name. "head" is the output matrix, even if it is tied
+    data: Bytes  # the buffer that the matrices' offsets are in
+    weights_hash: str
 
 
 class Ref(NamedTuple):

@@ -10,7 +10,7 @@ from edge.formats.floats import FLOAT_TYPES
 from edge.formats.packed import PackedWeight
 from edge.models.allocation import place
 from edge.models.cache_group import CacheGroup
-from edge.models.ops import CACHES, Buffer, Op, Ref
+from edge.models.ops import CACHES, Buffer, Op, PackedAdapter, Ref
 from edge.protocol.limits import MAX_BATCH
 
 LINE = 64  # bytes in a cache line
@@ -38,6 +38,7 @@ class Recorder:
     def __init__(self, weights: Mapping[str, PackedWeight], kv: str, context: int) -> None:
         self.context = context
         self.weights = weights
+        self.adapter: PackedAdapter | None = None
         self.ops: list[Op] = []
         self.constants = bytearray()
         self.head = 0  # the first operation that only makes logits

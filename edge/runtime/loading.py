@@ -8,13 +8,13 @@ from edge.runtime.model import Model
 from edge.runtime.start_llamacpp import start_llamacpp
 from edge.runtime.start_native import start_native
 from edge.store.engine_choice import with_engine
-from edge.store.locate import locate
+from edge.store.locate import locate_for
 
 
 def load(source: str | os.PathLike[str] = DEFAULT_MODEL, **keywords: Unpack[LoadKeywords]) -> Model:
     """Load a model's file, its folder or a hub name. The board's profile fills in what is left out."""
     requested = check(keywords)
-    files = locate(source, requested.quant)
+    files = locate_for(source, requested)
     return with_engine(
         files,
         requested.general.get("engine"),

@@ -9,6 +9,7 @@ from edge.engines.expert_cache import ExpertCache
 from edge.engines.native import NativeEngine
 from edge.generation.prefix_cache.cache import PrefixCache
 from edge.generation.prefix_cache.disk_cache import DiskCache
+from edge.models.adapters import pack_adapter
 from edge.protocol.limits import MAX_SEQUENCES
 from edge.runtime.model import Model
 from edge.runtime.offloading import Offloading
@@ -28,6 +29,14 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
     packed = pack(files, requested.general.get("tokenizer"))
     requested, spare = with_profiles(requested, packed), verdict.spare
     settings = resolve(requested, packed, spare, verdict.estimate.endless, experts_mb=verdict.experts_mb)
+    if adapter := files.adapter:
+        settings = replace(settings, adapter=str(adapter.path))
+        if "adapter" not in requested.general:
+            log.warning(
+                "%s has a LoRA adapter beside its weights. It is applied, as transformers would do;"
+                " to run the weights alone, set adapter to off",
+                packed.name,
+            )
     assert settings.isa is not None
     tokenizer = Tokenizer(packed.text)
     engine = NativeEngine(
@@ -37,6 +46,7 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
         isa=settings.isa,
         snapshot_bytes=settings.cache_mb << 20,
         expert_bytes=settings.experts_mb << 20,
+        adapter=pack_adapter(adapter, packed) if adapter else None,
     )
     if engine.experts:
         _warn_of_slow_disk(packed.name, engine.experts)

@@ -27,6 +27,8 @@ def with_engine(
             cause = str(error)
     if not files.is_gguf:
         raise refusal(cause, f"the llamacpp engine reads only GGUF files, and {files.found.name} isn't one")
+    if files.adapter:
+        raise refusal(cause, f"the llamacpp engine applies no adapter, so it can't use {files.adapter.path}")
     return llamacpp(cause)
 
 

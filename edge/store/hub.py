@@ -141,17 +141,20 @@ def downloaded(name: HubName, quant: str | None) -> HubModel | None:
     return None
 
 
+def ask_hub(repo: str) -> Listing:
+    from huggingface_hub import model_info  # slow to import
+
+    print(f"{repo} is not a file or folder here; looking on the Hugging Face hub", file=sys.stderr)
+    with explained(repo):
+        info = model_info(repo, files_metadata=True)
+    return Listing(info.sha, {file.rfilename: file.size for file in info.siblings or ()})
+
+
 def hub_model(name: HubName, quant: str | None = None) -> HubModel:
     """The hub is asked only if some of the model is not here yet, and then only for its list of files."""
     if model := downloaded(name, quant):
         return model
-
-    from huggingface_hub import model_info  # slow to import
-
-    print(f"{name.repo} is not a file or folder here; looking on the Hugging Face hub", file=sys.stderr)
-    with explained(name.repo):
-        info = model_info(name.repo, files_metadata=True)
-    listing = Listing(info.sha, {file.rfilename: file.size for file in info.siblings or ()})
+    listing = ask_hub(name.repo)
     model = HubModel(name.repo, listing, choose(name, quant, listing.sizes))
     if model.choice.file is not None:
         print(f"Using {model.choice.file}", file=sys.stderr)

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edge.errors import ModelError, SettingsError
-from edge.formats.file_names import TAG, gguf_name, tag_of, tag_spelling
+from edge.formats.file_names import ADAPTER_CONFIG, TAG, gguf_name, tag_of, tag_spelling
 from edge.formats.floats import FLOAT_TYPES
-from edge.formats.safetensors import INDEX, WEIGHTS
+from edge.formats.safetensors import INDEX, WEIGHTS, only_an_adapter
 
 DEFAULT_TAGS = ("Q4_K_M", "Q8_0")  # tried in this order when a name has no tag, as llama.cpp does
 NO_TAG = "latest"  # Ollama's tag for the default
@@ -104,6 +104,8 @@ def choose(name: HubName, quant: str | None, files: Collection[str]) -> Choice:
         return Choice(_only(repo, tag, _named(tag, files), files), quant)
     if has_safetensors(files) and (tag is None or not _tagged(tag, files)):
         return Choice(None, agreed_quant(tag, quant))
+    if ADAPTER_CONFIG in files and not gguf_models(files):
+        raise only_an_adapter(repo)
     if tag is None and quant is None:
         return Choice(_default(repo, files), None)
     if tag is not None and tag_spelling(tag) in FLOAT_TYPES:  # a float file can still be quantised

@@ -4,12 +4,15 @@ import os
 from dataclasses import dataclass
 from functools import cached_property
 
-from edge.errors import ModelError, SettingsError
+from edge.config.schema import RequestedSettings
+from edge.errors import EdgeError, ModelError, SettingsError
+from edge.formats.adapter import Adapter
 from edge.formats.checkpoint import Description
-from edge.formats.file_names import split_path
+from edge.formats.file_names import ADAPTER_CONFIG, split_path
 from edge.formats.plan import QUANTS, parse_quant
 from edge.formats.source import Source, source_at
 from edge.models import describe
+from edge.store.adapters import NO_ADAPTER, find_adapter
 from edge.store.hub import HubModel, hub_model
 from edge.store.hub_names import HubName, agreed_quant, parse_name
 
@@ -26,6 +29,7 @@ class ModelFiles:
 
     found: Source | HubModel  # a `HubModel` until it has been downloaded
     hub: HubModel | None = None  # where the files come from, if the user gave a hub name
+    adapter: Adapter | None = None
 
     @property
     def is_gguf(self) -> bool:
@@ -67,6 +71,27 @@ def locate(name: str | os.PathLike[str], quant: str | None = None) -> ModelFiles
     if not os.path.lexists(path) and not os.path.isfile(path.parent):
         raise ModelError(f"{text}: no such file or folder; a model is {_KINDS} such as owner/model")
     return ModelFiles(source_at(path, agreed_quant(tag, quant)))
+
+
+def locate_for(name: str | os.PathLike[str], requested: RequestedSettings) -> ModelFiles:
+    """`locate`, with the adapter that was requested, or else the one that lies beside the model's weights."""
+    files, adapter = locate(name, requested.quant), requested.general.get("adapter")
+    if adapter not in (None, NO_ADAPTER):
+        files.adapter = find_adapter(adapter)
+    elif adapter is None and (own := _own_adapter(files)):
+        try:
+            files.adapter = find_adapter(own)
+        except EdgeError as error:
+            raise type(error)(f"{error}. To run {files.found.name} without it, set adapter to off") from error
+    return files
+
+
+def _own_adapter(files: ModelFiles) -> str | None:
+    if hub := files.hub:
+        return hub.repo if hub.choice.file is None and ADAPTER_CONFIG in hub.listing.sizes else None
+    folder = files.source.path
+    has_both = all(os.path.exists(folder / file) for file in (ADAPTER_CONFIG, "config.json"))
+    return str(folder) if has_both else None
 
 
 def hub_name(text: str) -> HubName | None:

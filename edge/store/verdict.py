@@ -1,6 +1,7 @@
 """Decides whether a model fits in this board's memory, and refuses one that doesn't."""
 
 import logging
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,7 @@ from edge.config.profile_file import measured_path
 from edge.config.profile_lookup import read_measured, shipped_for
 from edge.config.schema import RequestedSettings
 from edge.errors import ModelError, SettingsError, UnsupportedError
+from edge.models.adapters import packed_size
 from edge.store.advice import advice
 from edge.store.estimate import PYTHON, MemoryEstimate, cached_estimate, estimate_memory
 from edge.store.locate import ModelFiles
@@ -45,7 +47,9 @@ class Verdict:
     @cached_property
     def mapped(self) -> MemoryEstimate:
         """With all the experts in memory."""
-        return (cached_estimate if self._use_cache else estimate_memory)(self._files, self.kv, self._engine)
+        files = self._files
+        base = (cached_estimate if self._use_cache else estimate_memory)(files, self.kv, self._engine)
+        return replace(base, weights=base.weights + packed_size(files.adapter)) if files.adapter else base
 
     @cached_property
     def estimate(self) -> MemoryEstimate:

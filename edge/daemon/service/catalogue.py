@@ -137,7 +137,7 @@ def specs_of(config: Config) -> list[ModelSpec]:
         ModelSpec(
             name,
             each.model,
-            _stamp(each.model),
+            _stamp(each.model, check(each.load).general.get("adapter")),
             each.load | check(each.load).general,
             config.step_down,
             budget,
@@ -148,9 +148,10 @@ def specs_of(config: Config) -> list[ModelSpec]:
     ]
 
 
-def _stamp(source: str) -> str | None:
+def _stamp(source: str, adapter: str | None) -> str | None:
     with suppress(OSError, ValueError):  # loading the model will report the error
-        return stamp_of(files_of(split_path(source)[0]))
+        names = filter(None, (source, adapter))
+        return stamp_of([file for name in names for file in files_of(split_path(name)[0])])
     return None
 
 

@@ -12,7 +12,7 @@ from edge.models.cache_group import PAGE
 from edge.protocol.status import ModelStatus
 from edge.runtime.loading import load
 from edge.runtime.model import Model
-from edge.store.locate import locate
+from edge.store.locate import locate_for
 from edge.store.verdict import Verdict, check_fit
 
 
@@ -20,7 +20,7 @@ class Loader:
     def measure(self, source: str, keywords: dict[str, Any], budget: int | None = None) -> Size:
         """Downloads the model if need be, unless it is too large for this board."""
         requested = check(keywords)
-        files = locate(source, requested.quant)
+        files = locate_for(source, requested)
         if files.to_download:
             check_fit(files, requested)
         return size_of(Verdict(files, requested, share=budget))

@@ -28,7 +28,7 @@ _OPERAND_F = 6  # its index in an operation's references
 
 
 class Matrix(NamedTuple):
-    source: int  # its offset in the packed file
+    source: Ref  # in the packed file, or in the adapter
     size: int
     offset: int  # in its weight buffer
 
@@ -56,6 +56,7 @@ class Arrangement:
         self.weight_buffers: list[list[Matrix]] = []
         self.layer_buffers: list[LayerBuffer] = []
         self.constants = bytearray(graph.constants)  # and the offloaded layers' vectors
+        self.adapter = graph.adapter
         self._moved: dict[Ref, Ref] = {}
         self._move_weights(graph, weights, on_gpu, min(max_buffer, _MOST_WEIGHT_BYTES))
         taken = {
@@ -70,7 +71,8 @@ class Arrangement:
             for group, buffer in zip(graph.cache_groups, CACHES, strict=False)
         ]
         self.host.state_bytes -= taken[Buffer.STATE]
-        moved = {old: new for old, new in self._moved.items() if shared or old.buffer != Buffer.WEIGHTS}
+        weights_on_host = () if shared else (Buffer.WEIGHTS, Buffer.ADAPTER)
+        moved = {old: new for old, new in self._moved.items() if old.buffer not in weights_on_host}
         self.host.ops = [op._replace(refs=tuple(map(moved.get, op.refs, op.refs))) for op in ops]
 
         # `work` holds the constants, activations, scratch, and then the table of operations.
@@ -132,6 +134,8 @@ class Arrangement:
     def _move_weights(self, graph: Graph, path: Path, ops: Sequence[Op], most: int) -> None:
         """Vectors join the constants, so that an element-wise kernel finds all its operands in one buffer."""
         sizes = {Ref(offset=weight.offset): weight.size for weight in graph.weights.values()}
+        for a, b, _ in graph.adapter.updates.values() if graph.adapter else ():
+            sizes |= {Ref(Buffer.ADAPTER, offset=each.offset): each.size for each in (a, b)}
         used = most
         with path.open("rb") as file:
             for op in ops:
@@ -148,7 +152,7 @@ class Arrangement:
                         self.weight_buffers.append([])
                         used = 0
                     self._moved[ref] = Ref(FIRST_HELD + len(self.weight_buffers) - 1, offset=used)
-                    self.weight_buffers[-1].append(Matrix(ref.offset, size, used))
+                    self.weight_buffers[-1].append(Matrix(ref, size, used))
                     used += size
 
     def _move_records(self, ops: Sequence[Op], buffer: Buffer, size: int, layers: int) -> int:

@@ -16,7 +16,7 @@ from edge.engines.gpu.launches import Launch, lower
 from edge.engines.gpu.variants import KernelSpec, Variant, spec_of
 from edge.engines.program import Row
 from edge.errors import DeviceError
-from edge.models.ops import Op
+from edge.models.ops import Buffer, Op
 
 
 class Chunk(NamedTuple):
@@ -152,7 +152,10 @@ class Runner:
         view = memory.view()
         with path.open("rb") as file:
             for source, size, offset in matrices:
-                file.seek(source)
-                file.readinto(view[offset : offset + size].data)
+                if source.buffer == Buffer.ADAPTER and (adapter := self._arrangement.adapter):
+                    view[offset : offset + size] = adapter.data[source.offset :][:size]
+                else:
+                    file.seek(source.offset)
+                    file.readinto(view[offset : offset + size].data)
         memory.hand_over()
         return memory

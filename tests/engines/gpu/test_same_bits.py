@@ -17,6 +17,8 @@ from edge.engines.gpu.variants import every_spec
 from edge.engines.program import Program
 from edge.engines.protocol import Run
 from tests.engines.windows import keeping_every_page, tiny_gemma, walk
+from tests.models.checkpoints import make_one
+from tests.models.test_adapters import adapt
 from tests.models.variants import VARIANTS
 from tests.small_models import assert_same_bits, small_tokens
 
@@ -210,3 +212,10 @@ def test_long_work_is_cut_into_submissions(api, model_name, prose, monkeypatch):
         model.logits(prose[:64])
     # Three layers make 680 million multiply-adds of these rows, and a first submission has 2^27 at most.
     assert counts[0][1] >= 6
+
+
+def test_an_adapter(api, tmp_path):
+    folder = make_one(tmp_path, VARIANTS["llama3"]).published
+    adapt(folder, tmp_path / "adapter", r=5, rank_pattern={"k_proj": 40})
+    keywords = {"quant": "Q8_0", "adapter": tmp_path / "adapter"}
+    assert_splits_agree(folder, api, small_tokens(70), (2, (1, 2)), **keywords)

@@ -11,6 +11,7 @@ model: HuggingFaceTB/SmolLM2-360M-Instruct
 load:
   # context: 2048
   # quant: Q4_0
+  # adapter: /srv/adapters/kitchen # LoRA: a PEFT folder, a GGUF file or a hub name
   # kv: q8
   # engine: native # or llamacpp
   # cpus: [4, 5, 6, 7]
