@@ -45,7 +45,9 @@ def run(args: argparse.Namespace) -> int:
         raise SettingsError("--repeats must be at least 1")
 
     with edge.load(args.model, cache=False, speculate=False, **model_keywords(args)) as model:
-        file = stored_gguf(model, locate(args.model, args.quant).source)
+        # For a peer, a download that was dropped is fetched again.
+        files = locate(args.model, args.quant, args.tokenizer, "llamacpp" if args.vs else None)
+        file = None if files.packed else stored_gguf(model, files.source)
         if args.vs and not file:
             raise SettingsError(
                 f"--vs needs a GGUF file that both engines run as it is stored, and {model.name}"

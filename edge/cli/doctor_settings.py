@@ -26,7 +26,7 @@ from edge.formats.model_info import ModelInfo
 from edge.store.estimate import cached_estimate
 from edge.store.hub import downloaded
 from edge.store.locate import ModelFiles, hub_name, locate
-from edge.store.prepare import find_packed
+from edge.store.packed_cache import find_packed
 from edge.store.verdict import check_fit
 
 _ANY_SIZE = 1 << 30  # stands in for the context and layer count of a model that has not been read
@@ -83,8 +83,10 @@ def _configured(daemon: Config, model: str | None) -> tuple[str, dict[str, Any]]
 def _resolve(
     found: Findings, board: Board, name: str, requested: RequestedSettings, flags: RequestedSettings
 ) -> None:
-    hub = hub_name(name)
-    files = None if hub and not downloaded(hub, requested.quant) else locate(name, requested.quant)
+    hub, asked, files = hub_name(name), requested.general.get, None
+    if not hub or downloaded(hub, requested.quant):
+        located = locate(name, requested.quant, asked("tokenizer"), asked("engine"))
+        files = None if located.to_download else located
     info, engine, endless = _model_info(name, files, requested)
     profiles = shipped_for(board)
     path = profile_file.measured_path(board, info.weights_hash)

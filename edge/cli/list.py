@@ -33,13 +33,15 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _as_dict(item: "Item") -> dict[str, object]:
-    fields = {key: getattr(item, key) for key in ("name", "kind", "size", "tokenizer", "leftover")}
+    fields = {key: getattr(item, key) for key in ("name", "kind", "size", "tokenizer", "leftover", "dropped")}
     return fields | {"files": [str(file) for file in item.files]}
 
 
 def _note(item: "Item") -> str:
     if item.leftover:
         return f"leftover: {item.leftover}"
+    if item.dropped:
+        return "its weights were dropped after packing"
     if item.kind == "other":
         return "a tokenizer, or a part of a model"
     return f"with --tokenizer {item.tokenizer}" if item.tokenizer else ""

@@ -9,7 +9,7 @@ from edge.cli.options import MODEL_HELP, add_model_options, model_keywords
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
-    add_model_options(parser, "quant", "tokenizer", "adapter", "engine")
+    add_model_options(parser, "quant", "tokenizer", "adapter", "drop_download", "engine")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -18,6 +18,7 @@ def run(args: argparse.Namespace) -> int:
     from edge.errors import SettingsError
     from edge.models.adapters import pack_adapter
     from edge.models.cache_group import PAGE
+    from edge.store.drop import drop_download, keep_for_llamacpp
     from edge.store.engine_choice import with_engine
     from edge.store.estimate import cached_estimate
     from edge.store.locate import locate_for
@@ -31,6 +32,10 @@ def run(args: argparse.Namespace) -> int:
         print(f"{packed.name} ({packed.quant}, {show_size(packed.path.stat().st_size)}) is in {packed.path}")
         if verdict.experts_mb:
             print("Its experts don't fit in memory, so they will be read from that file.", file=sys.stderr)
+        if freed := drop_download(files, packed, args.drop_download):
+            print(f"Its download ({show_size(freed)}) was dropped")
+        elif args.drop_download and not files.hub:
+            print(f"{files.source.path} is kept, since only a hub download is ever dropped", file=sys.stderr)
 
     def for_llamacpp(cause: str) -> None:
         source, estimate = files.source, cached_estimate(files, "q8", "llamacpp")
@@ -38,6 +43,9 @@ def run(args: argparse.Namespace) -> int:
             raise SettingsError(
                 f"{source.name} runs on llama.cpp, as it is stored, so it can't become {source.quant}"
             )
+        keep_for_llamacpp(files)
+        if args.drop_download:
+            print(f"{source.name} is kept, since the llamacpp engine runs from it", file=sys.stderr)
         size = show_size(estimate.size)
         print(f"{source.name} ({estimate.quant}, {size}) is in {source.path}, for the llamacpp engine")
         if find_spec("llama_cpp") is None:

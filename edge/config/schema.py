@@ -78,6 +78,7 @@ class LoadKeywords(RunKeywords, total=False):
     engine: Annotated[str | None, _one_of("native", "llamacpp")]
     tokenizer: Annotated[str | os.PathLike[str] | None, _NAME_OR_PATH]
     adapter: Annotated[str | os.PathLike[str] | Literal[False] | None, _ADAPTER]
+    drop_download: _Switch
     profile: _Switch
     isa: Annotated[str | None, "the choices depend on the CPU, so `check` supplies them"]
     gpu_close: _Switch

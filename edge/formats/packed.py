@@ -151,6 +151,16 @@ def read_packed(path: Path, name: str, origin: Origin) -> Packed | None:
     )
 
 
+def reads_back(packed: Packed) -> bool:
+    """Whether the weights have their hash when they are read from the disk, and not from the page cache."""
+    try:
+        with packed.path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            return _hash_weights(file, _read_index(file)[1]) == packed.weights_hash
+    except (OSError, msgspec.DecodeError):
+        return False
+
+
 def write_packed(
     path: Path,
     origin: Origin,

@@ -64,17 +64,24 @@ def source_at(path: Path, quant: str | None) -> Source:
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode):
             path = path.resolve()
-            # In huggingface_hub's own cache, a model is in models--OWNER--NAME/snapshots/COMMIT.
-            name = path.parents[1].name.rpartition("--")[2] if path.parent.name == "snapshots" else path.name
-            return Source(True, path, name, stamp_of(files_of(path)), quant or DEFAULT_QUANT)
+            return source_of(True, path, stamp_of(files_of(path)), quant)
         if not stat.S_ISREG(mode):
             raise ModelError(f"{path} is not a regular file or a folder")
         if path.suffix in FOLDER_SUFFIXES:
             raise ModelError(f"{path} is only one file of a model; give its folder, {path.parent}")
         parts = gguf_parts(path)
-        return Source(False, parts[0], gguf_name(path).removesuffix(".bin"), stamp_of(parts), quant)
+        return source_of(False, parts[0], stamp_of(parts), quant)
     except OSError as error:
         raise ModelError(f"can't read {path}: {error.strerror}") from error
+
+
+def source_of(is_folder: bool, path: Path, stamp: str, quant: str | None) -> Source:
+    """The files needn't exist."""
+    if not is_folder:
+        return Source(False, path, gguf_name(path).removesuffix(".bin"), stamp, quant)
+    # In huggingface_hub's own cache, a model is in models--OWNER--NAME/snapshots/COMMIT.
+    name = path.parents[1].name.rpartition("--")[2] if path.parent.name == "snapshots" else path.name
+    return Source(True, path, name, stamp, quant or DEFAULT_QUANT)
 
 
 def source_key(real_path: Path) -> str:

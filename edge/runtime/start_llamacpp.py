@@ -13,6 +13,7 @@ from edge.config.phase import Offload
 from edge.config.schema import RequestedSettings
 from edge.errors import ModelError, SettingsError
 from edge.runtime.model import Model
+from edge.store.drop import keep_for_llamacpp
 from edge.store.engine_choice import refusal
 from edge.store.locate import ModelFiles
 from edge.store.verdict import check_fit
@@ -59,6 +60,7 @@ def _start(files: ModelFiles, requested: RequestedSettings) -> Model:
 
     library.start()
     source = files.source
+    keep_for_llamacpp(files)
     info = trial_run(source, Offload())
     if source.quant not in (None, info.quant):
         raise SettingsError(

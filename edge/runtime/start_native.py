@@ -13,6 +13,7 @@ from edge.models.adapters import pack_adapter
 from edge.protocol.limits import MAX_SEQUENCES
 from edge.runtime.model import Model
 from edge.runtime.offloading import Offloading
+from edge.store.drop import drop_download
 from edge.store.locate import ModelFiles
 from edge.store.prepare import pack
 from edge.store.verdict import check_fit
@@ -48,6 +49,7 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
         expert_bytes=settings.experts_mb << 20,
         adapter=pack_adapter(adapter, packed) if adapter else None,
     )
+    drop_download(files, packed, requested.general.get("drop_download"))  # now that it is known to run here
     if engine.experts:
         _warn_of_slow_disk(packed.name, engine.experts)
         engine.experts.preload_dense_weights()

@@ -5,6 +5,7 @@ Whatever loads, pulls or shows a model takes the same steps. Each hands its resu
     files = locate(name, quant)              # locate.py; it also reads the description, when one is needed
     verdict = check_fit(files, requested)    # verdict.py
     packed = pack(files, tokenizer)          # prepare.py
+    drop_download(files, packed, asked)      # drop.py; on request
 
 `with_engine`, in engine_choice.py, decides whether the later steps are the native engine's or llama.cpp's.
 """

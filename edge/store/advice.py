@@ -64,7 +64,7 @@ def _other_quants(
                 experts = ExpertSizes(total, least, most, borrowed)
                 yield other.name, replace(estimate, weights=weights, experts=experts)
     smallest = math.inf
-    for quant in _SMALLER if native else ():
+    for quant in _SMALLER if native and not files.packed else ():  # the estimate needs the source's headers
         made = hub and replace(hub, choice=Choice(hub.choice.file, quant))
         with suppress(SettingsError):  # the file is already quantised
             needs = estimate_native(files, quant, kv)

@@ -107,6 +107,8 @@ def estimate_memory(files: ModelFiles, kv: str, engine: str | None) -> MemoryEst
 
 def estimate_native(files: ModelFiles, quant: str | None, kv: str) -> MemoryEstimate:
     """Builds the graph that a load would build, over the sizes that the packed weights would have."""
+    if packed := files.packed:  # its download was dropped
+        return _estimate_packed(packed.architecture, packed.config, packed.weights, packed.quant, kv)
     checkpoint, description = files.source.checkpoint, files.description
     chosen, config = plan(checkpoint, description, quant), description.config
     weights, size = {}, 0
@@ -118,14 +120,21 @@ def estimate_native(files: ModelFiles, quant: str | None, kv: str) -> MemoryEsti
             length = lib.edge_matrix_bytes(getattr(lib, f"EDGE_{layout}"), rows, columns)
         weights[name] = PackedWeight(layout, rows, columns, size, length)
         size += length
-    graph = record(description.architecture, config, weights, kv, config["context"])
+    estimate = _estimate_packed(description.architecture, config, weights, chosen.label, kv)
+    return replace(estimate, architecture=checkpoint.architecture)
+
+
+def _estimate_packed(
+    architecture: str, config: dict[str, Any], weights: dict[str, PackedWeight], quant: str, kv: str
+) -> MemoryEstimate:
+    graph = record(architecture, config, weights, kv, config["context"])
     return MemoryEstimate(
-        architecture=checkpoint.architecture,
+        architecture=architecture,
         engine="native",
         parameters=sum(weight.rows * weight.columns for weight in weights.values()),
-        quant=chosen.label,
+        quant=quant,
         trained=config["context"],
-        size=size,
+        size=sum(weight.size for weight in weights.values()),
         weights=graph.bytes_per_token + graph.idle_expert_bytes,
         cache_groups=graph.cache_groups,
         working=graph.activation_bytes + graph.logits_stride + graph.state_bytes,

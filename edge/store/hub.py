@@ -1,5 +1,6 @@
 """Downloads models from the Hugging Face hub, once."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -26,12 +27,25 @@ _SMALL_FILES = (
     "chat_template.json",
 )
 _LISTING = ".listing"  # kept beside the downloads, so that a name picks the same files without a network
+DROPPED = ".dropped"  # ends the name of the file that takes the place of weights that were dropped
 _HEADER_BYTES = {".safetensors": 1 << 20, ".gguf": 24 << 20, ".json": 24 << 20}  # GGUF's holds a vocabulary
 
 
 class Listing(msgspec.Struct):
     revision: str | None
     sizes: dict[str, int | None]  # every file in the repository; a mirror may not give sizes
+    older: dict[str, str | None] = {}  # the revisions of files that were downloaded from an earlier one
+
+    def revision_of(self, file: str) -> str | None:
+        return self.older.get(file, self.revision)
+
+
+class Dropped(msgspec.Struct):
+    """What is kept of a download whose weights were deleted once they were packed."""
+
+    revision: str | None
+    stamp: str  # the `Source.stamp` that it had, by which its packed files are found
+    files: dict[str, tuple[int, int]]  # the deleted files' sizes, and modification times in nanoseconds
 
 
 @dataclass(frozen=True)
@@ -57,9 +71,31 @@ class HubModel:
     @property
     def size(self) -> int | None:
         """An upper bound on the bytes to download, or None if the hub gives no sizes."""
-        weights = (file for file in self.listing.sizes if file.endswith(".safetensors"))
-        sizes = [self.listing.sizes.get(file) for file in (self.files() if self.choice.file else weights)]
+        sizes = [self.listing.sizes.get(file) for file in self._candidates()]
         return None if None in sizes else sum(filter(None, sizes))
+
+    @property
+    def dropped_path(self) -> Path:
+        return self.folder / f"{self.choice.file or WEIGHTS}{DROPPED}"
+
+    @property
+    def dropped(self) -> Dropped | None:
+        """It stays when the weights are fetched again, until the model is removed."""
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(self.dropped_path.read_bytes(), type=Dropped)
+        return None
+
+    @property
+    def llamacpp_marker(self) -> Path:
+        """An empty file, which is there if llama.cpp has been given this download."""
+        return self.folder / ".llamacpp" / f"{self.choice.file}.kept"
+
+    @property
+    def revision(self) -> str | None:
+        return dropped.revision if (dropped := self.dropped) else self.listing.revision
+
+    def weight_files(self) -> list[str]:
+        return [file for file in self.files() if file not in (*_SMALL_FILES, INDEX)]
 
     def files(self, folder: Path | None = None) -> Iterator[str]:
         """The names of the model's files.
@@ -85,15 +121,47 @@ class HubModel:
     def download(self) -> Path:
         if self.is_here() and read_listing(self.folder) == self.listing:
             return self.path
+        if dropped := self.dropped:
+            return self._download_again(dropped)
         with writing_in(self.folder):
             # Keep listing the files that are already here, even if the hub has since removed them.
-            known = read_listing(self.folder).sizes
-            kept = {file: size for file, size in known.items() if (self.folder / file).is_file()}
+            known = read_listing(self.folder)
+            kept = {
+                file: size
+                for file, size in known.sizes.items()
+                if (self.folder / file).is_file() or (self.folder / f"{file}{DROPPED}").is_file()
+            }
+            own = () if self.is_here() else self._candidates()  # these are about to get this revision
+            older = {file: known.revision_of(file) for file in kept if file not in own}
             with replacing(self.folder / _LISTING) as out:
-                out.write(msgspec.json.encode(Listing(self.listing.revision, kept | self.listing.sizes)))
+                out.write(
+                    msgspec.json.encode(Listing(self.listing.revision, kept | self.listing.sizes, older))
+                )
             if not self.is_here():
                 for file in self.files():
                     fetch(self.repo, file, self.folder, self.listing.revision)
+        return self.path
+
+    def _candidates(self) -> list[str]:
+        """The files that may hold its weights, as far as is known without an index of shards."""
+        weights = (file for file in self.listing.sizes if file.endswith(".safetensors"))
+        return list(self.files() if self.choice.file else weights)
+
+    def _download_again(self, dropped: Dropped) -> Path:
+        """The files get their old times back, so that what was packed from them is still found good."""
+        why = f"{self.name} is needed as it was downloaded, but that was dropped after packing"
+        print(f"{why}; fetching revision {dropped.revision} again", file=sys.stderr)
+        try:
+            with writing_in(self.folder):
+                for file in self.files():
+                    if (path := self.folder / file).is_file():
+                        continue
+                    fetch(self.repo, file, self.folder, dropped.revision)
+                    size, time = dropped.files.get(file, (None, 0))
+                    if path.stat().st_size == size:
+                        os.utime(path, ns=(time, time))
+        except ModelError as error:
+            raise ModelError(f"{why}, and revision {dropped.revision} can't be had again: {error}") from error
         return self.path
 
     def fetch_headers(self, folder: Path) -> Path:
@@ -113,7 +181,7 @@ class HubModel:
         from huggingface_hub import get_session, hf_hub_url
         from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
-        url = hf_hub_url(self.repo, file, revision=self.listing.revision)
+        url = hf_hub_url(self.repo, file, revision=self.revision)
         headers = build_hf_headers() | {"Range": f"bytes=0-{count - 1}", "Accept-Encoding": "identity"}
         with get_session().stream("GET", url, headers=headers, follow_redirects=True, timeout=60) as reply:
             hf_raise_for_status(reply)
@@ -133,10 +201,11 @@ def read_listing(folder: Path) -> Listing:
 
 
 def downloaded(name: HubName, quant: str | None) -> HubModel | None:
-    """The model, if all its files are here. The hub is not asked."""
+    """The model, if all its files are here, or were until they were dropped. The hub is not asked."""
     listing = read_listing(hub_dir() / name.repo)
     with suppress(ModelError):
-        if (model := HubModel(name.repo, listing, choose(name, quant, listing.sizes))).is_here():
+        model = HubModel(name.repo, listing, choose(name, quant, listing.sizes))
+        if model.is_here() or model.dropped:
             return model
     return None
 

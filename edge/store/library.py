@@ -12,9 +12,9 @@ from edge.formats.file_names import gguf_parts, split_path
 from edge.formats.packed import read_origin
 from edge.formats.source import source_at, source_key
 from edge.store.estimate import estimates_dir
-from edge.store.hub import HubModel, read_listing
-from edge.store.hub_names import Choice, agreed_quant, choose, has_safetensors, name_of, parse_name
-from edge.store.prepare import packed_dir
+from edge.store.hub import DROPPED, HubModel, read_listing
+from edge.store.hub_names import Choice, agreed_quant, choose, has_safetensors, parse_name
+from edge.store.packed_cache import packed_dir
 from edge.util.download import hub_dir
 from edge.util.lock import writing_in
 from edge.util.paths import cache_dir
@@ -33,6 +33,7 @@ class Item:
     quant: str | None = None  # the quantisation that packing converted the source to
     tokenizer: str | None = None  # set if the user chose the tokenizer
     leftover: str | None = None  # why it is of no use any more
+    dropped: bool = False  # a download whose weights were deleted once they were packed
 
 
 def items() -> list[Item]:
@@ -75,13 +76,22 @@ def _downloads(folder: Path) -> Iterator[Item]:
     repo, listing = str(folder.relative_to(hub_dir())), read_listing(folder)
     rest = set(_files(folder))
     firsts: list[str | None] = [None] if has_safetensors(listing.sizes) else []
-    firsts += [file for file in listing.sizes if file.endswith((".gguf", ".bin")) and folder / file in rest]
+    firsts += [
+        file
+        for file in listing.sizes
+        if file.endswith((".gguf", ".bin")) and rest & {folder / file, folder / f"{file}{DROPPED}"}
+    ]
     for first in firsts:
         model = HubModel(repo, listing, Choice(first, None))
-        if model.is_here() and (first is None or gguf_parts(model.path)[0] == model.path):
-            files = [folder / file for file in model.files()]
+        here = model.is_here()
+        if (here or model.dropped) and (first is None or gguf_parts(model.path)[0] == model.path):
+            files = []
+            with suppress(ModelError):  # a dropped model may have lost its index of shards
+                files += [folder / file for file in model.files()]
+            files = [file for file in (*files, model.dropped_path, model.llamacpp_marker) if file.exists()]
             rest -= set(files)
-            yield Item(model.name, "download", tuple(files), _size(files), model.path.resolve())
+            source = model.path.resolve()
+            yield Item(model.name, "download", tuple(files), _size(files), source, dropped=not here)
     if cut := [file for file in rest if file.suffix == _INCOMPLETE]:
         yield Item(f"{repo}:unfinished", "download", tuple(cut), _size(cut), leftover=_UNFINISHED)
     if others := sorted(file for file in rest - set(cut) if not _is_bookkeeping(file, folder)):
@@ -100,15 +110,17 @@ def _packed(path: Path) -> Item:
     if not (origin := read_origin(path)):
         return Item(path.name, "packed", files, size, leftover="it is damaged, or from another release")
     source = Path(os.fsdecode(origin.source))
-    try:
-        leftover = None if source_at(source, None).stamp == origin.stamp else "its source has changed"
-    except ModelError:
-        leftover = "its source is gone"
-    name = f"{source}:{origin.quant}" if origin.quant else str(source)
+    name, dropped = f"{source}:{origin.quant}" if origin.quant else str(source), None
     if source.is_relative_to(hub := hub_dir().resolve()) and len(parts := source.relative_to(hub).parts) > 1:
         repo = "/".join(parts[:2])
         choice = Choice("/".join(parts[2:]) or None, origin.quant)
-        name = name_of(repo, choice, read_listing(hub / repo).sizes)
+        model = HubModel(repo, read_listing(hub / repo), choice)
+        name, dropped = model.name, None if model.is_here() else model.dropped
+    try:
+        stamp = dropped.stamp if dropped else source_at(source, None).stamp
+        leftover = None if stamp == origin.stamp else "its source has changed"
+    except ModelError:
+        leftover = "its source is gone"
     tokenizer = None if origin.tokenizer is None else os.fsdecode(origin.tokenizer)
     return Item(name, "packed", files, size, source, origin.quant, tokenizer, leftover)
 

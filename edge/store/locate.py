@@ -9,12 +9,14 @@ from edge.errors import EdgeError, ModelError, SettingsError
 from edge.formats.adapter import Adapter
 from edge.formats.checkpoint import Description
 from edge.formats.file_names import ADAPTER_CONFIG, split_path
+from edge.formats.packed import Packed
 from edge.formats.plan import QUANTS, parse_quant
-from edge.formats.source import Source, source_at
+from edge.formats.source import Source, source_at, source_of
 from edge.models import describe
 from edge.store.adapters import NO_ADAPTER, find_adapter
 from edge.store.hub import HubModel, hub_model
 from edge.store.hub_names import HubName, agreed_quant, parse_name
+from edge.store.packed_cache import find_packed
 
 _KINDS = "a GGUF or rwkv.cpp file, a safetensors folder or a hub name"
 
@@ -30,11 +32,14 @@ class ModelFiles:
     found: Source | HubModel  # a `HubModel` until it has been downloaded
     hub: HubModel | None = None  # where the files come from, if the user gave a hub name
     adapter: Adapter | None = None
+    packed: Packed | None = None  # set if the download was dropped. Then the source's files can't be read
 
     @property
     def is_gguf(self) -> bool:
         """Before the download this is a guess: any model that is not a safetensors folder counts."""
         found = self.found
+        if self.packed:
+            return self.source.path.suffix == ".gguf"
         return found.format == "gguf" if isinstance(found, Source) else found.choice.file is not None
 
     @property
@@ -54,8 +59,16 @@ class ModelFiles:
         return describe(self.source.checkpoint)
 
 
-def locate(name: str | os.PathLike[str], quant: str | None = None) -> ModelFiles:
-    """Find a model on disk, or else on the hub. Nothing is downloaded, and no file of weights is opened."""
+def locate(
+    name: str | os.PathLike[str],
+    quant: str | None = None,
+    tokenizer: str | None = None,
+    engine: str | None = None,
+) -> ModelFiles:
+    """Find a model on disk, or else on the hub. Nothing is downloaded, and none of its weights are read.
+
+    `tokenizer` and `engine` decide whether a packed file can stand in for a download that was dropped.
+    """
     if not isinstance(name, str | os.PathLike) or not (text := os.fspath(name)) or "\0" in text:
         raise ModelError(f"a model is {_KINDS}, not {name!r}")
     if isinstance(name, str) and (on_hub := hub_name(name)):
@@ -66,7 +79,13 @@ def locate(name: str | os.PathLike[str], quant: str | None = None) -> ModelFiles
                 f"{model.repo} has no {made} GGUF file, and Edge doesn't make them;"
                 f" choose from {', '.join(QUANTS)}"
             )
-        return ModelFiles(source_at(model.download(), made) if model.is_here() else model, model)
+        if model.is_here():
+            return ModelFiles(source_at(model.download(), made), model)
+        if (dropped := model.dropped) and engine != "llamacpp":
+            source = source_of(model.choice.file is None, model.path, dropped.stamp, made)
+            if packed := find_packed(source, tokenizer):
+                return ModelFiles(source, model, packed=packed)
+        return ModelFiles(model, model)
     path, tag = split_path(text)
     if not os.path.lexists(path) and not os.path.isfile(path.parent):
         raise ModelError(f"{text}: no such file or folder; a model is {_KINDS} such as owner/model")
@@ -75,7 +94,8 @@ def locate(name: str | os.PathLike[str], quant: str | None = None) -> ModelFiles
 
 def locate_for(name: str | os.PathLike[str], requested: RequestedSettings) -> ModelFiles:
     """`locate`, with the adapter that was requested, or else the one that lies beside the model's weights."""
-    files, adapter = locate(name, requested.quant), requested.general.get("adapter")
+    asked = requested.general.get
+    files, adapter = locate(name, requested.quant, asked("tokenizer"), asked("engine")), asked("adapter")
     if adapter not in (None, NO_ADAPTER):
         files.adapter = find_adapter(adapter)
     elif adapter is None and (own := _own_adapter(files)):

@@ -1,65 +1,25 @@
 """Packs a model's weights into the cache, or finds that they are packed already."""
 
-import hashlib
 import os
-from pathlib import Path
 
-from edge.errors import EdgeError, ModelError
-from edge.formats.file_names import stamp_of
-from edge.formats.packed import Origin, Packed, read_origin, read_packed, write_packed
+from edge.errors import EdgeError
+from edge.formats.packed import Packed, read_origin, read_packed, write_packed
 from edge.formats.plan import plan
-from edge.formats.source import Source
 from edge.store.locate import ModelFiles, locate
+from edge.store.packed_cache import find_packed, origin_of, packed_path
 from edge.util.lock import writing_in
-from edge.util.paths import cache_dir
 
 
 def prepare(
     name: str | os.PathLike[str], quant: str | None = None, tokenizer: str | os.PathLike[str] | None = None
 ) -> Packed:
     """Locate and pack a model, with no memory check. For tools and tests."""
-    return pack(locate(name, quant), None if tokenizer is None else os.fspath(tokenizer))
+    chosen = None if tokenizer is None else os.fspath(tokenizer)
+    return pack(locate(name, quant, chosen), chosen)
 
 
 def pack(files: ModelFiles, tokenizer: str | None = None) -> Packed:
-    return find_packed(files.source, tokenizer) or _write(files, tokenizer)
-
-
-def packed_dir() -> Path:
-    return cache_dir() / "packed"
-
-
-def find_packed(source: Source, tokenizer: str | None) -> Packed | None:
-    def read(quant: str | None) -> Packed | None:
-        origin = _origin(source, quant, tokenizer)
-        return read_packed(_cache_path(source, origin), source.name, origin)
-
-    packed = read(source.quant)
-    if packed is None and source.quant is not None and not source.is_folder:
-        stored = read(None)  # a file that already has the requested quantisation is packed as it is stored
-        return stored if stored and stored.quant == source.quant else None
-    return packed
-
-
-def _origin(source: Source, quant: str | None, tokenizer: str | None) -> Origin:
-    real = os.fsencode(source.path.resolve())
-    if tokenizer is None:
-        return Origin(real, source.stamp, quant)
-    path = Path(os.path.expanduser(tokenizer))
-    try:
-        stamp = stamp_of(sorted(path.iterdir()) if path.is_dir() else [path])
-    except OSError as error:
-        raise ModelError(f"can't read the tokenizer {path}: {error.strerror}") from error
-    # A word without a slash may be a built-in tokenizer's name, such as "world", so it is kept as it is.
-    name = os.path.abspath(path) if os.sep in tokenizer else tokenizer
-    return Origin(real, source.stamp, quant, os.fsencode(name), stamp)
-
-
-def _cache_path(source: Source, origin: Origin) -> Path:
-    variant = origin.quant or "stored"
-    if origin.tokenizer is not None:
-        variant += "-" + hashlib.sha256(origin.tokenizer).hexdigest()[:8]
-    return packed_dir() / f"{source.path.resolve().name[:48]}.{source.key}.{variant}.edge"
+    return files.packed or find_packed(files.source, tokenizer) or _write(files, tokenizer)
 
 
 def _write(files: ModelFiles, tokenizer: str | None) -> Packed:
@@ -69,9 +29,9 @@ def _write(files: ModelFiles, tokenizer: str | None) -> Packed:
 
     source, description = files.source, files.description
     chosen = plan(source.checkpoint, description, source.quant)
-    origin = _origin(source, chosen.quant, tokenizer)
+    origin = origin_of(source, chosen.quant, tokenizer)
     text = text_spec(source.checkpoint, tokenizer)
-    path = _cache_path(source, origin)
+    path = packed_path(source, origin)
     with writing_in(path.parent):
         if packed := read_packed(path, source.name, origin):  # another process packed it while we waited
             return packed

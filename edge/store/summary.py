@@ -18,7 +18,8 @@ from edge.text.tokenizers.from_checkpoint import text_spec
 def summarise(model: str, **keywords: Any) -> dict[str, Any]:
     """Takes `edge.load`'s keywords, and downloads and writes nothing. Sizes are in bytes."""
     requested = check(keywords)
-    found, asked = locate(model, requested.quant), requested.general.get
+    asked = requested.general.get
+    found = locate(model, requested.quant, asked("tokenizer"), asked("engine"))
     remote, native = found.to_download, requested.with_general(engine="native")
     llamacpp = requested.with_general(engine="llamacpp", kv=asked("kv", LLAMACPP_KV))
     with preview(remote) if remote else nullcontext(found) as files:
@@ -30,7 +31,8 @@ def _facts(files: ModelFiles, on_disk: bool, requested: RequestedSettings) -> di
     verdict, name = Verdict(files, requested, use_cache=False), files.source.name
     estimate, limit = verdict.estimate, verdict.memory.limit
     native = estimate.engine == "native"
-    if native and files.is_gguf:  # raises `UnsupportedError` for a tokenizer that only llama.cpp has
+    if native and files.is_gguf and not files.packed:
+        # This raises `UnsupportedError` for a tokenizer that only llama.cpp has.
         text_spec(files.source.checkpoint, requested.general.get("tokenizer"))
     if (context := requested.general.get("context", 0)) > estimate.trained:
         raise SettingsError(f"context is {context}, but {name} was trained on {estimate.trained} tokens")

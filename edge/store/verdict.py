@@ -15,7 +15,7 @@ from edge.models.adapters import packed_size
 from edge.store.advice import advice
 from edge.store.estimate import PYTHON, MemoryEstimate, cached_estimate, estimate_memory
 from edge.store.locate import ModelFiles
-from edge.store.prepare import find_packed
+from edge.store.packed_cache import find_packed
 from edge.store.preview import preview
 
 log = logging.getLogger(__name__)

@@ -16,10 +16,12 @@ def main():
     # transformers renames Granite 4's layer types, and the converter would then take none for attention.
     through_transformers = ModelBase.load_hparams
 
-    def load_hparams(folder, *arguments):
+    def load_hparams(folder, *arguments, **keywords):
         config = json.loads((folder / "config.json").read_text())
         return (
-            config if config["model_type"] == "granitemoehybrid" else through_transformers(folder, *arguments)
+            config
+            if config["model_type"] == "granitemoehybrid"
+            else through_transformers(folder, *arguments, **keywords)
         )
 
     ModelBase.load_hparams = staticmethod(load_hparams)

@@ -139,6 +139,18 @@ def test_either_format_of_adapter_on_either_format_of_base_matches_peft(made, na
             assert error < (0.1 if "q8_0" in adapter.name else LIMIT), (source, adapter)
 
 
+def test_an_adapter_that_ties_its_head_to_its_embedding(base, tmp_path):
+    model = transformers.AutoModelForCausalLM.from_pretrained(base)
+    config = peft.LoraConfig(target_modules=["embed_tokens"], ensure_weight_tying=True, r=3, lora_alpha=1)
+    adapted = peft.get_peft_model(model, config).eval()
+    torch.manual_seed(1)
+    for name, weights in adapted.named_parameters():
+        if "lora_" in name:
+            weights.data.normal_(std=0.3)
+    adapted.save_pretrained(tmp_path)
+    assert np.abs(logits(base, adapter=tmp_path) - logits_of(adapted, PROMPT)).max() < LIMIT
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_factors_of_half_precision(base, changed, dtype):
     from safetensors.torch import save_file as save_torch
@@ -160,6 +172,8 @@ def test_a_quantised_base_gives_the_same_bits_on_every_path(made, name):
     assert np.abs(logits(base.published, adapter=adapter, quant="Q8_0") - wanted).mean() < 2 * rounding
     keywords = {"adapter": adapter, "quant": "Q4_0", "kv": "q8"}
     first = logits(base.published, isa="scalar", **keywords)
+    if "moe" in name:
+        assert_same_bits(logits(base.published, experts_mb=8, **keywords), first)
     for isa in edge.isas():
         for batch, threads in ((1, 3), (7, 2), (64, 4)):
             assert_same_bits(logits(base.published, isa=isa, batch=batch, threads=threads, **keywords), first)

@@ -12,6 +12,7 @@ load:
   # context: 2048
   # quant: Q4_0
   # adapter: /srv/adapters/kitchen # LoRA: a PEFT folder, a GGUF file or a hub name
+  # drop_download: true # keep only the packed file of a hub model
   # kv: q8
   # engine: native # or llamacpp
   # cpus: [4, 5, 6, 7]

@@ -1,0 +1,194 @@
+"""Dropping a download once it is packed, and adapters by name, against the small hub of test_hub.py."""
+
+import json
+import os
+
+import numpy as np
+import pytest
+
+import edge
+from edge.cli.main import main
+from edge.errors import EdgeError, ModelError
+from edge.store.library import items, remove
+from edge.store.locate import locate
+from edge.store.summary import summarise
+from edge.util.download import hub_dir
+from tests.formats.blank import blank_gguf
+from tests.formats.samples import tensor_of, tiny_folder, tiny_tensors, write_safetensors, write_shards
+from tests.store.test_hub import COMMIT, hub  # noqa: F401
+
+
+def runnable_folder(folder):
+    """In shards, and with an MLP of whole tiles, so that it can run."""
+    config = tiny_folder(folder) / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"intermediate_size": 64}))
+    (folder / "model.safetensors").unlink()
+    tensors = tiny_tensors("safetensors")
+    square = tensors["model.layers.0.self_attn.o_proj.weight"]
+    write_shards(folder, {name: square if ".mlp." in name else each for name, each in tensors.items()})
+    return folder
+
+
+@pytest.fixture
+def served(hub, monkeypatch, tmp_path):  # noqa: F811
+    """The hub, for this process."""
+    from huggingface_hub import constants, hf_api
+
+    address = f"http://127.0.0.1:{hub.server_port}"
+    monkeypatch.setenv("EDGE_HOME", str(tmp_path / "home"))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hf"))
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    monkeypatch.setattr(constants, "ENDPOINT", address)
+    monkeypatch.setattr(hf_api.api, "endpoint", address)
+    template = address + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    runnable_folder(hub.root / "owner/tiny")
+    blank_gguf(hub.root / "owner/ggufs/m-Q4_0.gguf", "Q4_0", split_max_tensors=12)
+    blank_gguf(hub.root / "owner/ggufs/m-Q8_0.gguf", "Q8_0")
+    return hub
+
+
+def weights_here():
+    return sorted(path.name for path in hub_dir().rglob("*") if path.suffix in (".gguf", ".safetensors"))
+
+
+def logits(name, **keywords):
+    with edge.load(name, threads=1, **keywords) as model:
+        return model.logits([1, 2, 3]).tobytes()
+
+
+def packed_path(name):
+    (item,) = (item for item in items() if (item.name, item.kind) == (name, "packed"))
+    return item.files[0]
+
+
+@pytest.mark.parametrize("name", ["owner/tiny", "owner/ggufs:Q4_0"])
+def test_everything_works_from_the_packed_file_alone(served, name, capsys):
+    expected, facts = logits(name, kv="f16", context=16), summarise(name, kv="f16", context=16)
+    assert weights_here()
+    assert main(["pull", name, "--drop-download"]) == 0
+    assert "was dropped" in capsys.readouterr().out and not weights_here()
+
+    served.requests.clear()
+    for estimate in hub_dir().with_name("needs").iterdir():
+        estimate.unlink()
+    assert remove(None) == []
+    assert logits(name, kv="f16", context=16) == expected
+    assert summarise(name, kv="f16", context=16) | {"board": None} == facts | {"board": None}
+    for command in (["pull", name], ["run", name, "--raw", "--prompt=a", "--max-tokens=1"]):
+        assert main(command) == 0
+    capsys.readouterr()
+    main(["doctor", name, "--json"])
+    found = json.loads(capsys.readouterr().out)
+    assert found["settings"]["quant"] == facts["quant"] and not found["errors"]
+    assert [(item.kind, item.dropped, item.leftover) for item in items()] == [
+        ("download", True, None),
+        ("packed", False, None),
+    ]
+    remove(name)
+    assert [path.name for path in hub_dir().parent.rglob("*") if path.is_file()] == [".lock"]
+    assert not served.requests
+
+
+def test_a_rebuild_fetches_the_same_revision_and_keeps_what_is_good(served):
+    expected = logits("owner/tiny", drop_download=True)
+    first = packed_path("owner/tiny:Q8_0")
+    inode = first.stat().st_ino
+    # As if another file of the repository had been pulled since, from a later revision.
+    listing = hub_dir() / "owner/tiny/.listing"
+    listing.write_text(listing.read_text().replace(COMMIT, "d" * 40))
+
+    served.requests.clear()
+    logits("owner/tiny", quant="Q4_0")
+    assert served.requests and all(f"/resolve/{COMMIT}/" in path for path in served.requests)
+    assert not weights_here() and first.stat().st_ino == inode
+
+    os.truncate(first, 1000)
+    assert logits("owner/tiny", drop_download=False) == expected
+    assert weights_here() and not any(item.leftover or item.dropped for item in items())
+    assert len(items()) == 3
+
+
+def test_a_rebuild_that_cannot_fetch_names_the_model_and_deletes_nothing(served):
+    expected = logits("owner/tiny", drop_download=True)
+    served.broken.update(path.name for path in (served.root / "owner/tiny").glob("*.safetensors"))
+    with pytest.raises(ModelError, match=f"owner/tiny:Q4_0 .* dropped after packing.* {COMMIT} .* 404"):
+        edge.load("owner/tiny:Q4_0")
+    assert logits("owner/tiny") == expected
+
+
+def test_a_file_keeps_its_revision_when_a_later_one_is_pulled(served):
+    logits("owner/ggufs:Q8_0")
+    listing = hub_dir() / "owner/ggufs/.listing"
+    listing.write_text(listing.read_text().replace(COMMIT, "b" * 40))
+    logits("owner/ggufs:Q4_0", drop_download=True)
+    logits("owner/ggufs:Q8_0", drop_download=True)
+    assert [locate(f"owner/ggufs:{tag}").hub.revision for tag in ("Q8_0", "Q4_0")] == ["b" * 40, COMMIT]
+    remove("owner/ggufs:Q8_0")
+    assert locate("owner/ggufs:Q4_0").packed
+
+
+def test_a_packed_file_that_does_not_read_back_saves_the_download(served):
+    expected, path = logits("owner/tiny"), packed_path("owner/tiny:Q8_0")
+    state = path.stat()
+    with path.open("r+b") as file:  # as a failing card would, with no change to the file's time
+        file.seek(100)
+        file.write(b"damage")
+    os.utime(path, ns=(state.st_atime_ns, state.st_mtime_ns))
+    with pytest.raises(EdgeError, match="doesn't read back"):
+        edge.load("owner/tiny", drop_download=True)
+    assert weights_here() and logits("owner/tiny") == expected
+
+
+def test_a_file_of_the_user_is_never_deleted(served, tmp_path, caplog):
+    own = runnable_folder(tmp_path / "own")
+    logits(own, drop_download=True)
+    assert len(list(own.glob("*.safetensors"))) == 2
+
+    logits("owner/ggufs:Q8_0")
+    download = hub_dir() / "owner/ggufs/m-Q8_0.gguf"
+    logits(download, drop_download=True)
+    (hub_dir() / "owner/ggufs").rename(tmp_path / "moved")
+    (hub_dir() / "owner/ggufs").symlink_to(tmp_path / "moved")
+    logits("owner/ggufs:Q8_0", drop_download=True)
+    assert download.exists() and "behind a link" in caplog.text
+
+
+def test_llamacpp_gets_its_file_back_and_keeps_it(served, caplog):
+    logits("owner/ggufs:Q8_0", drop_download=True)
+    assert main(["pull", "owner/ggufs:Q8_0", "--engine=llamacpp", "--drop-download"]) == 0
+    logits("owner/ggufs:Q8_0", drop_download=True)
+    assert weights_here() == ["m-Q8_0.gguf"] and "the llamacpp engine runs from it" in caplog.text
+
+
+def write_adapter(folder, width):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "adapter_config.json").write_text('{"peft_type": "LORA", "r": 2}')
+    values, module = (
+        np.random.default_rng(0).normal(size=(2, width)),
+        "base_model.model.model.layers.0.self_attn.q_proj",
+    )
+    factors = {"A": values, "B": values.T.copy()}
+    tensors = {f"{module}.lora_{key}.weight": tensor_of(each) for key, each in factors.items()}
+    write_safetensors(folder / "adapter_model.safetensors", tensors)
+    return folder
+
+
+def test_adapters_from_the_hub_need_no_source_and_are_fetched_once(served):
+    width = json.loads((served.root / "owner/tiny/config.json").read_text())["hidden_size"]
+    local = write_adapter(served.root / "owner/lora", width)
+    write_adapter(served.root / "owner/loras/second", width)
+    write_adapter(runnable_folder(served.root / "owner/both"), width)
+    plain, expected = logits("owner/tiny", drop_download=True), logits("owner/tiny", adapter=local)
+    assert plain != expected
+    for _ in range(2):
+        served.requests.clear()
+        assert logits("owner/tiny", adapter="owner/lora") == expected
+        assert logits("owner/tiny", adapter="owner/loras:second") == expected
+        assert logits("owner/both", drop_download=True) == expected
+        assert logits("owner/both", adapter="off") == plain
+    assert not served.requests
+    with pytest.raises(ModelError, match="owner/lora is a LoRA adapter, not a model"):
+        edge.load("owner/lora")
+    with pytest.raises(ModelError, match="owner/loras on the hub has neither adapter_config"):
+        edge.load("owner/tiny", adapter="owner/loras")
