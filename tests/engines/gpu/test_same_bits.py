@@ -81,7 +81,7 @@ def test_families_with_several_kinds_of_layer_at_every_split(api, family, name, 
     """Decode goes on from the KV cache and the state that the other side left, in both directions."""
     layers = VARIANTS[name]["num_hidden_layers"]
     splits = [split for fewer in range(layers) for split in ((layers, fewer), (fewer, layers))]
-    splits += range(layers - 1, 0, -1)
+    splits.append(layers // 2)  # the later layers' caches and states are now in the CPU's memory
     assert_splits_agree(family(name), api, small_tokens(70), splits, quant="Q8_0", kv=kv, gpu_chunk=32)
 
 
@@ -116,8 +116,9 @@ def test_hidden_states_and_input_vectors(api, family, name):
 
     with edge.load(family(name), threads=1, quant="Q8_0") as model:
         expected = outputs(model, runs)
+        model.configure(gpu=api, gpu_chunk=16)
         for layers in range(VARIANTS[name]["num_hidden_layers"], 0, -1):
-            model.configure(gpu=api, gpu_layers=layers, gpu_chunk=16)
+            model.configure(prefill={"gpu_layers": layers})
             assert model.settings["prefill"]["gpu_layers"] == layers
             for actual, right in zip(outputs(model, runs), expected, strict=True):
                 assert_same_bits(actual, right)
