@@ -4,13 +4,18 @@ import decimal
 import json
 import re
 import shutil
+from unittest.mock import Mock
 
+import gguf
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
 import edge
 from edge.errors import ModelError, UnsupportedError
+from edge.store.estimate import estimate_native
+from edge.store.locate import locate
+from edge.store.preview import preview
 from tests.engines.test_same_bits import steps_of
 from tests.models.checkpoints import SHORT, TOKENS, make_all, rewrite_gguf
 from tests.models.variants import NOT_IN_GGUF, VARIANTS
@@ -82,6 +87,16 @@ def test_safetensors_agree_with_transformers_under_old_and_new_configs(made, nam
 @pytest.mark.parametrize("name", [name for name in VARIANTS if name not in NOT_IN_GGUF])
 def test_gguf_agrees_with_transformers(made, name):
     assert distance(made[name].gguf, made[name].logits) < LIMIT
+
+
+@pytest.mark.parametrize("name", [name for name in VARIANTS if name not in NOT_IN_GGUF])
+def test_headers_alone_give_the_memory_that_a_model_needs(made, name, tmp_path):
+    whole = locate(made[name].gguf, None)
+    headers = made[name].gguf.read_bytes()
+    start = gguf.GGUFReader(made[name].gguf).data_offset
+    (hollow := tmp_path / "hollow.gguf").write_bytes(headers[:start].ljust(len(headers), b"\0"))
+    with preview(Mock(fetch_headers=lambda _: hollow, repo="owner/model", choice=Mock(quant=None))) as files:
+        assert estimate_native(files, None, "q8") == estimate_native(whole, None, "q8")
 
 
 @pytest.mark.parametrize("form", ["published", "gguf"])
