@@ -43,6 +43,7 @@ def _as_text(facts: dict[str, Any]) -> str:
         "parameters": f"{facts['parameters']:,}",
         "quantisation": facts["quant"],
         "size": show_size(facts["size"]),
+        "read per token": show_size(facts["read_per_token"]),
         "trained context": facts["trained_context"],
         "memory": f"{total} at a context of {facts['context']}, with kv {facts['kv']}",
         "": parts,

@@ -42,6 +42,7 @@ class MemoryEstimate:
     trained: int  # the context length that the model was trained on
     size: int  # all the weights
     weights: int  # those that must stay in memory, which leaves out embeddings that are only looked up
+    per_token: int  # those that one token reads, which also leaves out the experts that it doesn't choose
     cache_groups: list[CacheGroup]
     working: int  # activations, logits and recurrent state
     program: int  # Python and the tokenizer
@@ -136,6 +137,7 @@ def _estimate_packed(
         trained=config["context"],
         size=sum(weight.size for weight in weights.values()),
         weights=graph.bytes_per_token + graph.idle_expert_bytes,
+        per_token=graph.bytes_per_token,
         cache_groups=graph.cache_groups,
         working=graph.activation_bytes + graph.logits_stride + graph.state_bytes,
         program=PYTHON + _FIRST_RUN + _TOKENIZER * config["vocabulary"],
@@ -168,6 +170,9 @@ def _estimate_llamacpp(checkpoint: Checkpoint, kv: str) -> MemoryEstimate:
 
     tied = "output.weight" not in tensors  # then every token reads the whole embedding, as the output matrix
     looked_up = {"per_layer_token_embd.weight"} | (set() if tied else {"token_embd.weight"})
+    weights = sum(tensor.data.size for name, tensor in tensors.items() if name not in looked_up)
+    experts = sum(tensor.data.size for name, tensor in tensors.items() if "_exps." in name)
+    chosen = experts * number("expert_used_count") // (number("expert_count") or 1)
     embedding = tensors.get("token_embd.weight")
     return MemoryEstimate(
         architecture=checkpoint.architecture,
@@ -176,7 +181,8 @@ def _estimate_llamacpp(checkpoint: Checkpoint, kv: str) -> MemoryEstimate:
         quant=stored_type(checkpoint, tensors.values()),
         trained=number("context_length") or 1,
         size=sum(tensor.data.size for tensor in tensors.values()),
-        weights=sum(tensor.data.size for name, tensor in tensors.items() if name not in looked_up),
+        weights=weights,
+        per_token=weights - experts + chosen,
         cache_groups=[CacheGroup(values * PAGE * (17 if kv == "q8" else 32) // 16)],
         working=_LLAMACPP,
         program=PYTHON + _LLAMACPP_TOKENIZER * (embedding.shape[0] if embedding else 0),

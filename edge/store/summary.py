@@ -45,6 +45,7 @@ def _facts(files: ModelFiles, on_disk: bool, requested: RequestedSettings) -> di
         "parameters": estimate.parameters,
         "quant": estimate.quant,
         "size": estimate.size,
+        "read_per_token": estimate.per_token,
         "trained_context": estimate.trained,
         "context": verdict.context,
         "kv": verdict.kv,

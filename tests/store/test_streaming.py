@@ -1,6 +1,7 @@
 """The memory check knows that experts can stay on disk."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from edge.cli.main import main
 from edge.daemon.service.catalogue import ModelSpec, ServedModel
 from edge.daemon.worker.loader import Loader
 from edge.errors import SettingsError
+from edge.formats.gguf import read_gguf
 from edge.store import verdict
 from edge.store.estimate import PYTHON
 from edge.store.summary import summarise
@@ -36,6 +38,15 @@ def mapped(file):
 @pytest.fixture
 def allow(monkeypatch):
     return lambda size: monkeypatch.setenv("EDGE_MEMORY", f"{size / MIB:.20f}M")
+
+
+@pytest.mark.parametrize("engine", ["native", "llamacpp"])
+def test_a_token_reads_only_the_experts_that_it_chooses(file, engine):
+    facts = summarise(file, engine=engine)
+    experts = sum(
+        tensor.data.size for name, tensor in read_gguf(Path(file)).tensors.items() if "exps" in name
+    )
+    assert facts["memory"]["weights"] - facts["read_per_token"] == experts * 126 // 128
 
 
 def test_a_model_that_just_fits_is_not_streamed(file, mapped, allow):
