@@ -11,8 +11,10 @@ import pytest
 from edge.store.hub import hub_folder
 from tools.fixtures import llamacpp
 
-ANY_ROW_TYPES = ("Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "F32", "F16", "BF16")
-LONG_ROW_TYPES = ("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS")  # need rows of a multiple of 256
+ANY_ROW_TYPES = ("Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "MXFP4", "F32", "F16", "BF16")
+CODEBOOK_TYPES = ("IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S")
+# These need rows of a multiple of 256.
+LONG_ROW_TYPES = ("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS", *CODEBOOK_TYPES)
 
 
 @pytest.fixture(scope="session")
@@ -27,8 +29,8 @@ def gguf_bf16(model_name):
 
 @pytest.fixture(scope="session")
 def gguf_mixed(gguf_bf16):
-    """The real model, with matrices that cycle through all fifteen types."""
-    path = gguf_bf16.with_name(gguf_bf16.name.replace("BF16", "mixed"))
+    """The real model, with matrices that cycle through all the types."""
+    path = gguf_bf16.with_name(gguf_bf16.name.replace("BF16", f"{len(ANY_ROW_TYPES + LONG_ROW_TYPES)}-types"))
     if not path.exists():
         partial = path.with_suffix(f".{os.getpid()}.partial")
         try:
@@ -66,5 +68,7 @@ def ggml_quantize(ggml, values, kind):
     function = ggml.ggml_quantize_chunk
     function.argtypes = [ctypes.c_int, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 3, ctypes.c_void_p]
     function.restype = ctypes.c_size_t
-    assert function(kind, values.ctypes.data, data.ctypes.data, 0, *values.shape, None) == data.size
+    uniform = np.ones(values.shape[1], np.float32)  # IQ2 can't be made without an importance matrix
+    importance = uniform.ctypes.data if kind.name in CODEBOOK_TYPES else None
+    assert function(kind, values.ctypes.data, data.ctypes.data, 0, *values.shape, importance) == data.size
     return data

@@ -24,13 +24,11 @@ _TENSOR_TYPES = {
 FILE_TYPES = {
     2: "Q4_0", 3: "Q4_1", 7: "Q8_0", 8: "Q5_0", 9: "Q5_1", 10: "Q2_K", 11: "Q3_K_S", 12: "Q3_K_M",
     13: "Q3_K_L", 14: "Q4_K_S", 15: "Q4_K_M", 16: "Q5_K_S", 17: "Q5_K_M", 18: "Q6_K", 21: "Q2_K_S",
-    25: "IQ4_NL", 30: "IQ4_XS",
+    25: "IQ4_NL", 30: "IQ4_XS", 19: "IQ2_XXS", 20: "IQ2_XS", 28: "IQ2_S", 29: "IQ2_M", 23: "IQ3_XXS",
+    22: "IQ3_XS", 26: "IQ3_S", 27: "IQ3_M", 38: "MXFP4_MOE",
 }  # fmt: skip
 # The mixtures that only llama.cpp runs.
-OTHER_FILE_TYPES = {
-    19: "IQ2_XXS", 20: "IQ2_XS", 22: "IQ3_XS", 23: "IQ3_XXS", 24: "IQ1_S", 26: "IQ3_S", 27: "IQ3_M",
-    28: "IQ2_S", 29: "IQ2_M", 31: "IQ1_M", 36: "TQ1_0", 37: "TQ2_0", 38: "MXFP4_MOE",
-}  # fmt: skip
+OTHER_FILE_TYPES = {24: "IQ1_S", 31: "IQ1_M", 36: "TQ1_0", 37: "TQ2_0"}
 
 # Metadata value types, as struct's codes.
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}

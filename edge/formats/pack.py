@@ -15,6 +15,8 @@ from edge.formats.quantize import QUANTIZERS
 
 TILE_ROWS = 16
 _CHUNK_VALUES = 1 << 17  # small enough for the intermediate arrays to stay in the caches
+# Scales lie within 2^-56 and 2^56. Below that, a product with the smallest activations could be denormal.
+_MAX_EXPONENT = 56
 
 
 def pack_matrix(
@@ -56,6 +58,18 @@ def _check_converted(tensor: Tensor, data: Bytes, type: str, layout: str) -> Non
         raise ModelError(f"tensor {tensor.name} has weights that are too large for {layout}")
 
 
+def _check_exponents(tensor: Tensor, exponents: Bytes) -> None:
+    """They are float32's exponent fields, so 127 stands for 1, and 0 for zero."""
+    powers = exponents[exponents != 0].astype(np.int16) - 127
+    if (powers == 127).any():  # the file has 255, which is NaN
+        raise ModelError(f"tensor {tensor.name} has scales that are not finite (NaN or infinity)")
+    if (np.abs(powers) > _MAX_EXPONENT).any():
+        raise ModelError(
+            f"tensor {tensor.name} has {tensor.type} scales outside 2^-{_MAX_EXPONENT} to 2^{_MAX_EXPONENT},"
+            " which Edge can't compute with exactly"
+        )
+
+
 def _floats(tensor: Tensor, data: Bytes, layout: str) -> NDArray[Any]:
     """The bits of the values in a float layout."""
     _check_source(tensor, data, tensor.type, "weights")
@@ -72,7 +86,10 @@ def _units(tensor: Tensor, data: Bytes, layout: str) -> Units:
     kind = BLOCK_TYPES[layout]
     if layout == tensor.type:
         units = kind.decode(data.reshape(-1, kind.size))
-        _check_source(tensor, units.scales, "F16", "scales")
+        if kind.exponent_scale:
+            _check_exponents(tensor, units.scales)
+        else:
+            _check_source(tensor, units.scales, "F16", "scales")
     else:
         _check_source(tensor, data, tensor.type, "weights")
         with np.errstate(over="ignore", invalid="ignore"):  # an overflow shows in the scales, checked below
@@ -105,9 +122,10 @@ def _pack_units(units: Units, kind: BlockType, rows: int) -> Bytes:
     def lines(part: Bytes, dtype: str) -> NDArray[Any]:
         return _tiles(np.ascontiguousarray(part).view(dtype), rows)
 
-    parts = [lines(units.scales, "<u2")]
+    parts = [lines(units.scales, "u1" if kind.exponent_scale else "<u2")]
     if units.sub_scales is not None:
         parts.append(lines(units.sub_scales, "<u4"))
-    parts.append(_planes(lines(units.codes, "<u4").reshape(-1, 8, TILE_ROWS), kind.planes))
+    codes = lines(units.codes, "<u4")
+    parts.append(_planes(codes.reshape(-1, 8, TILE_ROWS), kind.planes) if kind.planes else codes)
     count = len(parts[0]) * (len(units.codes) // rows)  # tiles, times the units in each
     return np.hstack([part.view(np.uint8).reshape(count, -1) for part in parts]).ravel()

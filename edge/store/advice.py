@@ -7,15 +7,19 @@ from dataclasses import replace
 
 from edge.engines.expert_cache import ExpertSizes
 from edge.errors import SettingsError
+from edge.formats.blocks import TYPES
 from edge.formats.file_names import tag_of
-from edge.formats.floats import FLOAT_TYPES
 from edge.formats.gguf import FILE_TYPES
 from edge.store.estimate import MemoryEstimate, estimate_memory, estimate_native
 from edge.store.hub_names import Choice, other_quants
 from edge.store.locate import ModelFiles
 
 _SMALLER = ("Q8_0", "Q5_0", "Q4_K_M", "Q4_0")  # from the most faithful to the least
-_GROWTH = 1.04  # no packed layout is larger than its GGUF type by more than this factor
+
+
+def growth(tag: str) -> float:
+    """The most by which packing multiplies the size of a GGUF file whose name has this quantisation."""
+    return 1.061 if tag.startswith(("IQ2", "IQ3")) else 1.04  # set by IQ2_XXS and by Q3_K
 
 
 def advice(
@@ -58,8 +62,9 @@ def _other_quants(
     if hub and hub.choice.file is not None:
         for file in other_quants(hub.choice.file, hub.listing.sizes):
             other = replace(hub, choice=Choice(file, None))
-            if other.size and (not native or tag_of(file) in (*FILE_TYPES.values(), *FLOAT_TYPES)):
-                weights, (total, least, most, borrowed) = int(other.size * _GROWTH), estimate.experts
+            tag = tag_of(file) or ""
+            if other.size and (not native or tag in (*FILE_TYPES.values(), *TYPES)):
+                weights, (total, least, most, borrowed) = int(other.size * growth(tag)), estimate.experts
                 total, least, most = (size * weights // estimate.size for size in (total, least, most))
                 experts = ExpertSizes(total, least, most, borrowed)
                 yield other.name, replace(estimate, weights=weights, experts=experts)

@@ -12,6 +12,13 @@ static void fill_f16(uint8_t *memory, size_t count)
     }
 }
 
+/* Zero, or a power of two from 2^-56 to 2^56, which is all that packing lets through. */
+static void fill_exponents(uint8_t *memory, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        memory[i] = (uint8_t)(below(8) ? 127 - 56 + below(2 * 56 + 1) : 0);
+}
+
 static uint8_t *random_weights(const trial *t, size_t rows, size_t columns)
 {
     size_t bytes = edge_matrix_bytes(t->variant, rows, columns);
@@ -28,7 +35,10 @@ static uint8_t *random_weights(const trial *t, size_t rows, size_t columns)
     } else {
         layout l = LAYOUTS[t->variant];
         for (size_t unit = 0; unit < bytes; unit += unit_bytes(l))
-            fill_f16(w + unit, sub_scales_offset(l) / 2);
+            if (exponent_scale(l))
+                fill_exponents(w + unit, EDGE_TILE);
+            else
+                fill_f16(w + unit, sub_scales_offset(l) / 2);
     }
     return w;
 }

@@ -185,7 +185,7 @@ static void read_lines(const trial *t)
 
 #define CHECK(label, function) {.name = label, .run = function}
 const named_check ROW_CHECKS[] = {
-    CHECK("bonus", bonus),       CHECK("scale", scale),       CHECK("rms_norm", rms_norm),
+    CHECK("bonus", wkv_bonus),   CHECK("scale", scale),       CHECK("rms_norm", rms_norm),
     CHECK("layer_norm", layer_norm),
     CHECK("rope", rope),         CHECK("quantise", quantise), CHECK("hadamard", hadamard), CHECK("to_int8", to_int8),
     CHECK("to_f16", narrow),     CHECK("merge", merge),       CHECK("max", max),           CHECK("find", find),

@@ -21,6 +21,12 @@ INLINE float across_sum(vf v) { return (v[0] + v[2]) + (v[1] + v[3]); }
 INLINE int32_t across_int(vi v) { return vaddvq_s32((int32x4_t)v); }
 INLINE void store_int8(int8_t *p, vi a, vi b) { vst1_s8(p, vmovn_s16(vuzp1q_s16((int16x8_t)a, (int16x8_t)b))); }
 
+INLINE vu load_bytes(const void *p)
+{
+    const vu places = {0xffffff00, 0xffffff01, 0xffffff02, 0xffffff03}; /* tbl gives 0 for an index past its table */
+    return (vu)vqtbl1q_u8((uint8x16_t)splat_word(p, 0), (uint8x16_t)places);
+}
+
 INLINE vf swap_lanes(vf v, int distance)
 {
     return (vf)(distance == 1 ? vrev64q_f32((float32x4_t)v) : vextq_f32((float32x4_t)v, (float32x4_t)v, 2));

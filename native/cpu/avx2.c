@@ -13,6 +13,7 @@ INLINE vf vlarger(vf a, vf b) { return _mm256_max_ps(a, b); }
 INLINE vf vsmaller(vf a, vf b) { return _mm256_min_ps(a, b); }
 INLINE vf load_f16(const void *p) { return _mm256_cvtph_ps(_mm_loadu_si128(p)); }
 INLINE vf load_bf16(const void *p) { return (vf)((vu)_mm256_cvtepu16_epi32(_mm_loadu_si128(p)) << 16); }
+INLINE vu load_bytes(const void *p) { return (vu)_mm256_cvtepu8_epi32(_mm_loadl_epi64(p)); }
 INLINE void store_f16(void *p, vf v) { _mm_storeu_si128(p, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT)); }
 INLINE bool any(vi mask) { return _mm256_movemask_ps((vf)mask) != 0; }
 INLINE vb bytes_right(vb v, int n) { return (vb)((vu)v >> n); }

@@ -12,6 +12,7 @@ INLINE vf vlarger(vf a, vf b) { return _mm512_max_ps(a, b); }
 INLINE vf vsmaller(vf a, vf b) { return _mm512_min_ps(a, b); }
 INLINE vf load_f16(const void *p) { return _mm512_cvtph_ps(_mm256_loadu_si256(p)); }
 INLINE vf load_bf16(const void *p) { return (vf)((vu)_mm512_cvtepu16_epi32(_mm256_loadu_si256(p)) << 16); }
+INLINE vu load_bytes(const void *p) { return (vu)_mm512_cvtepu8_epi32(_mm_loadu_si128(p)); }
 INLINE void store_f16(void *p, vf v) { _mm256_storeu_si256(p, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT)); }
 INLINE bool any(vi mask) { return _mm512_movepi32_mask((__m512i)mask) != 0; }
 INLINE vb bytes_right(vb v, int n) { return (vb)((vu)v >> n); }

@@ -1,5 +1,6 @@
 /* The definition of matrix products, and of how packed weights are read. */
 #include "arithmetic.h"
+#include "codebooks.h"
 #include "layouts.h"
 #include "scalar.h"
 
@@ -36,21 +37,52 @@ static int read_six_bits(const uint8_t *lines, size_t row, int j)
     return value;
 }
 
+INLINE int8_t plane_value(layout l, const uint8_t *codes, size_t row, int column)
+{
+    int low = low_plane(l), code = read_plane(codes, low, row, column);
+    if (l.bits > low)
+        code |= read_plane(codes + low * EDGE_LINE, l.bits - low, row, column) << low;
+    return l.table ? TABLES[l.table][code] : (int8_t)(code - l.zero);
+}
+
+#define AS_IT_IS(entry) entry
+static const uint16_t *const CODEBOOKS[TABLE_COUNT] = {
+    [TABLE_IQ2_XXS] = (const uint16_t[]){IQ2_XXS_CODEBOOK(AS_IT_IS)},
+    [TABLE_IQ2_XS] = (const uint16_t[]){IQ2_XS_CODEBOOK(AS_IT_IS)},
+    [TABLE_IQ2_S] = (const uint16_t[]){IQ2_S_CODEBOOK(AS_IT_IS)},
+    [TABLE_IQ3_XXS] = (const uint16_t[]){IQ3_XXS_CODEBOOK(AS_IT_IS)},
+    [TABLE_IQ3_S] = (const uint16_t[]){IQ3_S_CODEBOOK(AS_IT_IS)},
+};
+
+/* `codes` are those of the unit's block number `block`. */
+INLINE int8_t codebook_value(layout l, const uint8_t *header, const uint8_t *codes, int block, size_t row, int column)
+{
+    int count = 4 * index_lines(l), columns = EDGE_BLOCK / count; /* a block's entries, and an entry's columns */
+    int entry = read_byte(codes, row, column / columns);
+    if (l.bits > 8) {
+        int n = block * count + column / columns, width = l.bits - 8;
+        entry |= read_plane(header + high_bits_offset(l) + n / 32 * width * EDGE_LINE, width, row, n % 32) << 8;
+    }
+    int level_bits = columns == 8 ? 2 : 3, group = column / 4;
+    int level = CODEBOOKS[l.table][entry] >> (column % columns * level_bits) & ((1 << level_bits) - 1);
+    int negative = read_byte(codes, row, count + column % 4) >> (group / 2 + group % 2 * 4) & 1;
+    return TABLES[l.table][level + 8 * negative];
+}
+
 INLINE row_block read_block(layout l, const uint8_t *tile, size_t row, size_t block)
 {
     const uint8_t *header = tile + tile_bytes(l, block), *sub = header + sub_scales_offset(l);
-    int index = (int)(block % (size_t)unit_blocks(l)), low = low_plane(l);
+    int index = (int)(block % (size_t)unit_blocks(l));
     const uint8_t *codes = header + header_bytes(l) + (size_t)index * block_bytes(l);
     row_block b = {0};
 
-    for (int i = 0; i < EDGE_BLOCK; i++) {
-        int code = read_plane(codes, low, row, i);
-        if (l.bits > low)
-            code |= read_plane(codes + low * EDGE_LINE, l.bits - low, row, i) << low;
-        b.value[i] = l.table ? IQ4_TABLE[code] : (int8_t)(code - l.zero);
-    }
+    for (int i = 0; i < EDGE_BLOCK; i++)
+        b.value[i] = has_codebook(l) ? codebook_value(l, header, codes, index, row, i) : plane_value(l, codes, row, i);
     /* These products are exact: eleven bits times at most eight. */
-    float d = read_f16(header, row), m = l.minimum ? read_f16(header + HALF_LINE, row) : 0.0f;
+    float d = exponent_scale(l) ? from_bits((uint32_t)header[row] << 23) : read_f16(header, row);
+    float m = l.minimum ? read_f16(header + HALF_LINE, row) : 0.0f;
+    if (has_codebook(l))
+        d *= scale_factor(l);
     for (int half = 0; half < l.scales; half++) {
         int j = index * l.scales + half, s = 1, n = -1;
         if (l.sub == SUB_SIGNED)
@@ -59,6 +91,8 @@ INLINE row_block read_block(layout l, const uint8_t *tile, size_t row, size_t bl
             s = read_byte(sub, row, j) & 15, n = read_byte(sub, row, j) >> 4;
         if (l.sub == SUB_SIX_BITS)
             s = read_six_bits(sub, row, j), n = read_six_bits(sub, row, 8 + j);
+        if (l.sub == SUB_ODD)
+            s = 2 * (read_byte(sub, row, j / 2) >> j % 2 * 4 & 15) + 1;
         b.scale[half] = d * (float)s;
         b.minimum[half] = m * (float)-n;
     }
@@ -162,6 +196,9 @@ size_t edge_matrix_bytes(uint32_t id, size_t rows, size_t columns)
     size_t tile = is_float(id) ? EDGE_TILE * columns * float_bytes(id) : tile_bytes(LAYOUTS[id], columns / EDGE_BLOCK);
     return divide_up(rows, EDGE_TILE) * tile;
 }
+
+size_t edge_codebook_entries(uint32_t id) { return has_codebook(LAYOUTS[id]) ? (size_t)1 << LAYOUTS[id].bits : 0; }
+const uint16_t *edge_codebook(uint32_t id) { return CODEBOOKS[LAYOUTS[id].table]; }
 
 size_t edge_input_bytes(uint32_t id, size_t columns)
 {

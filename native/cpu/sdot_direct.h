@@ -64,7 +64,7 @@ INLINE void unpack_group(layout l, int parts, uint8x16_t *codes, const group_lin
     if (l.bits == 3)
         STEP(codes[p] | (uint8x16_t)field((vi)lines->high[p], group, 1, 2))
     if (l.table)
-        STEP((uint8x16_t)lookup(IQ4_TABLE, (vb)codes[p]))
+        STEP((uint8x16_t)lookup(TABLES[l.table], (vb)codes[p]))
 #undef STEP
 }
 
@@ -128,12 +128,12 @@ INLINE void direct_block(layout l, int tokens, vf (*sums)[PARTS], const uint8_t 
             vf scales[PARTS], minimums[PARTS];
             direct_dots(l, tokens, parts, half, dots, w + first * VECTOR, x);
             /* A block's own header is read only now, to keep it out of the registers. */
-            const uint8_t *header = w - header_bytes(l) + first * VECTOR / 2;
+            const uint8_t *header = w - header_bytes(l);
             EACH_PART {
                 bool own = l.sub == SUB_NONE;
-                scales[p] = own ? load_f16(header + p * VECTOR / 2) : s->scale[j * l.scales + half][first + p];
+                scales[p] = own ? read_d(l, header, first + p) : s->scale[j * l.scales + half][first + p];
                 minimums[p] = !l.minimum ? (vf){0}
-                              : own      ? load_f16(header + HALF_LINE + p * VECTOR / 2) * -0x1p-7f
+                              : own      ? load_f16(header + HALF_LINE + (first + p) * VECTOR / 2) * -0x1p-7f
                                          : s->minimum[j * l.scales + half][first + p];
             }
             direct_finish(l, tokens, parts, half, sums, first, dots, scales, minimums, x);

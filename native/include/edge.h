@@ -27,12 +27,15 @@ typedef enum {
     EDGE_F32, EDGE_F16, EDGE_BF16,
     EDGE_Q8_0, EDGE_Q4_0, EDGE_Q4_1, EDGE_Q5_0, EDGE_Q5_1, EDGE_IQ4_NL,
     EDGE_IQ4_XS, EDGE_Q2_K, EDGE_Q3_K, EDGE_Q4_K, EDGE_Q5_K, EDGE_Q6_K,
+    EDGE_MXFP4, EDGE_IQ2_XXS, EDGE_IQ2_XS, EDGE_IQ2_S, EDGE_IQ3_XXS, EDGE_IQ3_S,
     EDGE_LAYOUTS
 } edge_layout;
 
 typedef enum { EDGE_KV_F16, EDGE_KV_Q8, EDGE_KV_FORMATS } edge_kv_format;
 
 size_t edge_matrix_bytes(uint32_t layout, size_t rows, size_t columns);
+size_t edge_codebook_entries(uint32_t layout); /* 0 if it has no codebook */
+const uint16_t *edge_codebook(uint32_t layout);
 size_t edge_input_bytes(uint32_t layout, size_t columns); /* one quad of input for such a matrix */
 size_t edge_head_bytes(uint32_t format, size_t head_size); /* one head's keys and values in one page */
 

@@ -15,15 +15,17 @@ Type = gguf.GGMLQuantizationType
 
 
 def random_tensor(type, rows, columns, seed=0):
-    """Random bytes, drawn again wherever they give a value that isn't finite."""
+    """Random bytes, drawn again wherever they give a value that isn't finite or a scale that Edge refuses."""
     rng = np.random.default_rng(seed)
     width, size = gguf.GGML_QUANT_SIZES[Type[type]]
     blocks = np.empty((rows * columns // width, size), np.uint8)
     bad = np.ones(len(blocks), bool)
     while bad.any():
         blocks[bad] = rng.integers(0, 256, (bad.sum(), size), np.uint8)
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", over="ignore"):
             bad = ~np.isfinite(gguf.quants.dequantize(blocks, Type[type])).all(axis=1)
+        if type == "MXFP4":
+            bad |= abs(blocks[:, 0] - 128.0) > 56
     return Tensor("sample", type, (rows, columns), blocks.ravel())
 
 

@@ -23,7 +23,7 @@ def small(tmp_path):
 
 @pytest.fixture
 def parts(tmp_path):
-    write_gguf(tmp_path / "split.gguf", TENSORS, split_max_tensors=5)
+    write_gguf(tmp_path / "split.gguf", TENSORS, split_max_tensors=7)
     return [tmp_path / f"split-0000{i}-of-00003.gguf" for i in (1, 2, 3)]
 
 
@@ -162,7 +162,7 @@ def test_a_renamed_first_part(parts, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("count", "most", "cause"), [(14, 5, "is part of a different model"), (15, 6, "holds tensor .* already")]
+    ("count", "most", "cause"), [(20, 7, "is part of a different model"), (21, 8, "holds tensor .* already")]
 )
 def test_a_part_from_another_split(parts, tmp_path, count, most, cause):
     write_gguf(tmp_path / "other.gguf", dict(list(TENSORS.items())[:count]), split_max_tensors=most)

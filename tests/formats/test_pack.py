@@ -3,6 +3,7 @@ import pytest
 
 from edge.errors import ModelError
 from edge.formats.blocks import BLOCK_TYPES, TYPES
+from edge.formats.checkpoint import Tensor
 from edge.formats.gguf import read_gguf
 from edge.formats.pack import pack_matrix, pack_vector
 from tests.formats.samples import packed_bytes, random_tensor, tensor_of, values_of
@@ -76,7 +77,31 @@ def test_weights_must_be_finite(type, bad, layout):
         pack_vector(tensor_of(values[19], type, "norm"))
 
 
-@pytest.mark.parametrize("type", BLOCK_TYPES)
+def mxfp4_block(exponent, codes):
+    return Tensor("sample", "MXFP4", (1, 32), np.uint8([exponent, *[codes] * 16]))
+
+
+@pytest.mark.parametrize(
+    ("exponent", "codes"), [(128 - 56, 0xF1), (128 + 56, 0xF1), (0, 0), (1, 0x80), (30, 0x88), (254, 0x08)]
+)
+def test_mxfp4_keeps_its_extreme_scales_and_any_block_of_zeros(exponent, codes):
+    tensor = mxfp4_block(exponent, codes)
+    assert (unpack(packed_bytes(tensor), "MXFP4", 32)[:1] == values_of(tensor)).all()
+
+
+@pytest.mark.parametrize("exponent", [0, 1, 2, 128 - 57, 128 + 57, 254])
+def test_mxfp4_scales_that_the_kernels_could_not_keep_exact_are_refused(exponent):
+    with pytest.raises(ModelError, match=r"tensor sample has MXFP4 scales outside 2\^-56 to 2\^56"):
+        packed_bytes(mxfp4_block(exponent, 0x10))
+
+
+@pytest.mark.parametrize("codes", [0, 0x10])
+def test_mxfp4_scales_must_be_numbers(codes):
+    with pytest.raises(ModelError, match="tensor sample has scales that are not finite"):
+        packed_bytes(mxfp4_block(255, codes))
+
+
+@pytest.mark.parametrize("type", [type for type in BLOCK_TYPES if type != "MXFP4"])
 def test_scales_must_be_finite(type):
     first = {"Q2_K": 80, "Q3_K": 108, "Q6_K": 208}.get(type, 0)
     for scale in range(LAYOUTS[type][2]):

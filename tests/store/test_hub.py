@@ -218,6 +218,13 @@ def test_a_model_that_is_too_large_is_not_downloaded(hub, command, tmp_path):
     assert (far["on_disk"], near["on_disk"], far["memory"]) == (False, True, near["memory"])
 
 
+def test_a_codebook_type_is_offered_and_then_fits(hub, command):
+    for type in ("Q8_0", "IQ2_XXS"):
+        blank_gguf(hub.root / f"owner/big/m-{type}.gguf", type, width=1024, layers=9, context=64)
+    assert "as owner/big:IQ2_XXS." in command("pull", "owner/big:Q8_0", status=1, EDGE_MEMORY="120M")
+    command("pull", "owner/big:IQ2_XXS", EDGE_MEMORY="120M")
+
+
 def test_one_file_is_fetched_once(hub, pull):
     tiny_folder(hub.root / "owner/tiny")
     script = (

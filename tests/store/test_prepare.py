@@ -121,7 +121,7 @@ def test_a_gguf_file(cache, tmp_path, stored, quant, label, expected):
 
 def test_the_real_model_in_every_type(gguf_mixed, cache):
     packed = prepare(gguf_mixed)
-    assert len({weight.layout for weight in packed.weights.values()}) == 15
+    assert len({weight.layout for weight in packed.weights.values()}) == 21
     check_file(packed, gguf_mixed)
 
 

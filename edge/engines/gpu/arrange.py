@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from edge._core import lib
+from edge._core import ffi, lib
 from edge.engines.gpu.layers import crossing, numbered, offloaded
 from edge.models.cache_group import pages_for
 from edge.models.graph import Graph
@@ -59,6 +59,7 @@ class Arrangement:
         self.adapter = graph.adapter
         self._moved: dict[Ref, Ref] = {}
         self._move_weights(graph, weights, on_gpu, min(max_buffer, _MOST_WEIGHT_BYTES))
+        self._codebooks = self._add_codebooks(on_gpu)
         taken = {
             buffer: self._move_records(ops, Buffer(buffer), size, layers)
             for buffer, size in graph.block_bytes.items()
@@ -84,9 +85,7 @@ class Arrangement:
         self.table = self.scratch + self.scratch_bytes
         # In each of a sequence's page tables. It has one for each cache group, side by side.
         self.pages = pages_for(graph.context) if any(map(taken.get, CACHES)) else 0
-        self.ops = [
-            op._replace(refs=tuple(map(self.in_work, op.refs))) for op in map(self._with_page_table, on_gpu)
-        ]
+        self.ops = [self._as_launched(op) for op in map(self._with_page_table, on_gpu)]
 
         self._values = PAGE_TABLES + 4 * MAX_SEQUENCES * len(graph.cache_groups) * self.pages
         self.staging_bytes = self._values + MAX_GPU_CHUNK * max(
@@ -111,6 +110,22 @@ class Arrangement:
             copy_op._replace(refs=(Ref(stride=ref.stride, offset=offset), self.in_work(ref)))
             for ref, offset in self.in_staging(layer)
         ]
+
+    def _add_codebooks(self, ops: Sequence[Op]) -> dict[int, Ref]:
+        """Adds those that the products need to the constants. Returns their places, by layout."""
+        places = {}
+        for layout in sorted({op.format for op in ops if op.code == lib.EDGE_OP_MATMUL}):
+            if entries := lib.edge_codebook_entries(layout):
+                places[layout] = Ref(Buffer.CONSTANTS, 0, len(self.constants))
+                self.constants += ffi.buffer(lib.edge_codebook(layout), 2 * entries)[:]
+        return places
+
+    def _as_launched(self, op: Op) -> Op:
+        """The operation with the GPU's addresses. A product's operands c and d are kept for a fused sum."""
+        refs = tuple(map(self.in_work, op.refs))
+        if op.code == lib.EDGE_OP_MATMUL and op.format in self._codebooks:
+            refs = (*refs[:3], Ref(), Ref(), self._codebooks[op.format])
+        return op._replace(refs=refs)
 
     def _place_activations(self, ops: Sequence[Op], offset: int) -> int:
         """Makes room for a chunk of each activation that the GPU uses or passes on. Returns their end."""

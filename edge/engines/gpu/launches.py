@@ -67,7 +67,7 @@ def _with_sums(ops: Sequence[Op]) -> list[Op]:
             and op.refs[1:].count(last.refs[0]) == 1
         ):
             (other,) = set(op.refs[1:]) - {last.refs[0]}
-            result[-1] = last._replace(window=1, refs=(*last.refs, other, op.refs[0]))
+            result[-1] = last._replace(window=1, refs=(*last.refs[:3], other, op.refs[0], *last.refs[5:]))
         else:
             result.append(op)
     return result

@@ -77,8 +77,12 @@ class _Maker:
             kind = BLOCK_TYPES[layout]
             count = rows * columns // kind.columns
             pool = self.random.integers(0, 256, (100 * count, kind.size), np.uint8)
-            exponents = np.ascontiguousarray(kind.decode(pool).scales).view("<u2") >> 10 & 31
-            data = pool[(exponents < 5).all(axis=1)][:count]
+            scales = np.ascontiguousarray(kind.decode(pool).scales)
+            if kind.exponent_scale:
+                small = (scales >= 127 - 24) & (scales < 127 - 10)
+            else:
+                small = scales.view("<u2") >> 10 & 31 < 5
+            data = pool[small.all(axis=1)][:count]
         tensor = Tensor("probe", layout, (rows, columns), data.view(np.uint8).ravel())
         return self._add(layout, rows, columns, b"".join(part.tobytes() for part in pack_matrix(tensor)))
 

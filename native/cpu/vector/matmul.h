@@ -1,5 +1,6 @@
 /* Products with quantised matrices. A few tokens read the packed tiles directly; more share unpacked panels.
    Include a panel.h first. */
+#include "expand.h"
 #include "unpack.h"
 
 enum {
@@ -9,13 +10,10 @@ enum {
     STRIP_PANELS = STRIP_TILES * PARTS / PANEL_VECTORS
 };
 
-/* Prefetching only some of the cache lines is slower than prefetching all of them, or none. */
-INLINE void prefetch_lines(layout l, const uint8_t *w, size_t bytes)
+/* Of a tile's first `blocks` blocks. Here and below, `e` is NULL unless `l` is an expanded layout. */
+INLINE size_t packed_bytes(layout l, const expander *e, size_t blocks)
 {
-    if (LANES == 16 && l.bits == 8) /* each load takes one whole line, in order, so the CPU prefetches better */
-        return;
-    UNROLL for (size_t i = 0; i < bytes; i += EDGE_LINE)
-        prefetch(w, (intptr_t)(PREFETCH_DISTANCE + i));
+    return is_expanded(l) ? blocks / UNIT_BLOCKS * e->unit_bytes : tile_bytes(l, blocks);
 }
 
 #ifndef OWN_DIRECT_BLOCK
@@ -45,12 +43,20 @@ INLINE void direct_block(layout l, int tokens, vf (*sums)[PARTS], const uint8_t 
 }
 #endif
 
-INLINE void direct_tile(layout l, int tokens, const uint8_t *w, const edge_block *x, size_t blocks, float *out,
-                        size_t stride)
+INLINE void direct_tile(layout l, const expander *e, int tokens, const uint8_t *w, const edge_block *x, size_t blocks,
+                        float *out, size_t stride)
 {
     vf sums[EDGE_QUAD][PARTS] = {0};
     for (const edge_block *end = x + blocks; x < end;) {
         unit_scales s;
+        if (is_expanded(l)) {
+            expanded_unit unit;
+            e->expand(w, &s, &unit);
+            w += e->unit_bytes;
+            _Pragma("GCC unroll 1") for (int j = 0; j < UNIT_BLOCKS; j++, x++)
+                direct_block(l, tokens, sums, (const uint8_t *)unit.codes[j], &s, j, x);
+            continue;
+        }
         prefetch_lines(l, w, header_bytes(l));
         read_scales(l, w, &s);
         w += header_bytes(l);
@@ -64,30 +70,38 @@ INLINE void direct_tile(layout l, int tokens, const uint8_t *w, const edge_block
             store(out + t * stride + part * LANES, sums[t][part]);
 }
 
-INLINE void direct_product(layout l, const edge_product *p, size_t first_tile)
+INLINE void direct_product(layout l, const expander *e, const edge_product *p, size_t first_tile)
 {
     size_t blocks = p->columns / EDGE_BLOCK;
     for (size_t tile = first_tile; tile < p->tiles; tile++)
         for (size_t token = 0; token < p->tokens; token += EDGE_QUAD) {
-            const uint8_t *w = p->weights + tile * tile_bytes(l, blocks);
+            const uint8_t *w = p->weights + tile * packed_bytes(l, e, blocks);
             const edge_block *x = (const edge_block *)p->input + token / EDGE_QUAD * blocks;
             float *out = p->out + token * p->stride + tile * EDGE_TILE;
             switch (p->tokens - token) {
-            case 1: direct_tile(l, 1, w, x, blocks, out, p->stride); break;
-            case 2: direct_tile(l, 2, w, x, blocks, out, p->stride); break;
-            case 3: direct_tile(l, 3, w, x, blocks, out, p->stride); break;
-            default: direct_tile(l, 4, w, x, blocks, out, p->stride);
+            case 1: direct_tile(l, e, 1, w, x, blocks, out, p->stride); break;
+            case 2: direct_tile(l, e, 2, w, x, blocks, out, p->stride); break;
+            case 3: direct_tile(l, e, 3, w, x, blocks, out, p->stride); break;
+            default: direct_tile(l, e, 4, w, x, blocks, out, p->stride);
             }
         }
 }
 
 /* Unpacks `blocks` blocks of one tile into a strip's panels, from vector `first` on. */
-INLINE void unpack_tile(layout l, const uint8_t *w, size_t blocks, panel_block (*panels)[PANEL_BLOCKS], int first)
+INLINE void unpack_tile(layout l, const expander *e, const uint8_t *tile, size_t blocks,
+                        panel_block (*panels)[PANEL_BLOCKS], int first)
 {
+    const uint8_t *w = tile;
     for (size_t block = 0; block < blocks;) {
         unit_scales s;
-        read_scales(l, w, &s);
-        w += header_bytes(l);
+        expanded_unit unit;
+        if (is_expanded(l)) {
+            e->expand(tile + packed_bytes(l, e, block), &s, &unit);
+            w = (const uint8_t *)unit.codes;
+        } else {
+            read_scales(l, w, &s);
+            w += header_bytes(l);
+        }
         _Pragma("GCC unroll 1") for (int j = 0; j < unit_blocks(l); j++, block++, w += block_bytes(l))
             UNROLL for (int part = 0; part < PARTS; part++) {
                 vi codes[GROUPS];
@@ -105,10 +119,11 @@ INLINE void unpack_tile(layout l, const uint8_t *w, size_t blocks, panel_block (
 }
 
 /* Returns how many tiles it did: whole strips only. */
-INLINE size_t panel_strips(layout l, const edge_product *p)
+INLINE size_t panel_strips(layout l, const expander *e, const edge_product *p)
 {
     panel_block panels[STRIP_PANELS][PANEL_BLOCKS];
-    size_t blocks = p->columns / EDGE_BLOCK, bytes = tile_bytes(l, blocks), quads = divide_up(p->tokens, EDGE_QUAD);
+    size_t blocks = p->columns / EDGE_BLOCK, bytes = packed_bytes(l, e, blocks);
+    size_t quads = divide_up(p->tokens, EDGE_QUAD);
     /* The next strip comes in from memory a few lines at a time, behind this one's arithmetic. */
     size_t lines = divide_up(STRIP_TILES * bytes / EDGE_LINE, divide_up(blocks, PANEL_BLOCKS) * quads);
     size_t tile = 0;
@@ -117,7 +132,7 @@ INLINE size_t panel_strips(layout l, const edge_product *p)
         for (size_t block = 0; block < blocks; block += PANEL_BLOCKS) {
             size_t count = min_size(PANEL_BLOCKS, blocks - block);
             for (int i = 0; i < STRIP_TILES; i++)
-                unpack_tile(l, p->weights + (tile + (size_t)i) * bytes + tile_bytes(l, block), count, panels,
+                unpack_tile(l, e, p->weights + (tile + (size_t)i) * bytes + packed_bytes(l, e, block), count, panels,
                             i * PARTS);
             for (size_t quad = 0; quad < quads; quad++) {
                 for (size_t i = 0; i < lines; i++, ahead += EDGE_LINE)
@@ -132,15 +147,41 @@ INLINE size_t panel_strips(layout l, const edge_product *p)
     return tile;
 }
 
-#define MATMUL(name, ...)                                                                    \
-    static __attribute__((noinline)) size_t panels_##name(const edge_product *p)             \
-    {                                                                                        \
-        return panel_strips(LAYOUTS[EDGE_##name], p);                                        \
-    }                                                                                        \
-    static void matmul_##name(const edge_product *p)                                         \
-    {                                                                                        \
-        direct_product(LAYOUTS[EDGE_##name], p, p->tokens >= PANEL_TOKENS ? panels_##name(p) : 0); \
+#define MATMUL(name, ...)                                                                                \
+    static __attribute__((noinline)) size_t panels_##name(const edge_product *p)                         \
+    {                                                                                                    \
+        return panel_strips(LAYOUTS[EDGE_##name], NULL, p);                                              \
+    }                                                                                                    \
+    static void matmul_##name(const edge_product *p)                                                     \
+    {                                                                                                    \
+        direct_product(LAYOUTS[EDGE_##name], NULL, p, p->tokens >= PANEL_TOKENS ? panels_##name(p) : 0); \
     }
-QUANTISED_LAYOUTS(MATMUL)
+PLANE_LAYOUTS(MATMUL)
+
+/* Once expanded, codebook layouts differ only in how many scales a block has, so two products serve them all. */
+#define EXPANDED_MATMUL(scales)                                                                                \
+    static __attribute__((noinline)) size_t expanded_panels_##scales(const expander *e, const edge_product *p) \
+    {                                                                                                          \
+        return panel_strips(expanded_layout(scales), e, p);                                                    \
+    }                                                                                                          \
+    static __attribute__((noinline)) void expanded_matmul_##scales(const expander *e, const edge_product *p)   \
+    {                                                                                                          \
+        size_t done = p->tokens >= PANEL_TOKENS ? expanded_panels_##scales(e, p) : 0;                          \
+        direct_product(expanded_layout(scales), e, p, done);                                                   \
+    }
+EXPANDED_MATMUL(1)
+EXPANDED_MATMUL(2)
+
+#define CODEBOOK_MATMUL(name, ...)                                                          \
+    static void expand_##name(const uint8_t *unit, unit_scales *s, expanded_unit *expanded) \
+    {                                                                                       \
+        expand_unit(LAYOUTS[EDGE_##name], unit, s, expanded);                               \
+    }                                                                                       \
+    static void matmul_##name(const edge_product *p)                                        \
+    {                                                                                       \
+        const expander e = {expand_##name, unit_bytes(LAYOUTS[EDGE_##name])};               \
+        (LAYOUTS[EDGE_##name].scales == 1 ? expanded_matmul_1 : expanded_matmul_2)(&e, p);  \
+    }
+CODEBOOK_LAYOUTS(CODEBOOK_MATMUL)
 
 static void use_matmul(edge_kernels *kernels) { QUANTISED_LAYOUTS(USE_MATMUL) }

@@ -3,6 +3,7 @@
 
      vfused(a, b, c)  vlarger(a, b)  vsmaller(a, b)    as their scalar namesakes
      load_f16(p)  load_bf16(p)  store_f16(p, v)        LANES values
+     load_bytes(p)             LANES unsigned bytes, one to a lane
      store_int8(p, a, b)       2 * LANES bytes, from whole numbers that fit
      across_max(v)  across_int(v)
      across_sum(v)             adds by halves

@@ -11,7 +11,23 @@ typedef struct {
 
 INLINE bool signed_codes(layout l) { return l.bits == 8 || l.table; }
 INLINE int codes_zero(layout l) { return signed_codes(l) ? SIGNED_ZERO : l.zero; }
-INLINE dot_range codes_range(layout l) { return (dot_range){signed_codes(l) ? 128 : (1 << l.bits) - 1, false}; }
+
+/* Signed codes never claim less than 64, since x86 would take them for unsigned ones. */
+INLINE dot_range codes_range(layout l)
+{
+    bool small = l.table == TABLE_FP4 || l.sub == SUB_ODD;
+    return (dot_range){small ? 64 : signed_codes(l) ? 128 : (1 << l.bits) - 1, false};
+}
+
+/* Prefetching only some of the cache lines is slower than prefetching all of them, or none. */
+INLINE void prefetch_lines(layout l, const uint8_t *w, size_t bytes)
+{
+    /* In Q8_0 each load takes one whole line, in order, so the CPU prefetches better. */
+    if (LANES == 16 && l.bits == 8 && !has_codebook(l))
+        return;
+    UNROLL for (size_t i = 0; i < bytes; i += EDGE_LINE)
+        prefetch(w, (intptr_t)(PREFETCH_DISTANCE + i));
+}
 
 /* Bits [from, from + width) of each byte, moved to start at bit `to`. */
 INLINE vb field(vi line, int from, int width, int to)
@@ -40,7 +56,7 @@ INLINE vi read_codes(layout l, const uint8_t *lines, int group)
     }
 #endif
     if (l.table)
-        codes = lookup(IQ4_TABLE, codes);
+        codes = lookup(TABLES[l.table], codes);
     return (vi)(signed_codes(l) ? codes ^ (uint8_t)SIGNED_ZERO : codes);
 }
 
@@ -53,11 +69,20 @@ INLINE vf unsigned_byte(vi words, int byte, int from, int width)
 }
 #endif
 
+/* `d` for a part of the rows. */
+INLINE vf read_d(layout l, const uint8_t *header, int part)
+{
+    if (exponent_scale(l))
+        return (vf)(load_bytes(header + part * LANES) << 23);
+    vf d = load_f16(header + part * VECTOR / 2);
+    return has_codebook(l) ? d * scale_factor(l) : d;
+}
+
 INLINE void read_scales(layout l, const uint8_t *header, unit_scales *s)
 {
     UNROLL for (int part = 0; part < PARTS; part++) {
         const uint8_t *sub = header + sub_scales_offset(l) + part * VECTOR;
-        vf d = load_f16(header + part * VECTOR / 2), m = {0};
+        vf d = read_d(l, header, part), m = {0};
         if (l.minimum)
             m = load_f16(header + HALF_LINE + part * VECTOR / 2) * (l.sub == SUB_NONE ? -0x1p-7f : 0x1p-7f);
         UNROLL for (int j = 0; j < unit_blocks(l) * l.scales; j++) {
@@ -66,8 +91,10 @@ INLINE void read_scales(layout l, const uint8_t *header, unit_scales *s)
                 *scale = d, *minimum = m;
                 continue;
             }
-            vi line = load_int(sub + j / 4 * EDGE_LINE);
-            if (l.sub == SUB_SIGNED) {
+            vi line = load_int(sub + j / (l.sub == SUB_ODD ? 8 : 4) * EDGE_LINE);
+            if (l.sub == SUB_ODD) {
+                *scale = vfused(unsigned_byte(line, j / 2 % 4, j % 2 * 4, 4), d + d, d);
+            } else if (l.sub == SUB_SIGNED) {
                 *scale = d * signed_byte(line, j % 4);
             } else if (l.sub == SUB_NIBBLES) {
                 *scale = d * unsigned_byte(line, j % 4, 0, 4);
