@@ -8,7 +8,7 @@
 
 #include "../cpu/arithmetic.h"
 
-enum { MAX_MAPPINGS = 64 };
+enum { MAX_MAPPINGS = 256 };
 
 static uint64_t state, hash;
 static bool guard_start, flushing;
