@@ -9,7 +9,8 @@ from edge.errors import EdgeError, RequestError, SettingsError
 from edge.generation.options import check_options
 from edge.protocol.addresses import socket_path
 from edge.protocol.mqtt.broker import Broker
-from edge.store.locate import hub_name, locate_for
+from edge.store.adapters import NO_ADAPTER
+from edge.store.locate import hub_name, local_adapter, locate_for
 from edge.store.verdict import Verdict, check_fit
 from edge.text.chat.reasoning import ReplyStart
 from edge.text.chat.tool_syntaxes import TAGGED
@@ -44,13 +45,16 @@ def check(config: Config) -> list[str]:
 def _checked(spec: ModelSpec) -> str:
     source, requested = spec.source, schema.check(spec.keywords)
     if hub_name(source):
+        local_adapter(requested)
         return f"{source} (a hub name, not looked up)"
-    if hub_name(adapter := requested.general.get("adapter", "off")):
-        return f"{source} with {adapter} (a hub name, not looked up)"
+    checked = source
+    if hub_name(adapter := requested.general.get("adapter", NO_ADAPTER)):
+        checked = f"{source} with {adapter} (a hub name, not looked up)"
+        requested = requested.with_general(adapter=NO_ADAPTER)
     files = locate_for(source, requested)
     _ = files.source.checkpoint  # finds damaged headers, which a cached estimate would hide
     check_fit(files, requested)
     verdict = Verdict(files, requested, share=spec.budget)
     if spec.sharers and (error := ServedModel(spec, size=size_of(verdict)).over_budget()):
         raise error
-    return source
+    return checked

@@ -106,6 +106,12 @@ def locate_for(name: str | os.PathLike[str], requested: RequestedSettings) -> Mo
     return files
 
 
+def local_adapter(requested: RequestedSettings) -> Adapter | None:
+    """The requested adapter, for a check that may not download: one on the hub counts as none."""
+    name = requested.general.get("adapter", NO_ADAPTER)
+    return None if name == NO_ADAPTER or hub_name(name) else find_adapter(name)
+
+
 def _own_adapter(files: ModelFiles) -> str | None:
     if hub := files.hub:
         return hub.repo if hub.choice.file is None and ADAPTER_CONFIG in hub.listing.sizes else None

@@ -117,6 +117,11 @@ def test_a_model_that_does_not_fit(doctor, no_gpus, small_folder, monkeypatch):
     assert "EDGE_MEMORY allows 1 MiB" in doctor(small_folder, status=1)[0]["errors"][0]
 
 
+def test_an_adapter_that_is_missing(doctor, no_gpus, small_folder, tmp_path):
+    errors = doctor(small_folder, "--adapter", tmp_path / "kitchen", status=1)[0]["errors"]
+    assert errors[0].startswith(f"{tmp_path / 'kitchen'}: no such file or folder; an adapter is")
+
+
 def test_this_machines_gpus_are_listed(doctor):
     facts, text = doctor()
     assert {gpu["api"] for gpu in facts["gpus"]} == {"opencl", "vulkan"}

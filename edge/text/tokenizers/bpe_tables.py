@@ -67,9 +67,8 @@ def _merge_arrays(merges: list[Any], ids: dict[str, int], size: int) -> tuple[by
     table = np.fromiter(chain.from_iterable(rows), np.uint32).reshape(-1, 4)[::-1]
     # Reversed, so that a pair that is listed twice keeps its last rank, as it does in `tokenizers`.
     table = table[np.unique(table[:, 0].astype(np.uint64) << 32 | table[:, 1], return_index=True)[1]]
-    return np.searchsorted(table[:, 0], np.arange(size + 1)).astype(np.uint32).tobytes(), table[
-        :, 1:
-    ].tobytes()
+    starts = np.searchsorted(table[:, 0], np.arange(size + 1)).astype(np.uint32)
+    return starts.tobytes(), table[:, 1:].tobytes()
 
 
 def _never_merged(tables: BpeTables, ids: dict[str, int]) -> set[str | None]:
