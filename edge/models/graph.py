@@ -310,7 +310,7 @@ class Graph(Recorder):
     def mix_experts(self, x: Value, routing: Routing, prefix: str, gated: Gated) -> Value:
         """The weighted sum of the chosen MLPs. Expert N has the matrices PREFIX.N.gate, .up and .down."""
         gate, up, down = (self._expert_matrices(prefix, part, routing) for part in ("gate", "up", "down"))
-        size = sum(each.size for each, _ in (gate, up, down))
+        size = sum(each.size + -each.size % LINE for each, _ in (gate, up, down))  # as the file pads them
         self.expert_layers.append(ExpertLayer(gate[0].offset, size, routing.experts, routing.chosen))
         inputs = {each.layout in FLOAT_TYPES: (self._input(x, each), each) for each, _ in (gate, up)}
         choices = Value(routing.ref, routing.chosen)

@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ from tests.native.builds import emulated
 from tests.small_models import assert_same_bits, small_tokens
 from tools.fixtures import random_model
 from tools.fixtures.replay import replay
-from tools.fixtures.shapes import SMALL_MIXTURE
+from tools.fixtures.shapes import SMALL_MIXTURE, tensors
 from tools.stress import races
 
 TOKENS = small_tokens(300)
@@ -91,6 +92,17 @@ def test_the_smallest_cache_runs_a_prefill_in_waves_without_touching_the_mapped_
     experts = engine.program.buffers[Buffer.WEIGHTS][layer.offset :][: layer.size * layer.experts]
     assert engine.experts.stats.read > EXPERTS / 2
     assert resident_kb(experts[2 * layer.size : -2 * layer.size]) == 0
+
+
+def test_experts_whose_matrices_are_padded_in_the_file_give_the_same_bits(tmp_path, monkeypatch):
+    """A Q4_0 matrix of 48 by 96 doesn't end at a cache line. Rows of 48 are not whole blocks, so are BF16."""
+    shape = replace(SMALL_MIXTURE, width=96, ffn=48, head_size=32, quant="Q4_0")
+    entries = [(name, size, "BF16" if size[-1] == 48 else kind) for name, size, kind in tensors(shape)]
+    monkeypatch.setattr(random_model, "tensors", lambda _: entries)
+    random_model.write(path := tmp_path / "padded.gguf", shape)
+    with edge.load(path) as mapped, edge.load(path, experts_mb=1) as streamed:
+        assert_same_bits(streamed.logits(TOKENS[:20]), mapped.logits(TOKENS[:20]))
+        assert streamed.expert_stats.read > 0
 
 
 def test_an_expert_with_more_rows_than_a_chunk_is_read_once(path):
