@@ -34,6 +34,10 @@ _DEFAULTS_2 = DEFAULTS | {
     "final_logit_softcapping": 30.0,
     "max_position_embeddings": 8192,
     "rope_theta": 1e4,
+    # The first GGUF files leave these out.
+    "gemma2.attention.sliding_window": 4096,
+    "gemma2.attn_logit_softcapping": 50.0,
+    "gemma2.final_logit_softcapping": 30.0,
 }
 GELU = ("gelu_pytorch_tanh", "gelu_new")
 SANDWICH_NAMES = NAMES | {

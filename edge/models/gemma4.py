@@ -155,14 +155,18 @@ def describe(checkpoint: Checkpoint) -> Description:
 
 
 def _read_attention(reader: Reader, layer: int, caches: bool) -> None:
-    if not caches:  # published files still hold these
-        for part in ("k", "v", "k_norm"):
-            reader.source.skip(*reader.full_names(layer, part))
-        reader.attention(layer, parts="q")
-    elif reader.has(layer, "qkv"):
+    """In published files, a layer that shares a cache still has weights for keys and values of its own."""
+    unused = () if caches else ("k", "v", "k_norm")
+    if reader.has(layer, "qkv"):
         rows = reader.tensor(layer, "qkv", None, reader.width).shape[0]
         reader.kv_heads = max(1, (rows // reader.head_size - reader.heads) // 2)
         reader.attention(layer)
+        for part in unused:
+            del reader.weights[f"{layer}.{part}"]
+    elif unused:
+        for part in unused:
+            reader.source.skip(*reader.full_names(layer, part))
+        reader.attention(layer, parts="q")
     else:
         reader.kv_heads = max(1, reader.tensor(layer, "k", None, reader.width).shape[0] // reader.head_size)
         same = not reader.has(layer, "v") and reader.source.flag(

@@ -44,6 +44,7 @@ _REFUSED = (
     ("rope.dimension_sections", "rope_scaling.mrope_section", MULTI_AXIS_ROPE, [None]),
     ("", "rope_parameters.mrope_section", MULTI_AXIS_ROPE, [None]),
 )
+_ROTATED = "prism.hadamard.version"  # this GGUF key is the only sign: the tensors' names and shapes are usual
 _ATTENDING = ("full_attention", "sliding_attention", "attention")  # as layer_types calls them
 
 
@@ -64,6 +65,8 @@ class Reader:
         for gguf, config, what, harmless in _REFUSED:
             if what not in features and source.setting(gguf, config, harmless[0]) not in harmless:
                 raise source.unsupported(f"{what} ({source.key(gguf, config)})")
+        if _ROTATED in source.checkpoint.metadata:
+            raise source.unsupported(f"matrices whose inputs need a Hadamard transform ({_ROTATED})")
         key = source.first("hidden_activation", "hidden_act")
         if (found := source.setting("hidden_activation", key, activation[0])) not in activation:
             raise source.unsupported(f"the activation {found!r} in this architecture")

@@ -104,8 +104,11 @@ def add_draft_head(path, config):
     save_file(tensors | head, path)
 
 
-def rewrite_gguf(source, target, keys, rename=None):
-    """A copy with other values of the architecture's keys; None drops one. `rename` does so for tensors."""
+def rewrite_gguf(source, target, keys, rename=None, added=None):
+    """A copy with other values of the architecture's keys; None drops one. `rename` does so for tensors.
+
+    `added` holds more tensors, by name.
+    """
     reader = gguf.GGUFReader(source)
     architecture = reader.fields["general.architecture"].contents()
     keys = {f"{architecture}.{key}": value for key, value in keys.items()}
@@ -119,6 +122,8 @@ def rewrite_gguf(source, target, keys, rename=None):
     for tensor in reader.tensors:
         if name := (rename or {}).get(tensor.name, tensor.name):
             writer.add_tensor(name, tensor.data)
+    for name, data in (added or {}).items():
+        writer.add_tensor(name, data)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -13,6 +13,8 @@ from safetensors.numpy import load_file, save_file
 
 import edge
 from edge.errors import ModelError, UnsupportedError
+from edge.formats.gguf import read_gguf
+from edge.models import describe
 from edge.store.estimate import estimate_native
 from edge.store.locate import locate
 from edge.store.preview import preview
@@ -343,6 +345,33 @@ def test_an_early_phi3_gguf_gets_its_window(made, tmp_path, context, window):
     keys = {"attention.sliding_window": None, "context_length": context}
     with edge.load(rewrite_gguf(made["phi3"].gguf, tmp_path / "model.gguf", keys)) as model:
         assert model.packed.config["windows"] == [window] * 2
+
+
+def test_an_early_gemma2_gguf_gets_its_window_and_softcaps(made, tmp_path):
+    keys = dict.fromkeys(["attention.sliding_window", "attn_logit_softcapping", "final_logit_softcapping"])
+    with edge.load(rewrite_gguf(made["gemma2"].gguf, tmp_path / "model.gguf", keys)) as model:
+        config = model.packed.config
+    assert config["windows"] == [4096, 0] * 2
+    assert (config["attention_softcap"], config["logit_softcap"]) == (50, 30)
+
+
+def test_a_gemma4_layer_that_shares_a_cache_may_have_a_fused_matrix(made, tmp_path):
+    """Layer 5 shares the cache of layer 2, whose weights stand in for the ones that it never uses."""
+    stored = {tensor.name: tensor.data for tensor in gguf.GGUFReader(made["gemma4"].gguf).tensors}
+    parts = [stored[f"blk.{name}.weight"] for name in ("5.attn_q", "2.attn_k", "2.attn_v")]
+    added = {
+        "blk.5.attn_qkv.weight": np.concatenate(parts),
+        "blk.5.attn_k_norm.weight": stored["blk.2.attn_k_norm.weight"],
+    }
+    path = rewrite_gguf(made["gemma4"].gguf, tmp_path / "m.gguf", {}, {"blk.5.attn_q.weight": None}, added)
+    assert_same_bits(logits(path, engine="native"), logits(made["gemma4"].gguf))
+
+
+def test_a_gguf_whose_matrices_were_rotated_is_refused(made):
+    checkpoint = read_gguf(made["qwen3.5"].gguf)
+    checkpoint.metadata["prism.hadamard.version"] = 1
+    with pytest.raises(UnsupportedError, match=r"Hadamard transform \(prism.hadamard.version\)"):
+        describe(checkpoint)
 
 
 def assert_refused(path, kind, cause):
