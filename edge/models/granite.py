@@ -74,7 +74,10 @@ def describe(checkpoint: Checkpoint) -> Description:
         else:
             reader.mlp(layer, source.count("", "shared_intermediate_size") if hybrid else None)
     if hybrid:
-        rotary = source.setting("", "position_embedding_type") == "rope"
+        positions = source.setting("", "position_embedding_type")
+        if positions not in (None, "nope", "rope"):
+            raise source.unsupported(f"the position_embedding_type {positions!r}")
+        rotary = positions == "rope"
     else:
         rotary = source.flag("rope.scaling.finetuned", "", True)  # llama.cpp's switch for this family
     return reader.finish(

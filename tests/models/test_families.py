@@ -397,6 +397,7 @@ def assert_refused(path, kind, cause):
         ("gemma3", {"hidden_activation": "gelu"}, UnsupportedError, "activation 'gelu'"),
         ("llama2", {"num_local_experts": 8}, UnsupportedError, "mixture of experts"),
         ("granite4", {"layer_types": ["hyena", "attention"]}, UnsupportedError, "layers of type 'hyena'"),
+        ("granite4", {"position_embedding_type": "alibi"}, UnsupportedError, "embedding_type 'alibi'"),
         ("granite4-h", {"time_step_limit": [0.0, 0.1]}, UnsupportedError, "time_step_limit"),
         ("granite4-h", {"mamba_proj_bias": True}, UnsupportedError, "mamba_proj_bias"),
         ("gemma4", {"use_bidirectional_attention": "all"}, UnsupportedError, "later tokens"),
