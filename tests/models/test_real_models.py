@@ -66,6 +66,14 @@ def test_it_answers_sensibly(real):
         assert "Paris" in reply.text
         assert reply.finish_reason == "stop"
 
+        city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+        tool = {"name": "get_weather", "description": "Weather in a city", "parameters": city}
+        question = {"role": "user", "content": "What's the weather in Oslo?"}
+        tools = [{"type": "function", "function": tool}]
+        reply = real.model.generate([question], tools=tools, date="2025-01-01", max_tokens=40)
+        calls = [call["function"] for call in reply.tool_calls]
+        assert calls == [{"name": "get_weather", "arguments": '{"city": "Oslo"}'}]
+
 
 def test_batches_threads_and_instruction_sets_give_the_same_bits(real):
     expected = real.model.logits(real.tokens[:70])

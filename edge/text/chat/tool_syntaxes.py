@@ -33,6 +33,7 @@ class CallSyntax:
     between: str | None = None  # None if a reply can make only one call
     closing: str = ""
     prefix: str | None = None  # if set, calls must start the reply, and this may precede the opening
+    alias: str = ""  # another opening, which some of the family's models write instead
     short_ids: bool = False  # the template requires call ids of nine characters
     quote: str = ""  # around strings, if the family has a token for that
     ends_reasoning: bool = False  # a call may start before the reasoning is closed
@@ -46,7 +47,8 @@ class CallSyntax:
 
     @property
     def openings(self) -> tuple[str, ...]:
-        return (self.opening, self.prefix + self.opening) if self.prefix else (self.opening,)
+        other = self.prefix + self.opening if self.prefix else self.alias
+        return (self.opening, other) if other else (self.opening,)
 
     @property
     def markers(self) -> tuple[str, ...]:
@@ -170,8 +172,15 @@ SYNTAXES = (
     CallSyntax(("[ARGS]",), "[TOOL_CALLS]", "", "NAME[ARGS]", "", between="[TOOL_CALLS]", short_ids=True),
     # Earlier Mistrals
     CallSyntax(("[TOOL_CALLS]",), "[TOOL_CALLS]", "[", between=", ", closing="]", short_ids=True),
-    # Granite 3
-    CallSyntax(("<|start_of_role|>", "<|tool_call|>"), "<|tool_call|>", "[", between=", ", closing="]"),
+    # Granite 3. Version 3.1 writes the alias, as plain text, although its template asks for the opening.
+    CallSyntax(
+        ("<|start_of_role|>", "<|tool_call|>"),
+        "<|tool_call|>",
+        "[",
+        between=", ",
+        closing="]",
+        alias="<tool_call>",
+    ),
     # LFM2 and LFM2.5
     PythonCallSyntax(
         ("List of tools: ",),

@@ -60,10 +60,10 @@ def reply_grammar(
             if syntax.prefix is not None:
                 banned += syntax.openings
             elif answers:
-                rules.append(f"spoken[lazy]: TEXT {literal(syntax.opening)}")
+                rules.append(f"spoken[lazy]: TEXT ({either(syntax.openings)})")
                 answers = ["spoken calls"]
             else:
-                text.append(f"~(ANY {literal(syntax.opening)} ANY)")
+                text.append(f"~(ANY ({either(syntax.openings)}) ANY)")
             if banned:
                 text.append(rf"~(/\s*/ ({either(banned)}) ANY)")
             rules.append(f"TEXT: {' & '.join(text)}")

@@ -121,6 +121,13 @@ def calls_of(reply):
     return [(call["function"]["name"], call["function"]["arguments"]) for call in reply.tool_calls]
 
 
+@pytest.mark.parametrize(("text", "choice"), [("", "auto"), ("One moment.", "auto"), ("", "required")])
+def test_granite_3_may_open_its_calls_with_plain_text(spec, text, choice):
+    speaker = Speaker(spec, "ibm-granite-granite-3.3-2B-Instruct")
+    reply = speaker.say(f"{text}<tool_call>[{FIRST}, {SECOND}]", tool_choice=choice)
+    assert (reply.text, calls_of(reply), reply.finish_reason) == (text, CALLS, "tool_calls")
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_family_calls_in_its_own_syntax_and_sees_the_results(spec, family):
     speaker, written = Speaker(spec, family), FAMILIES[family][1]
