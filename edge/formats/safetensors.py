@@ -98,6 +98,8 @@ def read_safetensors(folder: Path) -> Checkpoint:
     architecture = config.get("model_type")
     if not isinstance(architecture, str):
         raise ModelError(f"{folder / 'config.json'} names no architecture (model_type)")
+    if "hadamard_packing.json" in present:
+        raise ModelError(f"{folder}/hadamard_packing.json asks for a Hadamard transform, which Edge lacks")
     if config.get("quantization_config"):
         raise ModelError(
             f"{folder} is quantised for another engine (config.json has a quantization_config);"

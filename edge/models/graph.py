@@ -42,6 +42,14 @@ class LinearHeads(NamedTuple):
     value_size: int
     sharing: int
 
+    @property
+    def key_width(self) -> int:
+        return self.key_heads * self.key_size
+
+    @property
+    def value_width(self) -> int:
+        return self.value_heads * self.value_size
+
 
 class Routing(NamedTuple):
     """Each row's `chosen` experts, as edge_choice."""

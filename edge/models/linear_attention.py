@@ -75,11 +75,7 @@ def _time_step(model: Decoder, h: Value, layer: int) -> tuple[Value, Value]:
 
 
 def read_delta_net(reader: Reader, layer: int, heads: LinearHeads, taps: int) -> None:
-    keys, inner, count = (
-        heads.key_heads * heads.key_size,
-        heads.value_heads * heads.value_size,
-        heads.value_heads,
-    )
+    keys, inner, count = heads.key_width, heads.value_width, heads.value_heads
     rows = {"q": keys, "k": keys, "v": inner}
     reader.norm(layer, "attention_norm")
     if reader.has(layer, "qkvz"):  # newer GGUF files join these
@@ -99,11 +95,7 @@ def read_delta_net(reader: Reader, layer: int, heads: LinearHeads, taps: int) ->
 
 
 def read_mamba2(reader: Reader, layer: int, heads: LinearHeads, taps: int) -> None:
-    keys, inner, count = (
-        heads.key_heads * heads.key_size,
-        heads.value_heads * heads.value_size,
-        heads.value_heads,
-    )
+    keys, inner, count = heads.key_width, heads.value_width, heads.value_heads
     channels, weights, is_gguf = {"v": inner, "k": keys, "q": keys}, reader.weights, reader.source.is_gguf
     reader.norm(layer, "attention_norm")
     reader.matrices(layer, "state_in", {"z": inner, **channels, "dt": count}, reader.width, bias=False)

@@ -21,7 +21,7 @@ static void quantise_input(const edge_program *p, const edge_op *op, size_t row,
     if (!is_float(op->format))
         for (size_t t = 0; t < rows; t++)
             p->kernels->quantise(quad, t, x + t * stride, count);
-    else if (rows == 1) /* it fills the whole quad, so the kernel needs only one load */
+    else if (rows == 1) /* a stride of 0 repeats the row, so nothing past it is read */
         interleave(quad, x, 0, count);
     else
         interleave(quad, x, stride, count);

@@ -79,6 +79,7 @@ def test_a_file_cut_off_anywhere(folder):
         ("config.json", POINTER, "Git LFS pointer"),
         ("config.json", b'{"model_type": ', "not valid JSON"),
         ("config.json", b"[]", "JSON object"),
+        ("hadamard_packing.json", b"{}", "Hadamard transform"),
         ("config.json", b"{}", "names no architecture"),
         (
             "config.json",
