@@ -96,7 +96,7 @@ def resolve(
         replace(_resolve_phase(sources, name, board), **asked)
         for name, asked in zip(PHASES, requests, strict=True)
     ]
-    usual_mb = MOST_CACHE_MB if spare is None else min(MOST_CACHE_MB, spare // 4 >> 20)
+    usual_mb = usual_cache_mb(spare, streamed=experts_mb > 0)
     # Only the native engine gets a prefix cache and speculation. On llama.cpp they could change an answer.
     cache_mb = general.get("cache_mb", usual_mb) if native and general.get("cache", True) else 0
     settings = Settings(
@@ -115,6 +115,11 @@ def resolve(
         on_cpu=on_cpu,
     )
     return replace(settings, origins=_origins(settings, sources))
+
+
+def usual_cache_mb(spare: int | None, streamed: bool) -> int:
+    """The prefix cache's default. A cache of experts leaves little spare, so then it gets most of that."""
+    return MOST_CACHE_MB if spare is None else min(MOST_CACHE_MB, spare * (3 if streamed else 1) // 4 >> 20)
 
 
 def gpu_request(requested: RequestedSettings, model: ModelInfo) -> tuple[str | None, int | None]:

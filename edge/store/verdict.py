@@ -20,8 +20,9 @@ from edge.store.preview import preview
 
 log = logging.getLogger(__name__)
 
-# Of the memory that streamed experts could have, this share is left to the prefix cache, to further
-# sequences, and as a margin: unlike mapped weights, the experts' cache can't be reclaimed by the kernel.
+# Of the memory that streamed experts could have, one share is left to further sequences, and as a margin:
+# unlike mapped weights, the experts' cache can't be reclaimed by the kernel. Another is left to the prefix
+# cache, unless the settings give its size. That matters here, since each step of a prefill reads the disk.
 _LEFT_OVER = 1 / 8
 
 
@@ -79,7 +80,8 @@ class Verdict:
         if usable is None or sizes.total <= sizes.least or self.mapped.total(self.context) <= usable:
             return 0
         room = usable - self.smallest.total(self.context) - (self._asked.get("cache_mb", 0) << 20)
-        return max(least, sizes.least + sizes.borrowed + int(max(0, room) * (1 - _LEFT_OVER)) >> 20)
+        shares = 2 if self._asked.get("cache", True) and "cache_mb" not in self._asked else 1
+        return max(least, sizes.least + sizes.borrowed + int(max(0, room) * (1 - shares * _LEFT_OVER)) >> 20)
 
     @cached_property
     def _asked_experts_mb(self) -> int | None:

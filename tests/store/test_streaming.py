@@ -59,7 +59,7 @@ def test_a_model_that_just_fits_is_not_streamed(file, mapped, allow):
 def test_show_pull_doctor_and_load_agree_on_a_budget_that_fits(file, mapped, allow, capsys):
     allow(limit := mapped - 30 * MIB)
     facts = summarise(file)
-    assert facts["fits"] and limit - 6 * MIB < facts["memory"]["total"] < limit
+    assert facts["fits"] and limit - 10 * MIB < facts["memory"]["total"] < limit
     assert facts["board"]["longest_context"] > facts["context"]
     budget = facts["experts"]["cache"] // MIB
     assert main(["show", file]) == main(["pull", file]) == 0
@@ -69,6 +69,13 @@ def test_show_pull_doctor_and_load_agree_on_a_budget_that_fits(file, mapped, all
     assert f'"experts_mb": {budget}' in json.dumps(json.loads(capsys.readouterr().out))
     with edge.load(file) as model:
         assert model.settings["experts_mb"] == budget and model.settings["cache"]
+
+
+def test_streaming_leaves_the_prefix_cache_a_share_of_the_room(file, allow):
+    allow(summarise(file, experts_mb=1)["memory"]["total"] + 48 * MIB)
+    with edge.load(file) as model, edge.load(file, cache=False) as uncached:
+        assert model.settings["cache_mb"] == 9
+        assert uncached.settings["experts_mb"] - model.settings["experts_mb"] == 6
 
 
 def test_it_is_refused_only_if_the_dense_part_and_the_smallest_cache_dont_fit(file, allow):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from edge.board.memory import board_memory, show_size
+from edge.config.resolver import usual_cache_mb
 from edge.config.schema import MOST_CACHE_MB, PHASES, check
 from edge.daemon.config import Config
 from edge.daemon.worker.messages import Loaded, Size
@@ -123,7 +124,7 @@ class ServedModel:
         if self.size is None or spec.budget is None:
             return MOST_CACHE_MB
         spare = max(0, spec.budget - self.size.at(self.size.context))
-        return min(MOST_CACHE_MB, spare // 4 // max(1, spec.sharers) >> 20)
+        return usual_cache_mb(spare // max(1, spec.sharers), streamed=self.size.experts_mb > 0)
 
 
 def specs_of(config: Config) -> list[ModelSpec]:
