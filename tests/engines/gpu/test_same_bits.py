@@ -215,6 +215,17 @@ def test_long_work_is_cut_into_submissions(api, model_name, prose, monkeypatch):
     assert counts[0][1] >= 6
 
 
+def test_a_sliding_window_that_is_shared_across_the_split(api, family):
+    """Layers 3 to 5 read the caches of layers 1 and 2. Small steps free pages and use them again."""
+    prompt, options = small_tokens(240), {"max_tokens": 3, "ignore_eos": True, "top_logprobs": 3}
+    with edge.load(family("gemma4"), threads=1, quant="Q8_0", cache=False, batch=48) as model:
+        expected = model.generate(prompt, **options)
+        for layers in (4, 2):
+            model.configure(gpu=api, gpu_layers=layers, gpu_chunk=16)
+            assert model.generate(prompt, **options) == expected
+            assert model.settings["prefill"]["gpu_layers"] == layers
+
+
 def test_an_adapter(api, tmp_path):
     folder = make_one(tmp_path, VARIANTS["llama3"]).published
     adapt(folder, tmp_path / "adapter", r=5, rank_pattern={"k_proj": 40})

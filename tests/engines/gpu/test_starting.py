@@ -79,7 +79,11 @@ def test_a_build_without_a_shader_compiler(tmp_path):
     )
     subprocess.run(["cmake", "--build", tmp_path, "-t", "gpu"], check=True)
     assert b"Vulkan was left out" in (tmp_path / "libgpu.a").read_bytes()
-    subprocess.run([sys.executable, ROOT / "native/gpu/assemble.py", tmp_path / "kernels"], check=True)
+    header = tmp_path / "edge.i"
+    preprocess = ["cc", "-E", "-P", "-DEDGE_FOR_CFFI", ROOT / "native/include/edge.h", "-o", header]
+    subprocess.run(preprocess, check=True)
+    assemble = [sys.executable, ROOT / "native/gpu/assemble.py", header, tmp_path / "kernels"]
+    subprocess.run(assemble, check=True)
     assert {path.suffix for path in (tmp_path / "kernels").iterdir()} == {".cl", ""}
 
 
