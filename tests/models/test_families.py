@@ -2,6 +2,7 @@
 
 import decimal
 import json
+import os
 import re
 import shutil
 from unittest.mock import Mock
@@ -12,7 +13,9 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import edge
-from edge.errors import ModelError, UnsupportedError
+from edge.config.phase import Phase
+from edge.engines.protocol import Run
+from edge.errors import ModelError, RequestError, UnsupportedError
 from edge.formats.gguf import read_gguf
 from edge.models import describe
 from edge.store.estimate import estimate_native
@@ -467,3 +470,21 @@ def test_a_folder_that_would_run_wrongly_is_refused(changed, name, settings, kin
 )
 def test_a_gguf_that_would_run_wrongly_is_refused(made, tmp_path, name, keys, rename, kind, cause):
     assert_refused(rewrite_gguf(made[name].gguf, tmp_path / "model.gguf", keys, rename), kind, cause)
+
+
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name.endswith(("-moe", "-experts"))])
+def test_experts_from_disk_give_the_same_bits(made, name):
+    path = made[name].published
+    assert_same_bits(logits(path, experts_mb=1, batch=37), logits(path))
+
+
+def test_a_recurrent_state_is_not_trusted_after_experts_could_not_be_read(made):
+    with edge.load(made["qwen3.5-moe"].published, quant="F32", experts_mb=1) as model:
+        engine, phase = model.engine, Phase(1, (), 256)
+        engine.step([Run(sequence := engine.open(), TOKENS[:1], 1)], phase)
+        with model.packed.path.open("ab") as unreadable:
+            os.dup2(unreadable.fileno(), engine.experts._file)
+        with pytest.raises(ModelError, match="can't read experts"):
+            engine.step([Run(sequence, TOKENS[1:], 1)], phase)
+        with pytest.raises(RequestError, match="took this sequence's recurrent state"):
+            engine.step([Run(sequence, TOKENS[1:], 1)], phase)

@@ -122,7 +122,7 @@ def compare(args: argparse.Namespace, file: Path) -> bool:
 
 def describe(runs: list[Result]) -> str:
     forms = {
-        "decode": "{:.1f} tokens/s",
+        "decode": "{:.3g} tokens/s",
         "read": "{:.0f} MB read for each",
         "first": "first token after {:.1f} s",
         "found": "{:.0%} of experts found in memory",
