@@ -8,6 +8,7 @@ see the same text. Edge's logits must be those of a run with no cap. It needs ro
 import argparse
 import hashlib
 import json
+import math
 import os
 import resource
 import shutil
@@ -21,17 +22,19 @@ from typing import Any
 
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 CONTEXT = 512
+PEER_SECONDS = 60  # llama.cpp's decode is cut short after these, since a token may take it half a minute
 Result = dict[str, Any]
 
 
-def timed(step: Callable[[int], object], tokens: list[int]) -> Result:
+def timed(step: Callable[[int], object], tokens: list[int], limit: float = math.inf) -> Result:
     """Decode's tokens/s, and the MB that it read from disk for each token."""
     blocks, start = resource.getrusage(resource.RUSAGE_SELF).ru_inblock, time.perf_counter()
-    for token in tokens:
-        step(token)
-    seconds = time.perf_counter() - start
+    count, seconds = 0, 0.0
+    while count < len(tokens) and seconds < limit:
+        step(tokens[count])
+        count, seconds = count + 1, time.perf_counter() - start
     blocks = resource.getrusage(resource.RUSAGE_SELF).ru_inblock - blocks
-    return {"decode": len(tokens) / seconds, "read": blocks * 512 / 1e6 / len(tokens)}
+    return {"decode": count / seconds, "read": blocks * 512 / 1e6 / count}
 
 
 # Each engine's process imports only that engine, since imports count against the cap.
@@ -77,7 +80,7 @@ def run_llamacpp(file: str, threads: int, prompt: list[int], rest: list[int]) ->
             raise SystemExit(f"llama.cpp can't run {file}")
 
     step(*prompt)
-    return {"first": time.perf_counter() - start} | timed(step, rest)
+    return {"first": time.perf_counter() - start} | timed(step, rest, PEER_SECONDS)
 
 
 ENGINES = {"Edge": run_edge, "llama.cpp": run_llamacpp}
