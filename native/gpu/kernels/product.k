@@ -120,8 +120,8 @@ vec4 read_d(WITH uint header, uint quarter)
     if (TABLE == TABLE_FP4)
         return as_floats((uints(WORD(held, header + quarter)) >> uints(0u, 8u, 16u, 24u) & 255u) << 23);
     vec4 d = half_line(USING header + 2u * quarter);
-    if (HAS_CODEBOOK && TABLE != TABLE_IQ3_S)
-        d *= TABLE == TABLE_IQ3_XXS ? 0.25f : 0.125f;
+    if (HAS_CODEBOOK)
+        d *= TABLE == TABLE_IQ3_S ? 1.0f : TABLE == TABLE_IQ3_XXS ? 0.25f : 0.125f;
     return d;
 }
 
