@@ -208,12 +208,12 @@ def test_a_tag_on_safetensors_is_the_quant(hub, pull, command, tmp_path):
 
 def test_a_model_that_is_too_large_is_not_downloaded(hub, command, tmp_path):
     for type in ("Q8_0", "Q4_0"):
-        blank_gguf(hub.root / f"owner/big/m-{type}.gguf", type, width=1024, layers=9, context=64)
-    assert "It would fit as owner/big:Q4_0." in command("pull", "owner/big", status=1, EDGE_MEMORY="144M")
+        blank_gguf(hub.root / f"owner/big/m-{type}.gguf", type, width=1024, layers=12, context=64)
+    assert "It would fit as owner/big:Q4_0." in command("pull", "owner/big", status=1, EDGE_MEMORY="160M")
     far = json.loads(command("show", "owner/big:Q4_0", "--json"))
     assert fetched(hub) == {"m-Q8_0.gguf (start)", "m-Q4_0.gguf (start)"}
     assert not (tmp_path / "home").exists()
-    command("pull", "owner/big:Q4_0", EDGE_MEMORY="144M")
+    command("pull", "owner/big:Q4_0", EDGE_MEMORY="160M")
     near = json.loads(command("show", "owner/big:Q4_0", "--json"))
     assert (far["on_disk"], near["on_disk"], far["memory"]) == (False, True, near["memory"])
 
