@@ -23,7 +23,7 @@ HAS_TEST := $(foreach program,$(TEST_PROGRAMS),command -v $(program) &&) true
 DAEMON_TRIALS := chaos malformed mqtt-speed soak status-latency systemd-check
 
 .PHONY: run install dev test lint checker cross compare quality serving streaming gpu mca clean
-.PHONY: dist arm64-check wheel-check defaults choosing tune-sweep tune-simulated mutants races $(DAEMON_TRIALS)
+.PHONY: dist arm64-check wheel-check defaults choosing speculation tune-sweep tune-simulated mutants races $(DAEMON_TRIALS)
 
 run: install
 	$(BIN)/python -m tools.demo $(MODEL)
@@ -119,7 +119,7 @@ wheel-check: dist
 streaming: dev .venv/cmake .venv/llamacpp
 	$(TOOL) tools.bench.streaming $(ARGS)
 
-defaults choosing: dev
+defaults choosing speculation: dev
 	$(TOOL) tools.bench.$@ $(ARGS)
 
 tune-sweep: dev

@@ -16,8 +16,8 @@ find_package(Threads REQUIRED)
 set(portable
   core/attention.c core/bandwidth.c core/experts.c core/ops.c core/pool.c core/program.c core/recurrence.c
   core/merge.c core/sample.c core/step.c cpu/dispatch.c cpu/scalar.c cpu/scalar_attention.c cpu/scalar_maps.c
-  cpu/scalar_matmul.c cpu/scalar_recurrence.c cpu/scalar_router.c
-  core/expert_cache.c core/quantize.c core/reader.c)
+  cpu/scalar_matmul.c cpu/scalar_recurrence.c cpu/scalar_router.c cpu/scalar_sketch.c
+  core/expert_cache.c core/quantize.c core/reader.c core/sketch.c)
 add_library(core STATIC ${portable})
 target_include_directories(core PUBLIC include)
 target_link_libraries(core PUBLIC Threads::Threads m)
@@ -82,7 +82,7 @@ if(SKBUILD)
   install(TARGETS _core DESTINATION edge)
 else()
   add_executable(edge-check check/main.c check/harness.c check/rows.c check/matmul.c check/attention.c
-    check/maps.c check/quantize.c check/recurrence.c)
+    check/maps.c check/quantize.c check/recurrence.c check/sketch.c)
   add_executable(edge-replay check/replay.c)
   set(programs edge-check edge-replay)
 

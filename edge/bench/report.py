@@ -1,6 +1,7 @@
 """Renders a benchmark's report as text."""
 
 from edge.bench.suite import Report, Result
+from edge.bench.text import TextResult
 from edge.util.table import table
 
 
@@ -33,6 +34,21 @@ def render(report: Report) -> str:
     if report.logits_hash:
         parts[-1] += f"\nLogits hash: {report.logits_hash}"
     return "\n\n".join(parts)
+
+
+def render_text(result: TextResult) -> str:
+    speeds = (result.plain_tokens_per_second, result.tokens_per_second)
+    sizes = (result.plain_bytes_per_token / 1e6, result.bytes_per_token / 1e6)
+    rows = [
+        [label, f"{plain:.1f}", f"{fast:.1f}", f"{fast / plain:.2f}"]
+        for label, (plain, fast) in (("tokens/s", speeds), ("MB read for each token", sizes))
+    ]
+    return (
+        f"{result.tokens} tokens in {result.replies} replies, each the same with speculation and without\n\n"
+        + table(["", "plain", "with speculation", "ratio"], rows)
+        + f"\n\nDraft tokens accepted: {result.accepted_tokens} of {result.drafted_tokens}"
+        + f"\nLongest pause in a reply: {result.longest_pause:.1f} plain steps"
+    )
 
 
 def _row(result: Result) -> list[str]:

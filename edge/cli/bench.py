@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--prefill", type=count, default=512, metavar="N", help="prompt tokens to time (default: 512)")
     add("--decode", type=count, default=128, metavar="N", help="reply tokens to time (default: 128)")
     add("--repeats", type=count, default=3, metavar="N", help="runs of each piece of work (default: 3)")
+    add("--text", action="store_true", help="time real replies instead, with speculation and without")
     add_model_options(parser)
 
 
@@ -43,6 +44,10 @@ def run(args: argparse.Namespace) -> int:
 
     if args.repeats < 1:
         raise SettingsError("--repeats must be at least 1")
+    if args.text:
+        return _run_text(args)
+    if args.draft:
+        raise SettingsError("--draft needs --text, since the other figures are taken without speculation")
 
     with edge.load(args.model, cache=False, speculate=False, **model_keywords(args)) as model:
         # For a peer, a download that was dropped is fetched again.
@@ -59,4 +64,30 @@ def run(args: argparse.Namespace) -> int:
             model, workloads, args.repeats, peers, bool(file), lambda line: print(line, file=sys.stderr)
         )
     print(json.dumps(asdict(report), indent=2) if args.json else render(report))
+    return 0
+
+
+def _run_text(args: argparse.Namespace) -> int:
+    import edge
+    from edge.bench.prompts import EARLIER_PROSE, PROSE
+    from edge.bench.report import render_text
+    from edge.bench.text import as_prompt, measure_text
+
+    if args.vs or args.depth:
+        raise SettingsError("--text can't be used with --vs or --depth")
+    if args.decode < 2:
+        raise SettingsError("with --text, --decode must be at least 2")
+    # Without the disk cache, it neither reads nor adds to the memory of this board's real replies.
+    keywords = model_keywords(args)
+    keywords["disk_cache_mb"] = 0
+    with edge.load(args.model, speculate=True, **keywords) as speculating:
+        if not speculating.settings["speculate"]:
+            raise SettingsError(f"--text needs the native engine, and {speculating.name} runs on llama.cpp")
+        for number, question in enumerate(EARLIER_PROSE, 1):
+            print(f"Warming up: reply {number} of {len(EARLIER_PROSE)}", file=sys.stderr)
+            speculating.generate(as_prompt(speculating, question), max_tokens=args.decode)
+        with edge.load(args.model, speculate=False, **keywords) as plain:
+            prompts = [as_prompt(plain, question) for question in PROSE]
+            result = measure_text(plain, speculating, prompts, max_tokens=args.decode)
+    print(json.dumps(asdict(result), indent=2) if args.json else render_text(result))
     return 0

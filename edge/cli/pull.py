@@ -9,7 +9,7 @@ from edge.cli.options import MODEL_HELP, add_model_options, model_keywords
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
-    add_model_options(parser, "quant", "tokenizer", "adapter", "drop_download", "engine")
+    add_model_options(parser, "quant", "tokenizer", "adapter", "draft", "drop_download", "engine")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -18,6 +18,7 @@ def run(args: argparse.Namespace) -> int:
     from edge.errors import SettingsError
     from edge.models.adapters import pack_adapter
     from edge.models.cache_group import PAGE
+    from edge.store.drafts import pack_draft
     from edge.store.drop import drop_download, keep_for_llamacpp
     from edge.store.engine_choice import with_engine
     from edge.store.estimate import cached_estimate
@@ -30,6 +31,9 @@ def run(args: argparse.Namespace) -> int:
         if files.adapter:
             pack_adapter(files.adapter, packed)  # refuses one that is for another model
         print(f"{packed.name} ({packed.quant}, {show_size(packed.path.stat().st_size)}) is in {packed.path}")
+        if files.draft:
+            draft = pack_draft(files.draft, packed, args.drop_download)
+            print(f"Its draft, {draft.name} ({draft.quant}), is in {draft.path}")
         if verdict.experts_mb:
             print("Its experts don't fit in memory, so they will be read from that file.", file=sys.stderr)
         if freed := drop_download(files, packed, args.drop_download):

@@ -33,6 +33,7 @@ class Settings:
     disk_cache_mb: int = 0
     experts_mb: int = 0  # the budget of the cache of experts; 0 unless they are read from disk
     speculate: bool = False
+    draft: str | None = None  # the draft model in use, as it was named
     adapter: str | None = None  # the path of the LoRA adapter in use
     sequences: int = 1  # how many replies may run in one batch without exceeding memory or changing an answer
     spare_memory: int | None = None  # bytes that the model leaves of the board's limit, if there is one
@@ -53,7 +54,7 @@ class Settings:
             "speculate": self.speculate,
             "prefill": phase_dict(self.prefill, self.engine == "native"),
             "decode": phase_dict(self.decode, self.engine == "native"),
-        } | {key: value for key in ("experts_mb", "adapter") if (value := getattr(self, key))}
+        } | {key: value for key in ("experts_mb", "adapter", "draft") if (value := getattr(self, key))}
 
 
 def with_profiles(requested: RequestedSettings, model: ModelInfo) -> RequestedSettings:

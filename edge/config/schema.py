@@ -20,6 +20,7 @@ from edge.protocol.limits import MAX_BATCH, MAX_THREADS
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 MOST_CACHE_MB = 1024  # the prefix cache's largest default budget; `cache_mb` can ask for more
+OFF = "off"  # as an adapter or a draft model
 PHASES = ("prefill", "decode")
 GPU_SHAPES = {"gpu_tile": (1, 2, 4, 8), "gpu_group": (16, 32, 64, 128, 256), "gpu_chunk": (16, 32, 64, 128)}
 
@@ -45,6 +46,7 @@ _Cpu = Annotated[int, msgspec.Meta(ge=0)]
 _CPUS = Allowed(Annotated[list[_Cpu], _FILLED], "a list of CPU numbers, such as [0, 1]")
 _NAME_OR_PATH = Allowed(Annotated[str, _FILLED], "a name or the path of a file")
 _ADAPTER = Allowed(Annotated[str, _FILLED], "the path or hub name of a LoRA adapter, or off")
+_DRAFT = Allowed(Annotated[str, _FILLED], "the path or hub name of a smaller model, or off")
 _PHASE = Allowed(dict, "a mapping such as {'threads': 4}")
 _Switch = Annotated[bool | None, Allowed(bool, "true or false")]
 
@@ -83,6 +85,7 @@ class LoadKeywords(RunKeywords, total=False):
     isa: Annotated[str | None, "the choices depend on the CPU, so `check` supplies them"]
     gpu_close: _Switch
     speculate: _Switch
+    draft: Annotated[str | os.PathLike[str] | Literal[False] | None, _DRAFT]
     cache: _Switch
     cache_mb: Annotated[int | None, _whole(0, 65_536)]
     disk_cache_mb: Annotated[int | None, _whole(0, 1 << 20)]
@@ -154,9 +157,9 @@ def _builtin(value: Any, allowed: Allowed | None = None) -> Any:
         return int(value)
     if allowed is _CPUS and isinstance(value, Collection):  # such as a range, a set or an array
         return [_builtin(each) for each in value]
-    if allowed in (_NAME_OR_PATH, _ADAPTER) and isinstance(value, os.PathLike):
+    if allowed in (_NAME_OR_PATH, _ADAPTER, _DRAFT) and isinstance(value, os.PathLike):
         return os.fspath(value)
-    choices = ("off",) if allowed is _ADAPTER else get_args(allowed.type) if allowed else ()
+    choices = (OFF,) if allowed in (_ADAPTER, _DRAFT) else get_args(allowed.type) if allowed else ()
     if isinstance(value, str) and value.lower() in choices:
         return value.lower()
     return "off" if value is False and "off" in choices else value  # YAML reads a bare `off` as false

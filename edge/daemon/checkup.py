@@ -9,7 +9,6 @@ from edge.errors import EdgeError, RequestError, SettingsError
 from edge.generation.options import check_options
 from edge.protocol.addresses import socket_path
 from edge.protocol.mqtt.broker import Broker
-from edge.store.adapters import NO_ADAPTER
 from edge.store.locate import hub_name, local_adapter, locate_for
 from edge.store.verdict import Verdict, check_fit
 from edge.text.chat.reasoning import ReplyStart
@@ -48,9 +47,10 @@ def _checked(spec: ModelSpec) -> str:
         local_adapter(requested)
         return f"{source} (a hub name, not looked up)"
     checked = source
-    if hub_name(adapter := requested.general.get("adapter", NO_ADAPTER)):
-        checked = f"{source} with {adapter} (a hub name, not looked up)"
-        requested = requested.with_general(adapter=NO_ADAPTER)
+    for key in ("adapter", "draft"):
+        if hub_name(name := requested.general.get(key, schema.OFF)):
+            checked += f" with {name} (a hub name, not looked up)"
+            requested = requested.with_general(**{key: schema.OFF})
     files = locate_for(source, requested)
     _ = files.source.checkpoint  # finds damaged headers, which a cached estimate would hide
     check_fit(files, requested)

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import time
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,7 +18,7 @@ from edge.engines.expert_cache import ExpertCache
 from edge.engines.kv_cache import KVCache
 from edge.engines.memory import Allocator, HostMemory
 from edge.engines.program import Program, ProgramSpec, Row
-from edge.engines.protocol import Run
+from edge.engines.protocol import Mask, Run
 from edge.engines.snapshots import Snapshots, pages_within
 from edge.errors import ContextError, DeviceError, EdgeError, ModelError, RequestError
 from edge.formats.packed import Packed
@@ -62,6 +63,9 @@ class NativeEngine:
         self.isa, self.kv, self.context = isa, kv, context
         self.vocabulary: int = packed.config["vocabulary"]
         self.bytes_per_token = graph.bytes_per_token
+        assert graph.head_matrix
+        self.head_matrix = graph.head_matrix
+        self.bytes_read = 0.0  # of weights, cache and state, by all steps so far; counted from their sizes
         self.cache_bytes_per_position = sum(group.page_bytes for group in groups) // PAGE
         self.state_bytes = graph.state_bytes  # of one sequence; 0 unless the model is recurrent
         self.recurrent = graph.state_bytes > 0
@@ -78,6 +82,7 @@ class NativeEngine:
 
         self._program: Program | None = program
         self._interrupted: set[int] = set()  # sequences whose recurrent state may be ahead of their length
+        self._logged: dict[int, int] = {}  # how many last positions a sequence's recurrent state lacks
         tables = [
             BlockTable(group, table, BlockPool(program.parts[buffer]))
             for group, table, buffer in zip(groups, program.page_tables, CACHES, strict=False)
@@ -92,15 +97,22 @@ class NativeEngine:
             raise EdgeError("the model is closed")
         return self._program
 
+    @property
+    def takes_back(self) -> bool:
+        """Whether a run may have tentative positions. A GPU's kernels keep no log of recurrences."""
+        return not (self.recurrent and self.placement)
+
     def snapshots(self) -> Snapshots:
         """Call it once. The result keeps the KV cache and the recurrent states mapped."""
-        return Snapshots(self._cache, self._states, self._snapshot_bytes, self.open)
+        return Snapshots(self._cache, self._states, self._snapshot_bytes, self.open, self._commit)
 
     def place(self, placement: "Placement | None", phases: Sequence[Phase] = ()) -> None:
         """Move layers to a GPU, or all back, with every sequence's state, and compile what `phases` will run.
 
         After a `DeviceError` they are on the CPU.
         """
+        for sequence in list(self._logged):
+            self._commit(sequence)
         if self.placement and (not placement or placement[:2] != self.placement[:2]):
             self._replace(Program(self._spec))  # first, so that the weights are never there twice
         if placement:
@@ -126,21 +138,25 @@ class NativeEngine:
 
     def fork(self, sequence: int) -> int:
         self._require_intact(sequence)
+        self._commit(sequence)
         copy = self._cache.fork(sequence)
         self._interrupted.discard(copy)
         self._states.copy(copy, sequence)
         return copy
 
     def truncate(self, sequence: int, length: int) -> None:
-        if self.state_bytes and 0 < length < self._cache.lengths[sequence]:
+        logged = self._logged.get(sequence, 0) - (self._cache.lengths[sequence] - length)
+        if self.state_bytes and length > 0 > logged:
             raise RequestError("a recurrent model can't go back to an earlier token; fork the sequence there")
         self._cache.truncate(sequence, length)
+        self._set_logged(sequence, logged)
         if not length:
             self._interrupted.discard(sequence)
 
     def release(self, sequence: int) -> None:
         if self._program is not None:
             self._cache.release(sequence)
+            self._set_logged(sequence, 0)
 
     def step(self, runs: Sequence[Run], phase: Phase) -> NDArray[np.float32]:
         program, cache = self.program, self._cache
@@ -151,8 +167,11 @@ class NativeEngine:
                 self._require_intact(run.sequence)
                 if (end := start + len(run.tokens)) > self.context:
                     raise ContextError(f"{end} tokens don't fit in a context of {self.context}")
+                own = _rows(run, start, len(rows), program.vectors)
+                if self.recurrent and (run.tentative or run.sequence in self._logged):
+                    own = self._with_log(own, run, start)
                 cache.extend(run.sequence, len(run.tokens))
-                rows += _rows(run, start, len(rows), program.vectors)
+                rows += own
             program.hidden_states = []
             program.wants_hidden_states = any(run.hidden_states for run in runs)
             if failure := cache.failure or self._states.failure:
@@ -171,14 +190,49 @@ class NativeEngine:
                 if self.state_bytes and start and midway:
                     self._interrupted.add(run.sequence)
             raise
-        if program.wants_hidden_states:  # every row with an output has had a row of logits made
+        for run in runs if self.recurrent else ():
+            if run.tokens:
+                self._set_logged(run.sequence, run.tentative)
+        count = sum(run.logits for run in runs)
+        self.bytes_read += self.bytes_per_token - (0 if count else self.head_matrix.size)
+        self.bytes_read += sum(self.cache_bytes_read(start) + self.state_bytes for start in starts)
+        if count and program.wants_hidden_states:  # every row with an output has had a row of logits made
             wanted = [row[3] & lib.EDGE_LOGITS != 0 for row in rows if row[3]]
             return program.logits[np.flatnonzero(wanted), : self.vocabulary]
-        return program.logits[: sum(run.logits for run in runs), : self.vocabulary]
+        return program.logits[:count, : self.vocabulary]
+
+    def run_head(
+        self, states: NDArray[np.float32], phase: Phase, allowed: Mask | None = None
+    ) -> NDArray[np.float32]:
+        """The logits that a step would have given for these hidden states, in memory that the next reuses.
+
+        With `allowed`, only the tiles that hold such a token are read, and the other logits mean nothing.
+        """
+        self.program.run_head(states, phase, allowed)
+        self.bytes_read += self.head_matrix.size * (1 if allowed is None else share_of_tiles(allowed))
+        return self.program.logits[: len(states), : self.vocabulary]
 
     def hidden_states(self) -> NDArray[np.float32]:
         """Those that the last step's runs asked for, in order: [rows, width]."""
         return np.array(self.program.hidden_states, np.float32)
+
+    def _with_log(self, rows: list[Row], run: Run, start: int) -> list[Row]:
+        """Adds each row's `logged` and `tentative`."""
+        logged, final = self._logged.get(run.sequence, 0), start + len(rows) - run.tentative
+        if final < start - logged or run.tentative > lib.EDGE_MAX_TENTATIVE * self.takes_back:
+            raise RequestError(f"this recurrent model can't keep {run.tentative} positions tentative")
+        afterwards = [max(0, row[1] + 1 - final) for row in rows]
+        return [(*row, *counts) for row, counts in zip(rows, pairwise([logged, *afterwards]), strict=True)]
+
+    def _set_logged(self, sequence: int, count: int) -> None:
+        self._logged.pop(sequence, None)
+        if count > 0:
+            self._logged[sequence] = count
+
+    def _commit(self, sequence: int) -> None:
+        """Bring the recurrent state up to the sequence's length, so that it can be copied."""
+        if logged := self._logged.pop(sequence, 0):
+            self.program.commit(sequence, self._cache.lengths[sequence], logged)
 
     def _replace(self, program: Program, with_states: bool = True) -> None:
         old, self._program, self.placement = self.program, program, None
@@ -225,9 +279,14 @@ class NativeEngine:
             self._cache = KVCache([], 0)
 
 
+def share_of_tiles(allowed: Mask) -> float:
+    """Of the output head's tiles, those that hold an allowed token. A tile has 16 rows."""
+    return int(np.count_nonzero(allowed.view(np.uint16))) / (2 * len(allowed))
+
+
 def _rows(run: Run, start: int, first_row: int, vectors: NDArray[np.float32]) -> list[Row]:
     """Also copies the run's input vectors, each to its row's place in `vectors`."""
-    sequence, tokens, logits, hidden_states, own_vectors, causal = run
+    sequence, tokens, logits, hidden_states, own_vectors, causal, _ = run
     count, own_vectors = len(tokens), own_vectors or {}
     for index, vector in own_vectors.items():
         if not 0 <= index < min(count, len(vectors) - first_row) or vector.shape != vectors.shape[1:]:

@@ -1,7 +1,7 @@
 """A graph, loaded into the core with its buffers."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,13 +14,14 @@ from edge.config.phase import Phase
 from edge.engines.block_pool import Bytes, HostPart, Part
 from edge.engines.expert_cache import ExpertCache
 from edge.engines.memory import Allocator, HostMemory
+from edge.engines.protocol import Mask
 from edge.errors import DeviceError, ModelError, RequestError, SettingsError
 from edge.models.cache_group import pages_for
 from edge.models.graph import Graph
 from edge.models.ops import CACHES, Buffer, Ref
 from edge.protocol.limits import MAX_BATCH
 
-# The fields of edge_row: sequence, position, token, outputs, vector and ahead. The last two may be left out.
+# The fields of edge_row: sequence, position, token and outputs, and then any of those that follow.
 Row = tuple[int, ...]
 
 
@@ -119,11 +120,35 @@ class Program:
 
     def _read_hidden_states(self, rows: Sequence[Row]) -> None:
         """Add to `hidden_states` what these rows, which have just been through the last layer, asked for."""
+        wants = [row[3] & lib.EDGE_HIDDEN_STATE != 0 for row in rows if row[3]]
+        self.hidden_states += list(self._head_input[: len(wants)][wants])
+
+    def run_head(self, states: NDArray[np.float32], phase: Phase, allowed: Mask | None) -> None:
+        self._head_input[: len(states)] = states
+        bits = ffi.NULL if allowed is None else ffi.from_buffer("uint32_t[]", allowed)
+        _check(lib.edge_run_head(self._program, len(states), bits, _placement(phase)[0]), phase)
+
+    def score_tiles(
+        self, sketch: Any, inputs: NDArray[np.float32], bias: NDArray[np.float32], phase: Phase
+    ) -> NDArray[np.float32]:
+        """`sketch` is an edge_sketch. Returns each tile's greatest result, [inputs, tiles]."""
+        best = np.empty((len(inputs), len(bias) // lib.EDGE_TILE), np.float32)
+        x, b, out = (ffi.from_buffer("float[]", each) for each in (inputs, bias, best))
+        _check(
+            lib.edge_score_tiles(self._program, sketch, x, len(inputs), b, out, _placement(phase)[0]), phase
+        )
+        return best
+
+    def commit(self, sequence: int, length: int, logged: int) -> None:
+        lib.edge_commit(self._program, sequence, length, logged)
+
+    @cached_property
+    def _head_input(self) -> NDArray[np.float32]:
+        """The hidden states' place among the activations, [row, width]."""
         assert self._hidden_state
         (_, stride, offset), width = self._hidden_state
-        wants = [row[3] & lib.EDGE_HIDDEN_STATE != 0 for row in rows if row[3]]
-        values = self.buffers[Buffer.ACTIVATIONS][offset:][: stride * len(wants)].view(np.float32)
-        self.hidden_states += list(values.reshape(-1, stride // 4)[wants, :width])
+        values = self.buffers[Buffer.ACTIVATIONS][offset:][: stride * MAX_BATCH].view(np.float32)
+        return values.reshape(MAX_BATCH, -1)[:, :width]
 
     def bind(self, buffer: int, memory: Bytes) -> None:
         lib.edge_program_bind(self._program, buffer, ffi.from_buffer(memory))
@@ -155,5 +180,7 @@ def _placement(phase: Phase) -> tuple[Any, Any]:
 def _check(status: int, phase: Phase) -> None:
     if status == lib.EDGE_NO_THREADS:
         raise SettingsError(f"can't start {phase.threads} threads")
+    if status == lib.EDGE_NO_MEMORY:
+        raise SettingsError("out of memory; try fewer replies at once, or set speculate to false")
     if status == lib.EDGE_BAD_ROW:
         raise RequestError(f"a step has a token outside the vocabulary, or more than {MAX_BATCH} tokens")

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from edge.config.phase import Phase
 
+Mask = NDArray[np.uint32]  # a bit for each token, set if it is allowed
+
 
 class Run(NamedTuple):
     """Tokens to append to one sequence."""
@@ -19,6 +21,7 @@ class Run(NamedTuple):
     hidden_states: int = 0  # how many of the last tokens want the output head's input
     vectors: Mapping[int, NDArray[np.float32]] | None = None  # in place of embeddings, by index in `tokens`
     causal: bool = True  # if not, each of these tokens attends to all the others too
+    tentative: int = 0  # how many of the sequence's last positions `truncate` may take back afterwards
 
 
 class Engine(Protocol):
@@ -30,7 +33,7 @@ class Engine(Protocol):
     context: int  # the most tokens in one sequence
     vocabulary: int
     fingerprint: str
-    recurrent: bool  # its sequences can't be cut back
+    recurrent: bool  # its sequences can't be cut back, except by a run's `tentative` positions
     endless: bool  # it has no cache, so a longer sequence costs no memory
     losses: int  # how often every sequence has been emptied, because a GPU was lost
 

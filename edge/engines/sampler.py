@@ -1,5 +1,6 @@
 """Picks the next token from logits, in the core."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Context
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from edge._core import ffi, lib
 from edge.board.isa import kernels_for
+from edge.engines.protocol import Mask
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,13 @@ class Sampling:
         return (self.repeat_penalty, self.presence_penalty, self.frequency_penalty) != (1, 0, 0)
 
 
+def mask(logits: NDArray[np.float32], allowed: Mask) -> None:
+    """Rule out the tokens whose bit is 0."""
+    assert len(allowed) * 32 >= len(logits)
+    values = ffi.from_buffer("float[]", logits, require_writable=True)
+    lib.edge_mask(values, len(logits), ffi.from_buffer("uint32_t[]", allowed))
+
+
 class Sampler:
     """One thread at a time may call it."""
 
@@ -36,12 +45,6 @@ class Sampler:
         self._vocabulary = vocabulary
         self._kernels = kernels_for(isa)
         self._scratch = ffi.new("uint32_t[]", lib.edge_sample_scratch(vocabulary))
-
-    def mask(self, logits: NDArray[np.float32], allowed: NDArray[np.uint32]) -> None:
-        """Rule out the tokens whose bit is 0."""
-        assert len(allowed) * 32 >= self._vocabulary
-        values = ffi.from_buffer("float[]", logits, require_writable=True)
-        lib.edge_mask(values, self._vocabulary, ffi.from_buffer("uint32_t[]", allowed))
 
     def logprobs(self, logits: NDArray[np.float32], count: int, chosen: int) -> dict[int, float]:
         """Of the `count` likeliest tokens that are possible at all, best first, and of `chosen`."""
@@ -54,6 +57,13 @@ class Sampler:
         # The C library's logarithm may differ between machines.
         base = logits.item(ranked[0]) + float(Context().ln(Context().create_decimal(total))) if ranked else 0
         return {token: logits.item(token) - base for token in (*ranked, chosen)}
+
+    def probability(self, logits: NDArray[np.float32], token: int) -> float:
+        """At a temperature of 1. Its last digits may differ between machines."""
+        best, values = ffi.new("uint32_t[1]"), ffi.from_buffer("float[]", logits)
+        total: float = lib.edge_rank(self._kernels, values, self._vocabulary, best, 1, self._scratch)
+        gap = logits.item(token) - logits.item(best[0])
+        return math.exp(gap) / total if gap <= 0 < total else 0.0
 
     def pick(
         self,

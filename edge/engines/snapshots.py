@@ -40,7 +40,16 @@ class Blocks(NamedTuple):
 class Snapshots:
     """The owner must drop snapshots whenever `size` passes `budget`, since the pools have no more pages."""
 
-    def __init__(self, cache: KVCache, states: BlockPool, budget: int, open: Callable[[], int]) -> None:
+    def __init__(
+        self,
+        cache: KVCache,
+        states: BlockPool,
+        budget: int,
+        open: Callable[[], int],
+        commit: Callable[[int], None],
+    ) -> None:
+        """`open` starts a sequence, and `commit` brings one's recurrent state up to its length."""
+        self._commit = commit
         self.budget = budget
         self.groups = [table.group for table in cache.tables]
         self.state_bytes = states.size
@@ -77,6 +86,7 @@ class Snapshots:
             table.pin(own.values())
             references.update(own.values())
         self._count += 1
+        self._commit(sequence)
         return Snapshot(earliest, length, pages, self._states.read(sequence).copy())
 
     def resume(self, snapshot: Snapshot, length: int) -> int:

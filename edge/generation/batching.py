@@ -8,14 +8,13 @@ from edge.generation.job import Job
 
 # The most rows in a step that...
 MIXED_ROWS = 32  # mixes prefill with decode; a larger one would delay the replies under way
-DRAFT_ROWS = 8  # verifies draft tokens; up to here, extra rows add almost no time
 REPLAY_ROWS = 16  # replays `sent` tokens; each of them needs a row of logits
 
 
 class BatchEntry(NamedTuple):
     job: Job
     run: Run
-    draft: list[int]  # the draft tokens at the end of `run.tokens`
+    replayed: list[int]  # the `sent` tokens at the end of `run.tokens`
 
 
 def make_batch(jobs: list[Job], prefill: Phase, decode: Phase) -> tuple[Phase, list[BatchEntry]]:
@@ -26,9 +25,8 @@ def make_batch(jobs: list[Job], prefill: Phase, decode: Phase) -> tuple[Phase, l
         decoding = decoding[: decode.batch]
         replays = sum(job.replaying for job in decoding)
         if replays and (spare := min(prefill.batch, REPLAY_ROWS) - len(decoding)) >= replays:
-            return prefill, [_decode_entry(job, spare // replays * job.replaying) for job in decoding]
-        rows_each = min(DRAFT_ROWS, decode.batch) // len(decoding)
-        return decode, [_decode_entry(job, rows_each - 1) for job in decoding]
+            return prefill, [_decode_entry(job, spare // replays) for job in decoding]
+        return decode, [_decode_entry(job, 0) for job in decoding]
 
     batch = [_decode_entry(job, 0) for job in decoding]
     rows -= len(batch)
@@ -39,10 +37,10 @@ def make_batch(jobs: list[Job], prefill: Phase, decode: Phase) -> tuple[Phase, l
     return prefill, batch
 
 
-def _decode_entry(job: Job, max_draft: int) -> BatchEntry:
+def _decode_entry(job: Job, most_replayed: int) -> BatchEntry:
     assert job.sequence is not None
-    draft = job.draft(max_draft)
-    return BatchEntry(job, Run(job.sequence, [job.tokens[-1], *draft], 1 + len(draft)), draft)
+    replayed = job.replayed_tokens(most_replayed)
+    return BatchEntry(job, Run(job.sequence, [job.tokens[-1], *replayed], 1 + len(replayed)), replayed)
 
 
 def _prefill_entry(job: Job, rows: int) -> BatchEntry:

@@ -1,16 +1,17 @@
 """One request as the scheduler sees it: its tokens, how many are computed, and how the next is chosen."""
 
 from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.engines.sampler import Sampler
+from edge.engines.protocol import Engine, Mask
+from edge.engines.sampler import Sampler, mask
 from edge.errors import ConflictError, EdgeError
-from edge.generation.drafter import Drafter
 from edge.generation.options import Options
 from edge.generation.reply_builder import ReplyBuilder, SaveReply
 from edge.protocol.reply import Logprob, Piece, Reply, Usage, reply_from
@@ -19,6 +20,9 @@ from edge.text.tokenizers.tokenizer import Tokenizer
 
 if TYPE_CHECKING:  # llguidance is slow to import, and most requests have no grammar
     from edge.text.grammar.constraint import Constraint
+
+# From a row of the job's part of a step to its logits. With a mask, only the allowed ones need be right.
+LogitsOf = Callable[[int, Mask | None], NDArray[np.float32]]
 
 
 class Job:
@@ -46,8 +50,7 @@ class Job:
         # After a GPU is lost, `prefill_length` grows to cover the reply so far.
         self.prefill_length = self.prompt_length = len(self.tokens)
         self.checkpoints: dict[int, bool] = {}  # see prefix_cache/checkpoints.py
-        self.speculates = False  # tokens that the grammar forces may be used as draft tokens
-        self.drafter: Drafter | None = None  # proposes draft tokens where none are forced
+        self.drafted = 0  # draft tokens that were given a row
         self.queued = False
         self.awaited = False  # a thread is waiting for its next piece
         self.abandoned = False  # nobody will read it again
@@ -57,7 +60,7 @@ class Job:
         self._engine = engine
         self._constraint = constraint
         self._replay = deque(options.sent)  # the caller has these; they are generated again but not returned
-        self._drafted = False  # the last draft tokens came from the drafter
+        self._accepted = 0  # draft tokens that the reply went on to have
         ignore_eos = options.ignore_eos and not constraint
         self._end_ids = frozenset(() if ignore_eos else tokenizer.spec.end_ids)
         visible = constraint.visible if constraint else frozenset()
@@ -80,24 +83,63 @@ class Job:
         """Whether the `sent` tokens can be verified in a batch. llama.cpp's logits would change in one."""
         return len(self._replay) > 1 and self._engine == "native"
 
-    def draft(self, most: int) -> list[int]:
-        """Draft tokens for the next step to verify: replayed, forced by the grammar, or the drafter's."""
-        most = min(most, self._limit - len(self.tokens) - 1)
-        self._drafted = False
-        if most > 0 and self.replaying:
-            return list(islice(self._replay, min(most, len(self._replay) - 1)))
-        if most <= 0 or not self.speculates:
-            return []
-        if self._constraint and (forced := self._constraint.forced):
-            # Nothing is sampled after a reply's last token, so the engine need not compute it.
-            return list(islice(forced, min(most, len(forced) - self._constraint.closing)))
-        self._drafted = self.drafter is not None
-        return self.drafter.draft(self.tokens, most) if self.drafter else []
+    @property
+    def tokens_left(self) -> int:
+        return self._limit - len(self.tokens)
 
-    def report_accepted(self, count: int) -> None:
-        """Tell the drafter how many of its last draft tokens were accepted."""
-        if self.drafter and self._drafted:
-            self.drafter.learn(count)
+    @property
+    def sampled(self) -> bool:
+        return self.options.sampling.temperature > 0
+
+    @property
+    def needs_only_likely_logits(self) -> bool:
+        """A grammar may allow only unlikely tokens, and can't follow tokens that may be taken back."""
+        return self._constraint is None
+
+    def is_end(self, token: int) -> bool:
+        return token in self._end_ids
+
+    def replayed_tokens(self, most: int) -> list[int]:
+        """The next `sent` tokens, to be verified in one step."""
+        count = min(most, self.tokens_left - 1, len(self._replay) - 1) if self.replaying else 0
+        return list(islice(self._replay, max(count, 0)))
+
+    def forced_tokens(self, most: int) -> tuple[list[int], bool]:
+        """The next tokens that the grammar leaves no choice in, and whether the reply ends with them."""
+        if not (self._constraint and (forced := self._constraint.forced)):
+            return [], False
+        closing = self._constraint.closing
+        # Nothing is sampled after a reply's last token, so the engine need not compute it.
+        return list(islice(forced, min(most, len(forced) - closing))), closing
+
+    def pick(self, logits: NDArray[np.float32], context: Sequence[int], sampler: Sampler) -> int:
+        """The token that this request's sampling takes after `context`. Overwrites `logits`."""
+        sampling = self.options.sampling
+        history = context[self.prompt_length :] if sampling.penalises else ()
+        return sampler.pick(logits, sampling, len(context), history)
+
+    def verify(
+        self, fed: Sequence[int], logits_of: LogitsOf, sampler: Sampler, drafted: Sequence[int | None] = ()
+    ) -> None:
+        """Sample from each row, for as long as the token is the one that was `fed` to the next row.
+
+        A sample depends only on the logits, the seed and the position, so those tokens never change a reply.
+        `drafted` has the draft token at each place, if any, and serves only `usage`.
+        """
+        for row, (next_input, draft_token) in enumerate(zip_longest([*fed, None], drafted)):
+            self.computed += 1
+            if self._next_token(logits_of, row, sampler, draft_token) != next_input or self.finished:
+                break
+
+    def cut_back(self, engine: Engine, stored: int, tentative: bool = False) -> None:
+        """Drop the rows that `verify` didn't reach, from a sequence of `stored` tokens."""
+        if self.computed < stored:
+            assert self.sequence is not None
+            # Rows that are not tentative were forced or replayed, so the reply has ended among them, as at a
+            # stop string. A recurrent state can then only be emptied.
+            if engine.recurrent and not tentative:
+                self.computed = 0
+            engine.truncate(self.sequence, self.computed)
 
     def report_progress(self) -> None:
         if self.options.progress and not self.finished and self.prefill_length == self.prompt_length:
@@ -106,34 +148,13 @@ class Job:
             except Exception as error:  # a faulty callback must not fail the step's other jobs
                 self.fail(error)
 
-    def next_token(self, logits: NDArray[np.float32], sampler: Sampler) -> int | None:
-        """Sample a token and add it to the reply. An error, such as the grammar's, fails only this job."""
-        try:
-            token, logprobs = self._sample(logits, sampler)
-            if token in self._end_ids or (self._constraint and self._constraint.ends_turn(token)):
-                self.finish("stop")
-                return token
-            replayed = bool(self._replay)
-            if replayed and self._replay.popleft() != token:
-                raise self._replay_differs()
-            self.tokens.append(token)
-            reason = "length" if len(self.tokens) == self._limit else None
-            if self._constraint:
-                self._constraint.advance(token)
-                reason = "stop" if self._constraint.complete else reason
-            if last := self._builder.add(token, logprobs, reason is not None, replayed):
-                self.finish(reason or "stop", last, replayed)
-        except EdgeError as error:
-            self.fail(error)
-            return None
-        return token
-
     def finish(self, reason: str, last: Piece | None = None, replayed: bool = False) -> None:
         """`last` is the final token's piece. There is none after an end token or a cancellation."""
         try:
             if self._replay and reason != "cancelled":
                 raise self._replay_differs()
-            usage = Usage(self.prompt_length, self.cached, len(self.tokens) - self.prompt_length)
+            completion = len(self.tokens) - self.prompt_length
+            usage = Usage(self.prompt_length, self.cached, completion, self.drafted, self._accepted)
             self._builder.end(last, reason, self.tokens, usage, replayed or bool(self._replay))
             self.finished = True
         except EdgeError as error:
@@ -149,17 +170,41 @@ class Job:
             raise self.error
         return reply_from(self.pieces)
 
-    def _sample(self, logits: NDArray[np.float32], sampler: Sampler) -> tuple[int, list[Logprob]]:
+    def _next_token(self, logits_of: LogitsOf, row: int, sampler: Sampler, drafted: int | None) -> int | None:
+        """Sample a token and add it to the reply. An error, such as the grammar's, fails only this job."""
+        try:
+            token, logprobs = self._sample(logits_of, row, sampler)
+            if token in self._end_ids or (self._constraint and self._constraint.ends_turn(token)):
+                self.finish("stop")
+                return token
+            replayed = bool(self._replay)
+            if replayed and self._replay.popleft() != token:
+                raise self._replay_differs()
+            self.tokens.append(token)
+            self._accepted += token == drafted
+            reason = "length" if len(self.tokens) == self._limit else None
+            if self._constraint:
+                self._constraint.advance(token)
+                reason = "stop" if self._constraint.complete else reason
+            if last := self._builder.add(token, logprobs, reason is not None, replayed):
+                self.finish(reason or "stop", last, replayed)
+        except EdgeError as error:
+            self.fail(error)
+            return None
+        return token
+
+    def _sample(self, logits_of: LogitsOf, row: int, sampler: Sampler) -> tuple[int, list[Logprob]]:
         sampling, alternatives = self.options.sampling, self.options.logprobs
         if self._constraint and self._constraint.forced:
             token = self._constraint.forced[0]
             scores = {token: 0.0}
         else:
-            if self._constraint:
-                sampler.mask(logits, self._constraint.allowed())
-            history = self.tokens[self.prompt_length :] if sampling.penalises else ()
-            unpenalised = logits.copy() if history and alternatives is not None else logits
-            token = sampler.pick(logits, sampling, len(self.tokens), history)
+            allowed = self._constraint.allowed() if self._constraint else None
+            logits = logits_of(row, allowed)
+            if allowed is not None:
+                mask(logits, allowed)
+            unpenalised = logits.copy() if sampling.penalises and alternatives is not None else logits
+            token = self.pick(logits, self.tokens, sampler)
             scores = {} if alternatives is None else sampler.logprobs(unpenalised, alternatives, token)
         if alternatives is None:
             return token, []

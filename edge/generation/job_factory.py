@@ -1,4 +1,4 @@
-"""Checks a request, and turns it into a job: encodes its prompt, and sets up its grammar and drafter."""
+"""Checks a request, and turns it into a job: encodes its prompt, and sets up its grammar."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -10,7 +10,6 @@ from edge.engines.protocol import Engine
 from edge.errors import RequestError
 from edge.generation.conversations.history import History, Save
 from edge.generation.conversations.storage import Turn
-from edge.generation.drafter import Drafter
 from edge.generation.job import Job
 from edge.generation.options import Options, check_options
 from edge.generation.prefix_cache.cache import PrefixCache
@@ -29,11 +28,10 @@ LONGEST_REPLY = 4096  # tokens; the default limit for a model that has no KV cac
 class JobFactory:
     """Any thread may call it."""
 
-    def __init__(self, engine: Engine, tokenizer: Tokenizer, speculate: bool) -> None:
+    def __init__(self, engine: Engine, tokenizer: Tokenizer) -> None:
         self.prompts = PromptEncoder(tokenizer, engine.vocabulary, engine.context)
         self._engine = engine
         self._tokenizer = tokenizer
-        self._speculate = speculate
 
     def make(
         self,
@@ -71,9 +69,6 @@ class JobFactory:
         if prefixes:
             boundaries = partial(self.prompts.boundaries, prompt, encoded, encode)
             job.checkpoints = prefixes.checkpoints(job.prompt_length, boundaries)
-        job.speculates = self._speculate
-        if self._speculate and not engine.recurrent:  # a recurrent state can't undo a rejected draft token
-            job.drafter = Drafter()
         return job
 
     def _truncated(

@@ -73,7 +73,13 @@ class Runner:
         self._lock.run(borrow)
 
     def between_steps(self, work: Callable[[], None]) -> None:
-        self._lock.run(work)
+        """Call `work` when no step is under way, and no sequence holds tokens that may be taken back."""
+
+        def settled() -> None:
+            self._scheduler.confirm(self._scheduler.running())
+            work()
+
+        self._lock.run(settled)
 
     def close(self) -> None:
         self._lock.run(self._scheduler.close)

@@ -4,6 +4,8 @@ It holds no tensors and knows nothing of threads: `runner.py` calls it under a l
 """
 
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +19,7 @@ from edge.generation.gpu_recovery import restart_jobs
 from edge.generation.job import Job
 from edge.generation.prefix_cache.cache import PrefixCache
 from edge.generation.prefix_cache.tokens import shared_length
+from edge.generation.speculation.speculator import Speculator
 
 WORTH_SHARING = 32  # tokens of a prompt that make it worth waiting for another job's prefill of them
 
@@ -29,12 +32,14 @@ class Scheduler:
         prefill: Phase,
         decode: Phase,
         prefixes: PrefixCache | None = None,
+        speculator: Speculator | None = None,
     ) -> None:
         self.engine = engine
         self.prefill = prefill
         self.decode = decode
         self.on_cpu = {"prefill": prefill, "decode": decode}  # the settings to use after a GPU is lost
         self.prefixes = prefixes
+        self.speculator = speculator
         self.closed = False
         self.arrivals: deque[Job] = deque()  # new jobs; any thread may append, without the lock
         self._sampler = sampler
@@ -58,20 +63,42 @@ class Scheduler:
         return [job for job in running if job.awaited] or running
 
     def step(self, jobs: list[Job]) -> None:
+        if len(jobs) > 1 and self.confirm(jobs):  # a sketch serves only a reply that is alone
+            return
+        if self.speculator and not any(job.prefilling or job.replaying for job in jobs):
+            jobs = jobs[: self.decode.batch]
+            with self._stepping(jobs):
+                self.speculator.step(jobs, self.prefill, self.decode)
+            return
         phase, batch = make_batch(jobs, self.prefill, self.decode)
-        try:
+        with self._stepping([entry.job for entry in batch]):
             logits = self.engine.step([entry.run for entry in batch], phase)
             row = 0
             for entry in batch:
                 self._postprocess(entry, logits[row : row + entry.run.logits])
                 row += entry.run.logits
+
+    def confirm(self, jobs: list[Job]) -> bool:
+        """Settle the tokens that a sketch has picked for these jobs. Returns whether there were any."""
+        found = False
+        for job in jobs:
+            if self.speculator and self.speculator.has_unconfirmed(job):
+                found = True
+                with self._stepping([job]):
+                    self.speculator.confirm(job)
+        return found
+
+    @contextmanager
+    def _stepping(self, jobs: list[Job]) -> Iterator[None]:
+        try:
+            yield
         except DeviceError:  # `sweep` then restarts the jobs
             self.prefill, self.decode = self.on_cpu["prefill"], self.on_cpu["decode"]
         except BaseException as error:
             # The step may be half done, so all of its jobs fail. A KeyboardInterrupt is raised only in this
             # thread, and the threads of the other jobs get an ordinary error.
             shared = error if isinstance(error, Exception) else EdgeError("the step was interrupted")
-            for job, _, _ in batch:
+            for job in jobs:
                 if not job.finished:
                     job.fail(shared)
             if shared is not error:
@@ -85,6 +112,8 @@ class Scheduler:
             self._jobs.append(self.arrivals.popleft())
         if self._gpu_losses != self.engine.losses:
             self._gpu_losses = self.engine.losses
+            if self.speculator:
+                self.speculator.forget_unconfirmed()
             restart_jobs(self._jobs, self.engine, self.prefixes)
         for job in self._jobs[:]:
             if not job.finished:
@@ -93,6 +122,8 @@ class Scheduler:
                 elif job.cancelled:
                     job.finish("cancelled")
             if job.finished:
+                if self.speculator:
+                    self.speculator.finish(job)
                 sequence, job.sequence = job.sequence, None
                 self._jobs.remove(job)
                 if sequence is not None:
@@ -112,9 +143,11 @@ class Scheduler:
         if not self.closed:
             self.closed = True
             self.sweep()
+            if self.speculator:  # first, since it writes to the disk cache
+                self.speculator.close()
             if self.prefixes:
                 self.prefixes.close()
-            self.prefixes = None
+            self.prefixes = self.speculator = None
             self.engine.close()
 
     def _start(self, job: Job) -> None:
@@ -132,29 +165,16 @@ class Scheduler:
         job.computed = job.cached
 
     def _postprocess(self, entry: BatchEntry, logits: NDArray[np.float32]) -> None:
-        """Sample from each row until a draft token is rejected, and cut the rest from the sequence.
-
-        A sample depends only on the logits, the seed and the position, so draft tokens never change a reply.
-        """
-        job, run, draft = entry
+        job, run, replayed = entry
         prefilling = job.prefilling
         stored = job.computed = job.computed + len(run.tokens)
         if prefilling:
             job.report_progress()
         if job.finished:
             return
-        job.computed -= len(logits)
-        for row, draft_token in zip(logits, [*draft, None], strict=False):
-            job.computed += 1
-            if job.next_token(row, self._sampler) != draft_token or job.finished:
-                break
-        if draft:
-            job.report_accepted(len(draft) - (stored - job.computed))
-        if job.computed < stored:
-            # A recurrent state can't be cut back, only emptied. Its draft tokens are forced or replayed, so
-            # this happens only when the reply has ended among them, as at a stop string.
-            if self.engine.recurrent:
-                job.computed = 0
-            self.engine.truncate(run.sequence, job.computed)
+        if len(logits):
+            job.computed -= len(logits)
+            job.verify(replayed, lambda row, _: logits[row], self._sampler)
+            job.cut_back(self.engine, stored)
         if self.prefixes and job.computed in job.checkpoints:
             self.prefixes.keep(run.sequence, job.tokens)

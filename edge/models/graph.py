@@ -100,7 +100,8 @@ class Graph(Recorder):
         return self._adapted(out, name, x)
 
     def logits(self, x: Value, name: str, softcap: float | None = None) -> None:
-        weight, self.hidden_state = self.weights[name], x
+        weight = self.head_matrix = self.weights[name]
+        self.hidden_state = x
         self.logits_stride = -(-weight.rows // lib.EDGE_TILE) * LINE
         out = Value(Ref(Buffer.LOGITS, self.logits_stride), weight.rows)
         self._product(out, self._input(x, weight), weight, self._read(name))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from edge._core import lib
+from edge._core import ffi, lib
 from edge.errors import ModelError, UnsupportedError
 from edge.formats.blocks import BLOCK_TYPES
 from edge.formats.floats import FLOAT_TYPES
@@ -41,13 +41,14 @@ class Recorder:
         self.adapter: PackedAdapter | None = None
         self.ops: list[Op] = []
         self.constants = bytearray()
-        self.head = 0  # the first operation that only makes logits
+        self.head = 0  # the first operation of the output head, which quantises the hidden state
         self.hidden_state: Value | None = None  # the output head's input
         self.activation_bytes = 0
         self.logits_stride = 0  # bytes
         self.cache_groups = [CacheGroup(0)]  # a second one follows if any layer slides
         self.state_bytes = 0  # of one sequence
         self.bytes_per_token = 0  # of weights
+        self.head_matrix: PackedWeight | None = None
         self.idle_expert_bytes = 0  # of the experts that a token doesn't choose
         self.expert_layers: list[ExpertLayer] = []
         self.lookup_tables: list[PackedWeight] = []  # embeddings of which a token reads only its own row
@@ -66,9 +67,16 @@ class Recorder:
         pages = zip(CACHES, (group.page_bytes for group in self.cache_groups), strict=False)
         return dict([*pages, (Buffer.STATE, self.state_bytes)])
 
+    @property
+    def log_bytes(self) -> int:
+        """What a sequence needs beside its recurrent state, to take positions back."""
+        recurrences = (op for op in self.ops if op.code == lib.EDGE_OP_RECURRENCE)
+        return sum(lib.edge_log_bytes(ffi.new("edge_op *", op.fields())) for op in recurrences)
+
     def finish(self) -> None:
         ops = [each for i, op in enumerate(self.ops) for each in (op, *self._quantised.get(i, {}).values())]
-        self.head = next((i for i, op in enumerate(ops) if op.refs[0].buffer == Buffer.LOGITS), len(ops))
+        inputs = [op.refs[1] for op in ops if op.refs[0].buffer == Buffer.LOGITS][:1]
+        self.head = next((i for i, op in enumerate(ops) if op.refs[0] in inputs), len(ops))
         self.ops, self.activation_bytes, placed = place(ops, self._sizes, self.block_bytes)
         if self.hidden_state:
             self.hidden_state = self.hidden_state._replace(ref=placed[self.hidden_state.ref])

@@ -13,6 +13,9 @@ class Usage:
     # Prompt tokens that came from the prefix cache. Comparison ignores it, since it doesn't affect the reply.
     cached_tokens: int = field(compare=False)
     completion_tokens: int
+    # Draft tokens that were verified, and those of them that were right. Comparison ignores these too.
+    drafted_tokens: int = field(default=0, compare=False)
+    accepted_tokens: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

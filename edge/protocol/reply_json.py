@@ -17,10 +17,12 @@ Json = dict[str, Any]
 _STANDARD = ("text", "tokens", "finish_reason", "usage", "reasoning", "engine", "logprobs", "tool_calls")
 
 
-def encode_usage(usage: Usage) -> Json:
+def encode_usage(usage: Usage, with_drafts: bool = True) -> Json:
     counts, total = asdict(usage), usage.prompt_tokens + usage.completion_tokens
     details = {"cached_tokens": counts.pop("cached_tokens")}
-    return counts | {"total_tokens": total, "prompt_tokens_details": details}
+    drafts = {key: counts.pop(key) for key in ("drafted_tokens", "accepted_tokens")}
+    counts |= {"total_tokens": total, "prompt_tokens_details": details}
+    return counts | {"completion_tokens_details": drafts} if with_drafts else counts
 
 
 def encode_logprobs(logprobs: Sequence[Logprob]) -> list[Json]:
@@ -38,7 +40,8 @@ def decode_piece(message: Json) -> Piece:
     """`message` has a piece's fields under their own names. Any other key is ignored."""
     usage = message.get("usage")
     nested = {
-        "usage": usage and usage | usage["prompt_tokens_details"],
+        "usage": usage
+        and usage | usage["prompt_tokens_details"] | usage.get("completion_tokens_details", {}),
         "logprobs": [_logprob(entry) for entry in message.get("logprobs", ())],
     }
     return msgspec.convert({"tokens": []} | message | nested, Piece)

@@ -26,6 +26,7 @@ from edge.generation.options import Keywords, check_switch
 from edge.generation.prefix_cache.cache import PrefixCache
 from edge.generation.runner import Runner
 from edge.generation.scheduler import Scheduler
+from edge.generation.speculation.speculator import Speculator
 from edge.generation.stream import Stream
 from edge.protocol.conversation import Conversation
 from edge.protocol.reply import Reply
@@ -47,6 +48,7 @@ class Model:
         settings: Settings,
         prefixes: PrefixCache | None = None,
         offloading: Offloading | None = None,
+        speculator: Speculator | None = None,
     ) -> None:
         self.packed = packed
         self.engine = engine
@@ -59,9 +61,9 @@ class Model:
         self._settings = settings
         self._offloading = offloading
         settings = self._in_use()
-        self._jobs = JobFactory(engine, tokenizer, settings.speculate)
+        self._jobs = JobFactory(engine, tokenizer)
         sampler = Sampler(engine.vocabulary, engine.isa)
-        self._scheduler = Scheduler(engine, sampler, settings.prefill, settings.decode, prefixes)
+        self._scheduler = Scheduler(engine, sampler, settings.prefill, settings.decode, prefixes, speculator)
         self._scheduler.on_cpu = settings.on_cpu
         self._runner = Runner(self._scheduler)
 
@@ -85,6 +87,16 @@ class Model:
         """How many experts were found in memory, and how many were read. None unless they are streamed."""
         experts = getattr(self.engine, "experts", None)
         return experts.stats if experts else None
+
+    @property
+    def bytes_read(self) -> float | None:
+        """Of weights, KV cache and state since the load, with the draft model's. None on llama.cpp.
+
+        It is counted from their sizes, and takes a step's rows to choose the same experts.
+        """
+        own: float | None = getattr(self.engine, "bytes_read", None)
+        speculator = self._scheduler.speculator
+        return own + speculator.draft_bytes_read if own and speculator else own
 
     def configure(self, **keywords: Unpack[RunKeywords]) -> None:
         """Change how steps run, from the next one on. Settings that are left out stay as they were."""

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 
 from edge.config import resolver
 from edge.config.phase import Offload
-from edge.config.schema import RequestedSettings
+from edge.config.schema import OFF, RequestedSettings
 from edge.errors import ModelError, SettingsError
 from edge.runtime.model import Model
 from edge.store.drop import keep_for_llamacpp
@@ -32,8 +32,8 @@ def start_llamacpp(files: ModelFiles, requested: RequestedSettings, cause: str) 
             "the llamacpp engine needs Edge's extra `llamacpp`, which is not installed."
             f" This compiles it, in some minutes: {install}",
         )
-    for key in ("isa", "tokenizer"):
-        if key in requested.general:
+    for key in ("isa", "tokenizer", "draft"):
+        if requested.general.get(key, OFF) != OFF:
             raise SettingsError(
                 f"{key} doesn't apply to {files.found.name}, which runs on the llamacpp engine"
             )

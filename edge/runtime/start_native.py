@@ -13,6 +13,8 @@ from edge.models.adapters import pack_adapter
 from edge.protocol.limits import MAX_SEQUENCES
 from edge.runtime.model import Model
 from edge.runtime.offloading import Offloading
+from edge.runtime.start_speculation import start_speculation
+from edge.store.drafts import pack_draft
 from edge.store.drop import drop_download
 from edge.store.locate import ModelFiles
 from edge.store.prepare import pack
@@ -38,6 +40,10 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
                 " to run the weights alone, set adapter to off",
                 packed.name,
             )
+    draft = None
+    if files.draft and settings.speculate:
+        draft = pack_draft(files.draft, packed, requested.general.get("drop_download"))
+        settings = replace(settings, draft=requested.general["draft"])
     assert settings.isa is not None
     tokenizer = Tokenizer(packed.text)
     engine = NativeEngine(
@@ -53,19 +59,22 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
     if engine.experts:
         _warn_of_slow_disk(packed.name, engine.experts)
         engine.experts.preload_dense_weights()
-    per_sequence = engine.state_bytes + sum(group.size(engine.context) for group in engine.graph.cache_groups)
-    more = MAX_SEQUENCES if spare is None else max(0, spare - (settings.cache_mb << 20)) // per_sequence
-    settings = replace(settings, sequences=min(1 + more, MAX_SEQUENCES))
     offloading = Offloading(engine)
     offloading.request(settings, requested.general.get("gpu_close", False))
     if offloading.inexact:  # a later run must not load this GPU's inexact states as if they were the CPU's
         settings = replace(settings, disk_cache_mb=0)
-    prefixes = None
+    prefixes = disk = None
     if settings.cache_mb:
         snapshots, cap = engine.snapshots(), settings.disk_cache_mb << 20
         disk = DiskCache(cache_dir() / "prefixes", engine.fingerprint, cap, snapshots) if cap else None
         prefixes = PrefixCache(snapshots, disk)
-    return Model(packed, tokenizer, engine, requested, settings, prefixes, offloading)
+    speculator = start_speculation(engine, settings, draft, disk) if settings.speculate else None
+    per_sequence = sum(group.size(engine.context) for group in engine.graph.cache_groups)
+    per_sequence += engine.state_bytes + engine.graph.log_bytes
+    taken = (settings.cache_mb << 20) + (speculator.sketch_bytes if speculator else 0)
+    more = MAX_SEQUENCES if spare is None else max(0, spare - taken) // per_sequence
+    settings = replace(settings, sequences=min(1 + more, MAX_SEQUENCES))
+    return Model(packed, tokenizer, engine, requested, settings, prefixes, offloading, speculator)
 
 
 def _warn_of_slow_disk(name: str, experts: ExpertCache) -> None:

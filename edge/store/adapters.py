@@ -11,8 +11,6 @@ from edge.store.hub_names import HubName, choose, gguf_models, parse_name
 from edge.util.download import fetch, hub_dir
 from edge.util.lock import writing_in
 
-NO_ADAPTER = "off"
-
 
 def find_adapter(name: str) -> Adapter:
     """A local file or folder wins over a hub name that is spelt the same."""

@@ -44,7 +44,7 @@ class MemoryEstimate:
     weights: int  # those that must stay in memory, which leaves out embeddings that are only looked up
     per_token: int  # those that one token reads, which also leaves out the experts that it doesn't choose
     cache_groups: list[CacheGroup]
-    working: int  # activations, logits and recurrent state
+    working: int  # activations, logits, and recurrent state with its log
     program: int  # Python and the tokenizer
     experts: ExpertSizes  # all 0 unless they can be streamed
 
@@ -139,7 +139,7 @@ def _estimate_packed(
         weights=graph.bytes_per_token + graph.idle_expert_bytes,
         per_token=graph.bytes_per_token,
         cache_groups=graph.cache_groups,
-        working=graph.activation_bytes + graph.logits_stride + graph.state_bytes,
+        working=graph.activation_bytes + graph.logits_stride + graph.state_bytes + graph.log_bytes,
         program=PYTHON + _FIRST_RUN + _TOKENIZER * config["vocabulary"],
         experts=expert_sizes(graph),
     )

@@ -14,7 +14,7 @@ from edge.formats.source import source_at, source_key
 from edge.store.estimate import estimates_dir
 from edge.store.hub import DROPPED, HubModel, read_listing
 from edge.store.hub_names import Choice, agreed_quant, choose, has_safetensors, parse_name
-from edge.store.packed_cache import packed_dir
+from edge.store.packed_cache import packed_dir, sketch_path
 from edge.util.download import hub_dir
 from edge.util.lock import writing_in
 from edge.util.paths import cache_dir
@@ -104,7 +104,8 @@ def _is_bookkeeping(file: Path, folder: Path) -> bool:
 
 
 def _packed(path: Path) -> Item:
-    files, size = (path,), _size([path])
+    files = (path, sketch) if (sketch := sketch_path(path)).exists() else (path,)
+    size = _size(list(files))
     if path.suffix == ".partial":
         return Item(path.name, "packed", files, size, leftover=_UNFINISHED)
     if not (origin := read_origin(path)):
@@ -171,7 +172,8 @@ def _check_inside(folder: Path) -> None:
 
 def _delete(item: Item) -> None:
     if item.kind == "packed":
-        item.files[0].unlink(missing_ok=True)
+        for file in reversed(item.files):  # a sketch is listed only with its packed file
+            file.unlink(missing_ok=True)
     else:
         folder = hub_dir() / item.name.partition(":")[0]
         with writing_in(folder):  # waits for any download

@@ -1,10 +1,12 @@
 """Turns the name that a user typed into the files of a model."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
-from edge.config.schema import RequestedSettings
+from edge.config.schema import OFF, RequestedSettings
 from edge.errors import EdgeError, ModelError, SettingsError
 from edge.formats.adapter import Adapter
 from edge.formats.checkpoint import Description
@@ -13,7 +15,7 @@ from edge.formats.packed import Packed
 from edge.formats.plan import QUANTS, parse_quant
 from edge.formats.source import Source, source_at, source_of
 from edge.models import describe
-from edge.store.adapters import NO_ADAPTER, find_adapter
+from edge.store.adapters import find_adapter
 from edge.store.hub import HubModel, hub_model
 from edge.store.hub_names import HubName, agreed_quant, parse_name
 from edge.store.packed_cache import find_packed
@@ -32,6 +34,7 @@ class ModelFiles:
     found: Source | HubModel  # a `HubModel` until it has been downloaded
     hub: HubModel | None = None  # where the files come from, if the user gave a hub name
     adapter: Adapter | None = None
+    draft: "ModelFiles | None" = None
     packed: Packed | None = None  # set if the download was dropped. Then the source's files can't be read
 
     @property
@@ -93,23 +96,35 @@ def locate(
 
 
 def locate_for(name: str | os.PathLike[str], requested: RequestedSettings) -> ModelFiles:
-    """`locate`, with the adapter that was requested, or else the one that lies beside the model's weights."""
+    """`locate`, with the requested draft model, and the requested adapter or else the model's own."""
     asked = requested.general.get
     files, adapter = locate(name, requested.quant, asked("tokenizer"), asked("engine")), asked("adapter")
-    if adapter not in (None, NO_ADAPTER):
+    if adapter not in (None, OFF):
         files.adapter = find_adapter(adapter)
     elif adapter is None and (own := _own_adapter(files)):
         try:
             files.adapter = find_adapter(own)
         except EdgeError as error:
             raise type(error)(f"{error}. To run {files.found.name} without it, set adapter to off") from error
+    if (draft := asked("draft", OFF)) != OFF and asked("speculate", True):
+        with about_draft():
+            files.draft = locate(draft)
     return files
+
+
+@contextmanager
+def about_draft() -> Iterator[None]:
+    """Says that an error is the draft model's."""
+    try:
+        yield
+    except EdgeError as error:
+        raise type(error)(f"draft: {error}") from error
 
 
 def local_adapter(requested: RequestedSettings) -> Adapter | None:
     """The requested adapter, for a check that may not download: one on the hub counts as none."""
-    name = requested.general.get("adapter", NO_ADAPTER)
-    return None if name == NO_ADAPTER or hub_name(name) else find_adapter(name)
+    name = requested.general.get("adapter", OFF)
+    return None if name == OFF or hub_name(name) else find_adapter(name)
 
 
 def _own_adapter(files: ModelFiles) -> str | None:

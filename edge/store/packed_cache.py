@@ -46,3 +46,7 @@ def packed_path(source: Source, origin: Origin) -> Path:
     if origin.tokenizer is not None:
         variant += "-" + hashlib.sha256(origin.tokenizer).hexdigest()[:8]
     return packed_dir() / f"{source.path.resolve().name[:48]}.{source.key}.{variant}.edge"
+
+
+def sketch_path(packed: Path) -> Path:
+    return packed.with_suffix(".sketch")

@@ -6,7 +6,7 @@ from edge.errors import EdgeError
 from edge.formats.packed import Packed, read_origin, read_packed, write_packed
 from edge.formats.plan import plan
 from edge.store.locate import ModelFiles, locate
-from edge.store.packed_cache import find_packed, origin_of, packed_path
+from edge.store.packed_cache import find_packed, origin_of, packed_path, sketch_path
 from edge.util.lock import writing_in
 
 
@@ -38,6 +38,7 @@ def _write(files: ModelFiles, tokenizer: str | None) -> Packed:
         # Delete this model's stale files first, in every quantisation: the disk may not hold old and new.
         for other in path.parent.glob(f"*.{source.key}.*.edge"):
             if other == path or not (made := read_origin(other)) or made.stamp != source.stamp:
+                sketch_path(other).unlink(missing_ok=True)
                 other.unlink()
         total = sum(weight.tensor.data.size for weight in description.weights.values())
         with Progress(f"Packing {source.name} ({chosen.label})", total) as progress:

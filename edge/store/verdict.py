@@ -13,8 +13,9 @@ from edge.config.schema import RequestedSettings
 from edge.errors import ModelError, SettingsError, UnsupportedError
 from edge.models.adapters import packed_size
 from edge.store.advice import advice
+from edge.store.drafts import DRAFT_CONTEXT, DRAFT_KV
 from edge.store.estimate import PYTHON, MemoryEstimate, cached_estimate, estimate_memory
-from edge.store.locate import ModelFiles
+from edge.store.locate import ModelFiles, about_draft
 from edge.store.packed_cache import find_packed
 from edge.store.preview import preview
 
@@ -50,7 +51,14 @@ class Verdict:
         """With all the experts in memory."""
         files = self._files
         base = (cached_estimate if self._use_cache else estimate_memory)(files, self.kv, self._engine)
-        return replace(base, weights=base.weights + packed_size(files.adapter)) if files.adapter else base
+        if files.adapter:
+            base = replace(base, weights=base.weights + packed_size(files.adapter))
+        if files.draft and base.engine == "native":
+            with about_draft():
+                draft = cached_estimate(files.draft, DRAFT_KV, "native")
+            working = base.working + draft.working + draft.cache(DRAFT_CONTEXT)
+            base = replace(base, weights=base.weights + draft.weights, working=working)
+        return base
 
     @cached_property
     def estimate(self) -> MemoryEstimate:

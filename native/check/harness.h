@@ -25,7 +25,7 @@ typedef struct {
 
 /* Each ends with a null name. */
 extern const named_check ROW_CHECKS[], MAP_CHECKS[], RECURRENCE_CHECKS[], MATMUL_CHECKS[], ATTENTION_CHECKS[],
-    QUANTIZE_CHECKS[];
+    QUANTIZE_CHECKS[], SKETCH_CHECKS[];
 
 size_t below(size_t n);
 size_t awkward(size_t most); /* from 1 to most, and often small */

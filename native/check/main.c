@@ -77,7 +77,7 @@ int main(int argc, char **argv)
 
     size_t passed = 0, failed = 0;
     const named_check *groups[] = {ROW_CHECKS, MAP_CHECKS, RECURRENCE_CHECKS, MATMUL_CHECKS, ATTENTION_CHECKS,
-                                   QUANTIZE_CHECKS};
+                                   QUANTIZE_CHECKS, SKETCH_CHECKS};
     for (size_t group = 0; group < sizeof groups / sizeof *groups; group++)
         for (const named_check *c = groups[group]; c->name; c++) {
             if (!strstr(c->name, filter))

@@ -76,7 +76,7 @@ static void plan(edge_program *p, size_t op_count)
             rows = edge_expert_rows(rows, op->width, op->count);
         if (op->code == EDGE_OP_SUM_EXPERTS)
             rows = p->limits.max_rows;
-        if (p->stage_count && joins(rows, &p->stages[p->stage_count - 1], op)) {
+        if (p->stage_count && op != p->ops + p->limits.head && joins(rows, &p->stages[p->stage_count - 1], op)) {
             p->stages[p->stage_count - 1].end++;
             continue;
         }
@@ -121,12 +121,16 @@ edge_status edge_program_new(edge_program **program, const edge_kernels *kernels
     p->chunks = calloc(divide_up(most_rows, EDGE_QUAD), sizeof *p->chunks);
     p->sources = calloc(most_rows, sizeof *p->sources);
     p->partials = aligned_alloc(EDGE_LINE, SPLIT_ROWS * divide_up(limits->context, EDGE_SPAN) * span_bytes);
+    p->logs = calloc(limits->sequences, sizeof *p->logs);
+    p->log_offsets = calloc(op_count, sizeof *p->log_offsets);
     p->pool = edge_pool_new();
     if (!p->ops || !p->buffers || !p->stages || !p->rows || !p->groups || !p->chunks || !p->sources || !p->partials ||
-        !p->pool) {
+        !p->logs || !p->log_offsets || !p->pool) {
         edge_program_free(p);
         return EDGE_NO_MEMORY;
     }
+    for (size_t i = 0; i < op_count; p->log_bytes += edge_log_bytes(&ops[i++]))
+        p->log_offsets[i] = p->log_bytes;
     plan(p, op_count);
     *program = p;
     return EDGE_OK;
@@ -139,6 +143,10 @@ void edge_program_stream(edge_program *p, edge_expert_cache *cache) { p->expert_
 void edge_program_free(edge_program *p)
 {
     edge_pool_free(p->pool);
+    for (size_t i = 0; p->logs && i < p->limits.sequences; i++)
+        free(p->logs[i]);
+    free(p->logs);
+    free(p->log_offsets);
     free(p->partials);
     free(p->sources);
     free(p->chunks);

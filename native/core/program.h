@@ -33,6 +33,8 @@ struct edge_program {
     size_t stage_count;
     edge_pool *pool;
     uint8_t *partials; /* [row][head][span], for split attention */
+    uint8_t **logs;    /* by sequence; NULL until it has a tentative row */
+    size_t *log_offsets, log_bytes; /* by operation; and of a whole log */
 
     /* The step. */
     edge_row *rows;
@@ -40,6 +42,7 @@ struct edge_program {
     const edge_stage *next, *end;
     edge_chunk *chunks;
     size_t chunk_count;
+    const uint32_t *allowed; /* the tokens that need logits, or NULL for all */
 
     /* While rows are sorted by expert, `row_count` counts the sorted ones. */
     size_t unsorted_count; /* 0 at other times */
@@ -100,6 +103,7 @@ void edge_request_experts(edge_program *p);          /* as soon as the rows are 
 bool edge_next_wave(edge_program *p); /* sets the chunks, and may wait for the disk. False at the end, or on failure */
 
 /* recurrence.c */
+bool edge_prepare_log(edge_program *p, const edge_row *row); /* false when out of memory */
 size_t edge_plan_recurrence(const edge_program *p, const edge_op *op);
 void edge_recurrence_task(const edge_program *p, const edge_op *op, size_t task);
 

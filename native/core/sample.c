@@ -8,7 +8,7 @@
 #define GREEDY_BELOW 0x1p-20f
 #define NO_LOGIT (-__builtin_inff())
 
-enum { CHUNK = 1024 };
+enum { CHUNK = 1024, HEAVY = 1 << 20 /* about a thousandth of the likeliest token's weight */ };
 
 /* Weights, then ids and logits for top-k, then a uint64 for each chunk. */
 size_t edge_sample_scratch(size_t vocabulary) { return 3 * vocabulary + 2 * divide_up(vocabulary, CHUNK); }
@@ -126,14 +126,19 @@ static uint64_t survey(const edge_kernels *kernels, const uint32_t *weights, siz
     return total;
 }
 
-/* The token at which the running total of the weights passes `target`. */
+static bool above(const uint32_t *weights, size_t i, bound b)
+{
+    return weights[i] > b.weight || (weights[i] == b.weight && i < b.index);
+}
+
+/* The light token at which the running total of their weights passes `target`. */
 static size_t locate(const uint32_t *weights, bound b, const uint32_t *chunks, uint64_t target)
 {
     size_t i = 0;
     for (uint64_t mass; memcpy(&mass, chunks, sizeof mass), target >= mass; chunks += 2, i += CHUNK)
         target -= mass;
     for (;; i++)
-        if (weights[i] > b.weight || (weights[i] == b.weight && i < b.index)) {
+        if (weights[i] < HEAVY && above(weights, i, b)) {
             if (target < weights[i])
                 return i;
             target -= weights[i];
@@ -145,10 +150,67 @@ static uint64_t share(uint64_t whole, uint64_t fraction)
     return (uint64_t)((unsigned __int128)whole * fraction >> 64);
 }
 
+/* -log2(1 - random / 2^64), in units of 2^-40: an exponential variate. Each squaring gives one bit of it. */
+static uint64_t exponential(uint64_t random)
+{
+    int whole = __builtin_clzll(~random | 1);
+    uint64_t mantissa = (~random | 1) << whole, fraction = 0;
+    for (int bit = 0; bit < 40; bit++) {
+        unsigned __int128 square = (unsigned __int128)mantissa * mantissa;
+        unsigned carry = (unsigned)(square >> 127);
+        mantissa = (uint64_t)(square >> (63 + carry));
+        fraction = fraction << 1 | carry;
+    }
+    return ((uint64_t)(whole + 1) << 40) - fraction;
+}
+
+/* The entrant with the least time / weight so far. */
+typedef struct {
+    uint64_t time, weight;
+    size_t index;
+} leader;
+
+static bool beats(uint64_t time, uint64_t weight, const leader *best)
+{
+    return !best->weight || (unsigned __int128)time * best->weight < (unsigned __int128)best->time * weight;
+}
+
+static void enter(leader *best, uint64_t random, uint64_t weight, size_t index)
+{
+    /* The variate is at least random / 2^64, which rules out most entrants cheaply. */
+    if (weight && beats(random >> 24, weight, best) && beats(exponential(random), weight, best))
+        *best = (leader){exponential(random), weight, index};
+}
+
+/* The Gumbel-max trick, as a race: each heavy token gets an exponential time from `key` and its id, and the least
+   time / weight wins. So two models that share a key tend to draw the same token, which a draft needs. The light
+   tokens enter together, and if they win, one is drawn by a running total. `ids` is NULL if indices are ids. */
+static size_t race(const edge_kernels *kernels, const uint32_t *weights, const uint32_t *ids, size_t n, bound b,
+                   uint64_t key, uint32_t *chunks)
+{
+    leader best = {0};
+    uint64_t light = 0, mass;
+    for (size_t first = 0; first < n; first += CHUNK) {
+        uint32_t *chunk = chunks + first / CHUNK * 2;
+        size_t count = min_size(CHUNK, n - first);
+        memcpy(&mass, chunk, sizeof mass);
+        if (mass >= HEAVY && kernels->mass(weights + first, count, HEAVY))
+            for (size_t i = first; i < first + count; i++)
+                if (weights[i] >= HEAVY && above(weights, i, b)) {
+                    enter(&best, scramble(key + (ids ? ids[i] : i)), weights[i], i);
+                    mass -= weights[i];
+                }
+        memcpy(chunk, &mass, sizeof mass);
+        light += mass;
+    }
+    enter(&best, scramble(key - 1), light, n);
+    return best.index < n ? best.index : locate(weights, b, chunks, share(light, scramble(key - 2)));
+}
+
 /* Top-p by rejection: a drawn token is in the nucleus if the mass above it is less than p. If it isn't, the
    whole nucleus ranks above it, so the next draw is among those tokens alone. */
-static size_t draw(const edge_kernels *kernels, const edge_sampling *s, const uint32_t *weights, size_t n,
-                   uint64_t key, uint32_t *chunks)
+static size_t draw(const edge_kernels *kernels, const edge_sampling *s, const uint32_t *weights, const uint32_t *ids,
+                   size_t n, uint64_t key, uint32_t *chunks)
 {
     bound b = {(uint32_t)(s->min_p * WEIGHT_ONE), n};
     uint64_t mass = survey(kernels, weights, n, b, chunks), nucleus = 0;
@@ -157,7 +219,7 @@ static size_t draw(const edge_kernels *kernels, const edge_sampling *s, const ui
     if (s->top_p < 1.0f)
         nucleus = share(b.weight ? kernels->mass(weights, n, 0) : mass, (uint64_t)(s->top_p * 0x1p64f));
     for (uint64_t round = 0;; round++) {
-        size_t token = locate(weights, b, chunks, share(mass, scramble(key + round)));
+        size_t token = race(kernels, weights, ids, n, b, scramble(key + round), chunks);
         if (s->top_p >= 1.0f)
             return token;
         b = (bound){weights[token], token};
@@ -184,6 +246,6 @@ uint32_t edge_sample(const edge_kernels *kernels, const edge_sampling *s, const 
         logits = best;
     }
     kernels->weigh(weights, logits, n, top, LOG2_E * reciprocal(smaller(s->temperature, 0x1p40f)));
-    size_t index = draw(kernels, s, weights, n, scramble(scramble(s->seed) ^ position), chunks);
+    size_t index = draw(kernels, s, weights, n < vocabulary ? ids : NULL, n, scramble(scramble(s->seed) ^ position), chunks);
     return n < vocabulary ? ids[index] : (uint32_t)index;
 }

@@ -50,16 +50,32 @@ static void set_row_count(edge_program *p, size_t count)
     edge_add_chunks(p, (edge_chunk){.end = (uint32_t)count});
 }
 
+static bool has_allowed_token(const uint32_t *allowed, size_t column)
+{
+    return allowed[column / 32] >> column % 32 & ((1u << EDGE_TILE) - 1);
+}
+
+static void run_strip(const edge_program *p, const edge_op *strip, edge_chunk rows, size_t column, size_t count)
+{
+    for (const edge_op *op = strip, *last = strip_end(p->stage, strip); op < last; op++)
+        edge_run_columns(p, op, rows, column, count);
+}
+
 /* Neighbouring slices run as one, as long as their results stay in the cache for the operations that follow. */
 static void run_columns(const edge_program *p, size_t task, size_t end_task)
 {
     for (size_t slices = count_slices(p->stage), column, count; task < end_task; task += divide_up(count, SLICE)) {
         edge_chunk rows = p->chunks[task / slices];
-        const edge_op *strip = find_slice(p->stage, task % slices, &column), *last = strip_end(p->stage, strip);
+        const edge_op *strip = find_slice(p->stage, task % slices, &column);
         count = SLICE * min_size(end_task - task, CHUNK_ROWS / (rows.end - rows.first));
         count = min_size(count, strip->width - column);
-        for (const edge_op *op = strip; op < last; op++)
-            edge_run_columns(p, op, rows, column, count);
+        if (!p->allowed || strip->out.buffer != p->end[-1].end[-1].out.buffer) { /* the last operation writes logits */
+            run_strip(p, strip, rows, column, count);
+            continue;
+        }
+        for (size_t at = column; at < column + count; at += EDGE_TILE)
+            if (has_allowed_token(p->allowed, at))
+                run_strip(p, strip, rows, at, min_size(EDGE_TILE, column + count - at));
     }
 }
 
@@ -151,6 +167,9 @@ static bool valid_row(const edge_program *p, const edge_row *row)
     if (row->sequence >= limits->sequences || (uint64_t)row->position + row->ahead >= limits->context ||
         row->vector > limits->max_rows || (p->ops->code == EDGE_OP_EMBED && row->token >= p->ops->count))
         return false;
+    if (row->logged > min_size(row->position, EDGE_MAX_TENTATIVE) ||
+        row->tentative > min_size(row->logged + 1, EDGE_MAX_TENTATIVE))
+        return false;
     for (const edge_cache_group *group = limits->groups; group < limits->groups + EDGE_CACHE_GROUPS; group++)
         if (group->pages && (page_number(p, group, row->sequence, row->position) >= group->pages ||
                              page_number(p, group, row->sequence, row->position + row->ahead) >= group->pages))
@@ -166,6 +185,14 @@ static const edge_stage *first_stage_of(const edge_program *p, uint32_t layer)
     return stage;
 }
 
+static bool run_stages(edge_program *p, size_t row_count, const uint32_t *allowed, const edge_placement *placement)
+{
+    set_row_count(p, row_count);
+    p->threads = placement->threads;
+    p->allowed = allowed;
+    return edge_pool_run(p->pool, &(edge_job){next_stage, run_tasks, upcoming, p}, placement);
+}
+
 edge_status edge_step(edge_program *p, const edge_row *rows, size_t row_count, uint32_t first_layer,
                       uint32_t end_layer, const edge_placement *placement)
 {
@@ -175,17 +202,26 @@ edge_status edge_step(edge_program *p, const edge_row *rows, size_t row_count, u
     for (size_t i = 0; i < row_count; i++) {
         if (!valid_row(p, &rows[i]))
             return EDGE_BAD_ROW;
+        if (!edge_prepare_log(p, &rows[i]))
+            return EDGE_NO_MEMORY;
         p->rows[i] = rows[i];
         outputs |= rows[i].outputs;
     }
-    set_row_count(p, row_count);
-    p->threads = placement->threads;
     p->next = first_stage_of(p, first_layer);
     p->end = first_stage_of(p, end_layer);
     while (!(outputs & EDGE_LOGITS) && p->end > p->next && p->end[-1].first >= p->ops + p->limits.head)
         p->end--;
-    const edge_job job = {next_stage, run_tasks, upcoming, p};
-    if ((p->expert_cache && !edge_begin_streaming(p->expert_cache)) || !edge_pool_run(p->pool, &job, placement))
+    if ((p->expert_cache && !edge_begin_streaming(p->expert_cache)) || !run_stages(p, row_count, NULL, placement))
         return EDGE_NO_THREADS;
     return p->expert_cache && edge_expert_cache_error(p->expert_cache) ? EDGE_READ_FAILED : EDGE_OK;
+}
+
+edge_status edge_run_head(edge_program *p, size_t row_count, const uint32_t *allowed, const edge_placement *placement)
+{
+    if (row_count > p->limits.max_rows)
+        return EDGE_BAD_ROW;
+    p->next = p->end = p->stages + p->stage_count;
+    while (p->next > p->stages && p->next[-1].first >= p->ops + p->limits.head)
+        p->next--;
+    return run_stages(p, row_count, allowed, placement) ? EDGE_OK : EDGE_NO_THREADS;
 }

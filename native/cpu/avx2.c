@@ -65,11 +65,13 @@ INLINE vi dot(vi sum, const vi *codes, const vx *x, int n, dot_range range)
 #include "vector/rows.h"
 
 #include "vector/matmul.h"
+#include "vector/sketch.h"
 
 void edge_use_avx2(edge_kernels *kernels)
 {
     use_rows(kernels);
     use_float_matmul(kernels);
     use_matmul(kernels);
+    use_sketch(kernels);
     use_attention(kernels, true);
 }

@@ -7,9 +7,11 @@
 #include "vector/attention.h"
 
 #include "vector/matmul.h"
+#include "vector/sketch.h"
 
 void edge_use_dotprod(edge_kernels *kernels)
 {
     use_matmul(kernels);
+    use_sketch(kernels);
     use_attention(kernels, false);
 }

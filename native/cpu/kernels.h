@@ -35,6 +35,21 @@ typedef struct {
     size_t stride;
 } edge_product;
 
+/* Up to a quad of inputs against some tiles of a sketch. A tile is a line of float scales, one for each row, and then
+   for each block a plane of `bits` lines. With `top` as the largest code, a weight is scale * (2 * code - top). */
+typedef struct {
+    const uint8_t *weights;
+    size_t tiles, blocks, tokens;
+    const edge_block *input; /* only q is used, since an input has one scale for all its blocks */
+    float scale[EDGE_QUAD];
+    int32_t offset[EDGE_QUAD]; /* -top times the sum of q */
+    const float *bias;         /* [row] */
+    float *best;               /* [token][stride]: each tile's greatest result */
+    size_t stride;
+} edge_sketch_product;
+
+INLINE size_t edge_sketch_tile_bytes(size_t bits, size_t blocks) { return (1 + bits * blocks) * EDGE_LINE; }
+
 /* One head's part of a page, by format, in this order:
      f16: keys [size][64], values [64][size]
      q8:  key scales [64], keys [size / 4][64][4], value scales [64], values [64 / 4][size][4]
@@ -96,6 +111,7 @@ struct edge_kernels {
     void (*recur[EDGE_RECURRENCES])(float *y, float *state, const float *const *operands, size_t n, size_t m);
     void (*quantise)(edge_block *blocks, size_t token, const float *x, size_t n); /* n: whole blocks */
     void (*matmul[EDGE_LAYOUTS])(const edge_product *product);
+    void (*sketch[2])(const edge_sketch_product *product); /* by its bits, less one */
 
     void (*hadamard)(float *y, const float *x, size_t n);
     float (*to_int8)(int8_t *q, const float *x, size_t n); /* returns the scale */

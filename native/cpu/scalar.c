@@ -162,5 +162,6 @@ void edge_use_scalar(edge_kernels *kernels)
     edge_use_scalar_maps(kernels);
     edge_use_scalar_recurrences(kernels);
     edge_use_scalar_matmul(kernels);
+    edge_use_scalar_sketch(kernels);
     edge_use_scalar_attention(kernels);
 }

@@ -18,6 +18,7 @@ INLINE float add_partial_sums(float *sums)
 void edge_use_scalar_maps(edge_kernels *kernels);
 void edge_use_scalar_recurrences(edge_kernels *kernels);
 void edge_use_scalar_matmul(edge_kernels *kernels);
+void edge_use_scalar_sketch(edge_kernels *kernels);
 void edge_use_scalar_attention(edge_kernels *kernels);
 
 #endif

@@ -10,7 +10,7 @@
 #include "operations.h"
 
 enum {
-    EDGE_CONTRACT = 1, /* goes up whenever any result's bits change */
+    EDGE_CONTRACT = 2, /* goes up whenever any result's bits change */
     EDGE_TILE = 16,    /* matrix rows in a tile; every activation's width is padded to a multiple */
     EDGE_BLOCK = 32,   /* activations that share a scale */
     EDGE_QUAD = 4,     /* rows of a step whose input is quantised together; buffers hold whole quads */
@@ -18,6 +18,7 @@ enum {
     EDGE_MAX_HEAD = 512,
     EDGE_MAX_TAPS = 16, /* of a convolution */
     EDGE_MAX_EXPERTS = 1024,
+    EDGE_MAX_TENTATIVE = 8, /* positions that a recurrent model can take back */
     EDGE_CACHE_GROUPS = 2, /* sets of layers whose KV caches have pages, and page tables, of their own */
     EDGE_MAX_THREADS = 64
 };
@@ -115,6 +116,9 @@ typedef struct {
     uint32_t outputs; /* EDGE_LOGITS, EDGE_HIDDEN_STATE, both or neither */
     uint32_t vector;  /* 0, or 1 + the index of an input that takes the place of the token's embedding */
     uint32_t ahead;   /* how many later positions it attends to as well. They must be in the same step */
+    /* A recurrent state can't go back, so a position that may be taken back stays out of it, in a log. */
+    uint32_t logged;    /* how many of the positions before this one are in the log */
+    uint32_t tentative; /* how many positions, up to and including this one, are to be in the log afterwards */
 } edge_row;
 
 typedef struct {
@@ -140,9 +144,34 @@ void edge_program_bind(edge_program *program, size_t buffer, void *memory); /* f
 edge_status edge_step(edge_program *program, const edge_row *rows, size_t row_count, uint32_t first_layer,
                       uint32_t end_layer, const edge_placement *placement);
 
+/* Runs only the output head, on hidden states that the caller has put where it reads them. `allowed` is NULL, or has
+   a bit for each token; then tiles that have no allowed token are skipped, and their logits are left as they were. */
+edge_status edge_run_head(edge_program *program, size_t row_count, const uint32_t *allowed,
+                          const edge_placement *placement);
+
+/* Moves a sequence's `logged` last positions, of `length`, from its log into its recurrent state. */
+void edge_commit(edge_program *program, uint32_t sequence, uint32_t length, uint32_t logged);
+size_t edge_log_bytes(const edge_op *op); /* what an operation adds to each sequence's log */
+
 /* Reads memory on the program's threads and does nothing else: the speed limit of decoding. */
 edge_status edge_read_memory(edge_program *program, const void *memory, size_t bytes,
                              const edge_placement *placement);
+
+/* ---- The sketch of an output head ---- */
+
+/* A copy of a matrix with one or two bits for each weight. It finds the tiles in which the greatest logits lie. */
+typedef struct {
+    uint8_t *tiles;
+    uint32_t rows, columns; /* columns are whole blocks */
+    uint32_t bits;
+} edge_sketch;
+
+size_t edge_sketch_bytes(const edge_sketch *sketch);
+edge_status edge_make_sketch(const edge_sketch *sketch, uint32_t layout, const uint8_t *matrix);
+
+/* best[input][tile] = the greatest of the tile's rows of sketch * input + bias. `bias` fills whole tiles. */
+edge_status edge_score_tiles(edge_program *program, const edge_sketch *sketch, const float *inputs, size_t count,
+                             const float *bias, float *best, const edge_placement *placement);
 
 /* ---- Experts from disk ---- */
 

@@ -4,7 +4,7 @@ import torch
 import transformers
 
 import edge
-from edge.engines.sampler import Sampler, Sampling
+from edge.engines.sampler import Sampler, Sampling, mask
 
 BEST = edge.isas()[-1]
 FILTERS = [
@@ -54,6 +54,27 @@ def test_every_instruction_set_draws_the_same_tokens(options):
     assert first != picks(logits, 100, seed=4, **options)
 
 
+@pytest.mark.parametrize("options", [{}, {"top_k": 40}, {"top_p": 0.95}], ids=str)
+def test_similar_distributions_mostly_draw_the_same_token(options):
+    """A draft model relies on this. No sampler could agree more often than the distributions overlap."""
+    random = np.random.default_rng(3)
+    target = random.normal(scale=3, size=2500)
+    draft = target + random.normal(scale=0.7, size=2500)
+    options = options | {"temperature": 1.0}
+    overlap = np.minimum(probabilities(target, **options), probabilities(draft, **options)).sum()
+    same = np.equal(*(picks(logits, 2000, seed=5, **options) for logits in (target, draft))).mean()
+    assert overlap < 0.85 and same > overlap / (2 - overlap)
+
+
+def test_many_unlikely_tokens_together_get_their_share():
+    logits = np.full(5000, -8.0)
+    logits[1234] = 0
+    drawn = np.array(picks(logits, 4000, temperature=1, seed=2))
+    rest = drawn[drawn != 1234]
+    assert len(rest) / 4000 == pytest.approx(1 - 1 / (1 + 4999 * np.exp(-8)), abs=0.03)
+    assert np.bincount(rest // 1000) / len(rest) == pytest.approx([0.2] * 5, abs=0.03)
+
+
 def test_ties_go_to_the_lowest_id():
     logits = np.zeros(3000)
     logits[[70, 1500, 1501, 2999]] = 30
@@ -74,7 +95,7 @@ def test_logprobs_under_a_mask_are_a_softmax_and_the_same_on_every_instruction_s
     results = []
     for isa in edge.isas():
         sampler, masked = Sampler(5003, isa), logits.copy()
-        sampler.mask(masked, np.packbits(allowed, bitorder="little").view(np.uint32))
+        mask(masked, np.packbits(allowed, bitorder="little").view(np.uint32))
         assert (np.isfinite(masked) == allowed[:5003]).all()
         results.append(sampler.logprobs(masked, 5, int(order[99])))
     assert list(results[0]) == [*order[:5], order[99]]
@@ -86,7 +107,7 @@ def test_penalties_and_a_mask():
     logits = np.array([4, -4, 4, 4, 1], np.float32)
     sampling = Sampling(repeat_penalty=2, presence_penalty=0.25, frequency_penalty=0.5)
     sampler = Sampler(5, BEST)
-    sampler.mask(logits, np.array([0b10111], np.uint32))
+    mask(logits, np.array([0b10111], np.uint32))
     assert sampler.pick(logits, sampling, 0, history=[0, 1, 0, 2]) == 2
     assert logits.tolist() == pytest.approx([0.75, -8.75, 1.25, -np.inf, 1])
 

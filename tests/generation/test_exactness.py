@@ -4,10 +4,15 @@ import functools
 import random
 import shutil
 import threading
+from collections import Counter
 
 import pytest
 
 import edge
+from edge.engines import sketch
+from edge.generation.speculation import speculator
+from edge.generation.speculation.acceptance import Rate
+from edge.generation.speculation.costs import Costs
 from edge.generation.stream import Stream
 from edge.protocol.reply import reply_from
 from tests.models.variants import VARIANTS
@@ -15,6 +20,7 @@ from tests.small_models import SMALL_VOCABULARY, small_tokens
 from tools.fixtures import random_rwkv
 
 KINDS = ("transformer", "window", "rwkv", "hybrid")
+FAMILIES = {"hybrid": ("lfm2", "Lfm2"), "mixture": ("granite-moe", "GraniteMoe")}
 FORMATS = [
     {},
     {},
@@ -33,14 +39,17 @@ def source(make_small, tmp_path_factory):
             random_rwkv.write_bin(path, shape, random_rwkv.checkpoint(shape))
             return path
         folder = make_small(heads=4, kv_heads=2, head_size=32, window=40 if kind == "window" else None)[0]
-        if kind == "hybrid":
+        if kind in FAMILIES:
             import transformers
 
-            shape = VARIANTS["lfm2"] | {"vocab_size": SMALL_VOCABULARY, "max_position_embeddings": 2048}
-            lfm2 = transformers.Lfm2ForCausalLM(transformers.Lfm2Config(**shape))
-            for weights in lfm2.parameters():
+            variant, name = FAMILIES[kind]
+            shape = VARIANTS[variant] | {"vocab_size": SMALL_VOCABULARY, "max_position_embeddings": 2048}
+            made = getattr(transformers, f"{name}ForCausalLM")(
+                getattr(transformers, f"{name}Config")(**shape)
+            )
+            for weights in made.parameters():
                 weights.data.normal_(mean=weights.ndim == 1, std=weights.shape[-1] ** -0.5)
-            lfm2.save_pretrained(folder)
+            made.save_pretrained(folder)
         return folder
 
     return make
@@ -63,10 +72,30 @@ def vary(choose, prompt):
     return (prompt[:kept] + choose.choice([[], fresh, fresh[:12] * 4]) or fresh)[:900]
 
 
+@pytest.fixture
+def wild_costs(monkeypatch):
+    """Gives every model a sketch, and makes its drafts and its use of the sketch seeded whims.
+
+    Returns a count of the sketch's tokens that were right and wrong.
+    """
+    choose, outcomes, record = random.Random(0), Counter(), Rate.record
+
+    def counting(rate, event):
+        outcomes["wrong" if event else "right"] += rate._kept == speculator.MISSES_KEPT
+        record(rate, event)
+
+    monkeypatch.setattr(sketch, "LEAST_BYTES", 0)
+    monkeypatch.setattr(sketch, "LEAST_SHARE", 0)
+    monkeypatch.setattr(speculator, "LONGEST_PAUSE", 1000)
+    monkeypatch.setattr(Costs, "__getitem__", lambda costs, case: choose.lognormvariate(0, 2))
+    monkeypatch.setattr(Rate, "record", counting)
+    return outcomes
+
+
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("kind", KINDS)
-def test_every_reply_equals_the_cold_one(source, home, kind, seed):
-    choose, path = random.Random(seed), source(kind)
+@pytest.mark.parametrize("kind", [*KINDS, "mixture"])
+def test_every_reply_equals_the_cold_one(source, home, wild_costs, kind, seed):
+    choose, path, drafts = random.Random(seed), source(kind), Counter()
     prompts, reused, after_restart = [small_tokens(600, seed)], 0, 0
     with cold_model(path) as reference:
         for life in range(4):
@@ -74,6 +103,7 @@ def test_every_reply_equals_the_cold_one(source, home, kind, seed):
                 "cache_mb": (1, 64)[life % 2],
                 "disk_cache_mb": 2,
                 "batch": choose.choice([7, 64, 256]),
+                "draft": f"{path}:Q4_0" if life < 3 else "off",  # which is often right, but not always
             }
             with edge.load(path, threads=choose.randint(1, 3), **settings) as model:
                 first = model.generate(prompts[0], max_tokens=4)
@@ -81,7 +111,7 @@ def test_every_reply_equals_the_cold_one(source, home, kind, seed):
                 after_restart += first.usage.cached_tokens
                 running = {}
                 for step in range(10_000):
-                    if step < 60 and len(running) < 6 and choose.random() < 0.3:
+                    if step < 60 and len(running) < 6 and choose.random() < (0.3, 0.05)[seed] + (not running):
                         prompt = vary(choose, choose.choice(prompts))
                         options = choose.choice(FORMATS) | {
                             "max_tokens": choose.randint(1, 40),
@@ -116,6 +146,7 @@ def test_every_reply_equals_the_cold_one(source, home, kind, seed):
                             else:
                                 assert reply == expected
                             reused += reply.usage.cached_tokens
+                            drafts.update(all=reply.usage.drafted_tokens, right=reply.usage.accepted_tokens)
                             prompts.append(prompt + reply.tokens)
                 assert not running
             if life == 1:
@@ -124,6 +155,8 @@ def test_every_reply_equals_the_cold_one(source, home, kind, seed):
                 ):
                     file.write_bytes(file.read_bytes()[:-5] + b"wrong")
     assert reused > 1000 and after_restart > 500
+    assert drafts["all"] - 20 > drafts["right"] > 20 and wild_costs["right"] > 5
+    assert wild_costs["wrong"] or not seed
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -185,21 +218,26 @@ def test_a_long_prompt_stalls_neither_a_reply_nor_a_short_question(source):
         assert [len(list(stream.ready())) for stream in (talking, long, short)] == [10, 0, 10]
 
 
-def count_steps(model, monkeypatch):
-    steps, step = [], model.engine.step
-    monkeypatch.setattr(model.engine, "step", lambda runs, phase: steps.append(runs) or step(runs, phase))
-    return steps
+@pytest.mark.parametrize("kind", ["transformer", "hybrid"])
+def test_a_reply_that_ends_with_unconfirmed_tokens_leaves_a_true_prefix(source, wild_costs, kind):
+    with cold_model(source(kind)) as reference, edge.load(source(kind)) as model:
+        for count in range(10, 30):
+            stream, tokens = model.stream(prompt := small_tokens(40, count), ignore_eos=True), []
+            for _ in range(count):
+                Stream.step([stream])
+                tokens += [token for piece in stream.ready() for token in piece.tokens]
+            stream.close()
+            reply = model.generate(prompt + tokens + [5], max_tokens=3, logprobs=True)
+            assert reply == reference.generate(prompt + tokens + [5], max_tokens=3, logprobs=True)
+            assert reply.usage.cached_tokens >= len(prompt + tokens) - 1
+    assert wild_costs["right"] > 20
 
 
-def test_copying_takes_fewer_steps_than_tokens(model, monkeypatch):
-    text = "The boiler in the cellar is serviced each March by the firm that installed it, at a fixed price."
-    steps = count_steps(model, monkeypatch)
-    reply = model.generate("\n".join([text] * 3) + "\n", max_tokens=40)
-    assert reply.text.startswith(text) and len(steps) < 40 / 4
-
-
-def test_a_recurrent_model_takes_forced_tokens_together(source, monkeypatch):
-    with edge.load(source("rwkv")) as model:
-        steps = count_steps(model, monkeypatch)
-        assert len(model.generate("Go", regex="[ab]: forty letters that nobody may choose").tokens) == 39
-    assert len(steps) < 39 / 4
+@pytest.mark.parametrize("kind", ["rwkv", "hybrid"])
+def test_a_recurrent_model_drafts_and_takes_forced_tokens_together(source, monkeypatch, kind):
+    monkeypatch.setattr(Costs, "record", lambda *_: None)
+    with edge.load(source(kind)) as model:
+        forced = model.generate("Go", regex="[ab]:forty-letters-that-nobody-may-choose").usage
+        first, again = (model.generate(small_tokens(9), max_tokens=60, ignore_eos=True) for _ in range(2))
+    assert forced.accepted_tokens > 0.75 * forced.completion_tokens
+    assert again == first and again.usage.accepted_tokens > 40

@@ -4,13 +4,13 @@ import argparse
 import json
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import edge
 from edge.store.summary import summarise
 from edge.util.table import table
 from tools.fixtures.random_model import write_hollow
 from tools.fixtures.shapes import SHAPES, Shape
+from tools.fixtures.workloads import HOME_TOOLS, ROOMS
 
 MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")]
 HUB_MODELS = [
@@ -29,22 +29,6 @@ BY_SHAPE = {name: SHAPES[name] for name in ("Qwen3.5-0.8B", "Qwen3.5-2B", "Gemma
         2048, 768, 48, 32, 4, 151_936, "Q4_K_M", "qwen3moe", 128, experts=128, chosen=8, tied=False
     ),
 }
-ROOMS = ["kitchen", "bedroom", "garage"]
-
-
-def _tool(name: str, description: str, **properties: Any) -> dict[str, Any]:
-    parameters = {"type": "object", "properties": properties, "required": list(properties)}
-    return {
-        "type": "function",
-        "function": {"name": name, "description": description, "parameters": parameters},
-    }
-
-
-TOOLS = [
-    _tool("set_light", "Turn a room's light on or off", room={"enum": ROOMS}, state={"enum": ["on", "off"]}),
-    _tool("get_temperature", "Read a room's temperature", room={"enum": ROOMS}),
-    _tool("start_timer", "Start a timer", minutes={"type": "integer"}),
-]
 CASES: list[tuple[str, str, object]] = [
     case
     for room, minutes in zip(ROOMS, (5, 12, 40), strict=True)
@@ -80,7 +64,7 @@ def right_calls(model: edge.Model, choice: str) -> int:
     for question, name, arguments in CASES:
         messages = [{"role": "user", "content": question}]
         reply = model.generate(
-            messages, tools=TOOLS, tool_choice=choice, parallel_tool_calls=False, max_tokens=48
+            messages, tools=HOME_TOOLS, tool_choice=choice, parallel_tool_calls=False, max_tokens=48
         )
         calls = [
             (call["function"]["name"], json.loads(call["function"]["arguments"])) for call in reply.tool_calls

@@ -10,12 +10,12 @@ from time import perf_counter
 from typing import Any
 
 import edge
+from edge.bench.prompts import PROSE
 from edge.bench.stats import Stats
 from edge.cli.main import guarded
 from edge.errors import EdgeError
 from tools.bench.options import benchmark_parser
 from tools.fixtures.temp_daemon import temp_broker, temp_daemon
-from tools.fixtures.workloads import PROSE
 
 
 def decode(pieces: Iterable[edge.Piece]) -> tuple[float, list[int]]:

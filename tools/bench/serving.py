@@ -19,6 +19,7 @@ from typing import Any
 import jsonschema
 
 import edge
+from edge.bench.prompts import PROSE
 from edge.bench.stats import Stats
 from edge.cli.main import guarded
 from edge.util.table import table
@@ -26,7 +27,7 @@ from tools.bench.options import benchmark_parser
 from tools.demo import daemon
 from tools.fixtures import llamacpp
 from tools.fixtures.timed_models import model_file
-from tools.fixtures.workloads import PROSE, schema_request
+from tools.fixtures.workloads import schema_request
 
 Messages = list[dict[str, Any]]
 Row = tuple[str, str]

@@ -18,11 +18,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import edge
+from edge.bench.prompts import PROSE
 from edge.cli.main import guarded
 from edge.protocol.reply import reply_from
 from edge.util.table import table
 from tools.fixtures.temp_daemon import SMALL_MODEL, TempDaemon, temp_broker, temp_daemon
-from tools.fixtures.workloads import PROSE
 
 NODES = ("a", "b", "c")
 CORRECT, WRONG = "complete and correct", "WRONG"

@@ -160,7 +160,8 @@ class JsonResponder:
         if piece.usage is not None:
             fields |= self._sender | {
                 "finish_reason": piece.finish_reason,
-                "usage": encode_usage(piece.usage),
+                # A small device's last message has no room for more.
+                "usage": encode_usage(piece.usage, with_drafts=self._resumable),
             }
             fields["engine"] = piece.engine or fields["engine"]
             fields |= encode_extras(piece, self._request.options)

@@ -138,7 +138,7 @@ def specs_of(config: Config) -> list[ModelSpec]:
         ModelSpec(
             name,
             each.model,
-            _stamp(each.model, check(each.load).general.get("adapter")),
+            _stamp(each.model, *map(check(each.load).general.get, ("adapter", "draft"))),
             each.load | check(each.load).general,
             config.step_down,
             budget,
@@ -149,9 +149,9 @@ def specs_of(config: Config) -> list[ModelSpec]:
     ]
 
 
-def _stamp(source: str, adapter: str | None) -> str | None:
+def _stamp(*sources: str | None) -> str | None:
     with suppress(OSError, ValueError):  # loading the model will report the error
-        names = filter(None, (source, adapter))
+        names = filter(None, sources)
         return stamp_of([file for name in names for file in files_of(split_path(name)[0])])
     return None
 

@@ -19,7 +19,7 @@ class Metrics:
         self.restarts = 0
         self.prefill_speed: float | None = None
         self.decode_speed: float | None = None
-        self._prompt = self._cached = self._completion = 0
+        self._prompt = self._cached = self._completion = self._drafted = self._accepted = 0
 
     def record(self, entry: QueuedJob, last: Piece | EdgeError, now: float, logged: bool) -> None:
         outcome, sizes = last.code if isinstance(last, EdgeError) else str(last.finish_reason), ""
@@ -28,6 +28,8 @@ class Metrics:
             self._prompt += usage.prompt_tokens
             self._cached += usage.cached_tokens
             self._completion += usage.completion_tokens
+            self._drafted += usage.drafted_tokens
+            self._accepted += usage.accepted_tokens
             sizes = f", {usage.prompt_tokens} + {usage.completion_tokens} tokens"
             first = now if not (entry.sent_tokens or entry.job.request.sent) else entry.first_token
             if first and entry.started and outcome != "cancelled":
@@ -46,5 +48,7 @@ class Metrics:
             prompt_tokens=self._prompt,
             cached_tokens=self._cached,
             completion_tokens=self._completion,
+            drafted_tokens=self._drafted,
+            accepted_tokens=self._accepted,
             worker_restarts=self.restarts,
         )

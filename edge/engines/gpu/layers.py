@@ -17,13 +17,11 @@ def numbered(graph: Graph) -> list[Op]:
     """
     ops = graph.ops
     start = max(i for i, op in enumerate(ops) if op.code in (lib.EDGE_OP_EMBED, lib.EDGE_OP_ANGLES)) + 1
-    end = graph.head
-    if end < len(ops):  # the head's input is quantised on the CPU too
-        end = max(i for i, op in enumerate(ops) if op.refs[0] == ops[end].refs[1])
     assert not any(ref.buffer in graph.block_bytes for op in ops[:start] for ref in op.refs)
     output = ops[-1].layer + 2
     return [
-        op._replace(layer=0 if i < start else op.layer + 1 if i < end else output) for i, op in enumerate(ops)
+        op._replace(layer=0 if i < start else op.layer + 1 if i < graph.head else output)
+        for i, op in enumerate(ops)
     ]
 
 

@@ -56,7 +56,7 @@ class SplitProgram(Program):
         """Always runs all the layers."""
         assert not first_layer and end_layer is None
         # A row that attends to later ones needs them in the same chunk, so such a step stays on the CPU.
-        layers = 0 if any(any(row[5:]) for row in rows) else min(phase.gpu_layers, self._most_layers)
+        layers = 0 if any(any(row[5:6]) for row in rows) else min(phase.gpu_layers, self._most_layers)
         # This runs no layer, but refuses a bad row before any work.
         super().step(rows, _alone(phase) if layers else phase, 0, 0)
         if not rows:

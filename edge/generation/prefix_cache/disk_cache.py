@@ -10,7 +10,7 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
@@ -23,10 +23,12 @@ from edge.generation.prefix_cache.snapshot_files import Block, Contents, Damaged
 from edge.generation.prefix_cache.tokens import Tokens, shared_length
 from edge.models.cache_group import PAGE, pages_for
 from edge.util.lock import writing_in
+from edge.util.paths import replacing
 
 log = logging.getLogger(__name__)
 
 LEFT_FREE = 256 << 20  # bytes of the disk that the cache leaves to others
+_SUFFIXES = (".state", ".replies")
 _DAY = 24 * 3600
 _TOUCH_AFTER = 3600  # seconds; a file's modification time records its last use, for eviction
 
@@ -44,6 +46,7 @@ class DiskCache:
     def __init__(self, folder: Path, fingerprint: str, cap: int, snapshots: Snapshots) -> None:
         self._folder = folder
         self._fingerprint = fingerprint
+        self._replies_path = folder / f"{fingerprint}.replies"
         self._cap = cap
         self._snapshots = snapshots
         self._writer = ThreadPoolExecutor(1, "disk-cache")
@@ -128,6 +131,17 @@ class DiskCache:
             return write
         return None
 
+    def load_replies(self) -> bytes | None:
+        """The model's memory of replies, which shares this cache's folder and cap."""
+        with suppress(OSError):
+            return self._replies_path.read_bytes()
+        return None
+
+    def save_replies(self, encode: Callable[[], bytes]) -> None:
+        """`encode` runs on the writing thread."""
+        with suppress(RuntimeError):  # the main thread has ended
+            self._writer.submit(self._write_replies, encode)
+
     def close(self) -> None:
         """Waits for the writes under way."""
         self._writer.shutdown()
@@ -161,9 +175,20 @@ class DiskCache:
         except EdgeError as error:
             log.warning("a prompt's state is kept in memory only: %s", error)
 
+    def _write_replies(self, encode: Callable[[], bytes]) -> None:
+        data = encode()
+        try:
+            with writing_in(self._folder):
+                self._folder.chmod(0o700)
+                if self._make_room(len(data)):
+                    with replacing(self._replies_path) as file:
+                        file.write(data)
+        except EdgeError as error:
+            log.warning("the memory of replies is not saved: %s", error)
+
     def _make_room(self, size: int) -> bool:
         """Evict the least recently used files. The cap is for all models together."""
-        files = {path: path.stat() for path in self._folder.glob("*.state")}
+        files = {path: path.stat() for path in self._folder.iterdir() if path.suffix in _SUFFIXES}
         used = sum(status.st_size for status in files.values())
         limit = min(self._cap, used + shutil.disk_usage(self._folder).free - LEFT_FREE)
         if size > limit:

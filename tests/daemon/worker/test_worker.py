@@ -53,7 +53,7 @@ def test_replies_of_every_kind_go_on_through_crashes(model, model_name, faults):
         {"prompt": [{"role": "user", "content": "Tell a story."}], "max_tokens": 30, "temperature": 1},
     ]
     faults.write_text("9 9 9")
-    with served(model_name, parallel=4) as service:
+    with served(model_name, {"draft": f"{model_name}:Q4_0"}, parallel=4) as service:
         callers = [Caller(service, **each) for each in asked[:3]]
         callers.append(Caller(service, conversation=name, **asked[3]))
         for caller, options in zip(callers, asked, strict=True):

@@ -77,6 +77,8 @@ def _readings(status: Status, started: int) -> Iterator[tuple[str, str, _Samples
     yield "prompt_tokens_total", "Tokens in prompts, cached or not.", counters.prompt_tokens
     yield "cached_tokens_total", "Tokens in prompts that the cache supplied.", counters.cached_tokens
     yield "completion_tokens_total", "Tokens in replies.", counters.completion_tokens
+    yield "drafted_tokens_total", "Draft tokens that were verified.", counters.drafted_tokens
+    yield "accepted_tokens_total", "Draft tokens that were right.", counters.accepted_tokens
     yield "prefill_tokens_per_second", "The latest speed of reading prompts.", status.prefill_speed
     yield "decode_tokens_per_second", "The latest speed of writing replies.", status.decode_speed
     yield "temperature_celsius", "The board's temperature.", status.temperature

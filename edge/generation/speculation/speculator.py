@@ -1,0 +1,233 @@
+"""Runs decode steps with draft tokens, and puts off the real output head while a sketch can stand in.
+
+A token that the sketch picks is *unconfirmed*. The layers go on from it, but the reply doesn't get it until
+the real head has picked it too, from the same hidden state. One pass of the head confirms several.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge.config.phase import Phase
+from edge.engines.native import NativeEngine
+from edge.engines.protocol import Run
+from edge.engines.sampler import Sampler
+from edge.engines.sketch import Sketch
+from edge.generation.job import Job
+from edge.generation.speculation.acceptance import Rate
+from edge.generation.speculation.draft_model import DraftModel, ModelDrafter
+from edge.generation.speculation.drafter import Drafter
+from edge.generation.speculation.lazy_head import LazyHead
+from edge.generation.speculation.planner import Draft, Planner
+from edge.generation.speculation.prompt_lookup import PromptLookup
+from edge.generation.speculation.reply_memory import ReplyMemory
+from edge.generation.speculation.step_costs import MAX_ROWS, StepCosts
+
+LONGEST_PAUSE = 4.5  # plain steps that a stream is planned to wait, at most, for its next tokens
+MISSES_KEPT = 0.995  # of the earlier tokens' weight in the share of misses, at each new one
+_HOPED_MISSES = 0.01  # the share of the sketch's tokens that are wrong, before any has been checked
+
+
+class _Unconfirmed(NamedTuple):
+    token: int
+    state: NDArray[np.float32]  # the hidden state that it was picked from
+    drafted: int | None  # the draft token that stood at its place
+
+
+@dataclass
+class _Progress:
+    """What is kept for a reply between its steps."""
+
+    drafters: list[Drafter]
+    learnt: int  # how many of its tokens the memory of replies has seen
+    unconfirmed: list[_Unconfirmed] = field(default_factory=list)
+    waited: float = 0.0  # seconds of the steps that gave those
+
+    def context(self, job: Job) -> list[int]:
+        return job.tokens + [each.token for each in self.unconfirmed] if self.unconfirmed else job.tokens
+
+
+class Speculator:
+    """The scheduler calls it, for steps in which every job is decoding."""
+
+    def __init__(
+        self,
+        engine: NativeEngine,
+        sketch: Sketch | None = None,
+        memory: ReplyMemory | None = None,
+        draft_model: DraftModel | None = None,
+    ) -> None:
+        self._engine, self._sketch, self._memory, self._draft_model = engine, sketch, memory, draft_model
+        self._sampler = Sampler(engine.vocabulary, engine.isa)
+        self._planner = Planner()
+        self._costs: StepCosts | None = None
+        self._misses = {sampled: Rate(MISSES_KEPT) for sampled in (False, True)}
+        self._progress: dict[Job, _Progress] = {}
+        self._last_jobs: Sequence[Job] = ()
+
+    @property
+    def sketch_bytes(self) -> int:
+        sketches = (self._sketch, self._draft_model and self._draft_model.sketch)
+        return sum(sketch.size for sketch in sketches if sketch)
+
+    @property
+    def draft_bytes_read(self) -> float:
+        return self._draft_model.engine.bytes_read if self._draft_model else 0.0
+
+    def step(self, jobs: Sequence[Job], prefill: Phase, decode: Phase) -> None:
+        """If there are several jobs, none may have unconfirmed tokens."""
+        if not self._costs or self._costs.settings != (prefill, decode):
+            self._costs = StepCosts(self._engine, self._sketch, prefill, decode)
+        costs, engine = self._costs, self._engine
+        if model := self._draft_model:
+            model.phase = decode if len(jobs) == 1 else None
+            model.streak = model.streak + 1 if jobs == self._last_jobs else 0
+        self._last_jobs = jobs
+
+        drafts, runs, rows = [], [], len(jobs)
+        for job in jobs:
+            drafts.append(draft := self._draft(job, rows, min(MAX_ROWS, decode.batch) // len(jobs), costs))
+            runs.append(self._run(job, draft))
+            rows += len(draft.tokens)
+        case, started = costs.best_case(rows), perf_counter()
+        engine.step(runs, costs.phases[case[0]])
+        costs.layers.record(case, perf_counter() - started)
+
+        states, before = engine.hidden_states(), self._count_tokens(jobs)
+        if len(jobs) == 1 and self._worth_deferring(jobs[0], states, costs):
+            self._defer(jobs[0], drafts[0], states, costs)
+        else:
+            self._verify(jobs, drafts, states)
+        if rows <= MAX_ROWS:
+            seconds = costs.seconds(rows) + sum(draft.seconds for draft in drafts)
+            self._planner.record_step(seconds / costs.seconds(1), max(1, self._count_tokens(jobs) - before))
+
+    def has_unconfirmed(self, job: Job) -> bool:
+        return job in self._progress and bool(self._progress[job].unconfirmed)
+
+    def confirm(self, job: Job) -> None:
+        """Run the real head for the job's unconfirmed tokens, without another step of the layers."""
+        self._verify([job], [None], np.empty((0, self._engine.head_matrix.columns), np.float32))
+
+    def forget_unconfirmed(self) -> None:
+        """For when the engine has lost its sequences."""
+        for progress in self._progress.values():
+            progress.unconfirmed, progress.waited = [], 0.0
+
+    def finish(self, job: Job) -> None:
+        """Leaves only the job's `computed` tokens in its sequence."""
+        progress, self._last_jobs = self._progress.pop(job, None), ()
+        if progress and progress.unconfirmed and job.sequence is not None and not job.error:
+            job.computed += 1  # the last confirmed token, whose row was not tentative
+            self._engine.truncate(job.sequence, job.computed)
+        if self._memory:
+            self._memory.learn(job.tokens, progress.learnt if progress else job.prompt_length)
+            self._memory.save()
+
+    def close(self) -> None:
+        if self._memory:
+            self._memory.save(now=True)
+        if self._draft_model:
+            self._draft_model.engine.close()
+
+    def _count_tokens(self, jobs: Sequence[Job]) -> int:
+        return sum(len(job.tokens) + len(self._progress[job].unconfirmed) for job in jobs)
+
+    def _start(self, job: Job) -> _Progress:
+        drafters: list[Drafter] = [PromptLookup(job.tokens)]
+        if self._memory:
+            drafters.append(self._memory)
+        if self._draft_model:
+            drafters.append(ModelDrafter(self._draft_model, job, self._engine.vocabulary))
+        return _Progress(drafters, job.prompt_length)
+
+    def _draft(self, job: Job, rows: int, own_rows: int, costs: StepCosts) -> Draft:
+        """The step has `rows` rows so far, and this job may have `own_rows` in all."""
+        if not (progress := self._progress.get(job)):
+            progress = self._progress[job] = self._start(job)
+        waiting = len(progress.unconfirmed)
+        if (most := min(own_rows, MAX_ROWS - waiting, job.tokens_left - waiting) - 1) <= 0:
+            return Draft([], [])
+        forced, closing = job.forced_tokens(most)
+        if closing or not self._engine.takes_back:
+            draft = Draft(forced, [])
+        else:
+            context, sizes = progress.context(job), range(rows, rows + most + 1)
+            draft = self._planner.draft(context, forced, progress.drafters, job.sampled, costs, sizes)
+        job.drafted += len(draft.tokens)
+        return draft
+
+    def _run(self, job: Job, draft: Draft) -> Run:
+        assert job.sequence is not None
+        waiting = self._progress[job].unconfirmed
+        tokens = [waiting[-1].token if waiting else job.tokens[-1], *draft.tokens]
+        tentative = len(waiting) + len(draft.tokens) if self._engine.takes_back else 0
+        return Run(job.sequence, tokens, 0, len(tokens), tentative=tentative)
+
+    def _worth_deferring(self, job: Job, states: NDArray[np.float32], costs: StepCosts) -> bool:
+        """It saves most of a pass of the head. But after a wrong token, the next step is wasted."""
+        if not (self._sketch and job.needs_only_likely_logits and self._engine.takes_back):
+            return False
+        progress, case = self._progress[job], costs.best_case(len(states))
+        most = len(progress.unconfirmed) + len(states)
+        if not self._sketch.observe(states[0], costs.phases[0]) or most >= min(MAX_ROWS - 1, job.tokens_left):
+            return False
+        pause = progress.waited + costs.layers[case] + costs.sketch[case] + costs.seconds(most + 1)
+        if pause > LONGEST_PAUSE * costs.seconds(1):
+            return False
+        further_row = (costs.head[0, MAX_ROWS] - costs.head[0, 1]) / (MAX_ROWS - 1)
+        saved = costs.head[case] - costs.sketch[case] - further_row
+        misses = self._misses[job.sampled]
+        if saved > misses.estimate(_HOPED_MISSES) * (1 + len(progress.unconfirmed)) * costs.layers[case]:
+            return True
+        if not progress.unconfirmed:  # so that the sketch is tried again in time
+            misses.fade(0.99)
+            costs.sketch.discount(0.999)
+        return False
+
+    def _defer(self, job: Job, draft: Draft, states: NDArray[np.float32], costs: StepCosts) -> None:
+        assert self._sketch and job.sequence is not None
+        progress, case, started = self._progress[job], costs.best_case(len(states)), perf_counter()
+        logits_of, picked = self._sketch.estimate(states, costs.phases[case[0]]), []
+        for row, drafted in enumerate([*draft.tokens, None]):
+            picked.append(token := job.pick(logits_of(row), progress.context(job), self._sampler))
+            progress.unconfirmed.append(_Unconfirmed(token, states[row], drafted))
+            if token != drafted or job.is_end(token):
+                break
+        self._engine.truncate(job.sequence, job.computed + len(progress.unconfirmed))
+        costs.sketch.record(case, perf_counter() - started)
+        progress.waited += draft.seconds + costs.layers[case] + costs.sketch[case]
+        self._planner.learn(draft, picked, job.sampled)
+        if job.is_end(picked[-1]):
+            self.confirm(job)
+
+    def _verify(
+        self, jobs: Sequence[Job], drafts: Sequence[Draft | None], states: NDArray[np.float32]
+    ) -> None:
+        """Give the replies their tokens, by the real head. A job without a draft has no rows in `states`."""
+        assert self._costs
+        if waiting := self._progress[jobs[0]].unconfirmed:
+            states = np.vstack([*(each.state for each in waiting), states])
+        head, first = LazyHead(self._engine, states, self._costs), 0
+        for job, draft in zip(jobs, drafts, strict=True):
+            progress, start = self._progress[job], len(job.tokens)
+            waiting, progress.unconfirmed, progress.waited = progress.unconfirmed, [], 0.0
+            fed, drafted = [each.token for each in waiting], [each.drafted for each in waiting]
+            fed, drafted = (fed + draft.tokens, drafted + draft.tokens) if draft else (fed[:-1], drafted)
+            job.verify(fed, partial(head.logits, first), self._sampler, drafted)
+            first += 1 + len(fed)
+            job.cut_back(self._engine, start + len(fed), self._engine.takes_back)
+
+            actual = job.tokens[start:]
+            for each, token in zip(waiting, actual, strict=False):
+                self._misses[job.sampled].record(each.token != token)
+            if draft:
+                self._planner.learn(draft, actual[len(waiting) :], job.sampled)
+            if self._memory:
+                self._memory.learn(job.tokens, progress.learnt)
+                progress.learnt = len(job.tokens)
