@@ -24,6 +24,7 @@ from edge.errors import ContextError, DeviceError, EdgeError, ModelError, Reques
 from edge.formats.packed import Packed
 from edge.models import record
 from edge.models.cache_group import PAGE
+from edge.models.graph import Graph
 from edge.models.ops import CACHES, Buffer, PackedAdapter
 from edge.protocol.limits import MAX_SEQUENCES
 
@@ -49,9 +50,12 @@ class NativeEngine:
         snapshot_bytes: int = 0,
         expert_bytes: int = 0,  # if not 0, experts are read from disk into a cache of this size
         adapter: PackedAdapter | None = None,
+        graph: Graph | None = None,  # in place of the model's own, such as that of its draft head
     ) -> None:
         self.packed = packed
-        self.graph = graph = record(packed.architecture, packed.config, packed.weights, kv, context, adapter)
+        self.graph = graph = graph or record(
+            packed.architecture, packed.config, packed.weights, kv, context, adapter
+        )
         groups = graph.cache_groups
         spare_pages = tuple(pages_within(snapshot_bytes, group.page_bytes) for group in groups)
         self.experts = ExpertCache(packed.path, graph, expert_bytes) if expert_bytes else None
@@ -63,8 +67,7 @@ class NativeEngine:
         self.isa, self.kv, self.context = isa, kv, context
         self.vocabulary: int = packed.config["vocabulary"]
         self.bytes_per_token = graph.bytes_per_token
-        assert graph.head_matrix
-        self.head_matrix = graph.head_matrix
+        self.head_bytes = graph.head_matrix.size if graph.head_matrix else 0
         self.bytes_read = 0.0  # of weights, cache and state, by all steps so far; counted from their sizes
         self.cache_bytes_per_position = sum(group.page_bytes for group in groups) // PAGE
         self.state_bytes = graph.state_bytes  # of one sequence; 0 unless the model is recurrent
@@ -89,7 +92,7 @@ class NativeEngine:
         ]
         self._cache = KVCache(tables, MAX_SEQUENCES)
         self._states = BlockPool(program.parts[Buffer.STATE])
-        self._snapshot_bytes = snapshot_bytes
+        self.snapshot_bytes = snapshot_bytes
 
     @property
     def program(self) -> Program:
@@ -104,7 +107,7 @@ class NativeEngine:
 
     def snapshots(self) -> Snapshots:
         """Call it once. The result keeps the KV cache and the recurrent states mapped."""
-        return Snapshots(self._cache, self._states, self._snapshot_bytes, self.open, self._commit)
+        return Snapshots(self._cache, self._states, self.snapshot_bytes, self.open, self._commit)
 
     def place(self, placement: "Placement | None", phases: Sequence[Phase] = ()) -> None:
         """Move layers to a GPU, or all back, with every sequence's state, and compile what `phases` will run.
@@ -194,7 +197,7 @@ class NativeEngine:
             if run.tokens:
                 self._set_logged(run.sequence, run.tentative)
         count = sum(run.logits for run in runs)
-        self.bytes_read += self.bytes_per_token - (0 if count else self.head_matrix.size)
+        self.bytes_read += self.bytes_per_token - (0 if count else self.head_bytes)
         self.bytes_read += sum(self.cache_bytes_read(start) + self.state_bytes for start in starts)
         if count and program.wants_hidden_states:  # every row with an output has had a row of logits made
             wanted = [row[3] & lib.EDGE_LOGITS != 0 for row in rows if row[3]]
@@ -209,8 +212,18 @@ class NativeEngine:
         With `allowed`, only the tiles that hold such a token are read, and the other logits mean nothing.
         """
         self.program.run_head(states, phase, allowed)
-        self.bytes_read += self.head_matrix.size * (1 if allowed is None else share_of_tiles(allowed))
+        self.bytes_read += self.head_bytes * (1 if allowed is None else share_of_tiles(allowed))
         return self.program.logits[: len(states), : self.vocabulary]
+
+    def embeddings(self, tokens: Sequence[int]) -> NDArray[np.float32]:
+        """The tokens' rows of the input embedding, [tokens, width]."""
+        op = self.graph.ops[0]
+        rows = np.empty((len(tokens), op.width), np.float32)
+        matrix = ffi.from_buffer("uint8_t[]", self.program.buffers[Buffer.WEIGHTS][op.refs[2].offset :])
+        for row, token in zip(rows, tokens, strict=True):
+            assert 0 <= token < self.vocabulary
+            lib.edge_embed(ffi.from_buffer("float[]", row), op.format, matrix, token, op.width)
+        return rows
 
     def hidden_states(self) -> NDArray[np.float32]:
         """Those that the last step's runs asked for, in order: [rows, width]."""

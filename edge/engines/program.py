@@ -17,7 +17,7 @@ from edge.engines.memory import Allocator, HostMemory
 from edge.engines.protocol import Mask
 from edge.errors import DeviceError, ModelError, RequestError, SettingsError
 from edge.models.cache_group import pages_for
-from edge.models.graph import Graph
+from edge.models.graph import Graph, Value
 from edge.models.ops import CACHES, Buffer, Ref
 from edge.protocol.limits import MAX_BATCH
 
@@ -67,7 +67,9 @@ class Program:
             Buffer.ADAPTER: _aligned(graph.adapter.data, allocator) if graph.adapter else allocator.zeros(0),
         }
         self.buffers[Buffer.CONSTANTS][:] = memoryview(graph.constants)
-        self.logits = self.buffers[Buffer.LOGITS].view(np.float32).reshape(MAX_BATCH, -1)
+        self.logits = (
+            self.buffers[Buffer.LOGITS].view(np.float32).reshape(MAX_BATCH, graph.logits_stride // 4)
+        )
         self.vectors = self.buffers[Buffer.VECTORS].view(np.float32).reshape(MAX_BATCH, -1)
         self.wants_hidden_states = False  # set it when any row may, so that other steps needn't look
         self.hidden_states: list[NDArray[np.float32]] = []
@@ -142,13 +144,16 @@ class Program:
     def commit(self, sequence: int, length: int, logged: int) -> None:
         lib.edge_commit(self._program, sequence, length, logged)
 
+    def activations(self, value: Value) -> NDArray[np.float32]:
+        """A value's place in their buffer, [row, width]."""
+        (_, stride, offset), width = value
+        rows = self.buffers[Buffer.ACTIVATIONS][offset:][: stride * MAX_BATCH].view(np.float32)
+        return rows.reshape(MAX_BATCH, -1)[:, :width]
+
     @cached_property
     def _head_input(self) -> NDArray[np.float32]:
-        """The hidden states' place among the activations, [row, width]."""
         assert self._hidden_state
-        (_, stride, offset), width = self._hidden_state
-        values = self.buffers[Buffer.ACTIVATIONS][offset:][: stride * MAX_BATCH].view(np.float32)
-        return values.reshape(MAX_BATCH, -1)[:, :width]
+        return self.activations(self._hidden_state)
 
     def bind(self, buffer: int, memory: Bytes) -> None:
         lib.edge_program_bind(self._program, buffer, ffi.from_buffer(memory))

@@ -37,7 +37,8 @@ def sketch_bytes(graph: Recorder) -> int:
 
 
 def make_sketch(engine: NativeEngine) -> Bytes:
-    head, data = engine.head_matrix, np.empty(sketch_bytes(engine.graph), np.uint8)
+    head, data = engine.graph.head_matrix, np.empty(sketch_bytes(engine.graph), np.uint8)
+    assert head
     matrix = ffi.from_buffer("uint8_t[]", engine.program.buffers[Buffer.WEIGHTS][head.offset :])
     if lib.edge_make_sketch(_describe(head, data), layout_of(head), matrix) != lib.EDGE_OK:
         raise SettingsError("out of memory; try a smaller context")
@@ -55,8 +56,8 @@ class Sketch:
     """
 
     def __init__(self, engine: NativeEngine, data: Bytes) -> None:
-        assert data.size == sketch_bytes(engine.graph)
-        head, last = engine.head_matrix, engine.graph.ops[-1]
+        head, last = engine.graph.head_matrix, engine.graph.ops[-1]
+        assert head and data.size == sketch_bytes(engine.graph)
         self._engine, self._sketch = engine, _describe(head, data)
         self._data = data  # which the core's struct points into
         self.size = len(data)
@@ -69,7 +70,11 @@ class Sketch:
 
     @property
     def bytes_per_token(self) -> float:
-        return self.size + self._engine.head_matrix.size * self.exact_tiles / self._tiles
+        return self.size + self._engine.head_bytes * self.exact_tiles / self._tiles
+
+    def with_own_mean(self) -> "Sketch":
+        """For hidden states of another kind, such as a draft head's. It shares this one's memory."""
+        return Sketch(self._engine, self._data)
 
     def observe(self, state: NDArray[np.float32], phase: Phase) -> bool:
         """Add a hidden state to the mean. Returns whether enough have been seen to `estimate`."""

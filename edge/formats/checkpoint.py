@@ -8,6 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+DRAFT_HEAD = "draft."  # starts the names of the weights that only a model's own draft head reads
+
 
 @dataclass(frozen=True)
 class Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from edge.formats.checkpoint import Weight
+from edge.formats.checkpoint import DRAFT_HEAD, Weight
 
 NAME = "Q4_K_M"
 # What stands in for each type where a row is not a whole number of its blocks of 256 columns.
@@ -36,6 +36,8 @@ def _promoted_part(name: str, weights: Mapping[str, Weight]) -> str | None:
     Mamba (whose layers have a `skip`) and RWKV use the same names, but their Q4_K_M files keep these at Q4_K.
     """
     layer, part = name.partition(".")[0], name.rpartition(".")[2]
+    if name.startswith(DRAFT_HEAD):  # or it would move the others' shares
+        return None
     if part == "v" and f"{layer}.attention_norm" in weights and f"{layer}.skip" not in weights:
         return "v"
     if part in ("down", "shared_down") and f"{layer}.time_norm.weight" not in weights:

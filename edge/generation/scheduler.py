@@ -72,7 +72,10 @@ class Scheduler:
             return
         phase, batch = make_batch(jobs, self.prefill, self.decode)
         with self._stepping([entry.job for entry in batch]):
-            logits = self.engine.step([entry.run for entry in batch], phase)
+            if self.speculator:
+                logits = self.speculator.step_with_prefill(batch, phase)
+            else:
+                logits = self.engine.step([entry.run for entry in batch], phase)
             row = 0
             for entry in batch:
                 self._postprocess(entry, logits[row : row + entry.run.logits])

@@ -1,15 +1,17 @@
 """One file per architecture. Each has `describe`, used when packing, and `build`, used at load."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
 from edge.errors import ModelError, UnsupportedError
-from edge.formats.checkpoint import Checkpoint, Description
-from edge.formats.packed import PackedWeight
+from edge.formats.checkpoint import DRAFT_HEAD, Checkpoint, Description
+from edge.formats.packed import Packed, PackedWeight
 from edge.models import (
     gemma3,
     gemma4,
+    gemma4_assistant,
     granite,
     lfm2,
     llama,
@@ -33,6 +35,8 @@ ARCHITECTURES: dict[str, ModuleType] = {
     "gemma3": gemma3,
     "gemma3_text": gemma3,
     "gemma4": gemma4,
+    "gemma4-assistant": gemma4_assistant,
+    "gemma4_assistant": gemma4_assistant,
     "gemma4_text": gemma4,
     "granite": granite,
     "granitehybrid": granite,
@@ -85,15 +89,39 @@ def record(
     context: int,
     adapter: PackedAdapter | None = None,
 ) -> Graph:
-    graph = Graph(weights, kv, context)
+    own = {name: weight for name, weight in weights.items() if not name.startswith(DRAFT_HEAD)}
+    graph = Graph(own, kv, context)
     graph.adapter = adapter
-    try:
+    with _recording(graph, architecture):
         ARCHITECTURES[architecture].build(graph, config)
+    if not config["vocabulary"] == graph.ops[0].number == graph.ops[-1].width:
+        raise ModelError(f"the model's matrices aren't for a vocabulary of {config['vocabulary']}{_REPACK}")
+    return graph
+
+
+def draft_head_weights(packed: Packed) -> dict[str, PackedWeight]:
+    """All of a file that is only a draft head. Of another, those of its own draft head, if it has one."""
+    weights = packed.weights
+    if packed.architecture == gemma4_assistant.NAME:
+        return weights
+    return {name.removeprefix(DRAFT_HEAD): weights[name] for name in weights if name.startswith(DRAFT_HEAD)}
+
+
+def record_draft_head(
+    packed: Packed, main: Graph, main_config: dict[str, Any], kv: str, context: int
+) -> Graph:
+    graph = Graph(draft_head_weights(packed), kv, context)
+    with _recording(graph, packed.architecture):
+        ARCHITECTURES[packed.architecture].build_draft_head(graph, packed.config, main, main_config)
+    return graph
+
+
+@contextmanager
+def _recording(graph: Graph, architecture: str) -> Iterator[None]:
+    try:
+        yield
         graph.finish()
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise ModelError(
             f"the model's settings don't describe a {architecture} ({error!r}){_REPACK}"
         ) from error
-    if not config["vocabulary"] == graph.ops[0].number == graph.ops[-1].width:
-        raise ModelError(f"the model's matrices aren't for a vocabulary of {config['vocabulary']}{_REPACK}")
-    return graph

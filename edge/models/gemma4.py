@@ -30,7 +30,7 @@ DEFAULTS = gemma3.DEFAULTS | {
     },
     "sliding_window": 512,
 }
-_NAMES = gemma3.SANDWICH_NAMES | {
+NAMES = gemma3.SANDWICH_NAMES | {
     "router": ("ffn_gate_inp", "router.proj"),
     "router_norm": ("ffn_gate_inp.scale$", "router.scale$"),
     "router_scales": ("ffn_down_exps.scale$", "router.per_expert_scale$"),
@@ -107,7 +107,7 @@ def _per_layer_input(model: Decoder, x: Value, layer: int, embedded: Value, tabl
 
 def describe(checkpoint: Checkpoint) -> Description:
     source = Source(language_model(checkpoint, *_TOWERS), DEFAULTS)
-    reader = Reader(source, _NAMES, head_norms=True, activation=gemma3.GELU, features=(EXPERTS, SOFTCAPPING))
+    reader = Reader(source, NAMES, head_norms=True, activation=gemma3.GELU, features=(EXPERTS, SOFTCAPPING))
     if source.setting("", "attn_logit_softcapping"):
         raise source.unsupported("softcapping of Gemma 4's attention (attn_logit_softcapping)")
     windows = reader.windows(reader.sliding_pattern(6))
@@ -137,21 +137,26 @@ def describe(checkpoint: Checkpoint) -> Description:
             reader.matrix(layer, "input_gate", own["per_layer_width"], reader.width, bias=False)
             reader.matrix(layer, "input_out", reader.width, own["per_layer_width"], bias=False)
             reader.norm(layer, "post_input_norm")
-        if reader.has(layer, "output_scale"):
-            scale = reader.tensor(layer, "output_scale", 1)
-            reader.weights[f"{layer}.output_scale"] = Weight(
-                vector(scale.name, values(scale).repeat(reader.width))
-            )
-    _balance_head_norms(reader, windows, caching)
+        read_output_scale(reader, layer)
+    query_shifts = _balance_head_norms(reader, windows, caching)
     return reader.finish(
         "gemma4",
         windows=windows,
         caching_layers=caching,
+        query_shifts=query_shifts,
         local_rope=rope.describe(source, sizes.get(max(windows), reader.head_size), local=True),
         logit_softcap=source.optional("final_logit_softcapping", "final_logit_softcapping"),
         experts=experts and experts.config(),
         **own,
     )
+
+
+def read_output_scale(reader: Reader, layer: int) -> None:
+    if reader.has(layer, "output_scale"):
+        scale = reader.tensor(layer, "output_scale", 1)
+        reader.weights[f"{layer}.output_scale"] = Weight(
+            vector(scale.name, values(scale).repeat(reader.width))
+        )
 
 
 def _read_attention(reader: Reader, layer: int, caches: bool) -> None:
@@ -175,12 +180,16 @@ def _read_attention(reader: Reader, layer: int, caches: bool) -> None:
         reader.attention(layer, parts="qk" if same else "qkv")
 
 
-def _balance_head_norms(reader: Reader, windows: list[int], caching: int) -> None:
+def _balance_head_norms(reader: Reader, windows: list[int], caching: int) -> list[list[int]]:
+    """Returns the shifts that go with the last global and the last sliding keys, for an assistant to use."""
+    shifts: list[list[int]] = [[], []]
     last = {window: layer for layer, window in enumerate(windows[:caching])}
     owners = [layer if layer < caching else last[window] for layer, window in enumerate(windows)]
     for owner in range(caching):
         queries = [f"{layer}.q_norm" for layer, each in enumerate(owners) if each == owner]
-        balance_head_norms(reader.weights, f"{owner}.k_norm", queries, reader.weights[queries[0]].shape[1])
+        size = reader.weights[queries[0]].shape[1]
+        shifts[bool(windows[owner])] = balance_head_norms(reader.weights, f"{owner}.k_norm", queries, size)
+    return shifts
 
 
 def _read_experts(reader: Reader, layer: int, experts: Experts) -> None:

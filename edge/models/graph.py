@@ -13,6 +13,7 @@ from edge.formats.packed import PackedWeight
 from edge.models.cache_group import CacheGroup
 from edge.models.ops import CACHES, Buffer, Ref
 from edge.models.recorder import LINE, ExpertLayer, Recorder, layout_of, require_width
+from edge.models.recorder import Cache as Cache
 from edge.models.recorder import Value as Value
 from edge.protocol.limits import MAX_BATCH
 
@@ -22,15 +23,6 @@ _CHANNELS = 128  # in a task of a recurrence that has no heads
 _OPERANDS = 6
 
 Gated = Callable[[Value, Value], Value]  # an MLP's activation, of its gate and its other input
-
-
-class Cache(NamedTuple):
-    """Where one layer's keys and values are in each page of the KV cache."""
-
-    ref: Ref
-    kv_heads: int
-    head_size: int
-    window: int
 
 
 class LinearHeads(NamedTuple):
@@ -92,6 +84,10 @@ class Graph(Recorder):
             raise ModelError(f"{name} has rows for {fields['number']} of {self.ops[0].number} tokens")
         self._emit("EMBED", out, Ref(), matrix, format=layout_of(weight), **fields)
         return self._adapted(out, name, None)
+
+    def input(self, width: int, vocabulary: int) -> Value:
+        """In place of the first `embed`, where every row brings a vector."""
+        return self._emit("EMBED", self._value(width), number=vocabulary)
 
     def matmul(self, x: Value, name: str) -> Value:
         """The core runs consecutive products, and element-wise work between them, as one stage."""
@@ -209,7 +205,7 @@ class Graph(Recorder):
         table = self._table(struct.pack(f"<{len(turns)}I", *turns))
         width = 2 * len(turns)
         out = Value(self._value(width + -width % lib.EDGE_TILE).ref, width)
-        return self._emit("ANGLES", out, Ref(), table, value=float(magnitude))
+        return self._emit("ANGLES", out, Ref(), table, value=float(magnitude), window=self.position_offset)
 
     def rope(self, x: Value, angles: Value, heads: int) -> None:
         """With fewer angles than a head has values, it rotates only the head's start."""
@@ -234,6 +230,7 @@ class Graph(Recorder):
         cache = Cache(Ref(CACHES[number], offset=offset), kv_heads, size, window)
         page_bytes = offset + kv_heads * lib.edge_head_bytes(self._kv, size)
         self.cache_groups[number] = CacheGroup(page_bytes, max(widest, window))
+        self.last_caches[bool(window)] = cache
         out = Value(cache.ref, size)
         self._emit("KV_STORE", out, keys.ref, values.ref, format=self._kv, kv_heads=kv_heads)
         return cache

@@ -15,8 +15,13 @@ from edge.models.tensors import values, vector
 _MOST_SHIFT = 8  # bits; a weight of zero would otherwise ask for any number
 
 
-def balance_head_norms(weights: dict[str, Weight], key: str, queries: Sequence[str], rotated: int) -> None:
-    """`queries` are the norms of the layers that read these keys. The first `rotated` channels rotate."""
+def balance_head_norms(
+    weights: dict[str, Weight], key: str, queries: Sequence[str], rotated: int
+) -> list[int]:
+    """`queries` are the norms of the layers that read these keys. The first `rotated` channels rotate.
+
+    Returns the power of two by which each channel of the queries was multiplied.
+    """
     sizes = np.array(
         [np.abs([values(weights[name].tensor) for name in names]).max(axis=0) for names in ([key], queries)]
     )
@@ -27,3 +32,4 @@ def balance_head_norms(weights: dict[str, Weight], key: str, queries: Sequence[s
     for name, sign in [(key, -1), *((name, 1) for name in queries)]:
         tensor = weights[name].tensor
         weights[name] = Weight(vector(tensor.name, np.ldexp(values(tensor), sign * shifts)))
+    return [int(shift) for shift in shifts]

@@ -209,7 +209,7 @@ class Reader:
     def balance_head_norms(self) -> None:
         """For layers that each have keys of their own. Call it after any other change to the norms."""
         rotated = rope.rotated(self.source, self.head_size)
-        for layer in range(self.layers):
+        for layer in range(self.layers + 1):  # with any draft layer
             if (key := f"{layer}.k_norm") in self.weights:
                 balance_head_norms(self.weights, key, [f"{layer}.q_norm"], rotated)
 

@@ -23,6 +23,15 @@ class Value(NamedTuple):
     width: int
 
 
+class Cache(NamedTuple):
+    """Where one layer's keys and values are in each page of the KV cache."""
+
+    ref: Ref
+    kv_heads: int
+    head_size: int
+    window: int
+
+
 class ExpertLayer(NamedTuple):
     """Where one layer's experts lie in the packed file, one after another."""
 
@@ -43,6 +52,9 @@ class Recorder:
         self.constants = bytearray()
         self.head = 0  # the first operation of the output head, which quantises the hidden state
         self.hidden_state: Value | None = None  # the output head's input
+        self.next_state: Value | None = None  # a draft head's next input, if that isn't its hidden state
+        self.position_offset = 0  # a rope takes each row to be this much further on
+        self.last_caches: dict[bool, Cache] = {}  # the last layer's of each kind, by whether it slides
         self.activation_bytes = 0
         self.logits_stride = 0  # bytes
         self.cache_groups = [CacheGroup(0)]  # a second one follows if any layer slides
@@ -78,8 +90,9 @@ class Recorder:
         inputs = [op.refs[1] for op in ops if op.refs[0].buffer == Buffer.LOGITS][:1]
         self.head = next((i for i, op in enumerate(ops) if op.refs[0] in inputs), len(ops))
         self.ops, self.activation_bytes, placed = place(ops, self._sizes, self.block_bytes)
-        if self.hidden_state:
-            self.hidden_state = self.hidden_state._replace(ref=placed[self.hidden_state.ref])
+        self.hidden_state, self.next_state = (
+            value and value._replace(ref=placed[value.ref]) for value in (self.hidden_state, self.next_state)
+        )
 
     def layers(self, count: int) -> Iterator[int]:
         """Operations before this loop count as part of the first layer, and those after it of the last."""

@@ -68,10 +68,13 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
         snapshots, cap = engine.snapshots(), settings.disk_cache_mb << 20
         disk = DiskCache(cache_dir() / "prefixes", engine.fingerprint, cap, snapshots) if cap else None
         prefixes = PrefixCache(snapshots, disk)
-    speculator = start_speculation(engine, settings, draft, disk) if settings.speculate else None
+    speculator, taken = None, 0
+    if settings.speculate:
+        own_head = "draft" not in requested.general and not engine.experts
+        speculator, taken = start_speculation(engine, settings, draft, own_head, disk)
     per_sequence = sum(group.size(engine.context) for group in engine.graph.cache_groups)
     per_sequence += engine.state_bytes + engine.graph.log_bytes
-    taken = (settings.cache_mb << 20) + (speculator.sketch_bytes if speculator else 0)
+    taken += settings.cache_mb << 20
     more = MAX_SEQUENCES if spare is None else max(0, spare - taken) // per_sequence
     settings = replace(settings, sequences=min(1 + more, MAX_SEQUENCES))
     return Model(packed, tokenizer, engine, requested, settings, prefixes, offloading, speculator)

@@ -1,15 +1,34 @@
-"""Packs a draft model, and checks that it can draft for another."""
+"""Sizes and packs a draft model, and checks that it can draft for another."""
 
 from edge.errors import ModelError
 from edge.formats.packed import Packed
+from edge.formats.plan import plan
+from edge.models import gemma4_assistant
 from edge.store.drop import drop_download
+from edge.store.estimate import cached_estimate
 from edge.store.locate import ModelFiles, about_draft
+from edge.store.packed_cache import find_packed
 from edge.store.prepare import pack
 from edge.text.tokenizers.tokenizer import Tokenizer
 
 DRAFT_CONTEXT, DRAFT_KV = 1024, "q8"  # when its context is full, it starts again from the last tokens
 _SAMPLED_TOKENS = 500
 _MOST_DIFFERENT = 0.02  # sizes of one family may differ in their control tokens and padding
+
+
+def draft_memory(files: ModelFiles) -> tuple[int, int]:
+    """The bytes of its weights, and of the rest that it needs."""
+    with about_draft():
+        known = files.packed or find_packed(files.source, None) or files.description
+        if known.architecture == gemma4_assistant.NAME:  # it runs one row, and has no cache of its own
+            size = (
+                known.source_bytes
+                if isinstance(known, Packed)
+                else plan(files.source.checkpoint, known, files.source.quant).source_bytes
+            )
+            return size, 4 * known.config["vocabulary"]
+        estimate = cached_estimate(files, DRAFT_KV, "native")
+    return estimate.weights, estimate.working + estimate.cache(DRAFT_CONTEXT)
 
 
 def pack_draft(files: ModelFiles, target: Packed, drop: bool | None) -> Packed:

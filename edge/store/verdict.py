@@ -13,9 +13,9 @@ from edge.config.schema import RequestedSettings
 from edge.errors import ModelError, SettingsError, UnsupportedError
 from edge.models.adapters import packed_size
 from edge.store.advice import advice
-from edge.store.drafts import DRAFT_CONTEXT, DRAFT_KV
+from edge.store.drafts import draft_memory
 from edge.store.estimate import PYTHON, MemoryEstimate, cached_estimate, estimate_memory
-from edge.store.locate import ModelFiles, about_draft
+from edge.store.locate import ModelFiles
 from edge.store.packed_cache import find_packed
 from edge.store.preview import preview
 
@@ -54,10 +54,8 @@ class Verdict:
         if files.adapter:
             base = replace(base, weights=base.weights + packed_size(files.adapter))
         if files.draft and base.engine == "native":
-            with about_draft():
-                draft = cached_estimate(files.draft, DRAFT_KV, "native")
-            working = base.working + draft.working + draft.cache(DRAFT_CONTEXT)
-            base = replace(base, weights=base.weights + draft.weights, working=working)
+            weights, working = draft_memory(files.draft)
+            base = replace(base, weights=base.weights + weights, working=base.working + working)
         return base
 
     @cached_property

@@ -59,6 +59,8 @@ static void embed(const edge_program *p, const edge_op *op, const edge_row *row,
     size_t pieces = max_size(1, op->window), width = op->width / pieces;
     if (row->vector && op == p->ops)
         memcpy(out, address(p, p->limits.vectors, row->vector - 1), op->width * sizeof(float));
+    else if (!given(op->b))
+        memset(out, 0, op->width * sizeof(float));
     else
         for (size_t i = 0; i < pieces; i++)
             edge_embed(out + i * width, op->format, address(p, op->b, 0), row->token * pieces + i, width);
@@ -74,7 +76,9 @@ static void run_row(const edge_program *p, const edge_op *op, size_t row)
     const float *a = floats(p, op->a, row), *b = floats(p, op->b, row), *c = floats(p, op->c, row);
     switch ((edge_opcode)op->code) {
     case EDGE_OP_EMBED: embed(p, op, &p->rows[row], out); break;
-    case EDGE_OP_ANGLES: edge_angles(out, (const uint32_t *)b, p->rows[row].position, op->width, op->value); break;
+    case EDGE_OP_ANGLES:
+        edge_angles(out, (const uint32_t *)b, p->rows[row].position + op->window, op->width, op->value);
+        break;
     case EDGE_OP_RMS_NORM: EACH_HEAD k->rms_norm(out + at, a + at, b, n, op->value); break;
     case EDGE_OP_LAYER_NORM: EACH_HEAD k->layer_norm(out + at, a + at, n, op->value); break;
     case EDGE_OP_WKV_BONUS: EACH_HEAD k->wkv_bonus(out + at, a + at, b + at, c + at, n); break;

@@ -138,7 +138,6 @@ void edge_use_dotprod(edge_kernels *kernels);
 void edge_use_i8mm(edge_kernels *kernels);
 
 /* These run once a token or less, so the scalar code is the only code. */
-void edge_embed(float *y, uint32_t layout, const uint8_t *weights, size_t row, size_t columns);
 void edge_route(edge_choice *choices, size_t count, uint32_t router, const float *logits, size_t experts,
                 const float *bias, const float *scales, float scale); /* `bias` and `scales` may be NULL */
 void edge_angles(float *angles, const uint32_t *turns, uint32_t position, size_t n, float radius);

@@ -35,6 +35,7 @@ typedef enum {
 typedef enum { EDGE_KV_F16, EDGE_KV_Q8, EDGE_KV_FORMATS } edge_kv_format;
 
 size_t edge_matrix_bytes(uint32_t layout, size_t rows, size_t columns);
+void edge_embed(float *y, uint32_t layout, const uint8_t *weights, size_t row, size_t columns); /* one row, as floats */
 size_t edge_codebook_entries(uint32_t layout); /* 0 if it has no codebook */
 const uint16_t *edge_codebook(uint32_t layout);
 size_t edge_input_bytes(uint32_t layout, size_t columns); /* one quad of input for such a matrix */

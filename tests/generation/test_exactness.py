@@ -9,9 +9,6 @@ from collections import Counter
 import pytest
 
 import edge
-from edge.engines import sketch
-from edge.generation.speculation import speculator
-from edge.generation.speculation.acceptance import Rate
 from edge.generation.speculation.costs import Costs
 from edge.generation.stream import Stream
 from edge.protocol.reply import reply_from
@@ -70,26 +67,6 @@ def vary(choose, prompt):
     fresh = small_tokens(choose.choice([1, 9, 70, 300]), choose.randrange(10**6))
     kept = choose.choice([len(prompt), len(prompt), choose.randint(0, len(prompt)), 0])
     return (prompt[:kept] + choose.choice([[], fresh, fresh[:12] * 4]) or fresh)[:900]
-
-
-@pytest.fixture
-def wild_costs(monkeypatch):
-    """Gives every model a sketch, and makes its drafts and its use of the sketch seeded whims.
-
-    Returns a count of the sketch's tokens that were right and wrong.
-    """
-    choose, outcomes, record = random.Random(0), Counter(), Rate.record
-
-    def counting(rate, event):
-        outcomes["wrong" if event else "right"] += rate._kept == speculator.MISSES_KEPT
-        record(rate, event)
-
-    monkeypatch.setattr(sketch, "LEAST_BYTES", 0)
-    monkeypatch.setattr(sketch, "LEAST_SHARE", 0)
-    monkeypatch.setattr(speculator, "LONGEST_PAUSE", 1000)
-    monkeypatch.setattr(Costs, "__getitem__", lambda costs, case: choose.lognormvariate(0, 2))
-    monkeypatch.setattr(Rate, "record", counting)
-    return outcomes
 
 
 @pytest.mark.parametrize("seed", range(2))

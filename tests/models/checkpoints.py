@@ -98,9 +98,10 @@ def add_draft_head(path, config):
     tensors, width = load_file(path), config["hidden_size"]
     layer = f"model.layers.{config['layer_types'].index('full_attention')}."
     head = {name.replace(layer, "mtp.layers.0."): tensors[name] for name in tensors if name.startswith(layer)}
-    head["mtp.fc.weight"] = np.ones((width, 2 * width), np.float32)
+    random = np.random.default_rng(0)
+    head["mtp.fc.weight"] = random.normal(scale=width**-0.5, size=(width, 2 * width)).astype(np.float32)
     for norm in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"):
-        head[f"mtp.{norm}.weight"] = np.ones(width, np.float32)
+        head[f"mtp.{norm}.weight"] = random.uniform(-0.5, 0.5, width).astype(np.float32)
     save_file(tensors | head, path)
 
 

@@ -3,56 +3,41 @@
 from collections.abc import Sequence
 from time import perf_counter
 
-from edge.config.phase import Phase
 from edge.engines.native import NativeEngine
 from edge.engines.protocol import Run
-from edge.engines.sampler import Sampler
 from edge.engines.sketch import Sketch
 from edge.generation.job import Job
-from edge.generation.speculation.costs import PLAIN, Costs
-from edge.generation.speculation.drafter import Guess
-from edge.generation.speculation.step_costs import ASSUMED_BANDWIDTH, MAX_ROWS
+from edge.generation.speculation.costs import PLAIN
+from edge.generation.speculation.draft_network import FREE_ROWS, PROMPT_WINDOW, DraftNetwork
+from edge.generation.speculation.drafter import Drafter, Guess
+from edge.generation.speculation.step_costs import MAX_ROWS
 
-# It reads only the end of a prompt, so a long one costs it no prefill, no cache of its own and few bytes for
-# each token. Copying from further back is prompt lookup's work.
-PROMPT_WINDOW = 128
 _CHUNK = 48  # the most tokens that it reads in one step, so that catching up doesn't stall a stream
-_FREE_ROWS = 4  # rows that take about as long as one; beyond these, time grows in proportion
 
 
-class DraftModel:
-    """It has one sequence, which belongs to the reply that used it last."""
-
+class DraftModel(DraftNetwork):
     def __init__(self, engine: NativeEngine, sketch: Sketch | None) -> None:
-        self.engine, self.sketch = engine, sketch
-        self.sampler = Sampler(engine.vocabulary, engine.isa)
+        super().__init__(engine, engine, sketch)
         self.sequence = engine.open()
-        self.costs = Costs(engine.bytes_per_token / ASSUMED_BANDWIDTH, {PLAIN: 1.0})
-        self.owner: object = None
-        # The scheduler's state: how steps run, and how many in a row have been for the same reply alone.
-        self.phase: Phase | None = None
-        self.streak = 0
+
+    def drafter(self, job: Job) -> Drafter:
+        return _ModelDrafter(self, job)
 
 
-class ModelDrafter:
-    """A reply's use of the draft model. It samples as the reply does, with the same random numbers."""
-
+class _ModelDrafter(Drafter):
     name = "model"
 
-    def __init__(self, model: DraftModel, job: Job, vocabulary: int) -> None:
-        self._model, self._job, self._vocabulary = model, job, vocabulary
+    def __init__(self, model: DraftModel, job: Job) -> None:
+        self._model, self._job = model, job
         self._skipped = 0  # the context's tokens that the sequence leaves out
         self._final = 0  # the context's tokens up to here are in the sequence for good,
         self._tentative: list[int] = []  # and these follow them
 
     def cost(self, context: Sequence[int]) -> float:
-        """Catching up is spread over the steps to come, taken to be about as many as have passed."""
-        model = self._model
-        if model.phase is None:
-            return float("inf")
         held = self._final + len(self._tentative)
-        behind = len(context) - held if self._fits(context) else min(len(context), PROMPT_WINDOW)
-        return model.costs[PLAIN] * (1 + max(0, behind / _FREE_ROWS - 1) / (2 + 2 * model.streak))
+        return self._model.cost(
+            len(context) - held if self._fits(context) else min(len(context), PROMPT_WINDOW)
+        )
 
     def guess(self, context: Sequence[int]) -> Guess | None:
         model, started = self._model, perf_counter()
@@ -69,17 +54,10 @@ class ModelDrafter:
         self._final, self._tentative = final, list(context[final:end])
         if not caught_up:
             return None
-
-        states = engine.hidden_states()
-        if model.sketch and model.sketch.observe(states[0], phase):
-            logits = model.sketch.estimate(states, phase)(0)
-        else:
-            logits = engine.run_head(states, phase)[0]
-        token = self._job.pick(logits, context, model.sampler)
-        guess = Guess(token, model.sampler.probability(logits, token))
-        if len(tokens) <= _FREE_ROWS:
+        guess = model.guess(engine.hidden_states(), self._job, context)
+        if len(tokens) <= FREE_ROWS:
             model.costs.record(PLAIN, perf_counter() - started)
-        return guess if token < self._vocabulary else None
+        return guess
 
     def _fits(self, context: Sequence[int]) -> bool:
         return self._model.owner is self and len(context) - self._skipped <= self._model.engine.context

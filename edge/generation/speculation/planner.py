@@ -24,7 +24,8 @@ class Draft(NamedTuple):
 class Planner:
     """A draft token is worth its chance of acceptance, times what a token has recently cost in seconds."""
 
-    def __init__(self) -> None:
+    def __init__(self, vocabulary: int) -> None:
+        self._vocabulary = vocabulary  # a draft model's may have more padding
         self._acceptance = {False: Acceptance(), True: Acceptance()}  # by whether the reply is sampled
         self._steps = self._tokens = 1.0  # recent time, in plain steps, and the tokens that it gave
         self._since_plain = 0  # steps
@@ -55,7 +56,7 @@ class Planner:
                         record.fade(1.0 if guesses else _FADE)
                         continue
                     spent += seconds
-                if guess := drafter.guess(extended):
+                if (guess := drafter.guess(extended)) and guess.token < self._vocabulary:
                     offered.append((drafter.name, guess))
                     if (own := acceptance.chance(drafter.name, guess)) > likeliest:
                         likeliest, token = own, guess.token

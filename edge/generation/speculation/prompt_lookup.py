@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from itertools import count
 
-from edge.generation.speculation.drafter import Guess
+from edge.generation.speculation.drafter import Drafter, Guess
 
 _ORDERS = (3, 2, 1)  # tokens in a lookup key
 _LONGEST_MATCH = 24  # a longer one is no more convincing
 
 
-class PromptLookup:
+class PromptLookup(Drafter):
     name = "lookup"
 
     def __init__(self, tokens: list[int]) -> None:
@@ -18,9 +18,6 @@ class PromptLookup:
         self._after: dict[tuple[int, ...], int] = {}  # the position after each n-gram's latest occurrence
         self._indexed = 0
         self._distance = 0  # how far back the last guess was copied from
-
-    def cost(self, context: Sequence[int]) -> float:
-        return 0.0
 
     def guess(self, context: Sequence[int]) -> Guess | None:
         if self._indexed < len(self._tokens):

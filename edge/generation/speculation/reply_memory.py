@@ -9,7 +9,7 @@ from array import array
 from collections.abc import Sequence
 
 from edge.generation.prefix_cache.disk_cache import DiskCache
-from edge.generation.speculation.drafter import Guess
+from edge.generation.speculation.drafter import Drafter, Guess
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ _MOST_SEEN = 60  # counts are halved here, so that the table follows a change of
 _HEADER = struct.pack("<8sI", b"EDGERPLY", 1)  # a name and the version. The table follows, compressed
 
 
-class ReplyMemory:
+class ReplyMemory(Drafter):
     """One serves all of a model's replies.
 
     A slot holds, from the top: 16 bits of the n-gram's hash, 32 of the token, 8 for how often that token
@@ -30,13 +30,10 @@ class ReplyMemory:
 
     name = "memory"
 
-    def __init__(self, vocabulary: int, disk: DiskCache | None) -> None:
-        self._vocabulary, self._disk = vocabulary, disk
+    def __init__(self, disk: DiskCache | None) -> None:
+        self._disk = disk
         self._slots = array("Q", _unpacked(disk.load_replies() if disk else None))
         self._changed, self._saved = False, -math.inf
-
-    def cost(self, context: Sequence[int]) -> float:
-        return 0.0
 
     def guess(self, context: Sequence[int]) -> Guess | None:
         for order, doubt in _DOUBT.items():
@@ -44,7 +41,7 @@ class ReplyMemory:
             slot = self._slots[key % SLOTS]
             if slot and slot >> 48 == key >> 32 & 0xFFFF:
                 token, hits, seen = slot >> 16 & 0xFFFFFFFF, slot >> 8 & 255, slot & 255
-                return Guess(token, min(hits, seen) / (seen + doubt)) if token < self._vocabulary else None
+                return Guess(token, min(hits, seen) / (seen + doubt))
         return None
 
     def learn(self, tokens: list[int], start: int) -> None:

@@ -18,9 +18,10 @@ from edge.engines.native import NativeEngine
 from edge.engines.protocol import Run
 from edge.engines.sampler import Sampler
 from edge.engines.sketch import Sketch
+from edge.generation.batching import BatchEntry
 from edge.generation.job import Job
 from edge.generation.speculation.acceptance import Rate
-from edge.generation.speculation.draft_model import DraftModel, ModelDrafter
+from edge.generation.speculation.draft_network import DraftNetwork
 from edge.generation.speculation.drafter import Drafter
 from edge.generation.speculation.lazy_head import LazyHead
 from edge.generation.speculation.planner import Draft, Planner
@@ -48,45 +49,44 @@ class _Progress:
     unconfirmed: list[_Unconfirmed] = field(default_factory=list)
     waited: float = 0.0  # seconds of the steps that gave those
 
+    def observe(self, start: int, states: NDArray[np.float32]) -> None:
+        for drafter in self.drafters:
+            drafter.observe(start, states)
+
     def context(self, job: Job) -> list[int]:
         return job.tokens + [each.token for each in self.unconfirmed] if self.unconfirmed else job.tokens
 
 
 class Speculator:
-    """The scheduler calls it, for steps in which every job is decoding."""
+    """The scheduler has it run the steps."""
 
     def __init__(
         self,
         engine: NativeEngine,
         sketch: Sketch | None = None,
         memory: ReplyMemory | None = None,
-        draft_model: DraftModel | None = None,
+        network: DraftNetwork | None = None,
     ) -> None:
-        self._engine, self._sketch, self._memory, self._draft_model = engine, sketch, memory, draft_model
+        self._engine, self._sketch, self._memory, self._network = engine, sketch, memory, network
         self._sampler = Sampler(engine.vocabulary, engine.isa)
-        self._planner = Planner()
+        self._planner = Planner(engine.vocabulary)
         self._costs: StepCosts | None = None
         self._misses = {sampled: Rate(MISSES_KEPT) for sampled in (False, True)}
         self._progress: dict[Job, _Progress] = {}
         self._last_jobs: Sequence[Job] = ()
 
     @property
-    def sketch_bytes(self) -> int:
-        sketches = (self._sketch, self._draft_model and self._draft_model.sketch)
-        return sum(sketch.size for sketch in sketches if sketch)
-
-    @property
     def draft_bytes_read(self) -> float:
-        return self._draft_model.engine.bytes_read if self._draft_model else 0.0
+        return self._network.engine.bytes_read if self._network else 0.0
 
     def step(self, jobs: Sequence[Job], prefill: Phase, decode: Phase) -> None:
-        """If there are several jobs, none may have unconfirmed tokens."""
+        """For jobs that are all decoding. If there are several, none may have unconfirmed tokens."""
         if not self._costs or self._costs.settings != (prefill, decode):
             self._costs = StepCosts(self._engine, self._sketch, prefill, decode)
         costs, engine = self._costs, self._engine
-        if model := self._draft_model:
-            model.phase = decode if len(jobs) == 1 else None
-            model.streak = model.streak + 1 if jobs == self._last_jobs else 0
+        if network := self._network:
+            network.phase = decode if len(jobs) == 1 else None
+            network.streak = network.streak + 1 if jobs == self._last_jobs else 0
         self._last_jobs = jobs
 
         drafts, runs, rows = [], [], len(jobs)
@@ -107,12 +107,31 @@ class Speculator:
             seconds = costs.seconds(rows) + sum(draft.seconds for draft in drafts)
             self._planner.record_step(seconds / costs.seconds(1), max(1, self._count_tokens(jobs) - before))
 
+    def step_with_prefill(self, batch: Sequence[BatchEntry], phase: Phase) -> NDArray[np.float32]:
+        """`Engine.step`, which also shows a draft head the hidden states at the end of each sequence."""
+        if not (wanted := self._network.prompt_states if self._network else 0):
+            return self._engine.step([entry.run for entry in batch], phase)
+        runs = []
+        for job, run, _ in batch:
+            count = min(
+                len(run.tokens), max(run.logits, job.computed + len(run.tokens) + wanted - len(job.tokens))
+            )
+            runs.append(run._replace(logits=0, hidden_states=count))
+        none = self._engine.step(runs, phase)
+        states, end, needing_logits = self._engine.hidden_states(), 0, list[int]()
+        for (job, asked, _), run in zip(batch, runs, strict=True):
+            if run.hidden_states:
+                own = states[end : (end := end + run.hidden_states)]
+                self._progress_of(job).observe(job.computed + len(run.tokens) - len(own), own)
+                needing_logits += range(end - asked.logits, end)
+        return self._engine.run_head(states[needing_logits], phase) if needing_logits else none
+
     def has_unconfirmed(self, job: Job) -> bool:
         return job in self._progress and bool(self._progress[job].unconfirmed)
 
     def confirm(self, job: Job) -> None:
         """Run the real head for the job's unconfirmed tokens, without another step of the layers."""
-        self._verify([job], [None], np.empty((0, self._engine.head_matrix.columns), np.float32))
+        self._verify([job], [None], None)
 
     def forget_unconfirmed(self) -> None:
         """For when the engine has lost its sequences."""
@@ -132,24 +151,21 @@ class Speculator:
     def close(self) -> None:
         if self._memory:
             self._memory.save(now=True)
-        if self._draft_model:
-            self._draft_model.engine.close()
+        if self._network:
+            self._network.engine.close()
 
     def _count_tokens(self, jobs: Sequence[Job]) -> int:
         return sum(len(job.tokens) + len(self._progress[job].unconfirmed) for job in jobs)
 
-    def _start(self, job: Job) -> _Progress:
-        drafters: list[Drafter] = [PromptLookup(job.tokens)]
-        if self._memory:
-            drafters.append(self._memory)
-        if self._draft_model:
-            drafters.append(ModelDrafter(self._draft_model, job, self._engine.vocabulary))
-        return _Progress(drafters, job.prompt_length)
+    def _progress_of(self, job: Job) -> _Progress:
+        if job not in self._progress:
+            drafters = (PromptLookup(job.tokens), self._memory, self._network and self._network.drafter(job))
+            self._progress[job] = _Progress([each for each in drafters if each], job.prompt_length)
+        return self._progress[job]
 
     def _draft(self, job: Job, rows: int, own_rows: int, costs: StepCosts) -> Draft:
         """The step has `rows` rows so far, and this job may have `own_rows` in all."""
-        if not (progress := self._progress.get(job)):
-            progress = self._progress[job] = self._start(job)
+        progress = self._progress_of(job)
         waiting = len(progress.unconfirmed)
         if (most := min(own_rows, MAX_ROWS - waiting, job.tokens_left - waiting) - 1) <= 0:
             return Draft([], [])
@@ -199,7 +215,8 @@ class Speculator:
             progress.unconfirmed.append(_Unconfirmed(token, states[row], drafted))
             if token != drafted or job.is_end(token):
                 break
-        self._engine.truncate(job.sequence, job.computed + len(progress.unconfirmed))
+        self._engine.truncate(job.sequence, end := job.computed + len(progress.unconfirmed))
+        progress.observe(end - len(picked), states[: len(picked)])
         costs.sketch.record(case, perf_counter() - started)
         progress.waited += draft.seconds + costs.layers[case] + costs.sketch[case]
         self._planner.learn(draft, picked, job.sampled)
@@ -207,12 +224,12 @@ class Speculator:
             self.confirm(job)
 
     def _verify(
-        self, jobs: Sequence[Job], drafts: Sequence[Draft | None], states: NDArray[np.float32]
+        self, jobs: Sequence[Job], drafts: Sequence[Draft | None], states: NDArray[np.float32] | None
     ) -> None:
-        """Give the replies their tokens, by the real head. A job without a draft has no rows in `states`."""
+        """Give the replies their tokens, by the real head. `states` are the step's, if there was one."""
         assert self._costs
-        if waiting := self._progress[jobs[0]].unconfirmed:
-            states = np.vstack([*(each.state for each in waiting), states])
+        if (waiting := self._progress[jobs[0]].unconfirmed) or states is None:
+            states = np.vstack([*(each.state for each in waiting), *([] if states is None else [states])])
         head, first = LazyHead(self._engine, states, self._costs), 0
         for job, draft in zip(jobs, drafts, strict=True):
             progress, start = self._progress[job], len(job.tokens)
@@ -220,6 +237,7 @@ class Speculator:
             fed, drafted = [each.token for each in waiting], [each.drafted for each in waiting]
             fed, drafted = (fed + draft.tokens, drafted + draft.tokens) if draft else (fed[:-1], drafted)
             job.verify(fed, partial(head.logits, first), self._sampler, drafted)
+            progress.observe(start - 1, states[first : first + job.computed - start + 1])
             first += 1 + len(fed)
             job.cut_back(self._engine, start + len(fed), self._engine.takes_back)
 

@@ -24,7 +24,7 @@ class StepCosts:
             for index, phase in enumerate(self.phases)
             for rows in range(1, MAX_ROWS + 1)
         }
-        head = engine.head_matrix.size
+        head = engine.head_bytes
         self.layers = Costs((engine.bytes_per_token - head) / ASSUMED_BANDWIDTH, factors)
         self.head = Costs(head / ASSUMED_BANDWIDTH, factors)
         self.sketch = Costs((sketch.bytes_per_token if sketch else head) / ASSUMED_BANDWIDTH, factors)

@@ -10,7 +10,7 @@ from edge.generation.speculation.drafter import Guess
 from edge.generation.speculation.planner import Planner
 from edge.generation.speculation.step_costs import StepCosts
 
-ENGINE = SimpleNamespace(bytes_per_token=10**9, head_matrix=SimpleNamespace(size=1))
+ENGINE = SimpleNamespace(bytes_per_token=10**9, head_bytes=1)
 TWO, FOUR = Phase(2, (), 256), Phase(4, (), 256)
 
 
@@ -31,7 +31,7 @@ class Coin:
 
 def simulate(drafters, seconds_of, prefill=TWO, steps=3000):
     """Returns the speed over plain decode's, and the cases that the steps ran as."""
-    planner, costs, choose = Planner(), StepCosts(ENGINE, None, prefill, TWO), random.Random(0)
+    planner, costs, choose = Planner(2), StepCosts(ENGINE, None, prefill, TWO), random.Random(0)
     tokens, seconds, cases = 0, 0.0, []
     for step in range(steps):
         draft = planner.draft([1], [], drafters, False, costs, range(1, 9))

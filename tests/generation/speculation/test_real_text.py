@@ -71,7 +71,7 @@ def test_a_grammar_reads_only_its_own_rows_of_the_head(plain, model_name):
     options = {"regex": "[0-9]{20}", "top_logprobs": 3}
     with edge.load(model_name, cache=False, decode={"batch": 1}) as model:
         result = prose(plain, model, 1, temperature=2, seed=1, **options)
-    assert result.plain_bytes_per_token - result.bytes_per_token > 0.99 * plain.engine.head_matrix.size
+    assert result.plain_bytes_per_token - result.bytes_per_token > 0.99 * plain.engine.head_bytes
 
 
 @pytest.mark.parametrize("options", [{}, {"temperature": 0.7, "seed": 1, "repeat_penalty": 1.2}], ids=str)
@@ -92,9 +92,7 @@ def test_a_draft_model_that_costs_more_than_it_earns_is_not_run(model_name):
 
 
 def test_a_draft_must_exist_share_the_vocabulary_and_fit(model_name, small_folder, monkeypatch):
-    with pytest.raises(
-        ModelError, match=r"draft: .* can't draft for SmolLM2-135M-Instruct, since about 99%"
-    ):
+    with pytest.raises(ModelError, match=r"draft: .* can't draft for SmolLM2-135M-Instruct, since about 99%"):
         edge.load(model_name, draft=small_folder)
     with pytest.raises(ModelError, match=r"draft: \./absent: no such file"):
         edge.load(model_name, draft="./absent")

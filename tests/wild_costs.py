@@ -1,0 +1,31 @@
+"""Makes speculation take every path, whatever this machine's timings are."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from edge.engines import sketch
+from edge.generation.speculation import speculator
+from edge.generation.speculation.acceptance import Rate
+from edge.generation.speculation.costs import Costs
+
+
+@pytest.fixture
+def wild_costs(monkeypatch):
+    """Gives every model a sketch, and makes its drafts and its use of the sketch seeded whims.
+
+    Returns a count of the sketch's tokens that were right and wrong.
+    """
+    choose, outcomes, record = random.Random(0), Counter(), Rate.record
+
+    def counting(rate, event):
+        outcomes["wrong" if event else "right"] += rate._kept == speculator.MISSES_KEPT
+        record(rate, event)
+
+    monkeypatch.setattr(sketch, "LEAST_BYTES", 0)
+    monkeypatch.setattr(sketch, "LEAST_SHARE", 0)
+    monkeypatch.setattr(speculator, "LONGEST_PAUSE", 1000)
+    monkeypatch.setattr(Costs, "__getitem__", lambda costs, case: choose.lognormvariate(0, 2))
+    monkeypatch.setattr(Rate, "record", counting)
+    return outcomes
