@@ -66,6 +66,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("off", "opencl", "vulkan"),
         help="try only this API, even if its device is software (default: every real GPU)",
     )
+    add(
+        "--draft",
+        dest="drafts",  # as `draft`, model_keywords would pass it to edge.load
+        action="append",
+        default=[],
+        metavar="MODEL",
+        help="then time real text with this draft model, and keep it if it pays; may be repeated",
+    )
     add("--json", action="store_true", help="print the result as JSON")
     add("--report", type=Path, metavar="FILE", help="also write the measurements as an HTML page")
     move = parser.add_argument_group(
@@ -91,7 +99,9 @@ def _tune(args: argparse.Namespace) -> int:
 
     if args.report:
         _check_writable(args.report)
-    plan = Plan(soak=args.soak, goal=args.goal, most_cores=args.max_cores, gpu=args.api)
+    plan = Plan(
+        soak=args.soak, goal=args.goal, most_cores=args.max_cores, gpu=args.api, drafts=tuple(args.drafts)
+    )
     if args.budget:
         plan = replace(plan, budget=args.budget, overtime=0)
     line = StatusLine()
@@ -118,7 +128,15 @@ def _move_profile(args: argparse.Namespace) -> int:
     from edge.config.schema import DEFAULT_MODEL
     from edge.tune.tuner import open_model
 
-    if args.budget or args.report or args.soak or args.max_cores or args.api or args.goal != "speed":
+    if (
+        args.budget
+        or args.report
+        or args.soak
+        or args.max_cores
+        or args.api
+        or args.drafts
+        or args.goal != "speed"
+    ):
         raise SettingsError("--export and --import measure nothing, so tune in a command of its own")
     weights = None
     if args.export or args.model:  # an exported file names its model

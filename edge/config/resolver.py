@@ -33,7 +33,8 @@ class Settings:
     disk_cache_mb: int = 0
     experts_mb: int = 0  # the budget of the cache of experts; 0 unless they are read from disk
     speculate: bool = False
-    draft: str | None = None  # the draft model in use, as it was named
+    draft: str | None = None  # the draft model as it was named, or "off"
+    row_costs: Sequence[Sequence[float]] = ()  # as edge-tune measured them
     adapter: str | None = None  # the path of the LoRA adapter in use
     sequences: int = 1  # how many replies may run in one batch without exceeding memory or changing an answer
     spare_memory: int | None = None  # bytes that the model leaves of the board's limit, if there is one
@@ -112,6 +113,8 @@ def resolve(
         disk_cache_mb=general.get("disk_cache_mb", DISK_CACHE_MB) if cache_mb else 0,
         experts_mb=experts_mb,
         speculate=native and general.get("speculate", True),
+        draft=general.get("draft") if native else None,
+        row_costs=general.get("row_costs", ()),
         spare_memory=spare,
         on_cpu=on_cpu,
     )

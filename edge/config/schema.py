@@ -47,6 +47,12 @@ _CPUS = Allowed(Annotated[list[_Cpu], _FILLED], "a list of CPU numbers, such as 
 _NAME_OR_PATH = Allowed(Annotated[str, _FILLED], "a name or the path of a file")
 _ADAPTER = Allowed(Annotated[str, _FILLED], "the path or hub name of a LoRA adapter, or off")
 _DRAFT = Allowed(Annotated[str, _FILLED], "the path or hub name of a smaller model, or off")
+_Curve = Annotated[
+    list[Annotated[float, msgspec.Meta(ge=0.1, le=100)]], msgspec.Meta(min_length=8, max_length=8)
+]
+_ROW_COSTS = Allowed(
+    Annotated[list[_Curve], msgspec.Meta(max_length=2)], "up to two lists of eight numbers from 0.1 to 100"
+)
 _PHASE = Allowed(dict, "a mapping such as {'threads': 4}")
 _Switch = Annotated[bool | None, Allowed(bool, "true or false")]
 
@@ -86,6 +92,7 @@ class LoadKeywords(RunKeywords, total=False):
     gpu_close: _Switch
     speculate: _Switch
     draft: Annotated[str | os.PathLike[str] | Literal[False] | None, _DRAFT]
+    row_costs: Annotated[Sequence[Sequence[float]] | None, _ROW_COSTS]
     cache: _Switch
     cache_mb: Annotated[int | None, _whole(0, 65_536)]
     disk_cache_mb: Annotated[int | None, _whole(0, 1 << 20)]

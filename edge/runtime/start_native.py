@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 
 from edge.config.resolver import resolve, with_profiles
-from edge.config.schema import RequestedSettings
+from edge.config.schema import OFF, RequestedSettings
 from edge.engines.expert_cache import ExpertCache
 from edge.engines.native import NativeEngine
 from edge.generation.prefix_cache.cache import PrefixCache
@@ -40,10 +40,11 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
                 " to run the weights alone, set adapter to off",
                 packed.name,
             )
-    draft = None
+    draft, own_head = None, settings.draft != OFF and not settings.experts_mb
     if files.draft and settings.speculate:
         draft = pack_draft(files.draft, packed, requested.general.get("drop_download"))
-        settings = replace(settings, draft=requested.general["draft"])
+    else:
+        settings = replace(settings, draft=None)
     assert settings.isa is not None
     tokenizer = Tokenizer(packed.text)
     engine = NativeEngine(
@@ -70,7 +71,6 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
         prefixes = PrefixCache(snapshots, disk)
     speculator, taken = None, 0
     if settings.speculate:
-        own_head = "draft" not in requested.general and not engine.experts
         speculator, taken = start_speculation(engine, settings, draft, own_head, disk)
     per_sequence = sum(group.size(engine.context) for group in engine.graph.cache_groups)
     per_sequence += engine.state_bytes + engine.graph.log_bytes

@@ -48,7 +48,7 @@ def start_speculation(
     elif own_head and spare.take(sum(weight.size for weight in draft_head_weights(engine.packed).values())):
         network = HeadNetwork(PredictionLayer(engine, DRAFT_CONTEXT), sketch and sketch.with_own_mean())
     memory = ReplyMemory(disk) if settings.cache_mb else None
-    return Speculator(engine, sketch, memory, network), spare.taken
+    return Speculator(engine, sketch, memory, network, settings.row_costs), spare.taken
 
 
 def _network(main: NativeEngine, draft: Packed, spare: _Spare) -> DraftNetwork:

@@ -1,8 +1,9 @@
 """Turns the name that a user typed into the files of a model."""
 
+import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,9 +17,12 @@ from edge.formats.plan import QUANTS, parse_quant
 from edge.formats.source import Source, source_at, source_of
 from edge.models import describe
 from edge.store.adapters import find_adapter
-from edge.store.hub import HubModel, hub_model
+from edge.store.hub import HubModel, downloaded, hub_model
 from edge.store.hub_names import HubName, agreed_quant, parse_name
 from edge.store.packed_cache import find_packed
+from edge.store.profiled import from_profiles
+
+log = logging.getLogger(__name__)
 
 _KINDS = "a GGUF or rwkv.cpp file, a safetensors folder or a hub name"
 
@@ -106,10 +110,27 @@ def locate_for(name: str | os.PathLike[str], requested: RequestedSettings) -> Mo
             files.adapter = find_adapter(own)
         except EdgeError as error:
             raise type(error)(f"{error}. To run {files.found.name} without it, set adapter to off") from error
-    if (draft := asked("draft", OFF)) != OFF and asked("speculate", True):
+    if asked("speculate", True):
         with about_draft():
-            files.draft = locate(draft)
+            files.draft = _draft(files, requested)
     return files
+
+
+def _draft(files: ModelFiles, requested: RequestedSettings) -> ModelFiles | None:
+    if name := requested.general.get("draft"):
+        return None if name == OFF else locate(name)
+    if files.to_download:
+        return None
+    name, speculate = from_profiles(files.source, requested.general, "draft", "speculate")
+    if name in (None, OFF) or speculate is False:
+        return None
+    # A profile is only advice, so its draft is never downloaded, and never stops a load.
+    on_hub = hub_name(name)
+    with suppress(EdgeError):
+        if (not on_hub or downloaded(on_hub, None)) and not (draft := locate(name)).to_download:
+            return draft
+    log.warning("the profile's draft, %s, isn't on this board; pull it, or run edge-tune again", name)
+    return None
 
 
 @contextmanager

@@ -3,12 +3,8 @@
 import logging
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
-from edge.board.detect import detect
 from edge.board.memory import board_memory, show_size
-from edge.config.profile_file import measured_path
-from edge.config.profile_lookup import read_measured, shipped_for
 from edge.config.schema import RequestedSettings
 from edge.errors import ModelError, SettingsError, UnsupportedError
 from edge.models.adapters import packed_size
@@ -16,8 +12,8 @@ from edge.store.advice import advice
 from edge.store.drafts import draft_memory
 from edge.store.estimate import PYTHON, MemoryEstimate, cached_estimate, estimate_memory
 from edge.store.locate import ModelFiles
-from edge.store.packed_cache import find_packed
 from edge.store.preview import preview
+from edge.store.profiled import from_profiles
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +40,7 @@ class Verdict:
         self.memory = board_memory()
         self._asked, self._share = requested.general, share
         self._files, self._engine, self._use_cache = files, requested.general.get("engine"), use_cache
-        self._context, self.kv = _from_profiles(files, self._asked, "context", "kv")
+        self._context, self.kv = from_profiles(files.source, self._asked, "context", "kv")
 
     @cached_property
     def mapped(self) -> MemoryEstimate:
@@ -92,7 +88,9 @@ class Verdict:
     @cached_property
     def _asked_experts_mb(self) -> int | None:
         asked: int | None = (
-            _from_profiles(self._files, self._asked, "experts_mb")[0] if self.mapped.experts.total else 0
+            from_profiles(self._files.source, self._asked, "experts_mb")[0]
+            if self.mapped.experts.total
+            else 0
         )
         return asked
 
@@ -114,6 +112,7 @@ class Verdict:
             estimate = self.estimate
             about = "" if estimate.engine == "native" else "about "
             streamed = " with its experts on disk" if self.experts_mb else ""
+            streamed += f" with the draft {self._files.draft.found.name}" if self._files.draft else ""
             ways = advice(self._files, self.mapped, self.context, self.kv, limit, self._asked_experts_mb)
             raise SettingsError(
                 f"{self._files.source.name} ({estimate.quant}) needs {about}{show_size(self.total)} of memory"
@@ -144,22 +143,3 @@ def check_fit(files: ModelFiles, requested: RequestedSettings) -> Verdict:
             *(files.source.name, show_size(verdict.total), show_size(available)),
         )
     return verdict
-
-
-def _from_profiles(files: ModelFiles, asked: dict[str, Any], *keys: str) -> list[Any]:
-    """What a load would use. The context is not yet capped at the length that the model was trained on."""
-    if not all(key in asked for key in keys):
-        board = detect()
-        profiles = shipped_for(board)
-        # A measured profile is filed under the packed weights' hash, so only a packed model can have one.
-        if (
-            asked.get("profile", True)
-            and asked.get("engine") != "llamacpp"
-            and measured_path(board, "").parent.is_dir()
-            and (packed := find_packed(files.source, asked.get("tokenizer")))
-            and (path := measured_path(board, packed.weights_hash)).exists()
-        ):
-            profiles = (read_measured(path, board).requested, *profiles)
-        for profile in profiles:
-            asked = profile.general | asked
-    return [asked.get(key) for key in keys]

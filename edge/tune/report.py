@@ -10,6 +10,7 @@ from edge.tune.labels import describe, describe_briefly, plural
 from edge.tune.reasons import logits_text, metric_text, reason
 from edge.tune.result import UNITS, TuneResult
 from edge.tune.runner import Setting
+from edge.tune.speculation import best_draft
 from edge.tune.trials import Trial
 from edge.util.table import table
 
@@ -62,6 +63,8 @@ def as_dict(result: TuneResult) -> dict[str, Any]:
             ]
             for phase, soaked in result.soaked.items()
         },
+        "row_costs": result.row_costs,
+        "drafts": result.drafts,
         "memory": {key: getattr(result.memory, key) for key in ("limit", "needed", "peak")},
     }
 
@@ -71,9 +74,22 @@ def as_text(result: TuneResult) -> str:
         f"{result.model.name} on {result.board}\n{summary(result)}",
         table(*before_and_after(result)),
         "\n".join([*(reason(result, phase) for phase in PHASES), logits_text(result)]),
+        *speculation_text(result),
         f"Saved in {result.profile}",
     ]
     return "\n\n".join(paragraphs)
+
+
+def speculation_text(result: TuneResult) -> list[str]:
+    paragraphs = []
+    if result.row_costs:
+        four = min(curve[3] for curve in result.row_costs)
+        paragraphs.append(f"A step with three draft tokens takes {four:.2f} times as long as a plain one.")
+    if result.drafts:
+        best = best_draft(result.drafts)
+        rows = [[name, f"{speed:.1f}", "chosen" * (name == best)] for name, speed in result.drafts.items()]
+        paragraphs.append(table(["draft", "tokens/s on prose", ""], rows))
+    return paragraphs
 
 
 def progress_text(trial: Trial, total_seconds: float, with_bar: bool) -> str:

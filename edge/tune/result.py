@@ -36,6 +36,8 @@ class TuneResult:
     soaked: dict[str, SoakResult] = field(default_factory=dict)
     meter: str = ""  # the power sensor's name
     hot: float | None = None  # °C at which the board throttles
+    row_costs: list[list[float]] = field(default_factory=list)  # on decode's threads, then prefill's
+    drafts: dict[str, float] = field(default_factory=dict)  # tokens a second with each
     profile: Path | None = None
 
     @property

@@ -18,18 +18,21 @@ from edge.config import profile_saving
 from edge.config.profile_file import ProfileError
 from edge.config.resolver import phase_dict
 from edge.formats.packed import Packed
+from edge.generation.speculation.step_costs import decode_phases
 from edge.runtime.model import Model
 from edge.tune import discovery
 from edge.tune.local_runner import LocalRunner
 from edge.tune.result import MemoryUse, TuneResult
 from edge.tune.search import Search
 from edge.tune.soak import soak
+from edge.tune.speculation import NONE, best_draft, measure_drafts, measure_row_costs
 from edge.tune.trials import Metric, Trial, Trials
 from edge.tune.worker import ModelSpec
 
 log = logging.getLogger(__name__)
 
 LOAD_SHARE = 0.05  # the most of the budget that the first load is charged, since it may download and pack
+ROWS_SHARE = 0.05  # the costs of rows are measured after the budget, for this share of it
 DISCOVERY_SHARE = 0.1  # the most of the budget to wait for GPU drivers, if there is no overtime
 
 
@@ -42,6 +45,7 @@ class Plan:
     gpu: str | None = None  # an API, "off", or None for every real GPU
     overtime: float = 240.0  # seconds that may be added, if a GPU can't be measured within the budget
     root: Path = Path("/")  # the folder that holds sys/, for the sensors
+    drafts: tuple[str, ...] = ()  # draft models to choose among, after the budget
 
 
 def tune(
@@ -52,7 +56,9 @@ def tune(
 ) -> TuneResult:
     """`keywords` are `edge.load`'s. The profile is written last, so a run that ends early changes nothing."""
     profile_saving.check_writable()
-    return save(explore(source, keywords, plan, watch))
+    for draft in plan.drafts:  # fail now, and not after a minute of measuring
+        edge.load(source, **keywords, draft=draft, profile=False, gpu="off", cache=False).close()
+    return save(with_speculation(explore(source, keywords, plan, watch), source, keywords, plan))
 
 
 def explore(
@@ -111,7 +117,35 @@ def explore(
     )
 
 
+def with_speculation(result: TuneResult, source: str, keywords: Mapping[str, Any], plan: Plan) -> TuneResult:
+    """Adds the costs of rows and the speeds of the drafts, both with the winners' settings."""
+    if not result.space.native:
+        return result
+    prefill, decode = (result.winners[name].phase for name in ("prefill", "decode"))
+    tuned = {**keywords, "profile": False, "isa": result.winners["prefill"].isa}
+    if not decode.gpu_layers:
+        with edge.load(source, **tuned, speculate=False, cache=False) as model:
+            if model.context >= 32:
+                costs = measure_row_costs(
+                    model.engine, decode_phases(prefill, decode), ROWS_SHARE * plan.budget
+                )
+                result = replace(result, row_costs=costs)
+    if plan.drafts:
+        tuned |= _phase_keywords(result) | {"row_costs": result.row_costs}
+        result = replace(result, drafts=measure_drafts(source, tuned, plan.drafts))
+    return result
+
+
 def save(result: TuneResult) -> TuneResult:
+    keywords, isa = _phase_keywords(result), result.winners["prefill"].isa
+    keywords["isa"] = None if isa == result.space.isas[0] else isa
+    keywords["row_costs"] = result.row_costs or None
+    if result.drafts:
+        keywords["draft"] = None if (best := best_draft(result.drafts)) == NONE else best
+    return replace(result, profile=profile_saving.save(result.model, keywords, result.engine, result.goal))
+
+
+def _phase_keywords(result: TuneResult) -> dict[str, Any]:
     keywords: dict[str, Any] = {}
     for name, setting in result.winners.items():
         keywords[name] = phase_dict(setting.phase, result.space.native)
@@ -120,14 +154,12 @@ def save(result: TuneResult) -> TuneResult:
         elif setting.gpu == "off":  # so that the user need only edit `gpu` to turn it on
             keywords[name]["gpu_layers"] = None
     del keywords["decode"]["batch"]  # it was not measured
-    isa = result.winners["prefill"].isa
-    keywords["isa"] = None if isa == result.space.isas[0] else isa
-    return replace(result, profile=profile_saving.save(result.model, keywords, result.engine, result.goal))
+    return keywords
 
 
 def open_model(source: str, keywords: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:
     """Load the model on the CPU, skipping its profile if that is damaged. Also returns the keywords used."""
-    light: dict[str, Any] = {"gpu": "off", "cache": False}
+    light: dict[str, Any] = {"gpu": "off", "cache": False, "speculate": False}
     try:
         return edge.load(source, **keywords, **light), dict(keywords)
     except ProfileError as error:

@@ -12,6 +12,7 @@ import yaml
 
 import edge
 from edge.cli.tune import main
+from edge.tune import tuner
 from edge.tune.local_runner import LocalRunner
 from edge.tune.search import Search
 from tests.bench.fixtures import tiny_model
@@ -160,3 +161,26 @@ def test_a_profile_that_cannot_be_written_is_refused_before_the_model_is_opened(
     (tmp_path / "state").write_text("in the way")
     assert main(["missing.gguf"]) == 1
     assert "profiles can't be written" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("pays", [True, False])
+def test_row_costs_and_a_draft_that_pays_go_into_the_profile(file, capsys, caplog, monkeypatch, pays):
+    draft, measure = tiny_model(Path(file).parent, "draft.gguf"), tuner.measure_drafts
+
+    def decided(*arguments):
+        speeds = measure(*arguments)
+        assert list(speeds) == ["none", draft] and min(speeds.values()) > 0
+        return {"none": 100.0, draft: 120.0 if pays else 103.0}
+
+    monkeypatch.setattr(tuner, "measure_drafts", decided)
+    monkeypatch.chdir(Path(file).parent)
+    result = tune(capsys, file, "--draft", "draft.gguf")
+    saved = yaml.safe_load(Path(result["profile"]).read_text())
+    assert saved["row_costs"] == result["row_costs"] and saved["row_costs"][0][0] == 1
+    with edge.load(file) as model, edge.load(file, draft="off") as without:
+        assert model.settings.get("draft") == (draft if pays else None) and "draft" not in without.settings
+        assert model.generate([5, 6], max_tokens=9) == without.generate([5, 6], max_tokens=9)
+    os.remove(draft)
+    with edge.load(file) as model:
+        assert "draft" not in model.settings and ("isn't on this board" in caplog.text) == pays
+    assert main([file, "--draft", draft]) == 1 and "draft: " in capsys.readouterr().err

@@ -10,6 +10,7 @@ PLAIN: Case = (0, 1)
 
 # Standard deviations, of logarithms.
 _SLOPE, _KINK, _THREADS = 0.3, 0.06, 0.2  # at first: of the rows' exponent, of each row, of other threads
+_MEASURED = 0.15  # what share of those is left when the factors have been measured beforehand
 _LEVEL_DRIFT = 0.02  # of the level, from one timing to the next
 _SHAPE_LIFE = 20_000  # timings in which a factor that is never seen becomes as unknown as it was at first
 _LEAST_NOISE, _OUTLIER = 0.02, 2.5  # of a timing; and how many deviations make one an outlier
@@ -41,6 +42,13 @@ class Costs:
     def __getitem__(self, case: Case) -> float:
         """In seconds. A factor is taken lower by its uncertainty, so that a dear case is retried in time."""
         return self._seconds[case]
+
+    def start_from(self, factors: Mapping[Case, float]) -> None:
+        """Measured ones, in place of the first guesses. They may be stale, so timings still correct them."""
+        logarithms = np.log([factors[case] for case in self._cases])
+        self._mean = self._mean[0] + logarithms - logarithms[0]
+        self._covariance = (self._covariance - 1) * _MEASURED**2 + 1
+        self._publish()
 
     def uncertainty(self, case: Case) -> float:
         """The standard deviation of the logarithm of its factor."""

@@ -66,7 +66,9 @@ class Speculator:
         sketch: Sketch | None = None,
         memory: ReplyMemory | None = None,
         network: DraftNetwork | None = None,
+        row_costs: Sequence[Sequence[float]] = (),
     ) -> None:
+        self._row_costs = row_costs
         self._engine, self._sketch, self._memory, self._network = engine, sketch, memory, network
         self._sampler = Sampler(engine.vocabulary, engine.isa)
         self._planner = Planner(engine.vocabulary)
@@ -82,7 +84,7 @@ class Speculator:
     def step(self, jobs: Sequence[Job], prefill: Phase, decode: Phase) -> None:
         """For jobs that are all decoding. If there are several, none may have unconfirmed tokens."""
         if not self._costs or self._costs.settings != (prefill, decode):
-            self._costs = StepCosts(self._engine, self._sketch, prefill, decode)
+            self._costs = StepCosts(self._engine, self._sketch, prefill, decode, self._row_costs)
         costs, engine = self._costs, self._engine
         if network := self._network:
             network.phase = decode if len(jobs) == 1 else None

@@ -1,5 +1,7 @@
 """What each part of a decode step costs, by its rows, and on which threads it runs soonest."""
 
+from collections.abc import Sequence
+
 from edge._core import lib
 from edge.config.phase import Phase
 from edge.engines.native import NativeEngine
@@ -12,13 +14,23 @@ _HOPED_ROW = 0.05  # what a further row is first taken to add, on decode's threa
 _HOPED_THREADS = 1.06  # and what prefill's threads are first taken to cost, for one row
 
 
-class StepCosts:
+def decode_phases(prefill: Phase, decode: Phase) -> tuple[Phase, ...]:
     """A board often decodes fastest on fewer threads than it prefills on, but several rows need them all."""
+    more_threads = prefill.threads > decode.threads and not (prefill.gpu_layers or decode.gpu_layers)
+    return (decode, prefill) if more_threads else (decode,)
 
-    def __init__(self, engine: NativeEngine, sketch: Sketch | None, prefill: Phase, decode: Phase) -> None:
-        self.settings = (prefill, decode)
-        more_threads = prefill.threads > decode.threads and not (prefill.gpu_layers or decode.gpu_layers)
-        self.phases = (decode, prefill) if more_threads else (decode,)
+
+class StepCosts:
+    def __init__(
+        self,
+        engine: NativeEngine,
+        sketch: Sketch | None,
+        prefill: Phase,
+        decode: Phase,
+        row_costs: Sequence[Sequence[float]] = (),
+    ) -> None:
+        """`row_costs` are measured ones for each of the `decode_phases`, to start from."""
+        self.settings, self.phases = (prefill, decode), decode_phases(prefill, decode)
         factors = {
             (index, rows): _HOPED_THREADS**index + _HOPED_ROW * (rows - 1) * decode.threads / phase.threads
             for index, phase in enumerate(self.phases)
@@ -26,6 +38,8 @@ class StepCosts:
         }
         head = engine.head_bytes
         self.layers = Costs((engine.bytes_per_token - head) / ASSUMED_BANDWIDTH, factors)
+        if len(row_costs) == len(self.phases):
+            self.layers.start_from({(index, rows): row_costs[index][rows - 1] for index, rows in factors})
         self.head = Costs(head / ASSUMED_BANDWIDTH, factors)
         self.sketch = Costs((sketch.bytes_per_token if sketch else head) / ASSUMED_BANDWIDTH, factors)
 

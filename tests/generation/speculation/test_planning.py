@@ -68,3 +68,9 @@ def test_several_rows_run_on_the_threads_that_take_them_soonest(per_row, wanted)
     )
     several = [index for index, rows in cases if rows > 1]
     assert several.count(wanted) > 0.8 * len(cases)
+
+
+def test_measured_costs_count_from_the_first_step():
+    for curve, length in (([1.0] * 8, 5), ([1, 1.1, 1.2, 2, 3, 4, 5, 6], 2), ([*range(1, 9)], 0)):
+        costs = StepCosts(ENGINE, None, TWO, TWO, [curve])
+        assert len(Planner(2).draft([1], [], [Coin("free", 1)], False, costs, range(1, 9)).tokens) == length
