@@ -1,5 +1,6 @@
 """Makes speculation take every path, whatever this machine's timings are."""
 
+import math
 import random
 from collections import Counter
 
@@ -9,6 +10,7 @@ from edge.engines import sketch
 from edge.generation.speculation import speculator
 from edge.generation.speculation.acceptance import Rate
 from edge.generation.speculation.costs import Costs
+from edge.generation.speculation.draft_network import DraftNetwork
 
 
 @pytest.fixture
@@ -27,5 +29,11 @@ def wild_costs(monkeypatch):
     monkeypatch.setattr(sketch, "LEAST_SHARE", 0)
     monkeypatch.setattr(speculator, "LONGEST_PAUSE", 1000)
     monkeypatch.setattr(Costs, "__getitem__", lambda costs, case: choose.lognormvariate(0, 2))
+    monkeypatch.setattr(Costs, "record", lambda *_: None)
+    monkeypatch.setattr(
+        DraftNetwork,
+        "cost",
+        lambda network, rows: choose.lognormvariate(-1, 2) if network.phase else math.inf,
+    )
     monkeypatch.setattr(Rate, "record", counting)
     return outcomes

@@ -86,6 +86,7 @@ def _run_text(args: argparse.Namespace) -> int:
         for number, question in enumerate(EARLIER_PROSE, 1):
             print(f"Warming up: reply {number} of {len(EARLIER_PROSE)}", file=sys.stderr)
             speculating.generate(as_prompt(speculating, question), max_tokens=args.decode)
+        keywords["experts_mb"] = speculating.settings.get("experts_mb", 0)
         with edge.load(args.model, speculate=False, **keywords) as plain:
             prompts = [as_prompt(plain, question) for question in PROSE]
             result = measure_text(plain, speculating, prompts, max_tokens=args.decode)

@@ -25,7 +25,7 @@ from edge.errors import EdgeError, SettingsError
 from edge.formats.model_info import ModelInfo
 from edge.store.estimate import cached_estimate
 from edge.store.hub import downloaded
-from edge.store.locate import ModelFiles, hub_name, local_adapter, locate
+from edge.store.locate import ModelFiles, hub_name, local_adapter, local_draft, locate
 from edge.store.packed_cache import find_packed
 from edge.store.verdict import check_fit
 
@@ -84,10 +84,10 @@ def _resolve(
     found: Findings, board: Board, name: str, requested: RequestedSettings, flags: RequestedSettings
 ) -> None:
     hub, asked, files = hub_name(name), requested.general.get, None
-    adapter = local_adapter(requested)
+    adapter, draft = local_adapter(requested), local_draft(requested)
     if not hub or downloaded(hub, requested.quant):
         located = locate(name, requested.quant, asked("tokenizer"), asked("engine"))
-        files = None if located.to_download else replace(located, adapter=adapter)
+        files = None if located.to_download else replace(located, adapter=adapter, draft=draft)
     info, engine, endless = _model_info(name, files, requested)
     profiles = shipped_for(board)
     path = profile_file.measured_path(board, info.weights_hash)

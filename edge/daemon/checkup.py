@@ -9,7 +9,7 @@ from edge.errors import EdgeError, RequestError, SettingsError
 from edge.generation.options import check_options
 from edge.protocol.addresses import socket_path
 from edge.protocol.mqtt.broker import Broker
-from edge.store.locate import hub_name, local_adapter, locate_for
+from edge.store.locate import hub_name, local_adapter, local_draft, locate_for
 from edge.store.verdict import Verdict, check_fit
 from edge.text.chat.reasoning import ReplyStart
 from edge.text.chat.tool_syntaxes import TAGGED
@@ -45,6 +45,7 @@ def _checked(spec: ModelSpec) -> str:
     source, requested = spec.source, schema.check(spec.keywords)
     if hub_name(source):
         local_adapter(requested)
+        local_draft(requested)
         return f"{source} (a hub name, not looked up)"
     checked = source
     for key in ("adapter", "draft"):

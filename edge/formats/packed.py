@@ -27,7 +27,7 @@ from edge.util.paths import replacing
 
 # Raise this when the same source would give a different file: a change to the layouts, the quantisers,
 # an architecture's description, or TextSpec.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _ALIGNMENT = 64
 _HEAD = struct.pack("<8sI", b"EDGEPACK", FORMAT_VERSION).ljust(_ALIGNMENT, b"\0")

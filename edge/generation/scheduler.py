@@ -66,8 +66,7 @@ class Scheduler:
         if len(jobs) > 1 and self.confirm(jobs):  # a sketch serves only a reply that is alone
             return
         if self.speculator and not any(job.prefilling or job.replaying for job in jobs):
-            jobs = jobs[: self.decode.batch]
-            with self._stepping(jobs):
+            with self._stepping(jobs[: self.decode.batch]):
                 self.speculator.step(jobs, self.prefill, self.decode)
             return
         phase, batch = make_batch(jobs, self.prefill, self.decode)

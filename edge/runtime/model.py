@@ -66,6 +66,7 @@ class Model:
         self._scheduler = Scheduler(engine, sampler, settings.prefill, settings.decode, prefixes, speculator)
         self._scheduler.on_cpu = settings.on_cpu
         self._runner = Runner(self._scheduler)
+        self._hold_decode_threads()
 
     @property
     def fingerprint(self) -> str:
@@ -121,6 +122,7 @@ class Model:
             in_use = self._in_use()
             self._scheduler.prefill, self._scheduler.decode = in_use.prefill, in_use.decode
             self._scheduler.on_cpu = resolved.on_cpu
+            self._hold_decode_threads()
 
         if offloading and offloading.differs(resolved):  # layers must move, which can't happen during a step
             self._runner.between_steps(change)
@@ -199,6 +201,11 @@ class Model:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _hold_decode_threads(self) -> None:
+        """Threads or CPUs that the caller gave for decode are obeyed, also in a step with draft tokens."""
+        if speculator := self._scheduler.speculator:
+            speculator.may_borrow_threads = not self._requested.phases["decode"].keys() & {"threads", "cpus"}
 
     def _in_use(self) -> Settings:
         return self._offloading.applied(self._settings) if self._offloading else self._settings

@@ -58,4 +58,4 @@ def _network(main: NativeEngine, draft: Packed, spare: _Spare) -> DraftNetwork:
     engine = NativeEngine(
         draft, context=min(DRAFT_CONTEXT, draft.config["context"]), kv=DRAFT_KV, isa=main.isa
     )
-    return DraftModel(engine, spare.sketch_for(engine))
+    return DraftModel(main, engine, spare.sketch_for(engine))

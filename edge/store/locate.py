@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from edge.config.schema import OFF, RequestedSettings
-from edge.errors import EdgeError, ModelError, SettingsError
+from edge.errors import EdgeError, ModelError, SettingsError, UnsupportedError
 from edge.formats.adapter import Adapter
 from edge.formats.checkpoint import Description
 from edge.formats.file_names import ADAPTER_CONFIG, split_path
@@ -111,20 +111,20 @@ def locate_for(name: str | os.PathLike[str], requested: RequestedSettings) -> Mo
         except EdgeError as error:
             raise type(error)(f"{error}. To run {files.found.name} without it, set adapter to off") from error
     if asked("speculate", True):
-        with about_draft():
-            files.draft = _draft(files, requested)
+        files.draft = _draft(files, requested)
     return files
 
 
 def _draft(files: ModelFiles, requested: RequestedSettings) -> ModelFiles | None:
     if name := requested.general.get("draft"):
-        return None if name == OFF else locate(name)
+        with about_draft():
+            return None if name == OFF else locate(name)
     if files.to_download:
         return None
     name, speculate = from_profiles(files.source, requested.general, "draft", "speculate")
     if name in (None, OFF) or speculate is False:
         return None
-    # A profile is only advice, so its draft is never downloaded, and never stops a load.
+    # A profile is only advice, so its draft is never downloaded, and its absence stops no load.
     on_hub = hub_name(name)
     with suppress(EdgeError):
         if (not on_hub or downloaded(on_hub, None)) and not (draft := locate(name)).to_download:
@@ -138,6 +138,8 @@ def about_draft() -> Iterator[None]:
     """Says that an error is the draft model's."""
     try:
         yield
+    except UnsupportedError as error:  # which would send the main model to llama.cpp
+        raise ModelError(f"draft: {error}") from error
     except EdgeError as error:
         raise type(error)(f"draft: {error}") from error
 
@@ -146,6 +148,13 @@ def local_adapter(requested: RequestedSettings) -> Adapter | None:
     """The requested adapter, for a check that may not download: one on the hub counts as none."""
     name = requested.general.get("adapter", OFF)
     return None if name == OFF or hub_name(name) else find_adapter(name)
+
+
+def local_draft(requested: RequestedSettings) -> ModelFiles | None:
+    """The requested draft model, likewise."""
+    name = requested.general.get("draft", OFF)
+    with about_draft():
+        return None if name == OFF or hub_name(name) else locate(name)
 
 
 def _own_adapter(files: ModelFiles) -> str | None:

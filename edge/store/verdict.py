@@ -38,6 +38,7 @@ class Verdict:
     ) -> None:
         """`share` is the bytes that a daemon gives its models. It bounds only the cache of experts."""
         self.memory = board_memory()
+        self._requested = requested
         self._asked, self._share = requested.general, share
         self._files, self._engine, self._use_cache = files, requested.general.get("engine"), use_cache
         self._context, self.kv = from_profiles(files.source, self._asked, "context", "kv")
@@ -107,12 +108,21 @@ class Verdict:
         """The bytes that the model leaves over: negative if it doesn't fit, and None if there is no limit."""
         return None if self.memory.limit is None else self.memory.limit - self.total
 
+    def without_draft(self) -> "Verdict":
+        return Verdict(replace(self._files, draft=None), self._requested, self._use_cache, self._share)
+
     def enforce(self) -> None:
         if (limit := self.memory.limit) is not None and self.total > limit:
+            if draft := self._files.draft:
+                self.without_draft().enforce()
+                raise SettingsError(
+                    f"{self._files.source.name} with the draft {draft.source.name} needs"
+                    f" {show_size(self.total)} of memory at a context of {self.context}, but"
+                    f" {self.memory.cause} allows {show_size(limit)}. It would fit with draft off."
+                )
             estimate = self.estimate
             about = "" if estimate.engine == "native" else "about "
             streamed = " with its experts on disk" if self.experts_mb else ""
-            streamed += f" with the draft {self._files.draft.found.name}" if self._files.draft else ""
             ways = advice(self._files, self.mapped, self.context, self.kv, limit, self._asked_experts_mb)
             raise SettingsError(
                 f"{self._files.source.name} ({estimate.quant}) needs {about}{show_size(self.total)} of memory"
@@ -134,6 +144,9 @@ def check_fit(files: ModelFiles, requested: RequestedSettings) -> Verdict:
         except (ModelError, OSError, ArithmeticError):
             log.debug("the headers don't tell whether it fits; the whole files will", exc_info=True)
     verdict = Verdict(files, requested)
+    if files.draft and "draft" not in requested.general and (verdict.spare or 0) < 0:
+        log.warning("the profile's draft, %s, is left out, since it doesn't fit", files.draft.source.name)
+        verdict, files.draft = verdict.without_draft(), None
     verdict.enforce()
     available = verdict.memory.available
     # Python and its libraries are running already, so their share is missing from `available`.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from edge.formats.model_info import ModelInfo
 from edge.tune.runner import Setting
@@ -36,6 +36,7 @@ class TuneResult:
     soaked: dict[str, SoakResult] = field(default_factory=dict)
     meter: str = ""  # the power sensor's name
     hot: float | None = None  # °C at which the board throttles
+    loaded_with: dict[str, Any] = field(default_factory=dict)  # the settings that decide the model's memory
     row_costs: list[list[float]] = field(default_factory=list)  # on decode's threads, then prefill's
     drafts: dict[str, float] = field(default_factory=dict)  # tokens a second with each
     profile: Path | None = None

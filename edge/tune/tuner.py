@@ -17,6 +17,7 @@ from edge.board.thermal import Thermometer
 from edge.config import profile_saving
 from edge.config.profile_file import ProfileError
 from edge.config.resolver import phase_dict
+from edge.errors import EdgeError
 from edge.formats.packed import Packed
 from edge.generation.speculation.step_costs import decode_phases
 from edge.runtime.model import Model
@@ -58,7 +59,12 @@ def tune(
     profile_saving.check_writable()
     for draft in plan.drafts:  # fail now, and not after a minute of measuring
         edge.load(source, **keywords, draft=draft, profile=False, gpu="off", cache=False).close()
-    return save(with_speculation(explore(source, keywords, plan, watch), source, keywords, plan))
+    result = explore(source, keywords, plan, watch)
+    try:
+        result = with_speculation(result, source, keywords, plan)
+    except EdgeError as error:  # the search's result still holds
+        result.search.trials.note(f"Speculation was not measured: {error}")
+    return save(result)
 
 
 def explore(
@@ -110,6 +116,7 @@ def explore(
         search=search,
         winners=winners,
         soaked=soaked,
+        loaded_with={key: used.get(key) for key in ("context", "kv", "experts_mb")},
         decode_batch=used["decode"]["batch"],
         meter=meter.name if meter else "",
         hot=heat.limit if heat else None,
@@ -123,12 +130,13 @@ def with_speculation(result: TuneResult, source: str, keywords: Mapping[str, Any
         return result
     prefill, decode = (result.winners[name].phase for name in ("prefill", "decode"))
     tuned = {**keywords, "profile": False, "isa": result.winners["prefill"].isa}
+    tuned |= result.loaded_with
     if not decode.gpu_layers:
         with edge.load(source, **tuned, speculate=False, cache=False) as model:
             if model.context >= 32:
-                costs = measure_row_costs(
-                    model.engine, decode_phases(prefill, decode), ROWS_SHARE * plan.budget
-                )
+                # With decode's curve alone, no step takes prefill's threads, which would use more energy.
+                phases = decode_phases(prefill, decode) if result.goal == "speed" else (decode,)
+                costs = measure_row_costs(model.engine, phases, ROWS_SHARE * plan.budget)
                 result = replace(result, row_costs=costs)
     if plan.drafts:
         tuned |= _phase_keywords(result) | {"row_costs": result.row_costs}

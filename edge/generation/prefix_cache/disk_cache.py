@@ -10,7 +10,7 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
@@ -117,12 +117,8 @@ class DiskCache:
             return None
         blocks = [*(page for pages in held.pages for page in pages.values()), held.state]
         size = sum(block.size + 12 for block in blocks) + tokens.nbytes + 160
-        now = time.monotonic()
-        self._allowance = min(self._cap, self._allowance + (now - self._refilled) * self._cap / _DAY)
-        self._refilled = now
-        if size > self._allowance:
+        if not self._spend(size):
             return None
-        self._allowance -= size
         with suppress(RuntimeError):  # the main thread has ended
             contents = Contents(tokens, firsts)
             self._pending.append(
@@ -137,10 +133,10 @@ class DiskCache:
             return self._replies_path.read_bytes()
         return None
 
-    def save_replies(self, encode: Callable[[], bytes]) -> None:
-        """`encode` runs on the writing thread."""
-        with suppress(RuntimeError):  # the main thread has ended
-            self._writer.submit(self._write_replies, encode)
+    def save_replies(self, data: bytes) -> None:
+        if self._spend(len(data)):
+            with suppress(RuntimeError):  # the main thread has ended
+                self._writer.submit(self._write_replies, data)
 
     def close(self) -> None:
         """Waits for the writes under way."""
@@ -163,6 +159,15 @@ class DiskCache:
         files = [contents for contents, _ in self._pending if with_pending] + list(self._files.values())
         return {file: length for file in files if (length := shared_length(file.tokens, tokens))}
 
+    def _spend(self, size: int) -> bool:
+        """Take `size` bytes from the allowance, if it has them."""
+        now = time.monotonic()
+        self._allowance = min(self._cap, self._allowance + (now - self._refilled) * self._cap / _DAY)
+        self._refilled = now
+        if affordable := size <= self._allowance:
+            self._allowance -= size
+        return affordable
+
     def _write(self, contents: Contents, blocks: list[Block], size: int) -> None:
         digest = hashlib.sha256(contents.tokens.data).hexdigest()[:16]
         name = f"{self._fingerprint}-{digest}-{'-'.join(map(str, contents.firsts))}.state"
@@ -175,8 +180,7 @@ class DiskCache:
         except EdgeError as error:
             log.warning("a prompt's state is kept in memory only: %s", error)
 
-    def _write_replies(self, encode: Callable[[], bytes]) -> None:
-        data = encode()
+    def _write_replies(self, data: bytes) -> None:
         try:
             with writing_in(self._folder):
                 self._folder.chmod(0o700)

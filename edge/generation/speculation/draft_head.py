@@ -8,15 +8,14 @@ import numpy as np
 from edge.engines.draft_heads import DraftHead, Floats
 from edge.engines.sketch import Sketch
 from edge.generation.job import Job
-from edge.generation.speculation.costs import PLAIN
-from edge.generation.speculation.draft_network import FREE_ROWS, PROMPT_WINDOW, DraftNetwork
+from edge.generation.speculation.draft_network import PROMPT_WINDOW, DraftNetwork
 from edge.generation.speculation.drafter import Drafter, Guess
 from edge.generation.speculation.step_costs import MAX_ROWS
 
 
 class HeadNetwork(DraftNetwork):
     def __init__(self, head: DraftHead, sketch: Sketch | None) -> None:
-        super().__init__(head.engine, head.with_head, sketch)
+        super().__init__(head.main, head.engine, head.with_head, sketch)
         self.head = head
         self.prompt_states = max(1, min(PROMPT_WINDOW, head.history - MAX_ROWS))
 
@@ -71,8 +70,7 @@ class _HeadDrafter(Drafter):
             guess = network.guess(hidden, self._job, context[: stop + 1])
             self._held = end - 1
             self._chain.append((context[stop], head.next_state(hidden)))
-            if len(tokens) <= FREE_ROWS:
-                network.costs.record(PLAIN, perf_counter() - started)
+            network.record(len(tokens), perf_counter() - started)
         return guess
 
     def _can_go_on(self) -> bool:

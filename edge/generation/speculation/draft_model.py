@@ -7,8 +7,7 @@ from edge.engines.native import NativeEngine
 from edge.engines.protocol import Run
 from edge.engines.sketch import Sketch
 from edge.generation.job import Job
-from edge.generation.speculation.costs import PLAIN
-from edge.generation.speculation.draft_network import FREE_ROWS, PROMPT_WINDOW, DraftNetwork
+from edge.generation.speculation.draft_network import PROMPT_WINDOW, DraftNetwork
 from edge.generation.speculation.drafter import Drafter, Guess
 from edge.generation.speculation.step_costs import MAX_ROWS
 
@@ -16,8 +15,8 @@ _CHUNK = 48  # the most tokens that it reads in one step, so that catching up do
 
 
 class DraftModel(DraftNetwork):
-    def __init__(self, engine: NativeEngine, sketch: Sketch | None) -> None:
-        super().__init__(engine, engine, sketch)
+    def __init__(self, main: NativeEngine, engine: NativeEngine, sketch: Sketch | None) -> None:
+        super().__init__(main, engine, engine, sketch)
         self.sequence = engine.open()
 
     def drafter(self, job: Job) -> Drafter:
@@ -55,8 +54,7 @@ class _ModelDrafter(Drafter):
         if not caught_up:
             return None
         guess = model.guess(engine.hidden_states(), self._job, context)
-        if len(tokens) <= FREE_ROWS:
-            model.costs.record(PLAIN, perf_counter() - started)
+        model.record(len(tokens), perf_counter() - started)
         return guess
 
     def _fits(self, context: Sequence[int]) -> bool:

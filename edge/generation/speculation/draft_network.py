@@ -1,6 +1,8 @@
 """What drafting with a draft model and with a draft head have in common."""
 
+import statistics
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,14 +13,16 @@ from edge.engines.native import NativeEngine
 from edge.engines.sampler import Sampler
 from edge.engines.sketch import Sketch
 from edge.generation.job import Job
-from edge.generation.speculation.costs import PLAIN, Costs
 from edge.generation.speculation.drafter import Drafter, Guess
-from edge.generation.speculation.step_costs import ASSUMED_BANDWIDTH
 
 # A network reads only the end of a prompt, so a long one costs it no prefill, no prefix cache of its own and
 # few bytes for each token. Copying from further back is prompt lookup's work.
 PROMPT_WINDOW = 128
-FREE_ROWS = 4  # rows that take about as long as one; beyond these, time grows in proportion
+_FREE_ROWS = 4  # rows that take about as long as one; beyond these, time grows in proportion
+_TIMINGS = 7  # its cost is the median of this many, so a stall changes nothing
+_FORGET_EVERY = (
+    100  # steps; one timing then gives way to the first guess, in case it is no longer being timed
+)
 
 
 class DraftNetwork(ABC):
@@ -26,18 +30,30 @@ class DraftNetwork(ABC):
 
     prompt_states = 0  # how many of the main model's hidden states it wants from the end of a prompt
 
-    def __init__(self, engine: NativeEngine, with_head: NativeEngine, sketch: Sketch | None) -> None:
+    def __init__(
+        self, main: NativeEngine, engine: NativeEngine, with_head: NativeEngine, sketch: Sketch | None
+    ) -> None:
         """The engine `with_head` has the output head that it uses, and `sketch` is of that head."""
         self.engine, self._with_head, self._sketch = engine, with_head, sketch
         self._sampler = Sampler(with_head.vocabulary, engine.isa)
         head_bytes = sketch.bytes_per_token if sketch else with_head.head_bytes
-        seconds = (engine.bytes_per_token - engine.head_bytes + head_bytes) / ASSUMED_BANDWIDTH
-        self.costs = Costs(seconds, {PLAIN: 1.0})
+        # Its cost is kept as a share of the main model's plain step, and first guessed from their bytes.
+        self._hoped = (engine.bytes_per_token - engine.head_bytes + head_bytes) / main.bytes_per_token
+        self._shares = deque([self._hoped] * _TIMINGS, _TIMINGS)
+        self._plain_seconds, self._steps, self._streak = 1.0, 0, 0
         self.owner: Drafter | None = None
-        # The speculator's state: how steps run, or None while it is not to be used, and how many steps in a
-        # row have been for the same reply.
         self.phase: Phase | None = None
-        self.streak = 0
+
+    def begin_step(self, phase: Phase | None, plain_seconds: float, same_reply: bool) -> None:
+        """`phase` is None if it is not to be used in this step."""
+        self.phase, self._plain_seconds = phase, plain_seconds
+        self._steps, self._streak = self._steps + 1, (self._streak + 1) * same_reply
+        if self._steps % _FORGET_EVERY == 0:
+            self._shares.append(self._hoped)
+
+    def record(self, rows: int, seconds: float) -> None:
+        if rows <= _FREE_ROWS:
+            self._shares.append(seconds / self._plain_seconds)
 
     @abstractmethod
     def drafter(self, job: Job) -> Drafter: ...
@@ -46,7 +62,8 @@ class DraftNetwork(ABC):
         """Of a guess. Catching up is spread over the steps to come, taken to be as many as have passed."""
         if self.phase is None:
             return float("inf")
-        return self.costs[PLAIN] * (1 + max(0, rows / FREE_ROWS - 1) / (2 + 2 * self.streak))
+        catching_up = max(0, rows / _FREE_ROWS - 1) / (2 + 2 * self._streak)
+        return statistics.median(self._shares) * self._plain_seconds * (1 + catching_up)
 
     def guess(self, hidden: NDArray[np.float32], job: Job, context: Sequence[int]) -> Guess:
         """It samples as the reply does, with the same random numbers. `hidden` is [1, width]."""

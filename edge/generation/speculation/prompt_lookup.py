@@ -6,6 +6,7 @@ from itertools import count
 from edge.generation.speculation.drafter import Drafter, Guess
 
 _ORDERS = (3, 2, 1)  # tokens in a lookup key
+_LONGEST_PROMPT = 8192  # tokens at its end that are indexed; each takes about 300 bytes
 _LONGEST_MATCH = 24  # a longer one is no more convincing
 
 
@@ -16,7 +17,7 @@ class PromptLookup(Drafter):
         """`tokens` are the prompt and the reply so far. They may only grow."""
         self._tokens = tokens
         self._after: dict[tuple[int, ...], int] = {}  # the position after each n-gram's latest occurrence
-        self._indexed = 0
+        self._indexed = max(0, len(tokens) - _LONGEST_PROMPT)
         self._distance = 0  # how far back the last guess was copied from
 
     def guess(self, context: Sequence[int]) -> Guess | None:

@@ -71,8 +71,7 @@ class ReplyMemory(Drafter):
     def save(self, now: bool = False) -> None:
         """Write it to the disk cache, if it has changed and the last write was long enough ago."""
         if self._disk and self._changed and (now or time.monotonic() > self._saved + SAVE_INTERVAL):
-            table = self._slots.tobytes()
-            self._disk.save_replies(lambda: _HEADER + zlib.compress(table, 1))
+            self._disk.save_replies(_HEADER + zlib.compress(self._slots, 1))
             self._changed, self._saved = False, time.monotonic()
 
 

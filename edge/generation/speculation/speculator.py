@@ -69,6 +69,7 @@ class Speculator:
         row_costs: Sequence[Sequence[float]] = (),
     ) -> None:
         self._row_costs = row_costs
+        self.may_borrow_threads = True  # whether a step of several rows may run on prefill's threads
         self._engine, self._sketch, self._memory, self._network = engine, sketch, memory, network
         self._sampler = Sampler(engine.vocabulary, engine.isa)
         self._planner = Planner(engine.vocabulary)
@@ -83,12 +84,15 @@ class Speculator:
 
     def step(self, jobs: Sequence[Job], prefill: Phase, decode: Phase) -> None:
         """For jobs that are all decoding. If there are several, none may have unconfirmed tokens."""
+        alone, jobs = len(jobs) == 1, jobs[: decode.batch]
+        if not self.may_borrow_threads or len(self._row_costs) == 1:
+            prefill = decode
         if not self._costs or self._costs.settings != (prefill, decode):
-            self._costs = StepCosts(self._engine, self._sketch, prefill, decode, self._row_costs)
+            measured = () if self._costs else self._row_costs  # they hold for the threads at the load
+            self._costs = StepCosts(self._engine, self._sketch, prefill, decode, measured)
         costs, engine = self._costs, self._engine
-        if network := self._network:
-            network.phase = decode if len(jobs) == 1 else None
-            network.streak = network.streak + 1 if jobs == self._last_jobs else 0
+        if self._network:
+            self._network.begin_step(decode if alone else None, costs.seconds(1), jobs == self._last_jobs)
         self._last_jobs = jobs
 
         drafts, runs, rows = [], [], len(jobs)
@@ -101,7 +105,7 @@ class Speculator:
         costs.layers.record(case, perf_counter() - started)
 
         states, before = engine.hidden_states(), self._count_tokens(jobs)
-        if len(jobs) == 1 and self._worth_deferring(jobs[0], states, costs):
+        if alone and self._worth_deferring(jobs[0], states, costs):
             self._defer(jobs[0], drafts[0], states, costs)
         else:
             self._verify(jobs, drafts, states)
@@ -146,6 +150,8 @@ class Speculator:
         if progress and progress.unconfirmed and job.sequence is not None and not job.error:
             job.computed += 1  # the last confirmed token, whose row was not tentative
             self._engine.truncate(job.sequence, job.computed)
+        if progress and self._network and self._network.owner in progress.drafters:
+            self._network.owner = None
         if self._memory:
             self._memory.learn(job.tokens, progress.learnt if progress else job.prompt_length)
             self._memory.save()

@@ -9,7 +9,7 @@ from edge.engines.sketch import Sketch
 from edge.generation.speculation.costs import Case, Costs
 
 MAX_ROWS: int = lib.EDGE_MAX_TENTATIVE  # in a step with draft tokens, and in a pass that confirms tokens
-ASSUMED_BANDWIDTH = 10e9  # bytes a second, until something has been timed
+_ASSUMED_BANDWIDTH = 10e9  # bytes a second, until something has been timed
 _HOPED_ROW = 0.05  # what a further row is first taken to add, on decode's threads
 _HOPED_THREADS = 1.06  # and what prefill's threads are first taken to cost, for one row
 
@@ -37,11 +37,11 @@ class StepCosts:
             for rows in range(1, MAX_ROWS + 1)
         }
         head = engine.head_bytes
-        self.layers = Costs((engine.bytes_per_token - head) / ASSUMED_BANDWIDTH, factors)
-        if len(row_costs) == len(self.phases):
+        self.layers = Costs((engine.bytes_per_token - head) / _ASSUMED_BANDWIDTH, factors)
+        if len(row_costs) >= len(self.phases):
             self.layers.start_from({(index, rows): row_costs[index][rows - 1] for index, rows in factors})
-        self.head = Costs(head / ASSUMED_BANDWIDTH, factors)
-        self.sketch = Costs((sketch.bytes_per_token if sketch else head) / ASSUMED_BANDWIDTH, factors)
+        self.head = Costs(head / _ASSUMED_BANDWIDTH, factors)
+        self.sketch = Costs((sketch.bytes_per_token if sketch else head) / _ASSUMED_BANDWIDTH, factors)
 
     def best_case(self, rows: int) -> Case:
         """One row always runs on decode's threads, and so do more rows than a step with drafts can have."""

@@ -16,6 +16,8 @@ from edge.engines.gpu.runner import Runner
 from edge.engines.gpu.variants import every_spec
 from edge.engines.program import Program
 from edge.engines.protocol import Run
+from edge.generation.stream import Stream
+from edge.protocol.reply import reply_from
 from tests.engines.windows import keeping_every_page, tiny_gemma, walk
 from tests.models.checkpoints import make_one
 from tests.models.test_adapters import adapt
@@ -185,6 +187,22 @@ def test_cached_prefixes_and_open_replies_move_with_the_layers(api, tiny, tiny_r
         reply = model.generate([*prompt, *tokens, 5], **options)
         assert (tokens, reply.tokens, model.settings["gpu"]) == (expected, following, api)
         assert reply.usage.cached_tokens >= len(prompt)
+
+
+@pytest.mark.parametrize("name", ["qwen3", "qwen3.5"])
+def test_draft_and_unconfirmed_tokens_survive_moves_to_and_from_the_gpu(api, family, wild_costs, name):
+    options, prompt = {"max_tokens": 120, "ignore_eos": True, "logprobs": True}, small_tokens(20)
+    with (
+        edge.load(family(name), threads=1, speculate=False) as plain,
+        edge.load(family(name), threads=1) as model,
+    ):
+        stream, pieces = model.stream(prompt, **options), []
+        for step in range(200):
+            Stream.step([stream])
+            if step % 10 == 9 and step < 70:
+                model.configure(gpu=api, gpu_layers=step // 10 % 2 * 2)
+            pieces += stream.ready()
+        assert reply_from(pieces) == plain.generate(prompt, **options) and wild_costs["right"]
 
 
 def test_the_gpu_has_the_next_chunk_while_the_cpu_ends_the_last(api, tiny, monkeypatch):

@@ -1,15 +1,20 @@
 """Speculation on real weights. Costs stay at their first guesses, so that no timing decides a count."""
 
+import json
 import shutil
 
 import pytest
 
 import edge
 from edge.bench.prompts import PROSE
-from edge.bench.text import as_prompt, measure_text
+from edge.bench.report import render_text
+from edge.bench.stats import Stats
+from edge.bench.text import TextResult, as_prompt, measure_text
+from edge.cli.main import main
 from edge.config.schema import check
 from edge.errors import ModelError, SettingsError
 from edge.generation.speculation.costs import Costs
+from edge.generation.speculation.draft_network import DraftNetwork
 from edge.generation.speculation.planner import Draft
 from edge.generation.stream import Stream
 from edge.store import library
@@ -24,6 +29,7 @@ SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct:Q4_0"
 @pytest.fixture(autouse=True)
 def fixed_costs(monkeypatch):
     monkeypatch.setattr(Costs, "record", lambda *_: None)
+    monkeypatch.setattr(DraftNetwork, "record", lambda *_: None)
     shutil.rmtree(cache_dir() / "prefixes", ignore_errors=True)
 
 
@@ -76,9 +82,8 @@ def test_a_grammar_reads_only_its_own_rows_of_the_head(plain, model_name):
 
 @pytest.mark.parametrize("options", [{}, {"temperature": 0.7, "seed": 1, "repeat_penalty": 1.2}], ids=str)
 def test_a_draft_model_is_mostly_right(plain, model_name, monkeypatch, options):
-    monkeypatch.setattr(
-        "edge.generation.speculation.draft_model.ASSUMED_BANDWIDTH", 1e11
-    )  # as if it were small
+    cost = DraftNetwork.cost
+    monkeypatch.setattr(DraftNetwork, "cost", lambda *given: cost(*given) / 10)  # as if it were far smaller
     with edge.load(model_name, draft=SMALL, cache=False) as model:
         assert model.settings["draft"] == SMALL and model.fingerprint == plain.fingerprint
         result = prose(plain, model, **options)
@@ -91,6 +96,38 @@ def test_a_draft_model_that_costs_more_than_it_earns_is_not_run(model_name):
         assert model._scheduler.speculator.draft_bytes_read == 0
 
 
+def test_a_stall_of_a_draft_model_is_forgotten(model_name, monkeypatch):
+    monkeypatch.undo()
+    with edge.load(model_name, draft=SMALL) as model:
+        network, phase = model._scheduler.speculator._network, model._scheduler.decode
+        network.begin_step(phase, 1.0, True)
+        usual = network.cost(1)
+        network.record(1, 50.0)
+        assert network.cost(1) == usual < 1
+        for _ in range(7):
+            network.record(1, 50.0)
+        assert network.cost(1) == 50
+        for _ in range(400):
+            network.begin_step(phase, 1.0, True)
+        assert network.cost(1) == usual
+
+
+def test_threads_that_were_given_for_decode_are_obeyed(model_name, monkeypatch):
+    with edge.load(model_name, prefill={"threads": 3}, decode={"threads": 1}) as model:
+        stream, seen, step = model.stream("one two three " * 20, max_tokens=30), set(), model.engine.step
+        next(stream)
+        monkeypatch.setattr(model.engine, "step", lambda runs, at: seen.add(at.threads) or step(runs, at))
+        assert list(stream)[-1].usage.accepted_tokens > 10 and seen == {1}
+
+
+def test_edge_bench_times_real_text(model_name, capsys):
+    assert main(["bench", model_name, "--text", "--decode", "6", "--draft", SMALL, "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert (result["replies"], result["tokens"]) == (7, 35) and result["plain_bytes_per_token"] > 140e6
+    assert "MB read for each token" in render_text(TextResult(**result | {"longest_pause": Stats(1, 1, 1)}))
+    assert main(["bench", model_name, "--draft", SMALL]) == 1 and "needs --text" in capsys.readouterr().err
+
+
 def test_a_draft_must_exist_share_the_vocabulary_and_fit(model_name, small_folder, monkeypatch):
     with pytest.raises(ModelError, match=r"draft: .* can't draft for SmolLM2-135M-Instruct, since about 99%"):
         edge.load(model_name, draft=small_folder)
@@ -98,11 +135,10 @@ def test_a_draft_must_exist_share_the_vocabulary_and_fit(model_name, small_folde
         edge.load(model_name, draft="./absent")
     with edge.load(model_name, draft="./absent", speculate=False) as model:
         assert "draft" not in model.settings
-    monkeypatch.setenv(
-        "EDGE_MEMORY", str(Verdict(locate_for(model_name, check({})), check({})).total + 2**25)
-    )
+    alone = Verdict(locate_for(model_name, check({})), check({})).total
+    monkeypatch.setenv("EDGE_MEMORY", f"{(alone >> 20) + 32}M")
     edge.load(model_name, draft=False).close()
-    with pytest.raises(SettingsError, match="needs"):
+    with pytest.raises(SettingsError, match=r"with the draft .* It would fit with draft off"):
         edge.load(model_name, draft=SMALL)
 
 

@@ -12,6 +12,7 @@ load:
   # context: 2048
   # quant: Q4_0
   # adapter: /srv/adapters/kitchen # LoRA: a PEFT folder, a GGUF file or a hub name
+  # draft: HuggingFaceTB/SmolLM2-135M-Instruct:Q4_0 # a far smaller model of the same family, for speed
   # drop_download: true # keep only the packed file of a hub model
   # kv: q8
   # engine: native # or llamacpp
