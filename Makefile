@@ -22,7 +22,7 @@ HAS_TEST := $(foreach program,$(TEST_PROGRAMS),command -v $(program) &&) true
 # Each runs the tool of its name, with a real broker.
 DAEMON_TRIALS := chaos malformed mqtt-speed soak status-latency systemd-check
 
-.PHONY: run install dev test lint checker cross compare quality serving streaming gpu mca clean
+.PHONY: run install dev test lint checker cross compare quality serving streaming gpu mca boards clean
 .PHONY: dist arm64-check wheel-check defaults choosing speculation tune-sweep tune-simulated mutants races $(DAEMON_TRIALS)
 
 run: install
@@ -93,10 +93,10 @@ gpu:
 	$(MAKE) dev
 	$(BIN)/python -m tools.stress.gpu $(ARGS)
 
-mca: dev cross
+mca boards: dev cross
 	@tools/need-packages qemu-user llvm-19
 	@tools/need-packages --unless "command -v aarch64-linux-gnu-g++" g++-aarch64-linux-gnu
-	$(TOOL) tools.bench.mca $(ARGS)
+	$(TOOL) tools.bench.$@ $(ARGS)
 
 dist: .venv/dist
 	@tools/need-packages $(CROSS_PACKAGES) $(VULKAN_PACKAGES) mmdebstrap
@@ -119,8 +119,11 @@ wheel-check: dist
 streaming: dev .venv/cmake .venv/llamacpp
 	$(TOOL) tools.bench.streaming $(ARGS)
 
-defaults choosing speculation: dev
+defaults choosing: dev
 	$(TOOL) tools.bench.$@ $(ARGS)
+
+speculation: dev .venv/cmake
+	$(TOOL) tools.bench.speculation $(ARGS)
 
 tune-sweep: dev
 	@tools/need-packages $(GPU_PACKAGES)

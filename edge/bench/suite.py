@@ -84,9 +84,9 @@ def measure(
     for peer in peers:
         for work in workloads:
             peer.require(work)
-    # If the model was quantised on import, the source file's size is not what decoding reads.
+    # If the model was quantised on import or has experts, the source file's size is not what decoding reads.
     weight_bytes = model.packed.source_bytes
-    if not from_gguf and isinstance(model.engine, NativeEngine):
+    if isinstance(model.engine, NativeEngine) and (not from_gguf or model.engine.graph.expert_layers):
         weight_bytes = model.engine.bytes_per_token
     results = [_measure_workload(model, work, repeats, peers, weight_bytes, progress) for work in workloads]
     return Report(

@@ -60,7 +60,7 @@ class Sketch:
         assert head and data.size == sketch_bytes(engine.graph)
         self._engine, self._sketch = engine, _describe(head, data)
         self._data = data  # which the core's struct points into
-        self.size = len(data)
+        self.size, self.weights = len(data), head.rows * head.columns
         self._softcap = last.value if (last.code, last.format) == (lib.EDGE_OP_MAP, lib.EDGE_SOFTCAP) else 0
         self._tiles: int = -(-head.rows // lib.EDGE_TILE)
         self.exact_tiles = min(_EXACT_TILES[self._sketch.bits], -(-self._tiles // 4))

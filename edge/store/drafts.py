@@ -5,7 +5,7 @@ from edge.formats.packed import Packed
 from edge.formats.plan import plan
 from edge.models import gemma4_assistant
 from edge.store.drop import drop_download
-from edge.store.estimate import cached_estimate
+from edge.store.estimate import cached_estimate, planned_weights
 from edge.store.locate import ModelFiles, about_draft
 from edge.store.packed_cache import find_packed
 from edge.store.prepare import pack
@@ -19,14 +19,11 @@ _MOST_DIFFERENT = 0.02  # sizes of one family may differ in their control tokens
 def draft_memory(files: ModelFiles) -> tuple[int, int]:
     """The bytes of its weights, and of the rest that it needs."""
     with about_draft():
-        known = files.packed or find_packed(files.source, None) or files.description
+        packed = files.packed or find_packed(files.source, None)
+        known = packed or files.description
         if known.architecture == gemma4_assistant.NAME:  # it runs one row, and has no cache of its own
-            size = (
-                known.source_bytes
-                if isinstance(known, Packed)
-                else plan(files.source.checkpoint, known, files.source.quant).source_bytes
-            )
-            return size, 4 * known.config["vocabulary"]
+            weights = packed.weights if packed else planned_weights(files, files.source.quant)[0]
+            return sum(weight.size for weight in weights.values()), 4 * known.config["vocabulary"]
         estimate = cached_estimate(files, DRAFT_KV, "native")
     return estimate.weights, estimate.working + estimate.cache(DRAFT_CONTEXT)
 

@@ -110,8 +110,15 @@ def estimate_native(files: ModelFiles, quant: str | None, kv: str) -> MemoryEsti
     """Builds the graph that a load would build, over the sizes that the packed weights would have."""
     if packed := files.packed:  # its download was dropped
         return _estimate_packed(packed.architecture, packed.config, packed.weights, packed.quant, kv)
-    checkpoint, description = files.source.checkpoint, files.description
-    chosen, config = plan(checkpoint, description, quant), description.config
+    weights, label = planned_weights(files, quant)
+    estimate = _estimate_packed(files.description.architecture, files.description.config, weights, label, kv)
+    return replace(estimate, architecture=files.source.checkpoint.architecture)
+
+
+def planned_weights(files: ModelFiles, quant: str | None) -> tuple[dict[str, PackedWeight], str]:
+    """The weights as they would be packed, and the name of that quantisation."""
+    description = files.description
+    chosen = plan(files.source.checkpoint, description, quant)
     weights, size = {}, 0
     for name, weight in description.weights.items():
         layout, (rows, columns) = chosen.layouts[name], weight.shape
@@ -121,8 +128,7 @@ def estimate_native(files: ModelFiles, quant: str | None, kv: str) -> MemoryEsti
             length = lib.edge_matrix_bytes(getattr(lib, f"EDGE_{layout}"), rows, columns)
         weights[name] = PackedWeight(layout, rows, columns, size, length)
         size += length
-    estimate = _estimate_packed(description.architecture, config, weights, chosen.label, kv)
-    return replace(estimate, architecture=checkpoint.architecture)
+    return weights, chosen.label
 
 
 def _estimate_packed(
