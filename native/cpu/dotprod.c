@@ -1,6 +1,8 @@
 /* NEON with sdot: Cortex-A55, A76 and A78. */
 #include "sdot.h"
 
+enum { HAS_SMMLA = false, PANEL_VECTORS = 2 };
+
 #include "sdot_attention.h"
 #include "sdot_direct.h"
 #include "sdot_panel.h"

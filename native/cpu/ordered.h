@@ -20,44 +20,31 @@ FETCH(fetch, vf)
 FETCH(fetch_int, vi)
 FETCH(fetch_bytes, uint8x16_t)
 
-#define BY_LANE(instruction, sum, a, b, lane)                                         \
-    switch (lane) {                                                                   \
-    case 0: __asm__ volatile(instruction "[0]" : "+w"(sum) : "w"(a), "w"(b)); break;  \
-    case 1: __asm__ volatile(instruction "[1]" : "+w"(sum) : "w"(a), "w"(b)); break;  \
-    case 2: __asm__ volatile(instruction "[2]" : "+w"(sum) : "w"(a), "w"(b)); break;  \
-    default: __asm__ volatile(instruction "[3]" : "+w"(sum) : "w"(a), "w"(b)); break; \
+/* Single instructions, named after their mnemonics. They are macros so that they can work on outputs.h's registers. */
+#define STR(v, p) __asm__ volatile("str %q1, %0" : "=m"(*(vf *)(p)) : "w"(v))
+#define UPDATE(instruction, v, a, b) __asm__ volatile(instruction : "+w"(v) : "w"(a), "w"(b))
+#define BY_LANE(instruction, v, a, b, lane)             \
+    switch (lane) {                                     \
+    case 0: UPDATE(instruction "[0]", v, a, b); break;  \
+    case 1: UPDATE(instruction "[1]", v, a, b); break;  \
+    case 2: UPDATE(instruction "[2]", v, a, b); break;  \
+    default: UPDATE(instruction "[3]", v, a, b); break; \
     }
+#define FMLA(v, a, b) UPDATE("fmla %0.4s, %1.4s, %2.4s", v, a, b)
+#define FMLS(v, a, b) UPDATE("fmls %0.4s, %1.4s, %2.4s", v, a, b)
+#define FMLA_LANE(v, a, b, lane) BY_LANE("fmla %0.4s, %1.4s, %2.s", v, a, b, lane)
+#define SDOT_LANE(v, a, b, lane) BY_LANE("sdot %0.4s, %1.16b, %2.4b", v, a, b, lane)
+#define SMMLA(v, a, b) UPDATE("smmla %0.4s, %1.16b, %2.16b", v, a, b)
+#define ZIP_HALVES(v, a, b, which)                                               \
+    if (which)                                                                   \
+        __asm__ volatile("zip2 %0.2d, %1.2d, %2.2d" : "=w"(v) : "w"(a), "w"(b)); \
+    else                                                                         \
+        __asm__ volatile("zip1 %0.2d, %1.2d, %2.2d" : "=w"(v) : "w"(a), "w"(b))
 
-/* a * b[lane] + sum */
-INLINE vf fused_lane(vf a, vf b, int lane, vf sum)
-{
-    BY_LANE("fmla %0.4s, %1.4s, %2.s", sum, a, b, lane)
-    return sum;
-}
-
-INLINE vf fused_now(vf a, vf b, vf sum)
-{
-    __asm__ volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b));
-    return sum;
-}
-
-/* Gives a panel's eight dots and eight terms their own registers. Left to itself, GCC moves them about. */
-#define HELD_CASE(type, i, name)              \
-    case i: {                                 \
-        register type held __asm__(name) = v; \
-        __asm__ volatile("" : "+w"(held));    \
-        return held;                          \
-    }
-#define HELD(function, type, a, b, c, d, e, f, g, h)                                                \
-    INLINE type function(int i, type v)                                                             \
-    {                                                                                               \
-        switch (i) {                                                                                \
-            HELD_CASE(type, 0, a) HELD_CASE(type, 1, b) HELD_CASE(type, 2, c) HELD_CASE(type, 3, d) \
-            HELD_CASE(type, 4, e) HELD_CASE(type, 5, f) HELD_CASE(type, 6, g) HELD_CASE(type, 7, h) \
-        }                                                                                           \
-        return v;                                                                                   \
-    }
-HELD(held_dot, vi, "v16", "v17", "v18", "v19", "v20", "v21", "v22", "v23")
-HELD(held_term, vf, "v24", "v25", "v26", "v27", "v28", "v29", "v30", "v31")
+/* These insert bits of `from` into v: those that a mask has, those that it lacks, or a nibble into the other nibble. */
+#define BIT(v, from, mask) UPDATE("bit %0.16b, %1.16b, %2.16b", v, from, mask)
+#define BIF(v, from, mask) UPDATE("bif %0.16b, %1.16b, %2.16b", v, from, mask)
+#define SLI_4(v, from) __asm__ volatile("sli %0.16b, %1.16b, 4" : "+w"(v) : "w"(from))
+#define SRI_4(v, from) __asm__ volatile("sri %0.16b, %1.16b, 4" : "+w"(v) : "w"(from))
 
 #endif

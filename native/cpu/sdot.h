@@ -2,14 +2,24 @@
 #include "arm.h"
 #include "ordered.h"
 
-enum { DOT_RUN = 1, PANEL_VECTORS = 2, ATTENTION_VECTORS = 4 };
+enum { DOT_RUN = 1, ATTENTION_VECTORS = 4 };
 
 static const vi DOT_START = {DOT_BIAS, DOT_BIAS, DOT_BIAS, DOT_BIAS};
 
 INLINE vi dot_lane(vi sum, vi codes, vi words, int lane)
 {
-    BY_LANE("sdot %0.4s, %1.16b, %2.4b", sum, codes, words, lane)
+    SDOT_LANE(sum, codes, words, lane)
     return sum;
+}
+
+INLINE vf zip_halves(vf a, vf b, int which)
+{
+    return (vf)(which ? vzip2q_f64((float64x2_t)a, (float64x2_t)b) : vzip1q_f64((float64x2_t)a, (float64x2_t)b));
+}
+
+INLINE vi zip_words(vi a, vi b, int which)
+{
+    return (vi)(which ? vzip2q_s32((int32x4_t)a, (int32x4_t)b) : vzip1q_s32((int32x4_t)a, (int32x4_t)b));
 }
 
 /* Which lane of edge_block.q[group / 2][token & 2] holds a token's group. */

@@ -1,141 +1,165 @@
-/* vector/matmul.h's direct_block for sdot. Every operation is done for several parts in a row, so that none
-   waits for the one before it. */
-#include "vector/unpack.h"
+/* vector/matmul.h's direct_tile for sdot and smmla. The registers hold eight output vectors, so more tokens mean fewer
+   parts of the tile at a time. Each few parts make a pass over a chunk of blocks, which stays in the first-level cache
+   for the next pass. */
+#include "outputs.h"
+#include "sdot_scales.h"
+#include "sdot_unpack.h"
 
-#define OWN_DIRECT_BLOCK
-#define EACH_PART UNROLL for (int p = 0; p < parts; p++)
+#define OWN_DIRECT_TILE
+enum { DIRECT_QUADS = 2, DIRECT_TOKENS = DIRECT_QUADS * EDGE_QUAD, CHUNK_BLOCKS = 16 };
+enum { PANEL_TOKENS = HAS_SMMLA ? 13 : 15 };
+#define TOKEN_COUNTS(X, ...)                                                \
+    X(1, __VA_ARGS__) X(2, __VA_ARGS__) X(3, __VA_ARGS__) X(4, __VA_ARGS__) \
+    X(5, __VA_ARGS__) X(6, __VA_ARGS__) X(7, __VA_ARGS__) X(8, __VA_ARGS__)
 
+INLINE int pass_parts(int tokens) { return tokens <= 2 ? PARTS : tokens <= 4 ? 2 : 1; }
+
+/* Whether smmla saves more instructions than it takes to reorder its codes and its results. */
+INLINE bool uses_smmla(layout l, int tokens)
+{
+    return HAS_SMMLA && (l.bits == 4 ? 4 : 8) + (tokens + 1) / 2 * GROUPS + tokens * l.scales < tokens * GROUPS;
+}
+
+/* Whether terms start from copies of -ROUNDER * scale, as in a panel. That saves a subtraction for each token, and
+   costs a multiplication and a store. */
+INLINE bool copies_starts(layout l, int tokens) { return unpacked_zero(l) == 0 && tokens >= 4; }
+
+/* A pair of groups, for each two tokens. `x` has each quad's block. */
+INLINE void fetch_words(int tokens, vi *words, const edge_block *const *x, int pair)
+{
+    UNROLL for (int t = 0; t < tokens; t += 2)
+        words[t / 2] = fetch_int(x[t / EDGE_QUAD]->q[pair][t % EDGE_QUAD]);
+}
+
+/* What turns dots into terms of the sums. */
 typedef struct {
-    uint8x16_t low[PARTS], high[PARTS]; /* planes */
-} group_lines;
+    vf scales[PARTS], x_scales[DIRECT_QUADS];
+    vf x_sums[DIRECT_QUADS]; /* edge_block.offset as floats; or, with a zero point, ROUNDER + zero * sum */
+} block_scales;
 
-/* Where registers allow, the two groups of a line follow each other, and it is loaded once. */
-INLINE bool paired(layout l, int tokens) { return tokens <= 2 && l.scales == 1 && low_plane(l) == 4; }
-
-INLINE int nth_group(layout l, int tokens, int half, int n)
+INLINE block_scales fetch_scales(layout l, int tokens, int first, int half, vf *starts, const chunk *c, size_t n,
+                                 const uint8_t *w, const edge_block *const *x)
 {
-    return paired(l, tokens) ? n / 2 + n % 2 * 4 : half * GROUPS / 2 + n;
-}
-
-/* Loads what the lines of the previous group don't hold. */
-INLINE void fetch_lines(layout l, int tokens, int parts, group_lines *lines, const uint8_t *w, int group, bool first)
-{
-    int width = low_plane(l);
-    if (!paired(l, tokens) || group < 4)
-        EACH_PART lines->low[p] = fetch_bytes(w + group % width * EDGE_LINE + p * VECTOR);
-    if (l.bits == 6 || (l.bits > width && first))
-        EACH_PART lines->high[p] = fetch_bytes(w + (width + group % (l.bits - width)) * EDGE_LINE + p * VECTOR);
-    if (l.bits == 5 && first)
+    int parts = pass_parts(tokens), quads = (tokens + EDGE_QUAD - 1) / EDGE_QUAD, zero = unpacked_zero(l);
+    int sums = quads * (zero || l.minimum);
+    block_scales s;
+    vi offsets[DIRECT_QUADS];
+    UNROLL for (int q = 0; q < sums; q++)
+        offsets[q] = fetch_int(x[q]->offset[offset_index(l, half)]);
+    block_factors(l, SCALE, first, parts, s.scales, c, n, w);
+    UNROLL for (int q = 0; q < quads; q++)
+        s.x_scales[q] = fetch(x[q]->scale);
+    UNROLL for (int q = 0; q < sums; q++) {
+        s.x_sums[q] = zero ? (vf)(DOT_BIAS - (offsets[q] >> (7 - __builtin_ctz((unsigned)zero)))) : to_float(offsets[q]);
+        NOW(s.x_sums[q]);
+    }
+    if (copies_starts(l, tokens)) {
+        vf products[PARTS];
         EACH_PART {
-            lines->high[p] = ~lines->high[p];
-            __asm__ volatile("" : "+w"(lines->high[p])); /* or GCC inverts it again for each group */
+            products[p] = s.scales[p] * MINUS_ROUNDER;
+            NOW(products[p]);
         }
+        EACH_PART STR(products[p], starts + p);
+    }
+    return s;
 }
 
-/* Five bits come out as code - 16, which saves a mask: a clear fifth bit fills the top of the byte. */
-INLINE int group_zero(layout l) { return l.bits == 5 ? l.zero - 16 : l.zero; }
+/* An output's token and part, and whether it is one of those in use. */
+#define T (smmla ? N / (2 * parts) * 2 + N % 2 : N / parts)
+#define P (smmla ? N / 2 % parts : N % parts)
+#define USED (T < tokens)
 
-INLINE void unpack_group(layout l, int parts, uint8x16_t *codes, const group_lines *lines, int group)
+/* The parts from `first` on, through `count` blocks. The sums start from `out` if `resume`. The second quad's blocks are
+   `blocks` after the first's. */
+INLINE void direct_pass(layout l, int tokens, int first, const chunk *c, size_t count, const edge_block *x,
+                        size_t blocks, bool resume, float *out, size_t stride)
 {
-#define STEP(value)         \
-    EACH_PART {             \
-        codes[p] = (value); \
-        NOW(codes[p]);      \
-    }
-    int width = low_plane(l);
-    if (l.bits == 5) {
-        uint8x16_t bit = vdupq_n_u8((uint8_t)(1 << group));
-        EACH_PART __asm__ volatile("cmtst %0.16b, %1.16b, %2.16b" : "=w"(codes[p]) : "w"(lines->high[p]), "w"(bit));
-    }
-    if (l.bits == 6)
-        STEP(group < 4 ? lines->high[p] << (4 - group / 2 * 2) : lines->high[p] >> (group / 2 * 2 - 4))
-    if (l.bits == 5 || l.bits == 6) {
-        if (group < 4)
-            EACH_PART __asm__ volatile("bit %0.16b, %1.16b, %2.16b"
-                                       : "+w"(codes[p])
-                                       : "w"(lines->low[p]), "w"(vdupq_n_u8(15)));
-        else
-            STEP(vsriq_n_u8(codes[p], lines->low[p], 4))
-    } else {
-        STEP(lines->low[p] >> (group / width * width))
-    }
-    if (l.bits == 6 || (l.bits < 5 && group < GROUPS - width))
-        STEP(codes[p] & (uint8_t)(l.bits == 6 ? 63 : (1 << width) - 1))
-    if (l.bits == 3)
-        STEP(codes[p] | (uint8x16_t)field((vi)lines->high[p], group, 1, 2))
-    if (l.table)
-        STEP((uint8x16_t)lookup(TABLES[l.table], (vb)codes[p]))
-#undef STEP
-}
-
-/* One scale's dots, for `parts` parts from `w` on. */
-INLINE void direct_dots(layout l, int tokens, int parts, int half, vi (*dots)[PARTS], const uint8_t *w,
-                        const edge_block *x)
-{
+    OUTPUT_REGISTERS;
+    bool smmla = uses_smmla(l, tokens);
+    int parts = pass_parts(tokens), rounds = 2 / l.scales;
+    int batch = tokens == 2 ? 2 : parts; /* parts whose codes are in registers at once */
+    bool early = parts < PARTS || l.sub == SUB_NONE; /* whether registers are free for the scales before the dots end */
+    size_t share = block_step(l) * (size_t)parts / PARTS;
+    const uint8_t *w = c->codes, *ahead = w + count * block_step(l) / PARTS * (size_t)first; /* passes share prefetches */
     const vi *start = hidden(&DOT_START);
-    group_lines lines;
-    vi words[GROUPS / 2][2];
-    fetch_lines(l, tokens, parts, &lines, w, nth_group(l, tokens, half, 0), true);
-    UNROLL for (int t = 0; t < tokens; t++)
-        EACH_PART dots[t][p] = fetch_int(start);
-    UNROLL for (int n = 0; n < GROUPS / l.scales; n++) {
-        int group = nth_group(l, tokens, half, n);
-        uint8x16_t codes[PARTS];
-        UNROLL for (int t = 0; t < tokens; t += 2)
-            if (group % 2 == 0)
-                words[group / 2][t / 2] = fetch_int(x->q[group / 2][t]);
-        unpack_group(l, parts, codes, &lines, group);
-        if (n + 1 < GROUPS / l.scales)
-            fetch_lines(l, tokens, parts, &lines, w, nth_group(l, tokens, half, n + 1), false);
-        UNROLL for (int t = 0; t < tokens; t++)
-            EACH_PART dots[t][p] = dot_lane(dots[t][p], (vi)codes[p], words[group / 2][t / 2], lane_of(t, group));
-    }
-}
+    EACH_OUTPUT(USED, SUM = (vf){0});
+    if (resume)
+        EACH_OUTPUT(USED, SUM = fetch(out + T * stride + P * LANES));
 
-/* As floats, the dots read ROUNDER + dot + zero * sum, so one exact subtraction removes both extras. */
-INLINE void direct_finish(layout l, int tokens, int parts, int half, vf (*sums)[PARTS], int first, vi (*dots)[PARTS],
-                          const vf *scales, const vf *minimums, const edge_block *x)
-{
-    vf terms[EDGE_QUAD][PARTS];
-    const int32_t *offsets = x->offset[offset_index(l, half)];
-    UNROLL for (int t = 0; t < tokens; t++) {
-        int zero = group_zero(l), extra = zero ? offsets[t] >> (7 - __builtin_ctz((unsigned)zero)) : 0;
-        vf excess = (vf)splat_int(zero > 0 ? DOT_BIAS - extra : DOT_BIAS + extra);
-        EACH_PART {
-            terms[t][p] = (vf)dots[t][p] - excess;
-            NOW(terms[t][p]);
-        }
-    }
-    vf x_scales = fetch(x->scale), x_sums = l.minimum ? to_float(fetch_int(offsets)) : (vf){0};
-    UNROLL for (int t = 0; t < tokens; t++)
-        EACH_PART {
-            terms[t][p] *= scales[p];
-            NOW(terms[t][p]);
-        }
-    UNROLL for (int t = 0; t < tokens * l.minimum; t++)
-        EACH_PART terms[t][p] = fused_lane(minimums[p], x_sums, t, terms[t][p]);
-    UNROLL for (int t = 0; t < tokens; t++)
-        EACH_PART sums[t][first + p] = fused_lane(terms[t][p], x_scales, t, sums[t][first + p]);
-}
-
-INLINE void direct_block(layout l, int tokens, vf (*sums)[PARTS], const uint8_t *w, const unit_scales *s, int j,
-                         const edge_block *x)
-{
-    int parts = tokens <= 2 ? PARTS : PARTS / 2;
-    UNROLL for (int first = 0; first < PARTS; first += parts)
+    _Pragma("GCC unroll 1") for (size_t j = 0; j < count; j++, x++, w += block_step(l), ahead += share) {
+        const edge_block *quads[DIRECT_QUADS] = {x, tokens > EDGE_QUAD ? x + blocks : x};
+        if (!is_expanded(l))
+            prefetch_lines(l, ahead, share);
         UNROLL for (int half = 0; half < l.scales; half++) {
-            vi dots[EDGE_QUAD][PARTS];
-            vf scales[PARTS], minimums[PARTS];
-            direct_dots(l, tokens, parts, half, dots, w + first * VECTOR, x);
-            /* A block's own header is read only now, to keep it out of the registers. */
-            const uint8_t *header = w - header_bytes(l);
-            EACH_PART {
-                bool own = l.sub == SUB_NONE;
-                scales[p] = own ? read_d(l, header, first + p) : s->scale[j * l.scales + half][first + p];
-                minimums[p] = !l.minimum ? (vf){0}
-                              : own      ? load_f16(header + HALF_LINE + (first + p) * VECTOR / 2) * -0x1p-7f
-                                         : s->minimum[j * l.scales + half][first + p];
+            size_t n = j * (size_t)l.scales + (size_t)half;
+            block_scales s;
+            vf starts[PARTS], minimums[PARTS];
+
+            /* smmla works in the terms of two tokens: the first has both tokens' first two rows, and the second the rest. */
+            EACH_OUTPUT(smmla && (T & ~1) < tokens, TERM = fetch(start));
+            EACH_OUTPUT(!smmla && USED, DOT = fetch(start));
+            UNROLL for (int round = 0; round < rounds; round++)
+                UNROLL for (int from = 0; from < parts; from += batch) {
+                    group_pair codes[2];
+                    vi words[2][DIRECT_TOKENS / 2];
+                    UNROLL for (int p = 0; p < batch; p += 2)
+                        unpack_round(l, half + round, smmla, parts == 1 ? 2 : 4, codes[0] + 2 * p, codes[1] + 2 * p,
+                                     w + (first + from + p) * VECTOR);
+                    UNROLL for (int k = 0; k < 2; k++)
+                        fetch_words(tokens, words[k], quads, nth_pair(l, half + round, k));
+                    UNROLL for (int k = 0; k < 2; k++) {
+                        if (early && k == 1 && round + 1 == rounds && from + batch == parts)
+                            s = fetch_scales(l, tokens, first, half, starts, c, n, w, quads);
+                        EACH_OUTPUT(smmla && (T & ~1) < tokens && P - P % batch == from,
+                                    SMMLA(TERM, words[k][T / 2], codes[k][P % batch * 2 + T % 2]));
+                        UNROLL for (int i = 0; i < 2; i++)
+                            EACH_OUTPUT(!smmla && USED && P - P % batch == from,
+                                        SDOT_LANE(DOT, codes[k][P % batch * 2 + i], words[k][T / 2], lane_of(T, i)));
+                    }
+                }
+            EACH_OUTPUT(smmla && USED, ZIP_HALVES(DOT, NTH(term, N & ~1), NTH(term, N | 1), N % 2));
+
+            if (!early)
+                s = fetch_scales(l, tokens, first, half, starts, c, n, w, quads);
+            if (copies_starts(l, tokens)) {
+                EACH_OUTPUT(USED, TERM = fetch(starts + P));
+                EACH_OUTPUT(USED, FMLA(TERM, DOT, s.scales[P]));
+            } else {
+                /* As floats, the dots read ROUNDER + dot + zero * sum, so one exact subtraction removes both extras. */
+                if (unpacked_zero(l))
+                    EACH_OUTPUT(USED, FMLA_LANE(DOT, splat(-1.0f), s.x_sums[T / EDGE_QUAD], T % EDGE_QUAD));
+                else
+                    EACH_OUTPUT(USED, DOT += MINUS_ROUNDER; NOW(DOT));
+                EACH_OUTPUT(USED, TERM = DOT * s.scales[P]; NOW(TERM));
             }
-            direct_finish(l, tokens, parts, half, sums, first, dots, scales, minimums, x);
+            if (l.minimum) {
+                block_factors(l, MINIMUM, first, parts, minimums, c, n, w);
+                EACH_OUTPUT(USED, FMLA_LANE(TERM, minimums[P], s.x_sums[T / EDGE_QUAD], T % EDGE_QUAD));
+            }
+            EACH_OUTPUT(USED, FMLA_LANE(SUM, TERM, s.x_scales[T / EDGE_QUAD], T % EDGE_QUAD));
         }
+    }
+    EACH_OUTPUT(USED, STR(SUM, out + T * stride + P * LANES));
+}
+
+#undef T
+#undef P
+#undef USED
+
+/* Between chunks, the sums wait in `out`. */
+INLINE void direct_tile(layout l, const expander *e, int tokens, const uint8_t *w, const edge_block *x, size_t blocks,
+                        float *out, size_t stride)
+{
+    int parts = pass_parts(tokens), end = PARTS;
+    if (parts < PARTS)
+        __asm__("" : "+r"(end)); /* or GCC makes a copy of the code for each pass */
+    for (size_t block = 0, count; block < blocks; block += count, w += packed_bytes(l, e, count)) {
+        count = l.sub != SUB_NONE ? UNIT_BLOCKS : parts == PARTS ? blocks : min_size(CHUNK_BLOCKS, blocks - block);
+        chunk c;
+        if (l.sub != SUB_NONE && !is_expanded(l))
+            prefetch_lines(l, w, header_bytes(l));
+        open_chunk(l, e, w, &c);
+        for (int first = 0; first < end; first += parts)
+            direct_pass(l, tokens, first, &c, count, x + block, blocks, block > 0, out + first * LANES, stride);
+    }
 }

@@ -1,6 +1,9 @@
 /* Expands a unit of a codebook layout to int8 codes, which the products then read as they read Q8_0's. Vectors have no
    fast way to look up so large a table, so that one step runs in integer registers. A whole unit goes through each
    step before the next starts, so no vector load has to wait for the small stores that made its value. */
+#ifndef EDGE_VECTOR_EXPAND_H
+#define EDGE_VECTOR_EXPAND_H
+
 #include "../codebooks.h"
 #include "unpack.h"
 
@@ -34,6 +37,12 @@ typedef struct {
 /* What the products see of a codebook layout. */
 INLINE layout expanded_layout(int scales) { return (layout){.bits = 8, .scales = scales, .sub = SUB_ODD}; }
 INLINE bool is_expanded(layout l) { return l.sub == SUB_ODD; }
+
+/* Of a tile's first `blocks` blocks. `e` is NULL unless `l` is an expanded layout. */
+INLINE size_t packed_bytes(layout l, const expander *e, size_t blocks)
+{
+    return is_expanded(l) ? blocks / UNIT_BLOCKS * e->unit_bytes : tile_bytes(l, blocks);
+}
 
 /* A line of indices that have more than eight bits, in 16 bits each: every row's numbers 0 and 2, then 1 and 3. */
 typedef struct {
@@ -103,3 +112,5 @@ INLINE void expand_unit(layout l, const uint8_t *unit, unit_scales *s, expanded_
             }
         }
 }
+
+#endif

@@ -4,19 +4,17 @@
 #include "unpack.h"
 
 enum {
-    PANEL_TOKENS = 13, /* from here on, unpacking once pays */
-    PANEL_BLOCKS = 16,
     STRIP_TILES = (PANEL_VECTORS + PARTS - 1) / PARTS, /* unpacked together */
     STRIP_PANELS = STRIP_TILES * PARTS / PANEL_VECTORS
 };
 
-/* Of a tile's first `blocks` blocks. Here and below, `e` is NULL unless `l` is an expanded layout. */
-INLINE size_t packed_bytes(layout l, const expander *e, size_t blocks)
-{
-    return is_expanded(l) ? blocks / UNIT_BLOCKS * e->unit_bytes : tile_bytes(l, blocks);
-}
+#ifndef OWN_DIRECT_TILE
+enum {
+    DIRECT_TOKENS = EDGE_QUAD, /* the most that one pass over a tile serves */
+    PANEL_TOKENS = 13          /* from here on, unpacking once pays */
+};
+#define TOKEN_COUNTS(X, ...) X(1, __VA_ARGS__) X(2, __VA_ARGS__) X(3, __VA_ARGS__) X(4, __VA_ARGS__)
 
-#ifndef OWN_DIRECT_BLOCK
 INLINE void direct_block(layout l, int tokens, vf (*sums)[PARTS], const uint8_t *w, const unit_scales *s, int j,
                          const edge_block *x)
 {
@@ -41,7 +39,6 @@ INLINE void direct_block(layout l, int tokens, vf (*sums)[PARTS], const uint8_t 
                                            s->minimum[number][part], x, half, t);
         }
 }
-#endif
 
 INLINE void direct_tile(layout l, const expander *e, int tokens, const uint8_t *w, const edge_block *x, size_t blocks,
                         float *out, size_t stride)
@@ -69,24 +66,27 @@ INLINE void direct_tile(layout l, const expander *e, int tokens, const uint8_t *
         UNROLL for (int part = 0; part < PARTS; part++)
             store(out + t * stride + part * LANES, sums[t][part]);
 }
+#endif
 
-INLINE void direct_product(layout l, const expander *e, const edge_product *p, size_t first_tile)
+/* direct_tile for one layout and one number of tokens. Out of line, each has all the registers to itself. */
+typedef void tile_product(const expander *e, const uint8_t *w, const edge_block *x, size_t blocks, float *out,
+                          size_t stride);
+
+/* `by_tokens` starts with the product for one token. */
+INLINE void direct_product(layout l, const expander *e, tile_product *const *by_tokens, const edge_product *p,
+                           size_t first_tile)
 {
     size_t blocks = p->columns / EDGE_BLOCK;
     for (size_t tile = first_tile; tile < p->tiles; tile++)
-        for (size_t token = 0; token < p->tokens; token += EDGE_QUAD) {
+        for (size_t token = 0; token < p->tokens; token += DIRECT_TOKENS) {
             const uint8_t *w = p->weights + tile * packed_bytes(l, e, blocks);
             const edge_block *x = (const edge_block *)p->input + token / EDGE_QUAD * blocks;
             float *out = p->out + token * p->stride + tile * EDGE_TILE;
-            switch (p->tokens - token) {
-            case 1: direct_tile(l, e, 1, w, x, blocks, out, p->stride); break;
-            case 2: direct_tile(l, e, 2, w, x, blocks, out, p->stride); break;
-            case 3: direct_tile(l, e, 3, w, x, blocks, out, p->stride); break;
-            default: direct_tile(l, e, 4, w, x, blocks, out, p->stride);
-            }
+            by_tokens[min_size(DIRECT_TOKENS, p->tokens - token) - 1](e, w, x, blocks, out, p->stride);
         }
 }
 
+#ifndef OWN_UNPACK_TILE
 /* Unpacks `blocks` blocks of one tile into a strip's panels, from vector `first` on. */
 INLINE void unpack_tile(layout l, const expander *e, const uint8_t *tile, size_t blocks,
                         panel_block (*panels)[PANEL_BLOCKS], int first)
@@ -117,6 +117,7 @@ INLINE void unpack_tile(layout l, const expander *e, const uint8_t *tile, size_t
             }
     }
 }
+#endif
 
 /* Returns how many tiles it did: whole strips only. */
 INLINE size_t panel_strips(layout l, const expander *e, const edge_product *p)
@@ -140,37 +141,41 @@ INLINE size_t panel_strips(layout l, const expander *e, const edge_product *p)
                 const edge_block *x = (const edge_block *)p->input + quad * blocks + block;
                 float *out = p->out + quad * EDGE_QUAD * p->stride + tile * EDGE_TILE;
                 _Pragma("GCC unroll 1") for (int i = 0; i < STRIP_PANELS; i++)
-                    panel_product(l, panels[i], x, count, block > 0, out + i * PANEL_VECTORS * LANES, p->stride);
+                    panel_product(l, panels[i], x, count, block > 0, block + count == blocks,
+                                  out + i * PANEL_VECTORS * LANES, p->stride);
             }
         }
     }
     return tile;
 }
 
-#define MATMUL(name, ...)                                                                                \
-    static __attribute__((noinline)) size_t panels_##name(const edge_product *p)                         \
-    {                                                                                                    \
-        return panel_strips(LAYOUTS[EDGE_##name], NULL, p);                                              \
-    }                                                                                                    \
-    static void matmul_##name(const edge_product *p)                                                     \
-    {                                                                                                    \
-        direct_product(LAYOUTS[EDGE_##name], NULL, p, p->tokens >= PANEL_TOKENS ? panels_##name(p) : 0); \
+#define DIRECT_TILE(tokens, name, l)                                                                            \
+    static void name##_##tokens(const expander *e, const uint8_t *w, const edge_block *x, size_t blocks, float *out, \
+                                size_t stride)                                                                  \
+    {                                                                                                           \
+        direct_tile(l, e, tokens, w, x, blocks, out, stride);                                                   \
     }
+#define TILE_NAME(tokens, name) name##_##tokens,
+#define PRODUCT(name, l)                                                                           \
+    TOKEN_COUNTS(DIRECT_TILE, name, l)                                                             \
+    static __attribute__((noinline)) size_t name##_panels(const expander *e, const edge_product *p) \
+    {                                                                                              \
+        return panel_strips(l, e, p);                                                              \
+    }                                                                                              \
+    static void name(const expander *e, const edge_product *p)                                     \
+    {                                                                                              \
+        static tile_product *const BY_TOKENS[] = {TOKEN_COUNTS(TILE_NAME, name)};                  \
+        direct_product(l, e, BY_TOKENS, p, p->tokens >= PANEL_TOKENS ? name##_panels(e, p) : 0);   \
+    }
+
+#define MATMUL(name, ...)                           \
+    PRODUCT(product_##name, LAYOUTS[EDGE_##name]) \
+    static void matmul_##name(const edge_product *p) { product_##name(NULL, p); }
 PLANE_LAYOUTS(MATMUL)
 
 /* Once expanded, codebook layouts differ only in how many scales a block has, so two products serve them all. */
-#define EXPANDED_MATMUL(scales)                                                                                \
-    static __attribute__((noinline)) size_t expanded_panels_##scales(const expander *e, const edge_product *p) \
-    {                                                                                                          \
-        return panel_strips(expanded_layout(scales), e, p);                                                    \
-    }                                                                                                          \
-    static __attribute__((noinline)) void expanded_matmul_##scales(const expander *e, const edge_product *p)   \
-    {                                                                                                          \
-        size_t done = p->tokens >= PANEL_TOKENS ? expanded_panels_##scales(e, p) : 0;                          \
-        direct_product(expanded_layout(scales), e, p, done);                                                   \
-    }
-EXPANDED_MATMUL(1)
-EXPANDED_MATMUL(2)
+PRODUCT(expanded_whole, expanded_layout(1))
+PRODUCT(expanded_halves, expanded_layout(2))
 
 #define CODEBOOK_MATMUL(name, ...)                                                          \
     static void expand_##name(const uint8_t *unit, unit_scales *s, expanded_unit *expanded) \
@@ -180,7 +185,7 @@ EXPANDED_MATMUL(2)
     static void matmul_##name(const edge_product *p)                                        \
     {                                                                                       \
         const expander e = {expand_##name, unit_bytes(LAYOUTS[EDGE_##name])};               \
-        (LAYOUTS[EDGE_##name].scales == 1 ? expanded_matmul_1 : expanded_matmul_2)(&e, p);  \
+        (LAYOUTS[EDGE_##name].scales == 1 ? expanded_whole : expanded_halves)(&e, p);       \
     }
 CODEBOOK_LAYOUTS(CODEBOOK_MATMUL)
 

@@ -23,10 +23,11 @@ INLINE void panel_store(layout l, panel_block *block, int vector, const vi *code
     }
 }
 
-/* One quad against `blocks` blocks. The sums start from `out` if `resume`. */
-INLINE void panel_product(layout l, const panel_block *w, const edge_block *x, size_t blocks, bool resume,
+/* One quad against `blocks` blocks. The sums start from `out` if `resume`, and are complete if `last`. */
+INLINE void panel_product(layout l, const panel_block *w, const edge_block *x, size_t blocks, bool resume, bool last,
                           float *out, size_t stride)
 {
+    (void)last;
     dot_range range = codes_range(l);
     if (l.zero && !panel_zero(l))
         range.largest = l.zero;

@@ -4,6 +4,8 @@
 
 #include "arithmetic.h"
 
+enum { PANEL_BLOCKS = 16 }; /* a panel's length */
+
 /* A unit's header, by scale number and part. Minimums are divided by -128, to go with edge_block.offset. */
 typedef struct {
     vf scale[16][PARTS], minimum[16][PARTS];

@@ -1,6 +1,6 @@
 # The drivers: `edge` against the core, and with -DLLAMACPP=ROOT, `peer-NAME` against ggml for each of PEER_CPUS.
 cmake_minimum_required(VERSION 3.26)
-project(drivers LANGUAGES C CXX)
+project(drivers LANGUAGES C)
 
 if(NOT LLAMACPP)
   add_subdirectory(../../../native native EXCLUDE_FROM_ALL)
@@ -10,6 +10,7 @@ if(NOT LLAMACPP)
   return()
 endif()
 
+enable_language(CXX)
 set(BUILD_SHARED_LIBS OFF)
 set(GGML_NATIVE OFF)
 set(GGML_OPENMP OFF)
