@@ -5,7 +5,6 @@
 #include "vector/types.h"
 
 enum { DOT_BIAS = ROUNDER_BITS, SIGNED_ZERO = 0 };
-#define PANEL_ZERO(zero) 0
 
 INLINE vf vfused(vf a, vf b, vf c) { return (vf)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b); }
 INLINE vf vlarger(vf a, vf b) { return (vf)vmaxnmq_f32((float32x4_t)a, (float32x4_t)b); }

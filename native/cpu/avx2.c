@@ -5,8 +5,7 @@
 #include "vector/types.h"
 #include "x86.h"
 
-enum { DOT_RUN = 8, DOT_BIAS = 0, SIGNED_ZERO = 0, PANEL_VECTORS = 1, ATTENTION_VECTORS = 2 };
-#define PANEL_ZERO(zero) (zero) /* small unsigned codes can be summed in 16 bits */
+enum { DOT_RUN = 8, DOT_BIAS = 0, SIGNED_ZERO = 0, PANEL_VECTORS = PARTS, ATTENTION_VECTORS = 2 };
 
 INLINE vf vfused(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vf vlarger(vf a, vf b) { return _mm256_max_ps(a, b); }
@@ -38,30 +37,42 @@ INLINE vb lookup(const int8_t *table, vb codes)
     return (vb)_mm256_shuffle_epi8(both, (__m256i)codes);
 }
 
-/* maddubs multiplies unsigned by signed bytes into 16-bit pairs, which add up for as long as they can't overflow. */
+INLINE vi magnitudes_of(vi codes) { return (vi)_mm256_abs_epi8((__m256i)codes); }
+INLINE vi add_pairs(vi a, vi b) { return (vi)_mm256_add_epi16((__m256i)a, (__m256i)b); }
+INLINE vi widen(vi pairs) { return (vi)_mm256_madd_epi16((__m256i)pairs, _mm256_set1_epi16(1)); }
+
+/* maddubs multiplies unsigned by signed bytes, and adds each two products in 16 bits. Signed codes give their signs to
+   x, and only they need their `magnitudes`. */
+INLINE vi byte_pairs(vi codes, vi magnitudes, vx x, dot_range range)
+{
+    __m256i w = (__m256i)codes, a = (__m256i)x;
+    return (vi)(range.positive_x     ? _mm256_maddubs_epi16(a, w)
+                : range.largest < 64 ? _mm256_maddubs_epi16(w, a)
+                                     : _mm256_maddubs_epi16((__m256i)magnitudes, _mm256_sign_epi8(a, w)));
+}
+
+/* How many such pairs can be added without overflow. */
+INLINE int longest_run(dot_range range) { return INT16_MAX / (2 * 127 * range.largest); }
+
 INLINE vi dot(vi sum, const vi *codes, const vx *x, int n, dot_range range)
 {
-    int run = INT16_MAX / (2 * 127 * range.largest);
-    __m256i pairs = _mm256_setzero_si256();
+    int run = longest_run(range);
+    vi pairs = {0};
     UNROLL for (int i = 0; i < n; i++) {
-        __m256i w = (__m256i)codes[i], a = (__m256i)x[i];
-        pairs = _mm256_add_epi16(pairs, range.positive_x     ? _mm256_maddubs_epi16(a, w)
-                                        : range.largest < 64 ? _mm256_maddubs_epi16(w, a)
-                                                             : _mm256_maddubs_epi16(_mm256_abs_epi8(w),
-                                                                                    _mm256_sign_epi8(a, w)));
+        pairs = add_pairs(pairs, byte_pairs(codes[i], magnitudes_of(codes[i]), x[i], range));
         __asm__("" : "+x"(pairs)); /* or GCC makes all the products first, and spills them */
         if ((i + 1) % run == 0 || i + 1 == n) {
-            sum += (vi)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+            sum += widen(pairs);
             __asm__("" : "+x"(sum));
-            pairs = _mm256_setzero_si256();
+            pairs = (vi){0};
         }
     }
     return sum;
 }
 
+#include "avx2_matmul.h"
 #include "vector/attention.h"
 #include "vector/float_matmul.h"
-#include "vector/panel.h"
 #include "vector/rows.h"
 
 #include "vector/matmul.h"

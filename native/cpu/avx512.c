@@ -2,10 +2,10 @@
 #include <immintrin.h>
 
 #define LANES 16
+#define DIRECT_QUADS 2
 #include "vector/types.h"
 
 enum { DOT_RUN = 1, DOT_BIAS = 0, SIGNED_ZERO = 128, PANEL_VECTORS = 2, ATTENTION_VECTORS = 4 };
-#define PANEL_ZERO(zero) 128 /* then a dot starts from edge_block.offset as it is */
 
 INLINE vf vfused(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vf vlarger(vf a, vf b) { return _mm512_max_ps(a, b); }

@@ -9,7 +9,7 @@ enum { HAS_SMMLA = true, PANEL_VECTORS = PARTS };
 
 /* Output N is pair N % 2 of the tokens by pair N / 2 of eight rows. A panel has twice as many rows, so that the
    activations' scales are put in order half as often. The second eight keep their sums in the terms' registers.
-   Until a row's `last` blocks, `out` holds the sums with their lanes as they are. */
+   Until the `last` blocks, the sums wait in `out` with their lanes in smmla's order. */
 INLINE void panel_loop(layout l, const panel_block *w, const edge_block *x, size_t blocks, bool resume, bool last,
                        float *out, size_t stride)
 {

@@ -1,4 +1,5 @@
 /* The int8 dot of the sets that have sdot. */
+#define DIRECT_QUADS 2
 #include "arm.h"
 #include "ordered.h"
 

@@ -6,11 +6,7 @@
 #include "sdot_unpack.h"
 
 #define OWN_DIRECT_TILE
-enum { DIRECT_QUADS = 2, DIRECT_TOKENS = DIRECT_QUADS * EDGE_QUAD, CHUNK_BLOCKS = 16 };
-enum { PANEL_TOKENS = HAS_SMMLA ? 13 : 15 };
-#define TOKEN_COUNTS(X, ...)                                                \
-    X(1, __VA_ARGS__) X(2, __VA_ARGS__) X(3, __VA_ARGS__) X(4, __VA_ARGS__) \
-    X(5, __VA_ARGS__) X(6, __VA_ARGS__) X(7, __VA_ARGS__) X(8, __VA_ARGS__)
+enum { CHUNK_BLOCKS = 16 }; /* in layouts without sub-scales; a chunk is a unit in the others */
 
 INLINE int pass_parts(int tokens) { return tokens <= 2 ? PARTS : tokens <= 4 ? 2 : 1; }
 
@@ -31,12 +27,13 @@ INLINE void fetch_words(int tokens, vi *words, const edge_block *const *x, int p
         words[t / 2] = fetch_int(x[t / EDGE_QUAD]->q[pair][t % EDGE_QUAD]);
 }
 
-/* What turns dots into terms of the sums. */
+/* The factors that turn dots into their share of the sums. */
 typedef struct {
     vf scales[PARTS], x_scales[DIRECT_QUADS];
     vf x_sums[DIRECT_QUADS]; /* edge_block.offset as floats; or, with a zero point, ROUNDER + zero * sum */
 } block_scales;
 
+/* For a chunk's scale number `n`, whose block's codes are at `w`. Also fills `starts`, if copies_starts. */
 INLINE block_scales fetch_scales(layout l, int tokens, int first, int half, vf *starts, const chunk *c, size_t n,
                                  const uint8_t *w, const edge_block *const *x)
 {
@@ -50,7 +47,8 @@ INLINE block_scales fetch_scales(layout l, int tokens, int first, int half, vf *
     UNROLL for (int q = 0; q < quads; q++)
         s.x_scales[q] = fetch(x[q]->scale);
     UNROLL for (int q = 0; q < sums; q++) {
-        s.x_sums[q] = zero ? (vf)(DOT_BIAS - (offsets[q] >> (7 - __builtin_ctz((unsigned)zero)))) : to_float(offsets[q]);
+        s.x_sums[q] = zero ? (vf)(DOT_BIAS - (offsets[q] >> (7 - __builtin_ctz((unsigned)zero))))
+                           : to_float(offsets[q]);
         NOW(s.x_sums[q]);
     }
     if (copies_starts(l, tokens)) {
@@ -64,13 +62,13 @@ INLINE block_scales fetch_scales(layout l, int tokens, int first, int half, vf *
     return s;
 }
 
-/* An output's token and part, and whether it is one of those in use. */
+/* An output's token and part, and whether it is in use. smmla works on two tokens, so their outputs are neighbours. */
 #define T (smmla ? N / (2 * parts) * 2 + N % 2 : N / parts)
 #define P (smmla ? N / 2 % parts : N % parts)
 #define USED (T < tokens)
 
-/* The parts from `first` on, through `count` blocks. The sums start from `out` if `resume`. The second quad's blocks are
-   `blocks` after the first's. */
+/* The parts from `first` on, through `count` blocks. The sums start from `out` if `resume`. The second quad's blocks
+   are `blocks` after the first's. */
 INLINE void direct_pass(layout l, int tokens, int first, const chunk *c, size_t count, const edge_block *x,
                         size_t blocks, bool resume, float *out, size_t stride)
 {
@@ -78,9 +76,9 @@ INLINE void direct_pass(layout l, int tokens, int first, const chunk *c, size_t 
     bool smmla = uses_smmla(l, tokens);
     int parts = pass_parts(tokens), rounds = 2 / l.scales;
     int batch = tokens == 2 ? 2 : parts; /* parts whose codes are in registers at once */
-    bool early = parts < PARTS || l.sub == SUB_NONE; /* whether registers are free for the scales before the dots end */
-    size_t share = block_step(l) * (size_t)parts / PARTS;
-    const uint8_t *w = c->codes, *ahead = w + count * block_step(l) / PARTS * (size_t)first; /* passes share prefetches */
+    bool early = parts < PARTS || l.sub == SUB_NONE; /* whether the scales fit in registers before the dots end */
+    size_t share = block_step(l) * (size_t)parts / PARTS; /* each pass prefetches its share of a later chunk */
+    const uint8_t *w = c->codes, *ahead = w + count * block_step(l) / PARTS * (size_t)first;
     const vi *start = hidden(&DOT_START);
     EACH_OUTPUT(USED, SUM = (vf){0});
     if (resume)
@@ -95,7 +93,7 @@ INLINE void direct_pass(layout l, int tokens, int first, const chunk *c, size_t 
             block_scales s;
             vf starts[PARTS], minimums[PARTS];
 
-            /* smmla works in the terms of two tokens: the first has both tokens' first two rows, and the second the rest. */
+            /* smmla adds up in two neighbours' terms, each with two of the rows for both tokens. */
             EACH_OUTPUT(smmla && (T & ~1) < tokens, TERM = fetch(start));
             EACH_OUTPUT(!smmla && USED, DOT = fetch(start));
             UNROLL for (int round = 0; round < rounds; round++)

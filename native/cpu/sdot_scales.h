@@ -1,4 +1,4 @@
-/* Works out a block's scales just when they are needed, so that they never go through memory.
+/* Works out a block's scales when they are needed. Storing a whole unit's first would take more of the vector pipes.
 
    Conversions have only one pipe. So a sub-scale is instead put into the low bits of -ROUNDER, and one exact fused
    operation multiplies that by `d` and takes ROUNDER * d away. An unaligned load brings its byte into place. */

@@ -8,7 +8,7 @@
 enum { COPIES = HAS_SMMLA ? 2 : 1, SCALE_VECTORS = COPIES * PANEL_VECTORS };
 
 typedef struct {
-    vi codes[GROUPS / 2][2 * PANEL_VECTORS]; /* signed, and each as a group_pair */
+    vi codes[GROUPS / 2][2 * PANEL_VECTORS]; /* signed, in a group_pair's order */
     struct {
         vf scale[SCALE_VECTORS], start[SCALE_VECTORS], minimum[SCALE_VECTORS]; /* start is -ROUNDER * scale */
     } halves[2];

@@ -16,7 +16,7 @@ INLINE int nth_pair(layout l, int round, int k)
 }
 
 /* The zero point of what comes out. Codes of three and six bits become signed on the way. */
-INLINE int unpacked_zero(layout l) { return l.scales == 2 ? 0 : l.zero; }
+INLINE int unpacked_zero(layout l) { return l.bits == 3 || l.bits == 6 ? 0 : l.zero; }
 
 #define EACH_CODE UNROLL for (int i = 0; i < count; i++)
 #define STEP(v, value)  \
@@ -38,9 +38,8 @@ INLINE void zip_pair(int count, uint8x16_t *pair)
     }
 }
 
-/* Fills `count` vectors of the round's two pairs, `a` and `b`. `w` points at the first part of the block's first line. */
-INLINE void unpack_round(layout l, int round, bool zip, int count, uint8x16_t *a, uint8x16_t *b,
-                         const uint8_t *w)
+/* Fills `count` vectors of the round's two pairs, `a` and `b`. `w` points into the block's first line. */
+INLINE void unpack_round(layout l, int round, bool zip, int count, uint8x16_t *a, uint8x16_t *b, const uint8_t *w)
 {
     group_pair low, other;
     if (l.bits == 8) {

@@ -38,7 +38,7 @@ typedef struct {
 INLINE layout expanded_layout(int scales) { return (layout){.bits = 8, .scales = scales, .sub = SUB_ODD}; }
 INLINE bool is_expanded(layout l) { return l.sub == SUB_ODD; }
 
-/* Of a tile's first `blocks` blocks. `e` is NULL unless `l` is an expanded layout. */
+/* Of a tile's first `blocks` blocks. Wherever it is passed, `e` is NULL unless `l` is an expanded layout. */
 INLINE size_t packed_bytes(layout l, const expander *e, size_t blocks)
 {
     return is_expanded(l) ? blocks / UNIT_BLOCKS * e->unit_bytes : tile_bytes(l, blocks);

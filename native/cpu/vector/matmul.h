@@ -1,49 +1,49 @@
 /* Products with quantised matrices. A few tokens read the packed tiles directly; more share unpacked panels.
-   Include a panel.h first. */
+   Include vector/panel.h first, or a set's own version of it. */
 #include "expand.h"
 #include "unpack.h"
 
 enum {
+    PANEL_TOKENS = 15, /* from here on, unpacking once pays */
     STRIP_TILES = (PANEL_VECTORS + PARTS - 1) / PARTS, /* unpacked together */
     STRIP_PANELS = STRIP_TILES * PARTS / PANEL_VECTORS
 };
 
 #ifndef OWN_DIRECT_TILE
-enum {
-    DIRECT_TOKENS = EDGE_QUAD, /* the most that one pass over a tile serves */
-    PANEL_TOKENS = 13          /* from here on, unpacking once pays */
-};
-#define TOKEN_COUNTS(X, ...) X(1, __VA_ARGS__) X(2, __VA_ARGS__) X(3, __VA_ARGS__) X(4, __VA_ARGS__)
-
+#ifndef OWN_DIRECT_BLOCK
+/* A second quad's block is `blocks` after `x`. */
 INLINE void direct_block(layout l, int tokens, vf (*sums)[PARTS], const uint8_t *w, const unit_scales *s, int j,
-                         const edge_block *x)
+                         const edge_block *x, size_t blocks)
 {
+    const edge_block *quads[] = {x, tokens > EDGE_QUAD ? x + blocks : x};
     UNROLL for (int part = 0; part < PARTS; part++)
         UNROLL for (int half = 0; half < l.scales; half++) {
-            vi dots[EDGE_QUAD];
+            vi dots[DIRECT_TOKENS];
             if (LANES == 4 && tokens > 1) /* or GCC keeps the operands for the next part, and spills them */
-                __asm__ volatile("" : "+r"(x));
+                __asm__ volatile("" : "+r"(quads[0]));
             UNROLL for (int t = 0; t < tokens; t++)
-                dots[t] = start_dot(l, x, half, t, codes_zero(l));
+                dots[t] = start_dot(l, quads[t / EDGE_QUAD], half, t % EDGE_QUAD, codes_zero(l));
             UNROLL for (int i = 0; i < GROUPS / l.scales; i += groups_run(l)) {
                 int group = half * GROUPS / 2 + i;
                 vi codes[DOT_RUN];
                 UNROLL for (int k = 0; k < groups_run(l); k++)
                     codes[k] = read_codes(l, w + part * VECTOR, group + k);
                 UNROLL for (int t = 0; t < tokens; t++)
-                    dots[t] = dot_groups(dots[t], codes, x, t, group, groups_run(l), codes_range(l));
+                    dots[t] = dot_groups(dots[t], codes, quads[t / EDGE_QUAD], t % EDGE_QUAD, group, groups_run(l),
+                                         codes_range(l));
             }
             int number = j * l.scales + half;
             UNROLL for (int t = 0; t < tokens; t++)
-                sums[t][part] = finish_dot(l, sums[t][part], dots[t], s->scale[number][part],
-                                           s->minimum[number][part], x, half, t);
+                sums[t][part] = finish_dot(l, sums[t][part], dots[t], s->scale[number][part], s->minimum[number][part],
+                                           quads[t / EDGE_QUAD], half, t % EDGE_QUAD);
         }
 }
+#endif
 
 INLINE void direct_tile(layout l, const expander *e, int tokens, const uint8_t *w, const edge_block *x, size_t blocks,
                         float *out, size_t stride)
 {
-    vf sums[EDGE_QUAD][PARTS] = {0};
+    vf sums[DIRECT_TOKENS][PARTS] = {0};
     for (const edge_block *end = x + blocks; x < end;) {
         unit_scales s;
         if (is_expanded(l)) {
@@ -51,7 +51,7 @@ INLINE void direct_tile(layout l, const expander *e, int tokens, const uint8_t *
             e->expand(w, &s, &unit);
             w += e->unit_bytes;
             _Pragma("GCC unroll 1") for (int j = 0; j < UNIT_BLOCKS; j++, x++)
-                direct_block(l, tokens, sums, (const uint8_t *)unit.codes[j], &s, j, x);
+                direct_block(l, tokens, sums, (const uint8_t *)unit.codes[j], &s, j, x, blocks);
             continue;
         }
         prefetch_lines(l, w, header_bytes(l));
@@ -59,7 +59,7 @@ INLINE void direct_tile(layout l, const expander *e, int tokens, const uint8_t *
         w += header_bytes(l);
         _Pragma("GCC unroll 1") for (int j = 0; j < unit_blocks(l); j++, x++, w += block_bytes(l)) {
             prefetch_lines(l, w, block_bytes(l));
-            direct_block(l, tokens, sums, w, &s, j, x);
+            direct_block(l, tokens, sums, w, &s, j, x, blocks);
         }
     }
     UNROLL for (int t = 0; t < tokens; t++)
@@ -149,26 +149,40 @@ INLINE size_t panel_strips(layout l, const expander *e, const edge_product *p)
     return tile;
 }
 
-#define DIRECT_TILE(tokens, name, l)                                                                            \
-    static void name##_##tokens(const expander *e, const uint8_t *w, const edge_block *x, size_t blocks, float *out, \
-                                size_t stride)                                                                  \
-    {                                                                                                           \
-        direct_tile(l, e, tokens, w, x, blocks, out, stride);                                                   \
+/* Expanding a codebook costs so much that a panel pays as soon as it saves a second pass. */
+INLINE bool uses_panels(layout l, size_t tokens)
+{
+    return is_expanded(l) ? tokens > DIRECT_TOKENS : tokens >= PANEL_TOKENS;
+}
+
+#define ONE_QUAD(X, ...) X(1, __VA_ARGS__) X(2, __VA_ARGS__) X(3, __VA_ARGS__) X(4, __VA_ARGS__)
+#if DIRECT_QUADS == 1
+#define TOKEN_COUNTS ONE_QUAD
+#else
+#define TOKEN_COUNTS(X, ...) \
+    ONE_QUAD(X, __VA_ARGS__) X(5, __VA_ARGS__) X(6, __VA_ARGS__) X(7, __VA_ARGS__) X(8, __VA_ARGS__)
+#endif
+
+#define DIRECT_TILE(tokens, name, l)                                                                     \
+    static void name##_##tokens(const expander *e, const uint8_t *w, const edge_block *x, size_t blocks, \
+                                float *out, size_t stride)                                               \
+    {                                                                                                    \
+        direct_tile(l, e, tokens, w, x, blocks, out, stride);                                            \
     }
 #define TILE_NAME(tokens, name) name##_##tokens,
-#define PRODUCT(name, l)                                                                           \
-    TOKEN_COUNTS(DIRECT_TILE, name, l)                                                             \
+#define PRODUCT(name, l)                                                                            \
+    TOKEN_COUNTS(DIRECT_TILE, name, l)                                                              \
     static __attribute__((noinline)) size_t name##_panels(const expander *e, const edge_product *p) \
-    {                                                                                              \
-        return panel_strips(l, e, p);                                                              \
-    }                                                                                              \
-    static void name(const expander *e, const edge_product *p)                                     \
-    {                                                                                              \
-        static tile_product *const BY_TOKENS[] = {TOKEN_COUNTS(TILE_NAME, name)};                  \
-        direct_product(l, e, BY_TOKENS, p, p->tokens >= PANEL_TOKENS ? name##_panels(e, p) : 0);   \
+    {                                                                                               \
+        return panel_strips(l, e, p);                                                               \
+    }                                                                                               \
+    static void name(const expander *e, const edge_product *p)                                      \
+    {                                                                                               \
+        static tile_product *const BY_TOKENS[] = {TOKEN_COUNTS(TILE_NAME, name)};                   \
+        direct_product(l, e, BY_TOKENS, p, uses_panels(l, p->tokens) ? name##_panels(e, p) : 0);    \
     }
 
-#define MATMUL(name, ...)                           \
+#define MATMUL(name, ...)                         \
     PRODUCT(product_##name, LAYOUTS[EDGE_##name]) \
     static void matmul_##name(const edge_product *p) { product_##name(NULL, p); }
 PLANE_LAYOUTS(MATMUL)

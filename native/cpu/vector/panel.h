@@ -9,7 +9,8 @@ typedef struct {
     } halves[2];
 } panel_block;
 
-INLINE int panel_zero(layout l) { return codes_zero(l) ? PANEL_ZERO(codes_zero(l)) : 0; }
+/* A code with a zero point is stored as a signed one. A dot then starts from 0, or from edge_block.offset as it is. */
+INLINE int panel_zero(layout l) { return codes_zero(l) ? SIGNED_ZERO : 0; }
 
 /* Fills one vector's width of a block. `scales` and `minimums` hold one for each half. */
 INLINE void panel_store(layout l, panel_block *block, int vector, const vi *codes, const vf *scales, const vf *minimums)

@@ -14,8 +14,8 @@
      operand(x, word)          four int8 at x + 4 * word, ready for dot. x is 16-byte aligned; word is constant
      dot(sum, codes, x, n, range)   adds to each lane its four codes times x, for each of n <= DOT_RUN groups
      SIGNED_ZERO               what dot wants added to signed codes, unless range.positive_x
-     PANEL_ZERO(zero)          the zero point that a panel's codes should have instead of `zero`
      PANEL_VECTORS             a panel's width
+     DIRECT_QUADS              how many quads of tokens share one pass over a packed tile: 1, the default, or 2
      DOT_BIAS                  where sums start: 0, or ROUNDER_BITS to save their conversion
 
    Some functions here stand under #ifndef OWN_..., so that a set can define that name and bring its own. */
@@ -24,6 +24,10 @@
 
 #include "../arithmetic.h"
 #include "../layouts.h"
+
+#ifndef DIRECT_QUADS
+#define DIRECT_QUADS 1
+#endif
 
 typedef float vf __attribute__((vector_size(4 * LANES)));
 typedef int32_t vi __attribute__((vector_size(4 * LANES)));

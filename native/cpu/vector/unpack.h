@@ -4,7 +4,7 @@
 
 #include "arithmetic.h"
 
-enum { PANEL_BLOCKS = 16 }; /* a panel's length */
+enum { DIRECT_TOKENS = DIRECT_QUADS * EDGE_QUAD, PANEL_BLOCKS = 16 /* a panel's length */ };
 
 /* A unit's header, by scale number and part. Minimums are divided by -128, to go with edge_block.offset. */
 typedef struct {
@@ -120,12 +120,17 @@ INLINE vi start_dot(layout l, const edge_block *x, int half, int token, int zero
     return (splat_int(x->offset[offset_index(l, half)][token]) >> (7 - __builtin_ctz((unsigned)zero))) + DOT_BIAS;
 }
 
+INLINE vx group_operand(const edge_block *x, int token, int group)
+{
+    return operand(x->q[0][0], group / 2 * 2 * EDGE_QUAD + 2 * token + group % 2);
+}
+
 /* Adds `run` groups, from `group` on, for one token. */
 INLINE vi dot_groups(vi sum, const vi *codes, const edge_block *x, int token, int group, int run, dot_range range)
 {
     vx operands[DOT_RUN];
     UNROLL for (int i = 0; i < run; i++)
-        operands[i] = operand(x->q[0][0], (group + i) / 2 * 2 * EDGE_QUAD + 2 * token + (group + i) % 2);
+        operands[i] = group_operand(x, token, group + i);
     return dot(sum, codes, operands, run, range);
 }
 
