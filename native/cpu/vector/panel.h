@@ -9,7 +9,8 @@ typedef struct {
     } halves[2];
 } panel_block;
 
-INLINE int panel_zero(layout l) { return codes_zero(l) ? PANEL_ZERO(codes_zero(l)) : 0; }
+/* A code with a zero point is stored as a signed one. A dot then starts from 0, or from edge_block.offset as it is. */
+INLINE int panel_zero(layout l) { return codes_zero(l) ? SIGNED_ZERO : 0; }
 
 /* Fills one vector's width of a block. `scales` and `minimums` hold one for each half. */
 INLINE void panel_store(layout l, panel_block *block, int vector, const vi *codes, const vf *scales, const vf *minimums)
@@ -23,10 +24,11 @@ INLINE void panel_store(layout l, panel_block *block, int vector, const vi *code
     }
 }
 
-/* One quad against `blocks` blocks. The sums start from `out` if `resume`. */
-INLINE void panel_product(layout l, const panel_block *w, const edge_block *x, size_t blocks, bool resume,
+/* One quad against `blocks` blocks. The sums start from `out` if `resume`, and are complete if `last`. */
+INLINE void panel_product(layout l, const panel_block *w, const edge_block *x, size_t blocks, bool resume, bool last,
                           float *out, size_t stride)
 {
+    (void)last;
     dot_range range = codes_range(l);
     if (l.zero && !panel_zero(l))
         range.largest = l.zero;
