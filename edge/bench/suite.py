@@ -84,10 +84,13 @@ def measure(
     for peer in peers:
         for work in workloads:
             peer.require(work)
-    # If the model was quantised on import or has experts, the source file's size is not what decoding reads.
-    weight_bytes = model.packed.source_bytes
-    if isinstance(model.engine, NativeEngine) and (not from_gguf or model.engine.graph.expert_layers):
-        weight_bytes = model.engine.bytes_per_token
+    # The source file's size is not what decoding reads if the model was quantised on import, or if a token
+    # reads only some experts, or only its own row of an embedding.
+    weight_bytes, engine = model.packed.source_bytes, model.engine
+    if isinstance(engine, NativeEngine) and (
+        not from_gguf or engine.graph.expert_layers or engine.graph.lookup_tables
+    ):
+        weight_bytes = engine.bytes_per_token
     results = [_measure_workload(model, work, repeats, peers, weight_bytes, progress) for work in workloads]
     return Report(
         model.name,

@@ -2,7 +2,6 @@
 
 from edge.errors import ModelError
 from edge.formats.packed import Packed
-from edge.formats.plan import plan
 from edge.models import gemma4_assistant
 from edge.store.drop import drop_download
 from edge.store.estimate import cached_estimate, planned_weights

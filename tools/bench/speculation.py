@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 
 import edge
 from edge.bench.prompts import EARLIER_PROSE, PROSE
-from edge.bench.text import TextResult, as_prompt, decode, measure_text
 from edge.bench.stats import Stats
-from edge.runtime.model import Model
-from tools.fixtures import llamacpp
+from edge.bench.text import TextResult, as_prompt, decode, measure_text
 from edge.cli.main import guarded
+from edge.runtime.model import Model
 from edge.util.table import table
+from tools.fixtures import llamacpp
 from tools.fixtures.real_models import GRANITE, gemma_file
 from tools.fixtures.workloads import HOME_TOOLS, home_commands
 
@@ -72,7 +72,18 @@ def results(work: Work, args: argparse.Namespace) -> Iterator[tuple[str, TextRes
 def beside_llamacpp(args: argparse.Namespace) -> str:
     """Both use the same files, and llama.cpp the best of several settings for its drafts."""
     files, threads = ("-m", LARGE(), "-md", SMALL(), "--spec-type", "draft-simple"), str(args.threads)
-    command = (llamacpp.speculative_binary(), *files, "-t", threads, "-td", threads, "--temp", "0", "-c", "1024")
+    command = (
+        llamacpp.speculative_binary(),
+        *files,
+        "-t",
+        threads,
+        "-td",
+        threads,
+        "--temp",
+        "0",
+        "-c",
+        "1024",
+    )
 
     def theirs(text: str, tokens: int, flags: Sequence[str]) -> float:
         more = ("-p", text, "-n", str(tokens), *flags)
