@@ -41,8 +41,11 @@ INLINE block_scales fetch_scales(layout l, int tokens, int first, int half, vf *
     int sums = quads * (zero || l.minimum);
     block_scales s;
     vi offsets[DIRECT_QUADS];
-    UNROLL for (int q = 0; q < sums; q++)
-        offsets[q] = fetch_int(x[q]->offset[offset_index(l, half)]);
+    UNROLL for (int q = 0; q < sums; q++) {
+        /* With one token, the zero point's share is worked out in integer registers. */
+        const int32_t *offset = x[q]->offset[offset_index(l, half)];
+        offsets[q] = zero && tokens == 1 ? splat_int(*offset) : fetch_int(offset);
+    }
     block_factors(l, SCALE, first, parts, s.scales, c, n, w);
     UNROLL for (int q = 0; q < quads; q++)
         s.x_scales[q] = fetch(x[q]->scale);
