@@ -87,7 +87,7 @@ class Graph(Recorder):
 
     def input(self, width: int, vocabulary: int) -> Value:
         """In place of the first `embed`, where every row brings a vector."""
-        return self._emit("EMBED", self._value(width), number=vocabulary)
+        return self._emit("EMBED", self._value(width), self.constant(0, width).ref, number=vocabulary)
 
     def matmul(self, x: Value, name: str) -> Value:
         """The core runs consecutive products, and element-wise work between them, as one stage."""

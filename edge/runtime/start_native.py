@@ -17,10 +17,10 @@ from edge.runtime.start_speculation import start_speculation
 from edge.store.drafts import pack_draft
 from edge.store.drop import drop_download
 from edge.store.locate import ModelFiles
+from edge.store.packed_cache import prefixes_dir
 from edge.store.prepare import pack
 from edge.store.verdict import check_fit
 from edge.text.tokenizers.tokenizer import Tokenizer
-from edge.util.paths import cache_dir
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
     prefixes = disk = None
     if settings.cache_mb:
         snapshots, cap = engine.snapshots(), settings.disk_cache_mb << 20
-        disk = DiskCache(cache_dir() / "prefixes", engine.fingerprint, cap, snapshots) if cap else None
+        disk = DiskCache(prefixes_dir(), engine.fingerprint, cap, snapshots) if cap else None
         prefixes = PrefixCache(snapshots, disk)
     speculator, taken = None, 0
     if settings.speculate:

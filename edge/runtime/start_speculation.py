@@ -16,6 +16,7 @@ from edge.generation.speculation.speculator import Speculator
 from edge.models import draft_head_weights, gemma4_assistant
 from edge.store.drafts import DRAFT_CONTEXT, DRAFT_KV
 from edge.store.locate import about_draft
+from edge.store.packed_cache import replies_path
 from edge.store.sketch_cache import sketch_for
 
 
@@ -47,7 +48,7 @@ def start_speculation(
             network = _network(engine, draft, spare)
     elif own_head and spare.take(sum(weight.size for weight in draft_head_weights(engine.packed).values())):
         network = HeadNetwork(PredictionLayer(engine, DRAFT_CONTEXT), sketch and sketch.with_own_mean())
-    memory = ReplyMemory(disk) if settings.cache_mb else None
+    memory = ReplyMemory(disk, replies_path(engine.packed.path)) if settings.cache_mb else None
     return Speculator(engine, sketch, memory, network, settings.row_costs), spare.taken
 
 

@@ -14,7 +14,7 @@ from edge.formats.source import source_at, source_key
 from edge.store.estimate import estimates_dir
 from edge.store.hub import DROPPED, HubModel, read_listing
 from edge.store.hub_names import Choice, agreed_quant, choose, has_safetensors, parse_name
-from edge.store.packed_cache import packed_dir, sketch_path
+from edge.store.packed_cache import packed_dir, prefixes_dir, replies_path, sketch_path
 from edge.util.download import hub_dir
 from edge.util.lock import writing_in
 from edge.util.paths import cache_dir
@@ -172,6 +172,8 @@ def _check_inside(folder: Path) -> None:
 
 def _delete(item: Item) -> None:
     if item.kind == "packed":
+        if not prefixes_dir().is_symlink():
+            replies_path(item.files[0]).unlink(missing_ok=True)
         for file in reversed(item.files):  # a sketch is listed only with its packed file
             file.unlink(missing_ok=True)
     else:

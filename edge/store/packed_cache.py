@@ -50,3 +50,12 @@ def packed_path(source: Source, origin: Origin) -> Path:
 
 def sketch_path(packed: Path) -> Path:
     return packed.with_suffix(".sketch")
+
+
+def prefixes_dir() -> Path:
+    return cache_dir() / "prefixes"
+
+
+def replies_path(packed: Path) -> Path:
+    """The model's memory of replies, which is part of the disk cache."""
+    return prefixes_dir() / f"{packed.stem}.replies"

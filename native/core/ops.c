@@ -59,8 +59,8 @@ static void embed(const edge_program *p, const edge_op *op, const edge_row *row,
     size_t pieces = max_size(1, op->window), width = op->width / pieces;
     if (row->vector && op == p->ops)
         memcpy(out, address(p, p->limits.vectors, row->vector - 1), op->width * sizeof(float));
-    else if (!given(op->b))
-        memset(out, 0, op->width * sizeof(float));
+    else if (given(op->a))
+        memcpy(out, address(p, op->a, 0), op->width * sizeof(float));
     else
         for (size_t i = 0; i < pieces; i++)
             edge_embed(out + i * width, op->format, address(p, op->b, 0), row->token * pieces + i, width);

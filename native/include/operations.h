@@ -27,8 +27,8 @@ typedef enum {
 #define EDGE_OPERATIONS(X)                                                                                             \
     /* name           split     gpu      formats           reads             writes       whole */                     \
     /* out = row `token` of the matrix b, which has `count` rows; or, if `window` isn't 0, that many rows from */      \
-    /* row `token * window` on. Without b, it is the row's vector, or zeros */                                         \
-    X(EMBED,          ROWS,     none,    EDGE_LAYOUTS,     B,                OUT,         B)                           \
+    /* row `token * window` on. If the constant a is given, it stands for every row */                                 \
+    X(EMBED,          ROWS,     none,    EDGE_LAYOUTS,     A | B,            OUT,         B)                           \
     /* out = `value` times the cosines, then the sines, at `position + window`; b holds each pair's turn as a uint32 */\
     X(ANGLES,         ROWS,     none,    1,                B,                OUT,         B)                           \
     /* out = a / rms(a) * b in each of `count` heads, which share b; `value` is epsilon */                             \

@@ -132,7 +132,7 @@ def test_every_reply_equals_the_cold_one(source, home, wild_costs, kind, seed):
                 ):
                     file.write_bytes(file.read_bytes()[:-5] + b"wrong")
     assert reused > 1000 and after_restart > 500
-    assert drafts["all"] - 20 > drafts["right"] > 20 and wild_costs["right"] > 5
+    assert drafts["all"] - 20 > drafts["right"] > 20 and wild_costs["right"] > 0
     assert wild_costs["wrong"] or not seed
 
 

@@ -86,7 +86,7 @@ def test_everything_works_from_the_packed_file_alone(served, name, capsys):
         ("packed", False, None),
     ]
     remove(name)
-    assert [path.name for path in hub_dir().parent.rglob("*") if path.is_file()] == [".lock"]
+    assert {path.name for path in hub_dir().parent.rglob("*") if path.is_file()} == {".lock"}
     assert not served.requests
 
 

@@ -191,7 +191,7 @@ def test_tags_from_download_to_removal(hub, command, tmp_path):
     command("remove", "owner/ggufs:q4_0")
     assert listed(command) == both[2:]
     command("remove", "owner/ggufs")
-    assert [path.name for path in (tmp_path / "home").rglob("*") if path.is_file()] == [".lock"]
+    assert {path.name for path in (tmp_path / "home").rglob("*") if path.is_file()} == {".lock"}
     assert not hub.requests
 
 

@@ -46,7 +46,6 @@ class DiskCache:
     def __init__(self, folder: Path, fingerprint: str, cap: int, snapshots: Snapshots) -> None:
         self._folder = folder
         self._fingerprint = fingerprint
-        self._replies_path = folder / f"{fingerprint}.replies"
         self._cap = cap
         self._snapshots = snapshots
         self._writer = ThreadPoolExecutor(1, "disk-cache")
@@ -127,16 +126,11 @@ class DiskCache:
             return write
         return None
 
-    def load_replies(self) -> bytes | None:
-        """The model's memory of replies, which shares this cache's folder and cap."""
-        with suppress(OSError):
-            return self._replies_path.read_bytes()
-        return None
-
-    def save_replies(self, data: bytes) -> None:
+    def save_replies(self, path: Path, data: bytes) -> None:
+        """Start writing a memory of replies, which shares this cache's folder, cap and allowance."""
         if self._spend(len(data)):
             with suppress(RuntimeError):  # the main thread has ended
-                self._writer.submit(self._write_replies, data)
+                self._writer.submit(self._write_replies, path, data)
 
     def close(self) -> None:
         """Waits for the writes under way."""
@@ -180,12 +174,12 @@ class DiskCache:
         except EdgeError as error:
             log.warning("a prompt's state is kept in memory only: %s", error)
 
-    def _write_replies(self, data: bytes) -> None:
+    def _write_replies(self, path: Path, data: bytes) -> None:
         try:
             with writing_in(self._folder):
                 self._folder.chmod(0o700)
                 if self._make_room(len(data)):
-                    with replacing(self._replies_path) as file:
+                    with replacing(path) as file:
                         file.write(data)
         except EdgeError as error:
             log.warning("the memory of replies is not saved: %s", error)

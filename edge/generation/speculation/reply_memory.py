@@ -7,6 +7,8 @@ import time
 import zlib
 from array import array
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from edge.generation.prefix_cache.disk_cache import DiskCache
 from edge.generation.speculation.drafter import Drafter, Guess
@@ -30,9 +32,12 @@ class ReplyMemory(Drafter):
 
     name = "memory"
 
-    def __init__(self, disk: DiskCache | None) -> None:
-        self._disk = disk
-        self._slots = array("Q", _unpacked(disk.load_replies() if disk else None))
+    def __init__(self, disk: DiskCache | None, path: Path) -> None:
+        """Without a disk cache, the file at `path` is neither read nor written."""
+        self._disk, self._path, saved = disk, path, None
+        with suppress(OSError):
+            saved = path.read_bytes() if disk else None
+        self._slots = array("Q", _unpacked(saved))
         self._changed, self._saved = False, -math.inf
 
     def guess(self, context: Sequence[int]) -> Guess | None:
@@ -71,7 +76,7 @@ class ReplyMemory(Drafter):
     def save(self, now: bool = False) -> None:
         """Write it to the disk cache, if it has changed and the last write was long enough ago."""
         if self._disk and self._changed and (now or time.monotonic() > self._saved + SAVE_INTERVAL):
-            self._disk.save_replies(_HEADER + zlib.compress(self._slots, 1))
+            self._disk.save_replies(self._path, _HEADER + zlib.compress(self._slots, 1))
             self._changed, self._saved = False, time.monotonic()
 
 
