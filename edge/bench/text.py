@@ -66,7 +66,9 @@ def measure_text(plain: Model, speculating: Model, prompts: Sequence[Prompt], **
     """The two models answer each prompt in turn. A reply that loops would flatter the drafters, so it is left
     out, and so is one of a single token.
     """
-    pairs = [(decode(plain, prompt, options), decode(speculating, prompt, options)) for prompt in prompts]
+    # With one seed for all, sampled replies would resemble each other, and be too easy to guess.
+    seeded = [(prompt, options | {"seed": seed}) for seed, prompt in enumerate(prompts, 100)]
+    pairs = [(decode(plain, *request), decode(speculating, *request)) for request in seeded]
     if any(without.reply != using.reply for without, using in pairs):
         raise EdgeError("a reply with speculation differs from the plain one; run edge doctor")
     if not (pairs := [pair for pair in pairs if pair[0].tokens > 0 and not _loops(pair[0].reply.tokens)]):

@@ -65,7 +65,8 @@ class Scheduler:
     def step(self, jobs: list[Job]) -> None:
         if len(jobs) > 1 and self.confirm(jobs):  # a sketch serves only a reply that is alone
             return
-        if self.speculator and not any(job.prefilling or job.replaying for job in jobs):
+        decoding = not any(job.prefilling or job.replaying for job in jobs)
+        if self.speculator and decoding and not self.speculator.rests(jobs):
             with self._stepping(jobs[: self.decode.batch]):
                 self.speculator.step(jobs, self.prefill, self.decode)
             return

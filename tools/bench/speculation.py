@@ -52,7 +52,7 @@ ROWS = {
     # This file is the base model, whose greedy replies loop without a penalty.
     "Gemma": Work(gemma_file, options={"repeat_penalty": 1.2}),
     "home": Work(f"{GRANITE}:Q8_0", None, {"tools": HOME_TOOLS}, (*COMMANDS[:20],), (*COMMANDS[20:],)),
-    # The least that can be gained: the quickest steps, and tokens that nothing can guess.
+    # Where least can be gained: the quickest steps, and tokens that are hard to guess.
     "135M-hot": Work(SMALL, options={"temperature": 1.5, "seed": 1}),
 }
 

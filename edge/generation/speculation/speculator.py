@@ -31,6 +31,9 @@ from edge.generation.speculation.step_costs import MAX_ROWS, StepCosts
 
 LONGEST_PAUSE = 4.5  # plain steps that a stream is planned to wait, at most, for its next tokens
 MISSES_KEPT = 0.995  # of the earlier tokens' weight in the share of misses, at each new one
+# Planning a step takes a few tenths of a millisecond. So where steps are short, a sampled reply that has
+# gained nothing in some steps then takes many plain ones.
+_SHORT_STEP, _IDLE_STEPS, _RESTING_STEPS = 0.02, 16, 192
 _HOPED_MISSES = 0.01  # the share of the sketch's tokens that are wrong, before any has been checked
 
 
@@ -48,6 +51,8 @@ class _Progress:
     learnt: int  # how many of its tokens the memory of replies has seen
     unconfirmed: list[_Unconfirmed] = field(default_factory=list)
     waited: float = 0.0  # seconds of the steps that gave those
+    idle: int = 0  # passes of the real head since one gave more than a token
+    resting: int = 0  # plain steps still to take
 
     def observe(self, start: int, states: NDArray[np.float32]) -> None:
         for drafter in self.drafters:
@@ -81,6 +86,14 @@ class Speculator:
     @property
     def draft_bytes_read(self) -> float:
         return self._network.engine.bytes_read if self._network else 0.0
+
+    def rests(self, jobs: Sequence[Job]) -> bool:
+        """Whether the next step had better be a plain one. If so, it is counted as taken."""
+        progress = self._progress.get(jobs[0])
+        if len(jobs) > 1 or not progress or not progress.resting or progress.unconfirmed:
+            return False
+        progress.resting -= 1
+        return True
 
     def step(self, jobs: Sequence[Job], prefill: Phase, decode: Phase) -> None:
         """For jobs that are all decoding. If there are several, none may have unconfirmed tokens."""
@@ -250,6 +263,9 @@ class Speculator:
             job.cut_back(self._engine, start + len(fed), self._engine.takes_back)
 
             actual = job.tokens[start:]
+            progress.idle = 0 if len(actual) > 1 else progress.idle + 1
+            if progress.idle >= _IDLE_STEPS and job.sampled and self._costs.seconds(1) < _SHORT_STEP:
+                progress.idle, progress.resting = 0, _RESTING_STEPS * job.needs_only_likely_logits
             for each, token in zip(waiting, actual, strict=False):
                 self._misses[job.sampled].record(each.token != token)
             if draft:

@@ -73,6 +73,16 @@ def test_a_stream_waits_only_a_few_steps_for_its_tokens(model_name):
     assert ".." in given and "." * 5 not in given.rstrip(".")
 
 
+def test_a_reply_that_nothing_can_guess_goes_on_in_plain_steps(plain, model_name, monkeypatch):
+    options, planned = {"temperature": 5, "seed": 1, "max_tokens": 100, "ignore_eos": True}, []
+    with edge.load(model_name) as model:
+        speculator = model._scheduler.speculator
+        step = speculator.step
+        monkeypatch.setattr(speculator, "step", lambda *given: planned.append(1) or step(*given))
+        assert model.generate("Once", **options) == plain.generate("Once", **options)
+    assert 16 <= len(planned) < 50
+
+
 def test_a_grammar_reads_only_its_own_rows_of_the_head(plain, model_name):
     options = {"regex": "[0-9]{20}", "top_logprobs": 3}
     with edge.load(model_name, cache=False, decode={"batch": 1}) as model:
