@@ -63,7 +63,7 @@ def check_rows(boards: list[str]) -> Iterator[list[str]]:
 def speeds(work: Work, board: str, overlap: bool, tokens: int) -> tuple[float, float, float]:
     """Tokens a second: llama.cpp's, Edge's without speculation, and with it."""
     ours, options = Timing(BOARDS[board], False, overlap), {"max_tokens": tokens, **work.options}
-    with work.load(True, threads=2) as model:
+    with work.load(True, threads=1) as model:
         engine, packed, made, seconds = native_engine(model), native_engine(model).packed, 0, 0.0
         with simulated_clock(ours, engine, DEPTH) as clock:
             model.generate_many([as_prompt(model, question) for question in work.earlier], **options)
