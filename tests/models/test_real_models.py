@@ -1,7 +1,9 @@
 """Real weights have outliers that random ones lack. Each model is compared with another program."""
 
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pydoc_data.topics import topics
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
@@ -24,11 +26,19 @@ class Real:
     expected: np.ndarray  # the other program's logits
 
 
+@contextmanager
+def scratch_home():
+    """Kept, these models' packed files would take over 5 GB of disk."""
+    with TemporaryDirectory() as home, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EDGE_HOME", home)
+        yield
+
+
 @pytest.fixture(scope="module", params=[GRANITE, GRANITE_MOE, GEMMA], ids=lambda name: name.split("/")[-1])
 def real(request):
     name = request.param
     source = gemma_file() if name == GEMMA else hub_folder(name)
-    with edge.load(source, engine="native", context=CONTEXT, threads=1) as model:
+    with scratch_home(), edge.load(source, engine="native", context=CONTEXT, threads=1) as model:
         tokens = model.tokenize(topics["execmodel"])
         if name == GEMMA:  # long enough to pass its window of 512
             tokens = model.tokenize("<bos>", special=True) + tokens[:599]
@@ -37,6 +47,18 @@ def real(request):
             tokens = tokens[:192]
             (expected,) = transformers_logits(source, [tokens])
         yield Real(name, source, model, tokens, expected)
+
+
+def test_edges_own_q4_k_m_has_pinned_bytes_and_stays_close():
+    """Its Q4_0 is several times as far away. A change that moves the hash must raise FORMAT_VERSION."""
+    pinned = "05f0cd5e23217b97493e9805c6ade6c7b632c3f1221290342bccdafdf68d33e3"
+    folder = hub_folder(GRANITE)
+    with scratch_home(), edge.load(folder, quant="Q4_K_M", context=CONTEXT, threads=1) as model:
+        tokens = model.tokenize(topics["execmodel"])[:192]
+        found = divergences(next(transformers_logits(folder, [tokens])), model.logits(tokens))
+        assert model.packed.source_bytes <= 233_422_848  # of the tensors in llama-quantize's file
+        assert found.mean() < 0.25
+        assert model.packed.weights_hash == pinned
 
 
 def test_it_agrees_with_the_other_program(real):
@@ -51,7 +73,7 @@ def test_it_agrees_with_the_other_program(real):
 def test_it_agrees_closely_when_little_is_rounded(real):
     """With the f16 cache, and the weights as stored. Rounding can still change a choice of expert."""
     quant, limit = {GRANITE: ("BF16", 1e-5), GRANITE_MOE: ("BF16", 5e-4), GEMMA: (None, 0.009)}[real.name]
-    with edge.load(real.source, quant=quant, kv="f16", context=CONTEXT, threads=1) as model:
+    with scratch_home(), edge.load(real.source, quant=quant, kv="f16", context=CONTEXT, threads=1) as model:
         found = divergences(real.expected[:64], model.logits(real.tokens[:64]))
     assert found.mean() < limit
 
@@ -95,15 +117,3 @@ def test_a_cached_prefix_gives_the_same_probabilities(real):
     assert fresh.usage.cached_tokens == 0
     assert len(fresh.logprobs) == 4
     assert reused.logprobs == fresh.logprobs
-
-
-def test_edges_own_q4_k_m_has_pinned_bytes_and_stays_close():
-    """Its Q4_0 is several times as far away. A change that moves the hash must raise FORMAT_VERSION."""
-    pinned = "05f0cd5e23217b97493e9805c6ade6c7b632c3f1221290342bccdafdf68d33e3"
-    folder = hub_folder(GRANITE)
-    with edge.load(folder, quant="Q4_K_M", context=CONTEXT, threads=1) as model:
-        tokens = model.tokenize(topics["execmodel"])[:192]
-        found = divergences(next(transformers_logits(folder, [tokens])), model.logits(tokens))
-        assert model.packed.source_bytes <= 233_422_848  # of the tensors in llama-quantize's file
-        assert found.mean() < 0.25
-        assert model.packed.weights_hash == pinned
