@@ -1,15 +1,34 @@
-"""The trace handling of tools.bench.mca."""
+"""The trace handling of tools.bench.mca, and its comparison with drivers that were built elsewhere."""
 
+import subprocess
+import sys
 from collections.abc import Callable
+from pathlib import Path
 
 import pytest
 
-from tools.bench.mca import llvm, scaling
+from tools.bench.mca import drivers, llvm, scaling
+from tools.bench.mca.__main__ import main
 from tools.bench.mca.drivers import Piece
 from tools.bench.mca.trace import Block, marked_traces, mix, modelled, overlap, segments, size
 
 SDOT = tuple(0x4E9F97C0 + register for register in range(8))  # sdot v0 to v7, each of v30 and v31
 CALL, BRANCH, RETURN, NOP = 0x94000010, 0x14000010, 0xD65F03C0, 0xD503201F
+
+# Its product is a chain of STEPS one-cycle instructions for each 1,024 multiply-adds.
+DRIVER = r"""
+#include "piece.h"
+static void run(piece p)
+{
+    if (!same(p.format, "Q4_0") && !(ALSO_Q8 && same(p.format, "Q8_0")))
+        exit(NO_KERNEL);
+    uint64_t x = 0;
+    mark();
+    for (uint32_t i = 0; i < p.tokens * p.rows * p.length / 1024; i++)
+        __asm__ volatile(".rept %c1\nadd %0, %0, 1\n.endr" : "+r"(x) : "i"(STEPS));
+    mark();
+}
+"""
 
 
 def listed(address: int, *words: int) -> list[bytes]:
@@ -85,3 +104,53 @@ def test_a_layer_is_the_sum_of_its_scaled_pieces(quantises: bool, fixed: int) ->
     weights = 960 * (2 * 960 + 2 * 320 + 3 * 2560)
     expected = weights / 10 + fixed + 5 * (7 + 3 * 4096) + 1000
     assert scaling.layer(engine, "Q4_0", scaling.PREFILL, 4096) == pytest.approx(expected)
+
+
+def build_driver(path: Path, steps: int, *flags: str, also_q8: bool = False) -> Path:
+    options = (f"-I{Path(drivers.__file__).parent}", f"-DSTEPS={steps}", f"-DALSO_Q8={also_q8:d}", *flags)
+    command = ("aarch64-linux-gnu-gcc", "-O1", "-static", *options, "-xc", "-", "-o", str(path))
+    subprocess.run(command, input=DRIVER, text=True, check=True)
+    return path
+
+
+@pytest.fixture
+def compare(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Callable[..., None]:
+    """Runs the command with some `--vs` options. A driver of 16 multiply-adds a cycle stands in for Edge."""
+    monkeypatch.setattr(drivers, "_BUILD", tmp_path)
+    edge = build_driver(tmp_path / "edge", 64, also_q8=True)
+    options = "--no-peer --tables products --tokens 1 --layouts Q4_0 Q8_0 --cores neoverse-n1 cortex-a72"
+
+    def run(*peers: str) -> None:
+        versus = (f"--vs={peer}" for peer in peers)
+        monkeypatch.setattr(sys, "argv", ["mca", f"--driver={edge}", *options.split(), *versus])
+        main()
+
+    return run
+
+
+def test_a_peer_s_fastest_driver_counts_where_it_has_a_kernel(
+    compare: Callable[..., None], tmp_path: Path, capsys: pytest.CaptureFixture[str]
+) -> None:
+    for name, steps in (("slow", 256), ("fast", 128)):
+        build_driver(tmp_path / f"{name}-neoverse-n1", steps)
+    compare(f"other={tmp_path}/slow-{{core}}", f"other={tmp_path}/fast-{{core}}")
+    table = capsys.readouterr().out.partition("Edge / other")[2]
+    assert table.strip().splitlines()[2:] == ["| Q4_0, 1 token | 16.0 / 8.0 = 2.00× | no kernel |"]
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [("other", "expected NAME=PATH"), ("=x", "expected NAME=PATH"), ("other=/no/{core}", "no driver at")],
+)
+def test_a_malformed_peer_is_refused(
+    option: str, message: str, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+) -> None:
+    monkeypatch.setattr(sys, "argv", ["mca", f"--vs={option}"])
+    with pytest.raises(SystemExit):
+        main()
+    assert message in capsys.readouterr().err
+
+
+def test_a_stripped_driver_is_explained(compare: Callable[..., None], tmp_path: Path) -> None:
+    with pytest.raises(SystemExit, match="marked 0 of 2 pieces"):
+        compare(f"other={build_driver(tmp_path / 'other', 64, '-s')}")

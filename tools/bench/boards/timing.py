@@ -13,7 +13,6 @@ from edge.models.graph import Graph
 from edge.models.ops import Op
 from tools.bench.mca import drivers, scaling
 
-_COLUMNS = 1024
 _COUNTED_ROWS = (1, 2, 3, 4, 8, scaling.PREFILL)  # the others are interpolated
 _LAYOUTS = {getattr(lib, f"EDGE_{name}"): name for name in TYPES}
 
@@ -75,7 +74,7 @@ class Timing:
         return sum(size * _at(partial(self._multiply_add, layout), rows) for layout, size in sizes.items())
 
     def _multiply_add(self, layout: str, rows: int) -> float:
-        return scaling.product(self._engine, layout, rows, _COLUMNS).slope / _COLUMNS
+        return scaling.multiply_add(self._engine, layout, rows)
 
     def _seconds(self, cycles: float, size: float) -> float:
         times = (cycles / self._board.cores / self._board.ghz / 1e9, size / self._board.bus / 1e9)

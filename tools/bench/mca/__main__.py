@@ -1,17 +1,18 @@
-"""Prints llvm-mca's estimates for our NEON code, beside llama.cpp's, as Markdown tables."""
+"""Prints llvm-mca's estimates for our NEON code, beside llama.cpp's and other peers', as Markdown tables."""
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 from tools.bench.mca import drivers, scaling
-from tools.bench.mca.drivers import CORES, Core, Piece
+from tools.bench.mca.drivers import CORES, Core, Cycles
+from tools.bench.mca.peers import Peer, peers_named
 from tools.bench.mca.scaling import PREFILL, Engine
 
-_COLUMNS = 1024  # whole units of every layout
 _TITLES = {
     "products": "Matrix products: multiply-adds a cycle, Edge (share of the int8 peak) / llama.cpp",
     "attention": "A layer's attention: thousands of cycles a token, Edge / llama.cpp with its f16 cache",
@@ -37,31 +38,50 @@ def main() -> None:
     parser.add_argument("--caches", nargs="+", choices=("q8", "f16"), default=["q8", "f16"])
     parser.add_argument("--no-peer", action="store_true", help="leave llama.cpp out")
     parser.add_argument(
+        "--vs",
+        action="append",
+        default=[],
+        metavar="NAME=PATH",
+        help="also compare products with a driver built elsewhere on piece.h; PATH may hold {core}, "
+        "and of several drivers with one NAME the fastest counts",
+    )
+    parser.add_argument(
         "--driver", type=Path, help="another build of edge.c, to measure in place of this tree's"
     )
     args = parser.parse_args()
     if not all(1 <= tokens <= PREFILL for tokens in args.tokens):
         parser.error(f"--tokens must be from 1 to {PREFILL}")
 
+    try:
+        peers = peers_named(args.vs)
+    except ValueError as error:
+        parser.error(f"--vs: {error}")
+
     rows = [row for row in _rows(args) if row.table in args.tables]
     try:
         driver = args.driver or drivers.edge_driver()
         columns = [_column(rows, CORES[name], driver, not args.no_peer) for name in args.cores]
+        for table in args.tables:
+            lines = zip(rows, *columns, strict=True)
+            cells = [[row.label, *cells] for row, *cells in lines if row.table == table]
+            _print_table(_TITLES[table], args.cores, cells)
+        for peer in peers:
+            title = f"Matrix products: multiply-adds a cycle, Edge / {peer.name}"
+            _print_table(title, args.cores, _beside(peer, driver, args))
     except (RuntimeError, OSError) as error:
         sys.exit(f"error: {error}")
-    for table in args.tables:
-        print(f"{_TITLES[table]}\n\n| | {' | '.join(args.cores)} |\n|{'---|' * (len(args.cores) + 1)}")
-        for row, *cells in zip(rows, *columns, strict=True):
-            if row.table == table:
-                print(f"| {row.label} | {' | '.join(cells)} |")
-        print()
+
+
+def _print_table(title: str, cores: Sequence[str], lines: Iterable[Sequence[str]]) -> None:
+    body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    print(f"{title}\n\n| | {' | '.join(cores)} |\n|{'---|' * (len(cores) + 1)}\n{body}")
 
 
 def _rows(args: argparse.Namespace) -> Iterator[Row]:
     for tokens in args.tokens:
         for layout in args.layouts:
-            label = f"{layout}, {tokens} token{'s' * (tokens > 1)}"
-            yield Row("products", label, partial(_multiply_add, layout=layout, tokens=tokens))
+            cost = partial(scaling.multiply_add, layout=layout, tokens=tokens)
+            yield Row("products", _product_label(layout, tokens), cost)
     for cache in args.caches:
         for phase, tokens in (("prefill", PREFILL), ("decode", 1)):
             for depth in args.depths:
@@ -78,8 +98,22 @@ def _rows(args: argparse.Namespace) -> Iterator[Row]:
         )
 
 
-def _multiply_add(engine: Engine, layout: str, tokens: int) -> float:
-    return scaling.product(engine, layout, tokens, _COLUMNS).slope / _COLUMNS
+def _product_label(layout: str, tokens: int) -> str:
+    return f"{layout}, {tokens} token{'s' * (tokens > 1)}"
+
+
+def _beside(peer: Peer, driver: Path, args: argparse.Namespace) -> Iterator[list[str]]:
+    """A line for each product that the peer can do on any of the cores."""
+    edge, cores = Peer("Edge", [str(driver)]), [CORES[name] for name in args.cores]
+    lines: dict[tuple[int, str], dict[Core, str]] = {}
+    for core, layout in product(cores, args.layouts):
+        if theirs := peer.multiply_add(core, layout, args.tokens):
+            for tokens, cost in edge.multiply_add(core, layout, args.tokens).items():
+                cell = f"{1 / cost:.1f} / {1 / theirs[tokens]:.1f} = {theirs[tokens] / cost:.2f}×"
+                lines.setdefault((tokens, layout), {})[core] = cell
+    for tokens, layout in product(args.tokens, args.layouts):
+        if cells := lines.get((tokens, layout)):
+            yield [_product_label(layout, tokens), *(cells.get(core, "no kernel") for core in cores)]
 
 
 def _column(rows: Sequence[Row], core: Core, driver: Path, with_peer: bool) -> list[str]:
@@ -99,14 +133,9 @@ def _column(rows: Sequence[Row], core: Core, driver: Path, with_peer: bool) -> l
 
 
 def _costs(
-    rows: Sequence[Row], core: Core, driver: Path, engine: Callable[[Row, Callable[[Piece], float]], Engine]
+    rows: Sequence[Row], core: Core, driver: Path, engine: Callable[[Row, Cycles], Engine]
 ) -> list[float]:
-    """A dry run lists the pieces, so that one process can run them all."""
-    wanted: dict[Piece, float] = {}
-    for row in rows:
-        row.cost(engine(row, lambda piece: wanted.setdefault(piece, 0.0)))
-    cycles = drivers.measure(driver, core, wanted)
-    return [row.cost(engine(row, cycles.__getitem__)) for row in rows]
+    return drivers.evaluate(driver, core, lambda cycles: [row.cost(engine(row, cycles)) for row in rows])
 
 
 def _figure(row: Row, cycles: float) -> str:

@@ -1,12 +1,12 @@
-"""Cross-builds the two drivers, and measures pieces of work with them. Results are kept under build/mca."""
+"""Cross-builds the two drivers, and measures pieces of work with any driver. build/mca keeps the results."""
 
 import hashlib
 import json
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tools.bench.mca.llvm import Model
 from tools.bench.mca.trace import marked_traces
@@ -15,6 +15,11 @@ from tools.fixtures import llamacpp
 _HERE = Path(__file__).resolve().parent
 _ROOT = _HERE.parents[2]
 _BUILD = _ROOT / "build" / "mca"
+_NO_KERNEL_STATUS = 77  # as in piece.h
+
+
+class NoKernelError(RuntimeError):
+    """A driver has no kernel for one of the pieces that it was given."""
 
 
 class Core(NamedTuple):
@@ -46,6 +51,10 @@ class Piece(NamedTuple):
     rows: int = 0
 
 
+Cycles = Callable[[Piece], float]
+_Result = TypeVar("_Result")
+
+
 def edge_driver() -> Path:
     return _built("edge", "edge")
 
@@ -54,6 +63,13 @@ def peer_driver(core: Core) -> Path:
     """The first build for each core takes a minute or two."""
     cpus = ";".join(each.gcc for each in CORES.values())
     return _built("peer", f"peer-{core.gcc}", f"-DLLAMACPP={llamacpp.sources()}", f"-DPEER_CPUS={cpus}")
+
+
+def evaluate(driver: Path, core: Core, formula: Callable[[Cycles], _Result]) -> _Result:
+    """A formula of pieces' cycles. A dry run lists the pieces, so that one process can run them all."""
+    wanted: dict[Piece, float] = {}
+    formula(lambda piece: wanted.setdefault(piece, 0.0))
+    return formula(measure(driver, core, wanted).__getitem__)
 
 
 def measure(driver: Path, core: Core, pieces: Iterable[Piece]) -> dict[Piece, int]:
@@ -65,21 +81,25 @@ def measure(driver: Path, core: Core, pieces: Iterable[Piece]) -> dict[Piece, in
     keys = {piece: " ".join(map(str, piece)) for piece in pieces}
     if new := [key for key in keys.values() if key not in known]:
         print(f"{driver.name} on {core.model}: {len(new)} pieces", file=sys.stderr)
-        known.update(zip(new, _trace(driver, core, " ".join(new).split()), strict=True))
+        known.update(zip(new, _trace(driver, core, new), strict=True))
         store.parent.mkdir(parents=True, exist_ok=True)
         store.write_text(json.dumps(known))
     return {piece: known[key] for piece, key in keys.items()}
 
 
-def _trace(driver: Path, core: Core, arguments: Sequence[str]) -> list[int]:
+def _trace(driver: Path, core: Core, pieces: Sequence[str]) -> list[int]:
     model = Model(core.model)
     logging = ("-d", "in_asm,exec,nochain", "-D", "/dev/stdout")
-    command = ("qemu-aarch64", "-cpu", core.qemu, *logging, str(driver), *arguments)
+    command = ("qemu-aarch64", "-cpu", core.qemu, *logging, str(driver), *" ".join(pieces).split())
     with subprocess.Popen(command, stdout=subprocess.PIPE, bufsize=1 << 20) as qemu:
         assert qemu.stdout
         cycles = [model.cycles(trace) for trace in marked_traces(qemu.stdout)]
+    if qemu.returncode == _NO_KERNEL_STATUS:
+        raise NoKernelError(f"{driver.name} has no kernel for one of its pieces")
     if qemu.returncode:
         raise RuntimeError(f"{driver.name} failed under qemu, with status {qemu.returncode}")
+    if len(cycles) != len(pieces):
+        raise RuntimeError(f"{driver.name} marked {len(cycles)} of {len(pieces)} pieces; was it stripped?")
     return cycles
 
 

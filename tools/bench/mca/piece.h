@@ -1,4 +1,4 @@
-/* What both drivers share. Each five arguments describe a piece of work:
+/* What all drivers share. Each five arguments describe a piece of work:
 
      product LAYOUT TOKENS COLUMNS ROWS     one matrix product
      attend  CACHE  TOKENS DEPTH   0        one key head and its query heads; the last token sees DEPTH positions
@@ -7,11 +7,14 @@
      route   -      TOKENS 0       0        a mixture of experts without its products
      delta   -      TOKENS 0       0        one head of gated DeltaNet, with its convolution and norms
 
-   A driver calls `mark` just before and just after it does the work. */
+   A driver defines `run`, which calls `mark` just before and just after it does the work. One that is given to --vs
+   needs only `product`, and exits with NO_KERNEL for a layout that it lacks. It must be static, and keep its symbols. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { NO_KERNEL = 77 };
 
 enum { WIDTH = 960, HIDDEN = 2560, HEADS = 15, KV_HEADS = 5, HEAD = 64, SHARING = HEADS / KV_HEADS };
 
@@ -25,6 +28,7 @@ typedef struct {
 
 static void run(piece p);
 
+static void mark(void) __asm__("mark"); /* the name that qemu logs, in C++ too */
 static __attribute__((noipa)) void mark(void) { __asm__ volatile(""); }
 
 static int same(const char *a, const char *b) { return !strcmp(a, b); }

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tools.bench.mca.drivers import Piece
+from tools.bench.mca.drivers import Cycles, Piece
 
 WIDTH, HIDDEN, KV_HEADS, HEAD = 960, 2560, 5, 64  # SmolLM2-360M's, as in piece.h
 MIXTURE_WIDTH, EXPERT_HIDDEN, CHOSEN = 1024, 512, 8  # Granite 3.1 1B-A400M's: a quarter of its experts
@@ -11,13 +11,14 @@ DELTA_WIDTH, DELTA_HEADS, DELTA_HEAD = 1024, 16, 128  # Qwen3.5-0.8B's
 PREFILL = 128  # tokens in a step
 
 _ROWS = 32
+_COLUMNS = 1024  # whole units of every layout
 _SPAN = 512
 _ATTENTION_TOKENS = 64  # the fewest for which llama.cpp's flash attention works in tiles
 _REST_TOKENS = 16
 
 
 class Engine(NamedTuple):
-    cycles: Callable[[Piece], float]
+    cycles: Cycles
     caches: tuple[str, ...]  # the attention variants to try; the fastest counts
     quantises_in_products: bool  # or else in the rest of the layer
 
@@ -30,6 +31,11 @@ class Line(NamedTuple):
 def product(engine: Engine, layout: str, tokens: int, columns: int, kind: str = "product") -> Line:
     """Cycles as a line in the matrix's rows. The fixed part starts a step, or quantises the input."""
     return _line(lambda rows: engine.cycles(Piece(kind, layout, tokens, columns, rows)) / tokens, _ROWS)
+
+
+def multiply_add(engine: Engine, layout: str, tokens: int) -> float:
+    """The cycles of one multiply-add in a tall matrix, where the product's fixed part is negligible."""
+    return product(engine, layout, tokens, _COLUMNS).slope / _COLUMNS
 
 
 def attention(engine: Engine, tokens: int, depth: int) -> float:
