@@ -23,6 +23,7 @@ HAS_TEST := $(foreach program,$(TEST_PROGRAMS),command -v $(program) &&) true
 DAEMON_TRIALS := chaos malformed mqtt-speed soak status-latency systemd-check
 
 .PHONY: run install dev test lint checker cross compare quality serving streaming gpu mca boards clean
+.PHONY: home-assistant assist bfcl
 .PHONY: dist arm64-check wheel-check defaults choosing speculation tune-sweep tune-simulated mutants races $(DAEMON_TRIALS)
 
 run: install
@@ -55,11 +56,17 @@ dev: install .venv/dev
 	$(BIN)/pip install --quiet cmake ninja
 	@touch $@
 
+home-assistant: build/home-assistant/installed
+
+build/home-assistant/installed: tools/fixtures/hass/install tools/fixtures/hass/requirements.txt
+	$< $(abspath $(@D))
+	@touch $@
+
 test:
 	@tools/need-packages --unless "$(HAS_BUILD) && $(HAS_TEST)" $(BUILD_PACKAGES) $(CROSS_PACKAGES) $(TEST_PACKAGES)
 	@tools/need-packages $(GPU_PACKAGES)
 	$(MAKE) .venv/cmake
-	$(MAKE) -j2 --output-sync lint checker cross .venv/llamacpp
+	$(MAKE) -j2 --output-sync lint checker cross .venv/llamacpp home-assistant
 	$(TOOL) pytest -n 2 --dist loadfile --no-loadscope-reorder --durations=10
 
 lint: dev
@@ -119,8 +126,11 @@ wheel-check: dist
 streaming: dev .venv/cmake .venv/llamacpp
 	$(TOOL) tools.bench.streaming $(ARGS)
 
-defaults choosing: dev
+defaults choosing bfcl: dev
 	$(TOOL) tools.bench.$@ $(ARGS)
+
+assist: dev home-assistant
+	$(TOOL) tools.bench.assist $(ARGS)
 
 speculation: dev .venv/cmake
 	$(TOOL) tools.bench.speculation $(ARGS)
