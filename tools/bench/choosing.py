@@ -1,16 +1,17 @@
-"""Print the memory that models need (docs/choosing.md), and how well they pick a tool (docs/speed.md)."""
+"""Print the memory that models need (docs/choosing.md), and how well they classify with `choices`."""
 
 import argparse
-import json
 import tempfile
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 import edge
 from edge.store.summary import summarise
 from edge.util.table import table
 from tools.fixtures.random_model import write_hollow
 from tools.fixtures.shapes import SHAPES, Shape
-from tools.fixtures.workloads import HOME_TOOLS, ROOMS
 
 MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")]
 HUB_MODELS = [
@@ -29,18 +30,7 @@ BY_SHAPE = {name: SHAPES[name] for name in ("Qwen3.5-0.8B", "Qwen3.5-2B", "Gemma
         2048, 768, 48, 32, 4, 151_936, "Q4_K_M", "qwen3moe", 128, experts=128, chosen=8, tied=False
     ),
 }
-CASES: list[tuple[str, str, object]] = [
-    case
-    for room, minutes in zip(ROOMS, (5, 12, 40), strict=True)
-    for case in [
-        (f"Turn on the {room} light.", "set_light", {"room": room, "state": "on"}),
-        (f"Lights off in the {room}, please.", "set_light", {"room": room, "state": "off"}),
-        (f"What is the temperature in the {room}?", "get_temperature", {"room": room}),
-        (f"Is it cold in the {room}?", "get_temperature", {"room": room}),
-        (f"Set a timer for {minutes} minutes.", "start_timer", {"minutes": minutes}),
-        (f"Remind me in {minutes} minutes.", "start_timer", {"minutes": minutes}),
-    ]
-]
+TASKS = Path(__file__).with_name("classification.yaml")
 
 
 def memory_row(name: str, model: str) -> list[str]:
@@ -59,33 +49,37 @@ def memory_table() -> str:
     return table(["model", "type", "file", "read per token", "KV cache", "memory"], rows)
 
 
-def right_calls(model: edge.Model, choice: str) -> int:
-    right = 0
-    for question, name, arguments in CASES:
-        messages = [{"role": "user", "content": question}]
-        reply = model.generate(
-            messages, tools=HOME_TOOLS, tool_choice=choice, parallel_tool_calls=False, max_tokens=48
-        )
-        calls = [
-            (call["function"]["name"], json.loads(call["function"]["arguments"])) for call in reply.tool_calls
-        ]
-        right += calls == [(name, arguments)]
-    return right
+def right_choices(model: edge.Model, task: dict[str, Any]) -> tuple[int, int]:
+    """How many of the task's texts the model labels rightly, and how many there are."""
+    cases = [(text, label) for label, texts in task["texts"].items() for text in texts]
+    chats = [[{"role": "user", "content": task["prompt"].format(text=text)}] for text, _ in cases]
+    replies = model.generate_many(chats, choices=list(task["texts"]), temperature=0, reasoning=False)
+    return sum(reply.text == label for reply, (_, label) in zip(replies, cases, strict=True)), len(cases)
+
+
+def classification_table(models: list[str], threads: int) -> str:
+    tasks = yaml.safe_load(TASKS.read_text(encoding="utf-8"))
+    rows = []
+    for name in models:
+        with edge.load(name, threads=threads, gpu="off") as model:
+            scores = [right_choices(model, task) for task in tasks.values()]
+        overall = sum(right for right, _ in scores), sum(cases for _, cases in scores)
+        rows.append([name, *(f"{right} of {cases}" for right, cases in [*scores, overall])])
+    return table(["model", *tasks, "all"], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--memory-only", action="store_true", help="download and run no model")
+    parser.add_argument("--models", nargs="+", default=HUB_MODELS, help="the models that classify")
+    parser.add_argument("--threads", type=int, default=2)
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--memory-only", action="store_true", help="download and run no model")
+    only.add_argument("--classify-only", action="store_true", help="leave out the table of memory")
     args = parser.parse_args()
-    print(memory_table(), flush=True)
-    if args.memory_only:
-        return
-    print(f"\nRight calls of {len(CASES)}, with tool_choice auto and required")
-    for model in [*MODELS[:2], *HUB_MODELS[2:5]]:
-        with edge.load(model, gpu="off") as loaded:
-            print(
-                f"| {model} | {right_calls(loaded, 'auto')} | {right_calls(loaded, 'required')} |", flush=True
-            )
+    if not args.classify_only:
+        print(memory_table(), end="\n\n", flush=True)
+    if not args.memory_only:
+        print(classification_table(args.models, args.threads))
 
 
 if __name__ == "__main__":
