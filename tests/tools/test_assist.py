@@ -85,8 +85,8 @@ def test_the_large_home_depends_only_on_its_seed():
     assert large_home(1) == large_home(1) != large_home(2)
 
 
-@pytest.mark.parametrize(("name", "sentences"), [("assist-mini", 50), ("assist", 95)])
-def test_a_public_set_is_read_whole(shared_data, name, sentences):
+@pytest.mark.parametrize(("name", "sentences"), [("assist-mini", 50), ("assist", 94)])
+def test_a_public_set_has_every_sentence_that_asks_for_a_change(shared_data, name, sentences):
     cases = SETS[name]()
     assert len(cases) == sentences
     assert all(case.expected for case in cases)

@@ -34,7 +34,7 @@ def judge(case: Case, outcome: Outcome) -> Verdict:
     if case.expected:
         # The data set counts an apology as a failure, even if the states are right.
         return Verdict(not differences and "Sorry" not in outcome.speech, differences, wrong_devices)
-    # The data set has no cases without a change. Here a change that is put off counts as one, and an error
+    # Only the model-written sets expect no change. A change that is put off counts as one, and an error
     # is a failure, or else a server that never answers would be perfect.
     wrong_devices += [f"later: {command}" for command in outcome.scheduled]
     return Verdict(not wrong_devices and not outcome.failed, differences, wrong_devices)

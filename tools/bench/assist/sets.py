@@ -18,7 +18,7 @@ def _public(name: str) -> list[Case]:
         raise EdgeError(
             f"{PUBLIC / name} is missing. It is datasets/{name} of allenporter/home-assistant-datasets."
         )
-    return cases
+    return [case for case in cases if case.expected]  # as its own scorer, which skips the others
 
 
 def _model_written(*files: str) -> list[Case]:
