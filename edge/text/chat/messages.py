@@ -41,20 +41,37 @@ def map_messages(messages: Messages, change: Callable[[str], str]) -> Messages:
 
 
 def without_system(messages: Messages) -> Messages:
-    """Join each system message to the user message that follows it, or else make it a user message."""
+    """Join each system message to the user message that follows it, or else make it a user message.
+
+    One that follows a tool's result joins that, since some templates allow only the assistant to speak next.
+    """
     result: Messages = []
     for before, message in zip([None, *messages], messages, strict=False):
         turn = message | {"role": "user"} if message["role"] == "system" else message
-        if before and before["role"] == "system" and turn["role"] == "user":
+        if result and result[-1]["role"] == "tool" and message["role"] == "system":
+            turn = result[-1] | {"content": _joined(result.pop(), turn)["content"]}
+        elif before and before["role"] == "system" and turn["role"] == result[-1]["role"] == "user":
             turn = _joined(result.pop(), turn)
         result.append(turn)
     return result
 
 
+def opening_system(messages: Messages) -> int:
+    """How many system messages the chat starts with."""
+    return next((at for at, each in enumerate(messages) if each["role"] != "system"), len(messages))
+
+
 def alternating(messages: Messages) -> Messages:
-    """Join consecutive messages of the same role, unless that would lose a field."""
+    """A chat that a strict template takes: system text only at the start, then the user, and turns in turn.
+
+    Consecutive messages of the same role are joined, unless that would lose a field.
+    """
+    count = opening_system(messages)
+    turns = without_system(messages[count:])
+    if turns and turns[0]["role"] == "assistant":
+        turns.insert(0, {"role": "user", "content": ""})
     result: Messages = []
-    for message in messages:
+    for message in messages[:count] + turns:
         if result and result[-1]["role"] == message["role"] and result[-1].keys() == {"role", "content"}:
             result[-1] = _joined(result[-1], message)
         else:

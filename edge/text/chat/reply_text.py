@@ -3,41 +3,10 @@
 import codecs
 from collections.abc import Sequence
 
+from edge.text.chat.call_splitter import CallSplitter
 from edge.text.chat.reasoning import LeftStrip, ReasoningSplitter, ReplyStart
 from edge.text.chat.stop_strings import StopFilter
-from edge.text.chat.tool_syntaxes import CallSyntax
 from edge.text.tokenizers.tokenizer import Tokenizer
-
-
-class CallSplitter:
-    """Passes on a reply's text up to where its calls begin, and keeps the rest."""
-
-    def __init__(self, syntax: CallSyntax, only_first: bool) -> None:
-        """With `only_first`, calls are recognised only at the very start of the reply."""
-        self._syntax = syntax
-        self._only_first = only_first
-        self._opening = StopFilter(syntax.openings)
-        self._start: str | None = ""  # held while it may be an opening; None once it is plain text
-        self._calls = ""
-
-    def push(self, text: str, last: bool) -> str:
-        if self._opening.stopped:
-            self._calls += text
-            return ""
-        if self._only_first:
-            if self._start is None:
-                return text
-            text, self._start = self._start + text, ""
-            if not text.startswith(self._syntax.openings):
-                waits = not last and any(opening.startswith(text) for opening in self._syntax.openings)
-                self._start = text if waits else None
-                return "" if waits else text
-        text = self._opening.push(text, last)
-        self._calls = self._opening.rest
-        return text
-
-    def calls(self) -> list[tuple[str, str]]:
-        return list(self._syntax.read(self._calls))
 
 
 class ReplyText:

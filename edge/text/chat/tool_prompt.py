@@ -51,8 +51,8 @@ class ToolPrompt:
             return messages, tools
         listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
         text = _INSTRUCTIONS.format(tools=listed, example=TAGGED.write([("name", {"argument": "value"})]))
-        if messages[0]["role"] == "system":
-            return [messages[0] | {"content": f"{messages[0]['content']}\n\n{text}"}, *messages[1:]], None
+        if messages[0]["role"] == "system":  # tools first, so that a change in that text leaves them cached
+            return [messages[0] | {"content": f"{text}\n\n{messages[0]['content']}"}, *messages[1:]], None
         return [{"role": "system", "content": text}, *messages], None
 
     def reopened(self, prompt: str) -> str:

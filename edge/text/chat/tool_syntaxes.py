@@ -15,6 +15,7 @@ from edge.text.chat.literals import GEMMA_QUOTE, json_string, read_value
 
 PARAMETER_END = "\n</parameter>"
 
+_SPACE = r"[ \n]{0,12}"
 _KEYWORD = re.compile(r"(?:, )?(?:(\w+)=|\*\*)")
 _PARAMETER = re.compile(f"<parameter=([^>\n]+)>\n(.*?){PARAMETER_END}\n", re.DOTALL)
 
@@ -40,6 +41,9 @@ class CallSyntax:
     reasoning_key: str = ""  # where the template looks for a message's reasoning, if not "reasoning_content"
     reopening: tuple[str, str] | None = None  # if the prompt ends with the first, the second must follow
     is_text: IsText | None = None  # set for each request, from its tools' schemas
+    unmarked: tuple[
+        str, ...
+    ] = ()  # set for each request: tools whose call may start an answer with no opening
 
     @property
     def is_json(self) -> bool:
@@ -55,6 +59,21 @@ class CallSyntax:
         """Control tokens that are spelled in these count as text, so that the grammar can match them."""
         return *self.openings, self.head, self.closing, self.quote
 
+    @property
+    def heads(self) -> list[str]:
+        """The head, and another spelling of it that models confuse it with."""
+        return list(dict.fromkeys([self.head, self.head.replace('"arguments"', '"parameters"')]))
+
+    def unmarked_head(self, name: str) -> str:
+        """A regex for the start of an answer that calls this tool without the opening.
+
+        Small models write such a call bare, in a code fence or in a list, and lay its JSON out freely.
+        """
+        heads = [re.escape(head.replace("NAME", name)) for head in self.heads]
+        if self.head.startswith("{"):
+            heads = [re.sub(r"(\\\{|[:,])(\\ )?", lambda found: found[1] + _SPACE, head) for head in heads]
+        return rf"{_SPACE}(```[a-z]{{0,8}}{_SPACE})?(\[{_SPACE})?({'|'.join(heads)})"
+
     def write(self, calls: Sequence[tuple[str, dict[str, Any]]]) -> str:
         """Spell out calls, each a tool's name and its arguments, for a template that can't render them."""
         between = self.between or f"{self.closing}\n{self.opening}{self.before}"
@@ -64,14 +83,14 @@ class CallSyntax:
     def read(self, text: str) -> Iterator[tuple[str, str]]:
         """Each complete call's name and JSON arguments. `text` follows the opening, and fits the grammar."""
         head = re.compile(re.escape(self.head).replace("NAME", r"([\w.-]+)"))
-        at = len(self.before)
+        at = 0
         with suppress(ValueError, RecursionError):  # the reply was cut off, or nests without end
-            while found := head.match(text, at):
+            while found := head.search(text, at):
                 arguments, at = self.read_arguments(found[1], text, found.end())
                 if not text.startswith(self.tail, at):
                     return
                 yield found[1], arguments
-                at += len(self.tail) + len(self.between or "")
+                at += len(self.tail)
 
     def write_arguments(self, arguments: dict[str, Any]) -> str:
         return json.dumps(arguments, ensure_ascii=False)

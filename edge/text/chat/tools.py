@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from edge.errors import RequestError
@@ -65,6 +66,21 @@ def with_parsed_calls(messages: Messages) -> Messages:
             message["tool_calls"] = [_call(call, f"{where}[{number}]") for number, call in enumerate(calls)]
         result.append(message)
     return result
+
+
+def echoes(messages: Messages) -> list[str]:
+    """How an answer would start if it repeated the tool results that the chat ends with.
+
+    Where the chat speaks of JSON, an answer in JSON may be what it asks for.
+    """
+    results = [each["content"].lstrip() for each in takewhile(lambda m: m["role"] == "tool", messages[::-1])]
+    if not results:
+        return []
+    starts = {result[0] for result in results if result.startswith(("{", "["))}
+    if any("json" in each["content"].lower() for each in messages if each["role"] in ("system", "user")):
+        starts.clear()
+    fenced = [f"```{language}\n{start}" for start in starts for language in ("", "json")]
+    return sorted(["<tool_response>", *starts, *fenced])
 
 
 def _call(call: Any, where: str) -> dict[str, Any]:

@@ -1,15 +1,14 @@
 """Writes the grammar of a whole reply, in llguidance's Lark: its reasoning, its answer and its tool calls."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from edge.text.chat.reasoning import ReplyStart
 from edge.text.chat.tool_syntaxes import TAGGED, CallSyntax
 from edge.text.chat.tools import Tools
-from edge.text.grammar.argument_rules import argument_rules
+from edge.text.grammar.argument_rules import answer_rules, argument_rules
 from edge.text.grammar.compile_limits import check_cost
 from edge.text.grammar.constraint import check_grammar
-from edge.text.grammar.json_schema import narrowed
 from edge.text.grammar.lark import either, literal, regex
 from edge.text.grammar.output_format import OutputFormat
 
@@ -17,9 +16,17 @@ MAX_CALLS = 8  # in one reply; a small model may otherwise repeat a call until t
 
 
 def reply_grammar(
-    output: OutputFormat | None, tools: Tools | None, syntax: CallSyntax, start: ReplyStart, spaced: bool
+    output: OutputFormat | None,
+    tools: Tools | None,
+    syntax: CallSyntax,
+    start: ReplyStart,
+    spaced: bool,
+    echoes: Sequence[str] = (),
 ) -> str:
-    """With `spaced`, the model may write a space before its answer, because `ReplyText` will strip it."""
+    """With `spaced`, the model may write a space before its answer, because `ReplyText` will strip it.
+
+    Free text can't start with one of `echoes`.
+    """
     has_regex = bool(output and output.regex)
     if tools and tools.allowed and not syntax.is_json:
         # llguidance judges the schemas first, so that a tool is refused alike whatever the model's syntax.
@@ -29,7 +36,7 @@ def reply_grammar(
     lead = interrupted = ""
     if spaced:  # required before a format, or a space that belongs to the answer would be stripped
         lead = '" "' if output and not tools else '" "?'
-    banned = []  # what free text must not start with
+    banned = list(echoes)  # what free text must not start with
     if markers := start.markers:
         closing = literal(markers.closing)
         opening = literal(markers.opening) if start.part == "undecided" else ""
@@ -64,6 +71,10 @@ def reply_grammar(
                 answers = ["spoken calls"]
             else:
                 text.append(f"~(ANY ({either(syntax.openings)}) ANY)")
+            if tools and syntax.unmarked:
+                rules += _unmarked_rules(tools, syntax)
+                answers.append("unmarked")
+                text.append("~(UNMARKED ANY)")
             if banned:
                 text.append(rf"~(/\s*/ ({either(banned)}) ANY)")
             rules.append(f"TEXT: {' & '.join(text)}")
@@ -77,7 +88,7 @@ def reply_grammar(
 
 def _format_rule(output: OutputFormat) -> str:
     if output.schema is not None:
-        return f"%json {json.dumps(narrowed(output.schema))}"
+        return answer_rules(output.schema)
     if output.regex is not None:
         return regex(output.regex)
     return either(output.choices or ())
@@ -96,8 +107,21 @@ def _call_rules(tools: Tools, syntax: CallSyntax) -> Iterator[str]:
     else:
         yield f"calls: {first} ({literal(syntax.between)} call){{0,{MAX_CALLS - 1}}} {closing}"
     options = []
-    for number, (name, schema) in enumerate(tools.allowed.items()):
+    for number, name in enumerate(tools.allowed):
         rule = f"tool{number}"
         options.append(f"{literal(syntax.head.replace('NAME', name))} {rule} {literal(syntax.tail)}")
-        yield from argument_rules(syntax, rule, narrowed(schema))
+    yield from argument_rules(syntax, tools.allowed)
     yield f"call: {' | '.join(options)}"
+
+
+def _unmarked_rules(tools: Tools, syntax: CallSyntax) -> Iterator[str]:
+    """The rule `unmarked`, for calls that have no opening, and the terminal `UNMARKED` that starts them."""
+    numbers = range(len(tools.allowed))
+    for number, name in enumerate(tools.allowed):
+        yield f"UNMARKED{number}: {regex(syntax.unmarked_head(name))}"
+    yield f"UNMARKED: {' | '.join(f'UNMARKED{number}' for number in numbers)}"
+    first = " | ".join(f"UNMARKED{number} tool{number}" for number in numbers)
+    more = rf"(/,[ \n]{{0,12}}|\n/ call){{0,{MAX_CALLS - 1}}}" if tools.parallel else ""
+    # With no way to end as it likes, the model would be forced into another call.
+    ends = either(filter(None, ["\n", "\n\n", "]", "\n]", "```", "\n```", syntax.closing]))
+    yield f"unmarked: ({first}) {literal(syntax.tail)} {more} ({ends})?"

@@ -50,13 +50,20 @@ class ChatTemplate:
     @cached_property
     def has_system_role(self) -> bool:
         """A template without a system role refuses a system message, or silently leaves it out."""
-        rule = "Answer in rhyme"
+        return self._keeps_all(["system", "user"])
+
+    @cached_property
+    def has_later_system(self) -> bool:
+        """Whether a second system message may come in the middle of a chat."""
+        return self._keeps_all(["system", "user", "assistant", "system", "user"])
+
+    def _keeps_all(self, roles: list[str]) -> bool:
+        messages = [{"role": role, "content": f"Probe {number}"} for number, role in enumerate(roles)]
         try:
-            return rule in self.render(
-                [{"role": "system", "content": rule}, {"role": "user", "content": "Hi"}]
-            )
+            text = self.render(messages)
         except RequestError:
             return False
+        return all(message["content"] in text for message in messages if message["role"] == "system")
 
     def render(
         self,

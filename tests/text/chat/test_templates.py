@@ -179,9 +179,18 @@ def test_neighbours_stay_apart_otherwise(renderer, oracle):
     assert renderer(source(SWITCHED[0]))([HI, HI]) == oracle(SWITCHED[0], [HI, HI])
 
 
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_the_assistant_may_open_and_the_system_may_speak_later(renderer, name):
+    opened = [said("assistant", "Welcome"), said("user", "One")]
+    later = [said("user", "One"), said("assistant", "Welcome"), said("system", "Rhyme"), said("user", "Two")]
+    for opening, chat in itertools.product([[], [SYSTEM]], [opened, later, later[:1] + later[2:3]]):
+        text = renderer(source(name))(opening + chat)
+        assert all(message["content"] in text for message in opening + chat)
+
+
 def test_a_refusal_that_has_no_plain_remedy_is_passed_on(renderer):
-    with pytest.raises(RequestError, match=r"refused these messages: .* roles must alternate"):
-        renderer(source(GEMMA2))([said("assistant", "Welcome"), HI])
+    with pytest.raises(RequestError, match="refused these messages: no thanks"):
+        renderer("{{ raise_exception('no thanks') }}")([HI])
 
 
 def test_one_request_sees_one_date(renderer, monkeypatch):

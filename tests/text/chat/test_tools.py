@@ -304,7 +304,7 @@ def recalled(arguments):
         (ASKED, {"tools": TOOLS * 2}, "two tools"),
         (ASKED, {"tools": TOOLS * 65}, "most is 128"),
         (ASKED, {"tools": tool(name="f", parameters={"type": "array"})}, "of an object"),
-        (ASKED, {"tools": tool(name="f", parameters={"propertyNames": {"maxLength": 1}})}, "propertyNames"),
+        (ASKED, {"tools": tool(name="f", parameters={"dependentRequired": {}})}, "dependentRequired"),
         (ASKED, {"tools": TOOLS, "tool_choice": tool(name="g")[0]}, "names g"),
         (ASKED, {"tools": TOOLS, "tool_choice": "always"}, "tool_choice"),
         (ASKED, {"tool_choice": "required"}, "no tools"),
@@ -316,3 +316,47 @@ def recalled(arguments):
 def test_wrong_tools_are_named(model, prompt, options, cause):
     with pytest.raises(edge.RequestError, match=cause):
         model.stream(prompt, **options)
+
+
+@pytest.mark.parametrize(
+    ("family", "written", "count"),
+    [
+        ("ibm-granite-granite-4.0", FIRST, 1),
+        ("ibm-granite-granite-4.0", f"\n{FIRST}\n</tool_call>", 1),
+        ("ibm-granite-granite-4.0", f"{FIRST}\n{SECOND}\n\nThat turns it on.", 2),
+        ("google-gemma-2-2b-it", f"```json\n[{FIRST}, {SECOND}]\n```", 2),
+        ("google-gemma-2-2b-it", f'{{\n  "name":"set_lamp",\n  "parameters": {ARGUMENTS}}}', 1),
+        ("mistralai-Mistral-Nemo-Instruct-2407", f"[{FIRST}, {SECOND}]", 2),
+        ("LFM2.5-Instruct", LFM2[1].removeprefix(LFM2[0][0]), 2),
+        ("Qwen3.5-4B", XML[0].removeprefix("<tool_call>\n"), 1),
+    ],
+)
+def test_a_call_that_lacks_its_markers_is_a_call(spec, family, written, count):
+    reply = Speaker(spec, family).say(written)
+    assert (reply.text, calls_of(reply), reply.finish_reason) == ("", CALLS[:count], "tool_calls")
+
+
+@pytest.mark.parametrize(
+    "text", ['{"name": "Ada", "arguments": {}}', '{"name": "time"}', "```py\nf()\n```", "[", " "]
+)
+def test_what_only_starts_like_a_call_is_text(qwen, text):
+    reply = qwen.say(text)
+    assert (reply.text, reply.tool_calls) == (text.lstrip(), [])
+
+
+@pytest.mark.parametrize("tools", [TOOLS, None])
+@pytest.mark.parametrize("form", ["{}", " {}", "```json\n{}\n```", "<tool_response>\n{}"])
+def test_a_result_is_not_echoed_unless_json_is_asked_for(qwen, form, tools):
+    result = '{"lamp": "on"}'
+    messages = with_results(qwen.say(TAGGED), result)
+    reply = qwen.say(form.format(result), messages, tools=tools)
+    assert result not in reply.text and not reply.tool_calls
+    assert (
+        qwen.say(result, [{"role": "system", "content": "Use JSON."}, *messages], tools=tools).text == result
+    )
+
+
+def test_tools_that_edge_describes_come_before_the_system_text(spec):
+    speaker = Speaker(spec, "microsoft-Phi-3.5-mini-instruct")
+    speaker.say("", [{"role": "system", "content": "It is 07:30."}, *ASKED])
+    assert speaker.prompt.index("set_lamp") < speaker.prompt.index("07:30")
