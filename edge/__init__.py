@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from edge.board.isa import isas
     from edge.client import Client
     from edge.protocol.conversation import Conversation
-    from edge.protocol.reply import Logprob, Piece, Reply, Usage
+    from edge.protocol.reply import Focus, Logprob, Piece, Reply, Usage
     from edge.runtime.loading import load
     from edge.runtime.model import Model
 
@@ -30,6 +30,7 @@ __all__ = [
     "ContextError",
     "Conversation",
     "EdgeError",
+    "Focus",
     "Logprob",
     "Model",
     "ModelError",
@@ -49,6 +50,7 @@ __all__ = [
 _HOMES = {
     "Client": "edge.client",
     "Conversation": "edge.protocol.conversation",
+    "Focus": "edge.protocol.reply",
     "Logprob": "edge.protocol.reply",
     "Model": "edge.runtime.model",
     "Piece": "edge.protocol.reply",

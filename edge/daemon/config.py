@@ -135,6 +135,7 @@ class Config(Section, frozen=True):
     load: dict[str, Any] = field(default_factory=dict)
     models: dict[str, Text | NamedModel] = field(default_factory=dict)
     reasoning: bool | None = None  # the default for requests that don't set it
+    focus: bool = False  # likewise
     step_down: bool = True
     log_requests: bool = False
     socket: Text | None = None

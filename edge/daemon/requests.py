@@ -46,6 +46,7 @@ class Pinned(NamedTuple):
     seed: int
     date: str  # the chat template's current time: local, in ISO 8601
     reasoning: bool | None  # the request's, or else this board's default
+    focus: bool = False  # likewise
 
 
 @dataclass(eq=False)

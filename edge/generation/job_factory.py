@@ -14,9 +14,11 @@ from edge.generation.job import Job
 from edge.generation.options import Options, check_options
 from edge.generation.prefix_cache.cache import PrefixCache
 from edge.generation.truncation import last_tokens, last_turns
-from edge.text.chat.messages import is_chat
+from edge.text.chat.messages import check_messages, is_chat
 from edge.text.chat.prompt import Encoded, Prompt, PromptEncoder, check_tokens
 from edge.text.chat.reasoning import ReplyStart
+from edge.text.chat.tools import Tools, echoes
+from edge.text.grammar.output_format import OutputFormat
 from edge.text.tokenizers.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -44,30 +46,35 @@ class JobFactory:
         options, engine = check_options(keywords), self._engine
         context = min(options.context or engine.context, engine.context)
         options = replace(options, sent=_check_sent(options.sent, engine.vocabulary, context))
-        encode = partial(
-            self.prompts.encode,
-            reasoning=options.reasoning,
-            tools=options.tools.described if options.tools else None,
-            now=options.date or datetime.now(),
-            context=context,
-        )
-        save_reply = constraint = None
-        if options.conversation is None:
-            if options.truncate:
-                prompt = self._truncated(prompt, encode, context, options)
-            encoded = encode(prompt)
-        else:
-            history = History(options.conversation, prompt, context, save)
-            prompt, encoded = history.prompt(encode, options.max_tokens)
-            save_reply = history.save_reply
+        now = options.date or datetime.now()
 
-        if options.format or options.tools:
-            encoded, constraint = self._constrain(encoded, options)
+        def encode_focused(prompt: Prompt, tools: Tools | None) -> Encoded:
+            described = tools.described if tools else None
+            return self.prompts.encode(prompt, options.reasoning, described, now, context)
+
+        def encode(prompt: Prompt) -> Encoded:
+            prompt, narrowed = _focused(prompt, options, context)
+            return encode_focused(prompt, narrowed.tools)
+
+        save_reply = constraint = None
+        if options.conversation is not None:
+            history = History(options.conversation, prompt, context, save)
+            prompt, save_reply = history.prompt(encode, options.max_tokens), history.save_reply
+        elif options.truncate:
+            prompt = self._truncated(prompt, encode, context, options)
+        prompt, options = _focused(prompt, options, context)
+        encoded = encode_focused(prompt, options.tools)
+
+        banned = echoes(check_messages(prompt)) if is_chat(prompt) else []
+        if options.format or options.tools or banned:
+            encoded, constraint = self._constrain(encoded, options, banned)
         if options.max_tokens is None and engine.endless:
             options = replace(options, max_tokens=LONGEST_REPLY)
         job = Job(encoded, options, self._tokenizer, context, engine.name, constraint, save_reply)
         if prefixes:
-            boundaries = partial(self.prompts.boundaries, prompt, encoded, encode)
+            boundaries = partial(
+                self.prompts.boundaries, prompt, encoded, partial(encode_focused, tools=options.tools)
+            )
             job.checkpoints = prefixes.checkpoints(job.prompt_length, boundaries)
         return job
 
@@ -84,7 +91,9 @@ class JobFactory:
             return last_tokens(tokens, limit, len(self.prompts.tokens_of(prompt[: options.spare])))
         return last_tokens(tokens, limit, int(tokens[:1] == [self._tokenizer.spec.bos_id]))
 
-    def _constrain(self, encoded: Encoded, options: Options) -> tuple[Encoded, "Constraint"]:
+    def _constrain(
+        self, encoded: Encoded, options: Options, echoes: list[str]
+    ) -> tuple[Encoded, "Constraint"]:
         """Build the reply's grammar. `encoded` comes back adjusted, so that the reply is parsed to match."""
         # These import llguidance, which is slow, so only a request with a grammar pays for it.
         from edge.text.grammar.argument_rules import is_text
@@ -92,17 +101,22 @@ class JobFactory:
         from edge.text.grammar.reply_grammar import reply_grammar
 
         start, syntax, spec = encoded.chat or ReplyStart(), encoded.syntax, self._tokenizer.spec
-        # Leave reasoning out of the grammar if it is switched off, or if turns are plain text (RWKV). Such a
-        # model may be unable to reason, and the mask could push it into a reasoning block.
-        if start.part == "undecided" and options.strict and (options.reasoning is False or spec.chat_stops):
+        # The mask could push a model that can't reason into a reasoning block. So the grammar has one only if
+        # the request asks or the template knows of it, and never where turns are plain text (RWKV).
+        reasons = bool(start.markers and start.markers.in_template)
+        may_reason = reasons if options.reasoning is None else options.reasoning
+        if start.part == "undecided" and options.strict and (not may_reason or spec.chat_stops):
             start = ReplyStart()
         if options.format and syntax.prefix:  # require the prefix, since "{" could also start a JSON answer
             syntax = replace(syntax, opening=syntax.prefix + syntax.opening, prefix="")
         if options.tools and options.tools.allowed:
             syntax = replace(syntax, is_text=partial(is_text, options.tools.allowed))
             start = replace(start, call=syntax.opening if syntax.ends_reasoning else "")
+            # After a result in JSON, an answer that starts like an unmarked call is more likely its echo.
+            if not options.strict and syntax.prefix is None and "{" not in echoes:
+                syntax = replace(syntax, unmarked=tuple(options.tools.allowed))
         spaced = encoded.chat is not None and (spec.space_prefix or bool(spec.chat_stops))
-        grammar = reply_grammar(options.format, options.tools, syntax, start, spaced)
+        grammar = reply_grammar(options.format, options.tools, syntax, start, spaced, echoes)
         is_json = options.format is None or options.format.schema is not None
         blank_ends = options.strict and encoded.chat is not None and bool(spec.chat_stops)
         constraint = Constraint(self._vocabulary, grammar, is_json, blank_ends)
@@ -113,6 +127,17 @@ class JobFactory:
         from edge.text.grammar.constraint import Vocabulary
 
         return Vocabulary(self._tokenizer, self._engine.vocabulary)
+
+
+def _focused(prompt: Prompt, options: Options, context: int) -> tuple[Prompt, Options]:
+    """The request as `focus` narrows it. A chat that is far too long is left to be refused."""
+    if not (options.focus and options.tools and is_chat(prompt)) or len(prompt) > context:
+        return prompt, options
+    from edge.text.focus.narrow import focused  # only a request that asks for it pays for the import
+
+    messages, tools, report, speech = focused(check_messages(prompt), options.tools)
+    form = options.format or (OutputFormat(choices=(speech,)) if speech else None)
+    return messages, replace(options, tools=tools, narrowed=report, format=form)
 
 
 def _check_sent(tokens: object, vocabulary: int, context: int) -> list[int]:

@@ -11,6 +11,7 @@ from typing import Any, TypedDict
 from edge.engines.sampler import Sampling
 from edge.errors import RequestError
 from edge.generation.conversations.storage import check_name
+from edge.protocol.reply import Focus
 from edge.text.chat.messages import check_text
 from edge.text.chat.tools import Tools, check_tools
 from edge.text.grammar.output_format import OutputFormat, check_format
@@ -53,6 +54,7 @@ class Keywords(TypedDict, total=False):
     tools: Sequence[Mapping[str, Any]] | None
     tool_choice: str | Mapping[str, Any] | None
     parallel_tool_calls: bool | None
+    focus: bool | None
     logprobs: bool | None
     top_logprobs: int | None
     conversation: str | None
@@ -81,6 +83,8 @@ class Options:
     context: int | None = None  # a smaller context than the model's
     truncate: bool = False  # a prompt that is too long loses its start
     spare: int = 0  # characters at the start of a text that truncation keeps
+    focus: bool = False  # narrow the tools to what the conversation is about
+    narrowed: Focus | None = None  # what that did; `JobFactory` sets it, and `tools` to match
 
     @property
     def strict(self) -> bool:
@@ -127,6 +131,7 @@ def check_options(keywords: Mapping[str, Any]) -> Options:
         context=_integer("context", given["context"], least=1) if "context" in given else None,
         truncate=bool(check_switch("truncate", given.get("truncate"))),
         spare=_integer("spare", given.get("spare", 0), least=0),
+        focus=bool(check_switch("focus", given.get("focus"))),
     )
 
 

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from edge.generation.options import Options
 from edge.protocol.reply import Logprob, Piece, ToolCall, Usage, joined
+from edge.text.chat.call_splitter import CallSplitter
 from edge.text.chat.prompt import Encoded
-from edge.text.chat.reply_text import CallSplitter, ReplyText
+from edge.text.chat.reply_text import ReplyText
 from edge.text.tokenizers.tokenizer import Tokenizer
 
 SaveReply = Callable[[Piece], int]  # saves a whole reply in its conversation, and returns `dropped_messages`
@@ -31,6 +32,7 @@ class ReplyBuilder:
         _, chat, syntax = encoded
         self.pieces: deque[Piece] = deque()  # not yet read; another thread may take them at any moment
         self._engine = engine
+        self._focus = options.narrowed
         self._save = save
         self._all_pieces: list[Piece] = []  # kept only for `save`
         tools, strict = options.tools, options.strict
@@ -62,7 +64,9 @@ class ReplyBuilder:
         calls = self._tool_calls(tokens)
         if reason == "stop" or (reason == "length" and self._text.stopped):
             reason = "tool_calls" if calls else "stop"
-        piece = replace(piece, finish_reason=reason, usage=usage, engine=self._engine, tool_calls=calls)
+        piece = replace(
+            piece, finish_reason=reason, usage=usage, engine=self._engine, tool_calls=calls, focus=self._focus
+        )
         if self._save:
             piece = replace(piece, dropped_messages=self._save(joined([*self._all_pieces, piece])))
         if replayed:

@@ -26,6 +26,7 @@ class Options(msgspec.Struct):
     tools: list[Any] | None = None
     tool_choice: str | dict[str, Any] | None = None
     parallel_tool_calls: bool | None = None
+    focus: bool | None = None
     logprobs: bool | int | None = None  # on /v1/completions, a number of alternatives
     top_logprobs: int | None = None
     conversation: str | None = None

@@ -31,6 +31,15 @@ class Logprob:
 
 
 @dataclass(frozen=True, slots=True)
+class Focus:
+    """What the option `focus` made of a request."""
+
+    reason: str  # in a few words
+    tools: list[str]  # those that the reply could call
+    values: dict[str, list[Any]] = field(default_factory=dict)  # by argument, what it was held to
+
+
+@dataclass(frozen=True, slots=True)
 class _Output:
     """The fields of a piece and of a reply. A new one reaches clients with the last piece; see reply_json."""
 
@@ -43,6 +52,7 @@ class _Output:
     logprobs: list[Logprob] = field(default_factory=list)  # one for each token, if they were asked for
     tool_calls: list[ToolCall] = field(default_factory=list)
     dropped_messages: int = 0  # how many messages of a named conversation were left out to fit the context
+    focus: Focus | None = None  # None unless something was narrowed
 
 
 @dataclass(frozen=True, slots=True)

@@ -48,6 +48,7 @@ class _Resume(Struct):
     date: str
     tokens: list[int]
     reasoning: bool | None = None
+    focus: bool = False
 
 
 class _Body(Body):
@@ -75,7 +76,8 @@ def parse_request(data: bytes, depth: int = JSON_DEPTH) -> Request:
         raise RequestError("a conversation's turn can't be resumed; send it again, with the same id")
     return replace(
         request,
-        options=request.options | {"seed": resume.seed, "date": resume.date, "reasoning": resume.reasoning},
+        options=request.options
+        | {name: getattr(resume, name) for name in ("seed", "date", "reasoning", "focus")},
         model=resume.model,
         fingerprint=resume.fingerprint,
         context=resume.context,

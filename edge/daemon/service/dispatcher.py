@@ -247,7 +247,9 @@ class Dispatcher:
             self.end(entry, UnavailableError("the engine restarted with a changed model; ask again"), now)
             return
         context = model.context_for(request.context)
-        job.pinned = Pinned(model.name, engine, fingerprint, context, entry.seed, entry.date, entry.reasoning)
+        job.pinned = Pinned(
+            model.name, engine, fingerprint, context, entry.seed, entry.date, entry.reasoning, entry.focus
+        )
         entry.number, entry.opening = next(self._numbers), now
         self._open[entry.number] = entry
         options = {"seed": entry.seed, "date": entry.date, "context": context, "truncate": request.truncate}

@@ -18,6 +18,7 @@ class QueuedJob:
     seed: int
     date: str
     reasoning: bool | None
+    focus: bool
     conversation: str | None
     accepted: float
     sent_tokens: list[int] = field(default_factory=list)  # already passed to the listener

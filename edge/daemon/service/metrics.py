@@ -31,6 +31,8 @@ class Metrics:
             self._drafted += usage.drafted_tokens
             self._accepted += usage.accepted_tokens
             sizes = f", {usage.prompt_tokens} + {usage.completion_tokens} tokens"
+            if last.focus:
+                sizes += f", focus: {last.focus.reason} {last.focus.tools}"
             first = now if not (entry.sent_tokens or entry.job.request.sent) else entry.first_token
             if first and entry.started and outcome != "cancelled":
                 prefilled = usage.prompt_tokens - usage.cached_tokens

@@ -158,7 +158,8 @@ class Service:
 
     def _admit(self, job: Job) -> None:
         dispatcher, request, now = self._dispatcher, job.request, time.monotonic()
-        options: dict[str, Any] = {"reasoning": dispatcher.config.reasoning} | request.options
+        defaults = {"reasoning": dispatcher.config.reasoning, "focus": dispatcher.config.focus}
+        options: dict[str, Any] = defaults | request.options
         seed, date = options.pop("seed", None), options.pop("date", None)
         seed = secrets.randbits(48) if seed is None else seed  # 48 bits are exact in any JSON parser
         date = datetime.now().isoformat(timespec="seconds") if date is None else date
@@ -181,8 +182,8 @@ class Service:
                     raise full
                 dispatcher.end(other, full, now)
             model = dispatcher.catalogue.named(request.model)
-            reasoning, conversation = options["reasoning"], options.get("conversation")
-            jobs.add(QueuedJob(job, model, payload, seed, date, reasoning, conversation, now))
+            pinned = seed, date, options["reasoning"], options["focus"]
+            jobs.add(QueuedJob(job, model, payload, *pinned, options.get("conversation"), now))
             jobs.fill(dispatcher.parallel)
 
     def _work(self) -> None:

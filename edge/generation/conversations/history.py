@@ -1,7 +1,7 @@
 """Builds a request's prompt from a named conversation's stored messages, and saves the reply to them."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 
 from edge.errors import RequestError
 from edge.generation.conversations.storage import Record, Records, Turn
@@ -36,12 +36,9 @@ class History:
         dropped = self._before.dropped if self._before and self._before.context == context else 0
         self._dropped = dropped if dropped < len(old) else 0
 
-    def prompt(
-        self, encode: Callable[[Messages], Encoded], max_tokens: int | None
-    ) -> tuple[Messages, Encoded]:
-        """The messages to render, and their tokens. Old turns are dropped if the reply would lack room."""
-        encoded = cache(lambda dropped: encode(self._shown(dropped)))
-        size = partial(prompt_size, encoded)
+    def prompt(self, encode: Callable[[Messages], Encoded], max_tokens: int | None) -> Messages:
+        """The messages to render. Old turns are dropped if the reply would lack room."""
+        size = cache(lambda dropped: prompt_size(encode, self._shown(dropped)))
         limit = self._context - min(max_tokens or self._context, self._context // 4)
         cuts = [
             at for at, message in enumerate(self._turns) if message["role"] == "user" and at > self._dropped
@@ -49,7 +46,7 @@ class History:
         if cuts and size(self._dropped) > limit:
             least = size(cuts[-1])
             self._dropped = first_fitting(cuts, size, least + (limit - least) * KEPT_SHARE)
-        return self._shown(self._dropped), encoded(self._dropped)
+        return self._shown(self._dropped)
 
     def _shown(self, dropped: int) -> Messages:
         """Leaves out empty replies, such as one cut off while reasoning, since some templates refuse them."""

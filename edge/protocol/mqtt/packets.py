@@ -12,7 +12,7 @@ from edge.protocol.errors import TooLargeError
 MIN_PACKET = 64  # bytes; the smallest `max_packet` that a device may ask for
 
 # The fields that may be left out of a reply if they don't fit in a packet. All others must arrive.
-_OPTIONAL = ("node", "usage", "engine")
+_OPTIONAL = ("node", "usage", "engine", "focus")
 
 
 @dataclass(frozen=True)

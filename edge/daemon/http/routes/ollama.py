@@ -136,15 +136,19 @@ class _Reply:
     def whole(self, piece: Piece) -> Json:
         assert piece.usage is not None
         served, now = self._served, time.monotonic_ns()
-        return self._part(piece) | {
-            "done": True,
-            "done_reason": "length" if piece.finish_reason == "length" else "stop",
-            "total_duration": now - served.submitted,
-            "prompt_eval_count": piece.usage.prompt_tokens,
-            "prompt_eval_duration": served.first_piece - served.submitted,
-            "eval_count": piece.usage.completion_tokens,
-            "eval_duration": now - served.first_piece,
-        }
+        return (
+            self._part(piece)
+            | ({"focus": piece.focus} if piece.focus else {})
+            | {
+                "done": True,
+                "done_reason": "length" if piece.finish_reason == "length" else "stop",
+                "total_duration": now - served.submitted,
+                "prompt_eval_count": piece.usage.prompt_tokens,
+                "prompt_eval_duration": served.first_piece - served.submitted,
+                "eval_count": piece.usage.completion_tokens,
+                "eval_duration": now - served.first_piece,
+            }
+        )
 
     def events(self, event: Event) -> Iterator[bytes]:
         if isinstance(event, EdgeError):

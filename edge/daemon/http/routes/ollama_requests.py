@@ -41,6 +41,7 @@ class Common(Named):
     logprobs: bool | None = None
     top_logprobs: int | None = None
     keep_alive: float | str | None = None
+    focus: bool | None = None
 
 
 class _Function(Struct):
@@ -113,6 +114,7 @@ def _request(body: Common, model: str, prompt: Prompt, tools: list[dict[str, Any
         "stop": asked.stop or None,
         "schema": {"type": "object"} if body.format == "json" else None if body.format == "" else body.format,
         "tools": tools,
+        "focus": body.focus,
         "reasoning": None if body.think is None else bool(body.think),
         "logprobs": body.logprobs,
         "top_logprobs": body.top_logprobs,

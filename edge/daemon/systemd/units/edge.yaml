@@ -28,6 +28,10 @@ models:
 # The default is the model's own.
 # reasoning: false
 
+# Narrow a request's tools to what the conversation is about, unless the request says otherwise.
+# A small model needs this to control Home Assistant.
+focus: false
+
 # Use fewer threads while the board is too hot, or other programs need its CPUs.
 step_down: true
 

@@ -1,0 +1,57 @@
+"""Ranks tools by the words that they share with a text, with BM25."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from math import log
+from typing import Any
+
+from edge.text.focus.spelling import singular, words_of
+
+MOST_TOOLS = 4
+_NEAR_BEST = 0.6  # a tool with less than this share of the best score is dropped
+_STEM = 5  # letters; so "calculate" finds "calculation"
+_SATURATION, _LENGTH_WEIGHT = 1.2, 0.5  # BM25's k1 and b
+_COMMON = frozenset(
+    words_of(
+        "a an the of to in on at by for from with and or is are be it its this that as i me my we you your "
+        "can could would will do does please what which how when who if not there have has given specific e g"
+    )
+)
+
+
+def relevant(functions: list[dict[str, Any]], text: str) -> list[dict[str, Any]]:
+    """The best few, in their own order. None if no tool shares a word with the text."""
+    documents = [Counter(_terms(" ".join(_descriptions(function)))) for function in functions]
+    mean_length = sum(each.total() for each in documents) / max(len(documents), 1) or 1
+    frequencies = Counter(term for each in documents for term in each)
+    said = set(_terms(text))
+
+    def score(document: Counter[str]) -> float:
+        damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * document.total() / mean_length)
+        return sum(
+            log(1 + (len(documents) - frequencies[term] + 0.5) / (frequencies[term] + 0.5))
+            * count
+            / (count + damping)
+            for term, count in document.items()
+            if term in said
+        )
+
+    scores = list(map(score, documents))
+    best = sorted(range(len(scores)), key=lambda at: -scores[at])[:MOST_TOOLS]
+    return [functions[at] for at in sorted(best) if scores[at] and scores[at] >= _NEAR_BEST * scores[best[0]]]
+
+
+def _descriptions(function: dict[str, Any]) -> Iterator[str]:
+    """What the tool is for counts twice as much as what it takes."""
+    yield from [function["name"], str(function.get("description", ""))] * 2
+    properties = function["parameters"].get("properties")
+    for name, schema in properties.items() if isinstance(properties, dict) else ():
+        yield name
+        if isinstance(schema, dict):
+            yield from (str(schema.get(key, "")) for key in ("description", "enum"))
+
+
+def _terms(text: str) -> list[str]:
+    words = words_of(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text))
+    return [singular(word)[:_STEM] for word in words if word.isalpha() and word not in _COMMON]
