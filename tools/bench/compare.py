@@ -39,7 +39,7 @@ def progress(line: str) -> None:
 
 
 def load(file: Path, args: argparse.Namespace) -> Model:
-    return edge.load(file, threads=args.threads, cache=False, speculate=False)
+    return edge.load(file, threads=args.threads, isa=args.isa, cache=False, speculate=False)
 
 
 def speed_tables(rows: Sequence[str], args: argparse.Namespace) -> list[str]:
@@ -163,6 +163,7 @@ if __name__ == "__main__":
     add = parser.add_argument
     add("--rows", nargs="+", choices=ROWS, default=ROWS)
     add("--vs", action="extend", nargs="+", default=[], metavar="LLAMA_BENCH", help="peers besides llama.cpp")
+    add("--isa", help="Edge's instruction set (default: this CPU's best)")
     add("--repeats", type=int, default=5)
     add("--prefill", type=int, default=512, help="tokens; 0 leaves prefill out")
     add("--decode", type=int, default=128, help="tokens; 0 leaves decode out")
