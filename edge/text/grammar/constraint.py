@@ -1,5 +1,6 @@
 """Constrained decoding: masks the tokens that would break a reply's grammar, with llguidance."""
 
+import json
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,6 +17,8 @@ from edge.text.chat.tool_syntaxes import TAGGED, syntax_of
 from edge.text.tokenizers.tokenizer import Tokenizer
 
 MAX_DIGITS = 17  # in a row in a JSON number: a double holds no more, and a small model may never stop
+
+PLACE_MARK = "// from "  # starts a line of a grammar that says which part of a schema the next line is for
 
 # Matches the parts of llguidance's errors that quote the grammar. Edge wrote it, so they would only confuse.
 _LISTING = re.compile(r"^at \d+\(\d+\): |^ *(\d+ )?\|.*|^ *\^+$", re.MULTILINE)
@@ -115,6 +118,7 @@ class Constraint:
         self._is_json = is_json
         self._digits = 0  # how many digits the text ends with
         self._matcher = LLMatcher(vocabulary.inner, grammar, log_level=0, limits=_LIMITS)
+        _check(self._matcher, grammar)
         self._look_ahead()
 
     @property
@@ -160,9 +164,11 @@ class Constraint:
         _check(self._matcher)
 
 
-def check_grammar(grammar: str) -> None:
-    """Raise the errors that the grammar would have with any model's vocabulary."""
-    _check(matcher_for(grammar))
+def check_grammar(grammar: str) -> LLMatcher:
+    """As `matcher_for`, but raises the errors that the grammar would have with any model's vocabulary."""
+    matcher = matcher_for(grammar)
+    _check(matcher, grammar)
+    return matcher
 
 
 def matcher_for(grammar: str) -> LLMatcher:
@@ -181,7 +187,13 @@ def _bytes_vocabulary() -> LLTokenizer:
     return LLTokenizer("byte", slices=[])
 
 
-def _check(matcher: LLMatcher) -> None:
-    if matcher.is_error():
-        cause = " ".join(_LISTING.sub("", matcher.get_error()).split())[:500]
-        raise RequestError(f"the reply can't be held to its schema, regex, choices or tools: {cause}")
+def _check(matcher: LLMatcher, grammar: str = "") -> None:
+    if not matcher.is_error():
+        return
+    error, place = matcher.get_error(), "its schema, regex, choices or tools"
+    if grammar and (line := re.match(r"at (\d+)\(", error)):
+        line_above = ["", *grammar.split("\n")][int(line[1]) - 1]
+        if line_above.startswith(PLACE_MARK):
+            place = json.loads(line_above.removeprefix(PLACE_MARK))
+    cause = " ".join(_LISTING.sub("", error).split())[:500]
+    raise RequestError(f"the reply can't be held to {place}: {cause}")

@@ -1,35 +1,17 @@
-"""Small pieces of llguidance's Lark."""
+"""Small pieces of llguidance's Lark, and a set of rules to put them in."""
 
 import json
-import re
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from llguidance import regex_to_lark
 
+from edge.errors import RequestError
+from edge.text.grammar.compile_limits import CHEAP_RULES, TRIAL_MARK, are_cheap
+from edge.text.grammar.constraint import PLACE_MARK
 from edge.text.grammar.json_schema import Schema
 
-_DAY = r"(0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
-_LEAP_YEAR = r"\d\d(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00"
-_DATE = rf"(\d{{4}}-({_DAY})|({_LEAP_YEAR})-02-29)"
-_HOUR_MINUTE = r"([01]\d|2[0-3]):[0-5]\d"
-_TIME = rf"{_HOUR_MINUTE}:[0-5]\d(\.\d+)?(Z|[+-]{_HOUR_MINUTE})"
-_CLOCK_SPAN = r"T(\d+H(\d+M(\d+S)?)?|\d+M(\d+S)?|\d+S)"
-_OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
-_HOST = r"[a-zA-Z0-9]+(-+[a-zA-Z0-9]+)*(\.[a-zA-Z0-9]+(-+[a-zA-Z0-9]+)*)*"
-_URI_PART = r"([\w.~!$&'()*+,;=:@/?-]|%[0-9a-fA-F]{2})*"
-# For strings that are not in JSON's quotes, where llguidance's own formats can't be used.
-_FORMATS = {
-    "date": _DATE,
-    "time": _TIME,
-    "date-time": f"{_DATE}T{_TIME}",
-    "duration": rf"P(\d+W|{_CLOCK_SPAN}|(\d+Y(\d+M(\d+D)?)?|\d+M(\d+D)?|\d+D)({_CLOCK_SPAN})?)",
-    "email": rf"[\w%+-]+(\.[\w%+-]+)*@{_HOST}",
-    "hostname": _HOST,
-    "ipv4": rf"{_OCTET}(\.{_OCTET}){{3}}",
-    "uri": rf"[a-z][a-z0-9+.-]*:(//{_HOST}(:\d+)?([/?]{_URI_PART})?|\w{_URI_PART})(#{_URI_PART})?",
-    "uuid": "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
-}
-_REGEX_PIECE = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|.", re.DOTALL)
+MAX_CHARACTERS = 1 << 22
 
 
 def literal(text: str) -> str:
@@ -48,31 +30,69 @@ def repeat(least: int, most: int | None) -> str:
     return f"{{{least},{'' if most is None else most}}}"
 
 
-def string_contents(case: Schema) -> str | None:
-    """What a constrained string's characters must match. None if its pattern or format has no such form."""
-    patterns = [_whole_match(case["pattern"])] if "pattern" in case else []
-    if "format" in case:
-        patterns.append(_FORMATS.get(case["format"]))
-    if case.keys() & {"minLength", "maxLength"}:
-        patterns.append(f"(?s:.{repeat(case.get('minLength', 0), case.get('maxLength'))})")
-    return None if None in patterns else " & ".join(regex(each) for each in patterns if each is not None)
+class RuleSet:
+    """Names rules and terminals. Each is defined once, however many schemas use it.
 
+    `where` is the place in a schema that a definition comes from, for llguidance's errors. `patterns` are
+    the regexes in it that the schema's author wrote.
+    """
 
-def _whole_match(pattern: str) -> str | None:
-    """A schema's pattern may match anywhere in a string. A terminal matches all of it, and has no anchors."""
-    branches: list[list[str]] = [[]]
-    depth = 0
-    for piece in _REGEX_PIECE.findall(pattern):
-        depth += (piece == "(") - (piece == ")")
-        if piece == "|" and not depth:
-            branches.append([])
-        else:
-            branches[-1].append(piece)
-    written = []
-    for pieces in branches:
-        starts, ends = pieces[:1] == ["^"], pieces[-1:] == ["$"]
-        inner = pieces[starts : len(pieces) - ends]
-        if {"^", "$", r"\A", r"\z"} & set(inner):
-            return None
-        written.append("(?s:.*)" * (not starts) + "".join(inner) + "(?s:.*)" * (not ends))
-    return "|".join(written)
+    def __init__(self, prefix: str = "r") -> None:
+        self._prefix = prefix
+        self._lines: list[str] = []
+        self._characters = 0
+        self._chain = 0  # how many rules the current schema has; at worst, each refers to the next
+        self._names: dict[Hashable, str] = {}
+        self._unwritten: deque[tuple[str, Callable[[], str]]] = deque()
+        self._patterns: list[str] = []
+        self.needs_trial = False  # whether it may be costly to compile, whatever its patterns
+
+    def name(self, key: Hashable) -> tuple[str, bool]:
+        """The name for what `key` stands for, and whether it is new, so that the caller must define it."""
+        is_new = key not in self._names
+        return self._names.setdefault(key, f"{self._prefix}{len(self._names)}"), is_new
+
+    def define(self, head: str, body: str, where: str = "", patterns: Sequence[str] = ()) -> None:
+        self._lines += [PLACE_MARK + json.dumps(where)] * bool(where) + [f"{head}: {body}"]
+        self._patterns += patterns
+        self._chain += not head.isupper()
+        self._characters += len(body)
+        if self._characters > MAX_CHARACTERS:
+            raise RequestError("the schema or tools are too complex: their grammar is too long")
+
+    def rule(self, body: str, where: str = "", patterns: Sequence[str] = (), lazy: bool = False) -> str:
+        """A `lazy` rule is one lexeme, which ends as soon as it matches."""
+        name, is_new = self.name((body, lazy))
+        if is_new:
+            self.define(name + "[lazy]" * lazy, body, where, patterns)
+        return name
+
+    def terminal(self, body: str, where: str = "", patterns: Sequence[str] = ()) -> str:
+        name, is_new = self.name(body)
+        if is_new:
+            self.define(name.upper(), body, where, patterns)
+        return name.upper()
+
+    def json(self, schema: Schema, where: str, patterns: Sequence[str] = (), **options: object) -> str:
+        """A string or a number in JSON, by llguidance's own compiler. `options` are for that."""
+        layout = {"x-guidance": options | {"whitespace_flexible": False}}
+        return self.rule(f"%json {json.dumps(schema | layout)}", where, patterns)
+
+    def later(self, key: Hashable, write_body: Callable[[], str]) -> str:
+        """A rule whose body is written at the end, so that it may refer to itself."""
+        name, is_new = self.name(key)
+        if is_new:
+            self._unwritten.append((name, write_body))
+        return name
+
+    def end_schema(self) -> None:
+        """Writes the rules that were left for later."""
+        while self._unwritten:
+            name, write_body = self._unwritten.popleft()
+            self.define(name, write_body())
+        self.needs_trial |= self._chain > CHEAP_RULES
+        self._chain = 0
+
+    def lines(self) -> list[str]:
+        self.end_schema()
+        return self._lines + [TRIAL_MARK] * (self.needs_trial or not are_cheap(self._patterns))

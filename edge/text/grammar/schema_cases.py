@@ -1,102 +1,183 @@
-"""Splits a JSON Schema into cases of one type each, from which a grammar in another notation is written."""
+"""Splits a JSON Schema into cases of one type each, from which a grammar in any notation is written."""
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from edge.errors import RequestError
-from edge.text.grammar.constraint import accepts, matcher_for
-from edge.text.grammar.json_schema import Schema
+from llguidance import LLMatcher
 
-# The keywords that constrain each type, among those that a case may have.
-KEYWORDS = {
-    "string": {"minLength", "maxLength", "pattern", "format"},
-    "number": {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
-    "boolean": set(),
-    "null": set(),
-    "array": {"items", "prefixItems", "minItems", "maxItems"},
-    "object": {"properties", "required", "additionalProperties"},
-}
-_LOGIC = {"$ref", "anyOf", "allOf", "oneOf"}
-_JSON_ONLY = {"patternProperties", "minProperties", "maxProperties", "additionalItems"}
-_CONSTRAINTS = {"type", "enum", "const"}.union(_LOGIC, _JSON_ONLY, *KEYWORDS.values())
-_MAX_DEPTH = 16  # of references and alternatives, with no array or object between them
-_MAX_STEPS = 20_000  # references can multiply a short schema's cases without end
+from edge.errors import RequestError
+from edge.text.grammar.case import Bound, Case, exact, is_empty
+from edge.text.grammar.compile_limits import check_cost
+from edge.text.grammar.constraint import accepts, check_grammar
+from edge.text.grammar.json_schema import TYPES, Node, Nodes, canonical, type_of
+from edge.text.grammar.lark import RuleSet
+
+MAX_STEPS = 100_000  # for all of a request's schemas; references can multiply a short one's cases without end
+_PATTERN_STEPS = 2000  # what compiling a pattern counts for
 
 
 class SchemaCases:
-    """A case has "const", or one "type" and its keywords, or "json": a schema that only JSON can spell.
+    """Knows which values fit. It remembers its answers, so one serves all the schemas of a request."""
 
-    llguidance must have accepted the schema, so that its keywords have the right types.
-    """
-
-    def __init__(self, root: Schema) -> None:
-        self._root = root
+    def __init__(self) -> None:
         self._steps = 0
+        self._branches: dict[Node, list[Case]] = {}
+        self._cases: dict[Nodes, list[Case]] = {}
+        self._one_ofs: dict[Node, tuple[dict[str, set[int]], list[tuple[int, Case]]]] = {}
+        self._patterns: dict[str, LLMatcher] = {}
 
-    def of(self, schema: Schema | bool, depth: int = 0) -> Iterator[Schema]:
-        self._steps += 1
-        if self._steps > _MAX_STEPS:
-            raise RequestError("the tools are too complex: their schemas have too many alternatives")
-        if schema is False:
-            return
-        schema = _constraints(schema)
-        if "const" in schema or "enum" in schema:
-            yield from ({"const": value} for value in self._values(schema))
-        elif schema.keys() & _JSON_ONLY or isinstance(schema.get("items"), list) or depth > _MAX_DEPTH:
-            yield {"json": schema}
-        elif logic := schema.keys() & _LOGIC:
-            alternatives = self._alternatives(schema, min(logic))
-            if alternatives is None:
-                yield {"json": schema}
-            for each in alternatives or ():
-                yield from self.of(each, depth + 1)
+    def spend(self, steps: int = 1) -> None:
+        self._steps += steps
+        if self._steps > MAX_STEPS:
+            raise RequestError("the schema or tools are too complex: they have too many alternatives")
+
+    def of(self, nodes: Nodes) -> list[Case]:
+        """A value fits if it fits one of these, and no other branch of the case's `one_of`."""
+        if nodes not in self._cases:
+            branches = [Case()]
+            for node in nodes:
+                branches = self._product(branches, self._branches_of(node))
+            self._cases[nodes] = [case for branch in branches for case in self._split(branch)]
+        return self._cases[nodes]
+
+    def property(self, case: Case, key: str) -> Nodes:
+        """What the value of `key` must fit."""
+        return case.schemas_of(key, lambda node, pattern: self._matches(node, pattern, key))
+
+    def allows_name(self, case: Case, key: str) -> bool:
+        return self._fits_all(key, case.subschemas("propertyNames")) and key not in case.banned
+
+    def rivals(self, case: Case) -> Iterator[tuple[Node, Case]]:
+        """The cases of the other branches of its `oneOf`s, each with the node that holds the `oneOf`."""
+        for node, taken in case.one_of:
+            for index, branch in enumerate(node.children("oneOf")):
+                if index != taken:
+                    yield from ((node, rival) for rival in self.of((branch,)))
+
+    def fits(self, value: Any, case: Case) -> bool:
+        self.spend()
+        kind = type_of(value)
+        if case.constant is not None:
+            own = case.constant == canonical(value)
         else:
-            types = schema.get("type", list(KEYWORDS))
-            for kind in [types] if isinstance(types, str) else types:
-                keywords = KEYWORDS["number" if kind == "integer" else kind]
-                yield {"type": kind} | {key: value for key, value in schema.items() if key in keywords}
+            own = (kind == case.type or (kind, case.type) == ("integer", "number")) and self._obeys(
+                value, case
+            )
+        return own and not any(self._branches_fitted(value, node) - {taken} for node, taken in case.one_of)
 
-    def json_rule(self, schema: Schema) -> str:
-        """The Lark that matches a part of the root schema as JSON."""
-        shared = ("x-guidance", "$defs", "definitions") if '"$ref"' in json.dumps(schema) else ("x-guidance",)
-        return f"%json {json.dumps(schema | {key: self._root[key] for key in shared if key in self._root})}"
+    def _fits_all(self, value: Any, nodes: Nodes) -> bool:
+        return not nodes or any(self.fits(value, case) for case in self.of(nodes))
 
-    def _values(self, schema: Schema) -> list[Any]:
-        """The constants that the schema lists, less those that its other keywords rule out."""
-        values: list[Any] = [schema["const"]] if "const" in schema else schema["enum"]
-        strings = schema == {"type": "string", "enum": values} and all(type(each) is str for each in values)
-        if strings or len(schema) == 1:
-            return values
-        matcher = matcher_for(f"start: {self.json_rule(schema)}")
-        return [value for value in values if accepts(matcher, json.dumps(value, ensure_ascii=False))]
+    def _branches_fitted(self, value: Any, node: Node) -> set[int]:
+        """Which branches of a `oneOf` a value fits. Constants are looked up, since there may be thousands."""
+        if node not in self._one_ofs:
+            constants: dict[str, set[int]] = {}
+            others = []
+            for index, branch in enumerate(node.children("oneOf")):
+                for case in self.of((branch,)):
+                    if case.constant is None or case.one_of:
+                        others.append((index, case))
+                    else:
+                        constants.setdefault(case.constant, set()).add(index)
+            self._one_ofs[node] = constants, others
+        constants, others = self._one_ofs[node]
+        fitted = {index for index, case in others if self.fits(value, case)}
+        return fitted | constants.get(canonical(value), set())
 
-    def _alternatives(self, schema: Schema, keyword: str) -> list[Schema] | None:
-        """Schemas without `keyword`, of which a value must fit one. None if keywords would clash."""
-        parts = schema[keyword]
-        if keyword == "$ref":
-            target: Any = self._root
-            for step in parts.split("/")[1:]:
-                target = target.get(step) if isinstance(target, dict) else None
-            parts = [target]
-        if None in parts or (keyword == "allOf" and len(parts) != 1):
-            return None
-        rest = {key: value for key, value in schema.items() if key != keyword}
-        # `oneOf` can be read as `anyOf`, since llguidance accepts it only if its branches exclude each other.
-        joined = [_both(rest, _constraints(part)) for part in parts if part is not False]
-        return None if None in joined else [each for each in joined if each is not None]
+    def _branches_of(self, node: Node) -> list[Case]:
+        """One case, not yet split by type, for each way through the node's `anyOf`s and `oneOf`s."""
+        if node not in self._branches:
+            branches = [Case()]
+            own = [Case((node,))] if node.constrains else branches
+            for keyword in node.keywords:  # in the author's order, which becomes the order of the properties
+                if keyword == "$ref":
+                    parts = [self._branches_of(node.target())]
+                elif keyword == "allOf":
+                    parts = list(map(self._branches_of, node.children(keyword)))
+                elif keyword in ("anyOf", "oneOf"):
+                    parts = [list(self._alternatives(node, keyword))]
+                else:
+                    parts = [own] * (keyword == "properties")
+                for part in parts:
+                    branches = self._product(branches, part)
+            self._branches[node] = self._product(branches, own)
+        return self._branches[node]
+
+    def _alternatives(self, node: Node, keyword: str) -> Iterator[Case]:
+        options = node.children(keyword)
+        is_loose = keyword == "anyOf" or node.option("coerce_one_of") or node.option("lenient")
+        common = Case()
+        if all(option.keywords.keys() <= {"required", "type"} for option in options):
+            keys = (key for option in options for key in option.keywords.get("required", ()))
+            common = Case(mentioned=tuple(dict.fromkeys(keys)))
+        # OpenAPI's and pydantic's readers pick the branch by this key, even where it has a default.
+        discriminator = node.schema.get("discriminator")
+        if isinstance(discriminator, dict) and isinstance(tag := discriminator.get("propertyName"), str):
+            common = replace(common, tags=(tag,))
+        for index, option in enumerate(options):
+            taken = common if is_loose else replace(common, one_of=((node, index),))
+            yield from self._product(self._branches_of(option), [taken])
+
+    def _product(self, firsts: list[Case], seconds: list[Case]) -> list[Case]:
+        self.spend(len(firsts) * len(seconds))
+        return list(dict.fromkeys(first.joined(second) for first in firsts for second in seconds))
+
+    def _split(self, branch: Case) -> Iterator[Case]:
+        kinds = list(TYPES)
+        for named in branch.all("type"):
+            names = [named] if isinstance(named, str) else named
+            kinds = [each for kind in kinds if (each := _narrowest(kind, names))]
+        typed = {kind: replace(branch, type=kind) for kind in kinds}
+        lists = [node.constants for node in branch.nodes if node.constants is not None]
+        if not lists:
+            yield from typed.values()
+            return
+        self.spend(len(lists[0]))
+        for text, value in lists[0].items():
+            kind = type_of(value)
+            case = typed.get(kind) or typed.get("number" if kind == "integer" else kind)
+            if case and all(text in each for each in lists[1:]) and self._obeys(value, case):
+                yield Case(branch.nodes, kind, text, value, branch.one_of)
+
+    def _obeys(self, value: Any, case: Case) -> bool:
+        """Whether a value of the case's type meets its other keywords."""
+        if isinstance(value, bool) or value is None:
+            return True
+        if isinstance(value, int | float):
+            point, step = Bound(value, False), case.step
+            outside = is_empty(case.lower, point) or is_empty(point, case.upper)
+            return not outside and not (step and exact(value) % step)
+        if len(value) < case.least or (case.most is not None and len(value) > case.most):
+            return False
+        if isinstance(value, str):
+            patterns = [(node, node.keywords["pattern"]) for node in case.having("pattern")]
+            patterns += [(case.nodes[0], f"^({each})$") for each in case.formats]
+            return all(self._matches(node, pattern, value) for node, pattern in patterns)
+        if isinstance(value, list):
+            repeats = case.unique and len(set(map(canonical, value))) < len(value)
+            return not repeats and all(self._fits_all(each, case.item(at)) for at, each in enumerate(value))
+        return all(key in value for key in case.required) and all(
+            self.allows_name(case, key) and self._fits_all(each, self.property(case, key))
+            for key, each in value.items()
+        )
+
+    def _matches(self, node: Node, pattern: str, text: str) -> bool:
+        """Asks llguidance, since Python's regexes differ from its own and can take exponential time."""
+        if pattern not in self._patterns:
+            self.spend(_PATTERN_STEPS)
+            rules = RuleSet()
+            string = rules.json({"type": "string", "pattern": pattern}, node.where, [pattern])
+            grammar = "\n".join([f"start: {string}", *rules.lines()])
+            check_cost(grammar, has_regex=False)
+            self._patterns[pattern] = check_grammar(grammar)
+        self.spend()
+        return accepts(self._patterns[pattern], json.dumps(text, ensure_ascii=False))
 
 
-def _constraints(schema: Schema | bool) -> Schema:
-    return {key: schema[key] for key in schema if key in _CONSTRAINTS} if isinstance(schema, dict) else {}
-
-
-def _both(first: Schema, second: Schema) -> Schema | None:
-    """One schema that says what both do, if their keywords can simply be put together."""
-    related = [{"properties", "additionalProperties"}, {"items", "prefixItems"}]
-    if any(first.keys() & keys and second.keys() & keys for keys in related):
-        return None
-    if any(first[key] != second[key] for key in (first.keys() & second.keys()) - {"required"}):
-        return None
-    required = [*first.get("required", ()), *second.get("required", ())]
-    return first | second | ({"required": required} if required else {})
+def _narrowest(kind: str, names: list[str]) -> str | None:
+    """What is left of the type `kind` among the types that `names` allows."""
+    if kind in names:
+        return kind
+    return "integer" if kind in ("number", "integer") and {"number", "integer"} & set(names) else None

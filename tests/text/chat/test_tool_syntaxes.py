@@ -2,24 +2,16 @@
 
 import json
 import random
-from dataclasses import replace
-from functools import cache, partial
+from itertools import islice
 
 import jsonschema
-import numpy as np
 import pytest
 
 from edge.errors import RequestError
-from edge.text.chat.reasoning import ReplyStart
-from edge.text.chat.tool_syntaxes import syntax_of
-from edge.text.chat.tools import check_tools
-from edge.text.grammar.argument_rules import is_text
-from edge.text.grammar.constraint import accepts, check_grammar, matcher_for
-from edge.text.grammar.reply_grammar import reply_grammar
-from edge.text.tokenizers.chat_template import ChatTemplate
-from tests.scripted import shipped
+from edge.text.grammar.constraint import accepts
+from tests.text.grammar.notations import GEMMA, LFM25, QWEN, Calls
 
-GEMMA, QWEN, LFM25, LFM3 = FAMILIES = ("google-gemma-4-31B-it", "Qwen3.5-4B", "LFM2.5-8B-A1B", "LFM3")
+FAMILIES = (GEMMA, QWEN, LFM25, "LFM3")
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 POINT = {"type": "object", "properties": {"y": INTEGER, "X": STRING, "z": STRING}, "required": ["y"]}
 TREE = {"type": "object", "properties": {"below": {"type": "array", "items": {"$ref": "#/$defs/tree"}}}}
@@ -81,64 +73,6 @@ ODD = [
 ]
 
 
-source = cache(shipped)
-
-
-@cache
-def template(family):
-    return ChatTemplate(source(family), {"bos_token": ""})
-
-
-class Calls:
-    """One family's grammar and reader for some tools, over bytes."""
-
-    def __init__(self, family, schemas, parallel=True):
-        tools = [{"function": {"name": name, "parameters": schema}} for name, schema in schemas.items()]
-        tools = check_tools(tools, "required", parallel)
-        self.family = family
-        self.syntax = replace(syntax_of(source(family)), is_text=partial(is_text, tools.allowed))
-        grammar = reply_grammar(None, tools, self.syntax, ReplyStart(), spaced=False)
-        check_grammar(grammar)
-        self.matcher = matcher_for(grammar)
-
-    def written(self, calls):
-        """As the template recalls them."""
-        calls = [{"function": {"name": name, "arguments": arguments}} for name, arguments in calls]
-        chat = [
-            {"role": "user", "content": "Do it"},
-            {"role": "assistant", "content": "", "tool_calls": calls},
-        ]
-        text = template(self.family).render(chat)
-        return text[text.index(self.syntax.opening) : text.rindex(self.syntax.closing)] + self.syntax.closing
-
-    def read(self, text):
-        calls = self.syntax.read(text.removeprefix(self.syntax.opening))
-        return [(name, json.loads(arguments)) for name, arguments in calls]
-
-    def check(self, calls):
-        text = self.written(calls)
-        assert accepts(self.matcher, text), text
-        assert json.dumps(self.read(text), sort_keys=True) == json.dumps(calls, sort_keys=True), text
-
-    def babble(self, rng):
-        """A random reply that the grammar allows, or None if it goes on for too long."""
-        matcher, data = self.matcher.deep_copy(), b""
-        marks = (self.syntax.closing + "\n</parameter><|\"|>'\\]},)").encode()
-        while not matcher.is_accepting():
-            if len(data) > 400:
-                return None
-            bits = np.unpackbits(np.frombuffer(matcher.compute_bitmask(), np.uint8), bitorder="little")
-            allowed = np.flatnonzero(bits[:256]).tolist()
-            assert allowed, (data, matcher.get_error())
-            step = [rng.choice(rng.choice([allowed, [each for each in allowed if each in marks] or allowed]))]
-            for ending in (b"\n</parameter>", b'<|"|>'):
-                if rng.random() < 0.2 and matcher.validate_tokens(list(ending)) == len(ending):
-                    step = list(ending)
-            assert matcher.consume_tokens(step)
-            data += bytes(step)
-        return data.decode()
-
-
 def taking(schema):
     properties = {"v": schema, "after": INTEGER}
     return {"type": "object", "properties": properties, "required": ["v"], "$defs": {"tree": TREE}}
@@ -168,7 +102,7 @@ def test_whatever_the_grammar_allows_fits_the_schema(family):
     roots.append({"properties": {"a": INTEGER, "b": {"$ref": "#/properties/a"}}, "required": ["b"]})
     for schema in [*map(taking, [*(each[0] for each in VALUES), *ODD]), *roots]:
         calls = Calls(family, {"f": schema}, parallel=False)
-        texts = list(filter(None, (calls.babble(rng) for _ in range(5))))
+        texts = list(islice(filter(None, (calls.babble(rng) for _ in range(100))), 3))
         assert texts, schema
         for text in texts:
             [(_, arguments)] = calls.read(text)
@@ -202,7 +136,10 @@ def test_a_schema_that_json_would_refuse_is_refused(family):
 
 
 def test_references_that_multiply_are_refused():
-    steps = {f"s{n}": {"anyOf": [{"$ref": f"#/$defs/s{n + 1}"}] * 9} for n in range(7)} | {"s7": INTEGER}
+    steps = {
+        f"s{n}": {"anyOf": [{"$ref": f"#/$defs/s{n + 1}", "minimum": least} for least in range(9)]}
+        for n in range(7)
+    } | {"s7": INTEGER}
     with pytest.raises(RequestError, match="too complex"):
         Calls(GEMMA, {"f": taking({"$ref": "#/$defs/s0"}) | {"$defs": steps}})
 

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import edge
-from edge.text.grammar.json_schema import narrowed
 from tests.daemon.parts import CHAT
 from tools.fixtures.workloads import schema_request
 
@@ -36,8 +35,7 @@ def test_a_schema_has_one_layout_and_only_its_properties(model):
 
 def test_properties_that_another_part_adds_are_not_shut_out(model):
     parts = [{"properties": {name: {"const": 1}}, "required": [name]} for name in "ab"]
-    assert "additionalProperties" not in json.dumps(narrowed({"allOf": parts}))
-    reply = model.generate(CHAT, schema={"type": "object", "allOf": parts, "maxProperties": 2})
+    reply = model.generate(CHAT, schema={"type": "object", "allOf": parts})
     assert json.loads(reply.text) == {"a": 1, "b": 1}
 
 
@@ -100,9 +98,8 @@ def test_logprobs_are_the_models_whatever_the_sampling(model):
         ({"schema": {"type": "array", "uniqueItems": True}}, "uniqueItems"),
         ({"schema": {"properties": {"a": {"not": {"type": "string"}}}}}, '"not"'),
         ({"schema": {"if": {}, "then": {}}}, '"if"'),
-        ({"schema": {"type": "string", "format": "json-pointer"}}, "format.*json-pointer"),
         ({"schema": {"oneOf": [{"type": "number"}, {"type": "integer"}]}}, "oneOf"),
-        ({"schema": {"oneOf": [marked("a"), marked("b") | {"required": []}]}}, "oneOf"),
+        ({"schema": {"oneOf": [marked("a"), marked("a") | {"maxProperties": 1}]}}, "oneOf"),
         ({"schema": {"$ref": "other.json"}}, "other.json"),
         ({"schema": {"type": "integer", "minimum": 2, "maximum": 1}}, "minimum"),
         ({"schema": {"type": "text"}}, "text"),
@@ -122,18 +119,15 @@ def test_what_cannot_be_constrained_is_named(model, options, cause):
         model.stream(CHAT, **options)
 
 
-def test_a_format_that_is_not_json_schemas_is_only_a_note(model):
+def test_an_unknown_format_is_only_a_hint(model):
     schema = {"type": "string", "format": "entity_id", "maxLength": 8}
     assert len(json.loads(model.generate(CHAT, schema=schema).text)) <= 8
-    assert narrowed({"format": "date"})["format"] == "date"
 
 
-@pytest.mark.parametrize(("count", "longest"), [(3, 3), (7, 7), (15, 2), (300, 1)])
-def test_unique_items_from_a_list_of_texts(model, count, longest):
+@pytest.mark.parametrize("count", [3, 16, 300])
+def test_unique_items_are_not_repeated_even_if_the_model_wants_to(model, count):
     items = {"type": "string", "enum": [f"room {number}" for number in range(count)]}
-    schema = {"type": "array", "items": items, "uniqueItems": True, "minItems": 1}
-    narrow = narrowed(schema)
-    assert (narrow.get("maxItems") or max(map(len, narrow["enum"]))) == longest
+    schema = {"type": "array", "items": items, "uniqueItems": True, "minItems": 3, "maxItems": 5}
     reply = model.generate('["room 1", "room 1", "room 1"]\n' * 3, schema=schema)
     jsonschema.validate(json.loads(reply.text), schema)
 
@@ -145,6 +139,7 @@ def test_a_small_format_that_would_crash_or_hang_the_compiler_is_refused(model):
         {"schema": schema},
         {"schema": schema | {"oneOf": [{}]}},
         {"regex": "a?" * 20_000},
+        {"schema": {"type": "string", "pattern": f"^{'a?' * 20_000}b$"}},
     ):
         with pytest.raises(edge.RequestError, match="too complex"):
             model.stream(CHAT, **options)
