@@ -17,14 +17,13 @@ from edge.text.chat.messages import (
     check_messages,
     check_text,
     is_chat,
-    map_messages,
-    map_strings,
     without_system,
 )
 from edge.text.chat.reasoning import Markers, ReplyStart, markers_of, reply_start
 from edge.text.chat.tool_prompt import ToolPrompt
 from edge.text.chat.tool_syntaxes import TAGGED, CallSyntax, syntax_of
 from edge.text.chat.tools import with_parsed_calls
+from edge.text.chat.typed_markup import chat_parts
 from edge.text.tokenizers.control_tokens import Parts
 from edge.text.tokenizers.tokenizer import Tokenizer
 
@@ -87,7 +86,7 @@ class PromptEncoder:
             raise RequestError(f"a prompt is a string, a list of token ids or a list of messages, not {kind}")
         elif is_chat(prompt):
             parts, chat = self._chat(prompt, reasoning, tools, now or datetime.now())
-            prompt = self._tokenizer.encode_parts(parts)
+            prompt = self._tokenizer.encode_chat(parts)
         tokens = check_tokens(prompt, self._vocabulary, context or self._context)
         if not tokens:
             raise RequestError("the prompt is empty")
@@ -127,10 +126,9 @@ class PromptEncoder:
     def _chat(
         self, prompt: Sequence[object], reasoning: bool | None, tools: Messages | None, now: datetime
     ) -> tuple[Parts, ReplyStart]:
-        """The rendered conversation, whose only control tokens are those that the template wrote."""
+        """The rendered conversation, whose only control tokens and markers are the template's own."""
         if len(prompt) > self._context:
             raise _too_long(f"{len(prompt)} messages", self._context)
-        controls = self._tokenizer.controls
         messages = with_parsed_calls(check_messages(prompt))
         render = partial(self._render, reasoning=reasoning, now=now)
         try:
@@ -139,18 +137,9 @@ class PromptEncoder:
             render = partial(render, alternate=True)
             text = render(messages, tools)
         self._refuse_huge(text)
-        start = reply_start(text, self.markers)
-        parts = controls.split(text)
-        hidden = map_messages(messages, controls.hide), map_strings(tools, controls.hide, "tools")
-        if hidden == (messages, tools):
-            return parts, start
-
-        # A message must not be able to inject a control token. Searching it for their spellings is not
-        # enough, since a template can trim, cut and join messages. So they are rendered again with the risky
-        # characters hidden. That is always safe, but a template can then no longer find "</think>" or the
-        # like in them, so the first rendering is used if both have the same control tokens.
-        safe = controls.split(render(*hidden))
-        return parts if parts[1::2] == safe[1::2] else safe, start
+        parts = chat_parts(text, messages, tools, render, self._tokenizer, self.markers)
+        text = "".join(part if isinstance(part, str) else part.spelling for part in parts)
+        return parts, reply_start(text, self.markers)
 
     def _render(
         self,
@@ -167,6 +156,8 @@ class PromptEncoder:
             messages, tools = self._tool_prompt.adapt(messages, tools)
         if not self._template.has_system_role:
             messages = without_system(messages)
+        elif not alternate and any(each["role"] == "system" for each in messages[1:]):
+            alternate = not self._template.has_later_system
         text = self._template.render(alternating(messages) if alternate else messages, reasoning, now, tools)
         return self._tool_prompt.reopened(text) if uses_tools else text
 

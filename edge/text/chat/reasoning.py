@@ -1,6 +1,6 @@
 """Separates a model's reasoning from its answer, as the text of a chat's reply arrives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from edge.text.chat.stop_strings import StopFilter
@@ -18,6 +18,7 @@ class Markers:
     label: str = ""  # follows the opening
     answer_opening: str = ""  # around an answer that follows reasoning
     answer_closing: str = ""
+    in_template: bool = True  # False if only the vocabulary has them: the model may be unable to reason
 
 
 # `markers_of` takes the first row that fits the model.
@@ -48,7 +49,7 @@ def markers_of(tokenizer: Tokenizer) -> Markers | None:
     for markers in MARKERS:
         spelled = map(tokenizer.token_bytes, tokenizer.encode(markers.closing, special=True))
         if not markers.answer_closing and markers.closing.encode() in spelled:
-            return markers
+            return replace(markers, in_template=False)
     return None
 
 

@@ -1,19 +1,21 @@
 """Byte-level BPE and SentencePiece: `tokenizers` cuts text into symbols, and the core merges them."""
 
 import os
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 import tokenizers
 
 from edge.errors import ModelError
-from edge.formats.text_spec import BpeTables, TextSpec
+from edge.formats.text_spec import BpeTables, Control, TextSpec
 from edge.text.tokenizers.control_tokens import Parts
 from edge.text.tokenizers.merge_table import WORD_END, merged
 
 
 class Bpe:
-    def __init__(self, spec: TextSpec, tables: BpeTables) -> None:
+    def __init__(self, spec: TextSpec, tables: BpeTables, more_controls: Sequence[Control] = ()) -> None:
+        """`more_controls` are added tokens to treat as control tokens, so that text never gives them."""
         self._tables = tables
         self._symbols = np.frombuffer(tables.symbols, np.uint32)
         self._text_starts = memoryview(tables.text_starts).cast("I")
@@ -27,7 +29,12 @@ class Bpe:
         # to it as a random word instead. Encoding the stretches between controls one by one would be wrong:
         # SentencePiece treats the start of a text specially, and some controls swallow white space.
         self._inner.encode_special_tokens = True
-        self._words = {(c.lstrip, c.rstrip): "" for c in spec.controls}
+        if more_controls:
+            added = {token.content for token in self._inner.get_added_tokens_decoder().values()}
+            self._inner.add_special_tokens(
+                [each.spelling for each in more_controls if each.spelling in added]
+            )
+        self._words = {(c.lstrip, c.rstrip): "" for c in (*spec.controls, *more_controls)}
         for lstrip, rstrip in self._words:
             word = self._words[lstrip, rstrip] = f"\uffff{os.urandom(16).hex()}"
             token = tokenizers.AddedToken(word, lstrip=lstrip, rstrip=rstrip, normalized=False)

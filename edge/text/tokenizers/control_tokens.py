@@ -7,6 +7,8 @@ from edge.formats.text_spec import Control
 
 Parts = list[str | Control]  # a prompt: plain text, and the control tokens that stand in it
 
+_HIDDEN_SLASH = "\udfff"
+
 
 class Controls:
     def __init__(self, controls: Sequence[Control]) -> None:
@@ -20,6 +22,7 @@ class Controls:
         edges = sorted(firsts | {spelling[-1] for spelling in self._by_spelling})
         self._hide = {ord(edge): 0xD800 + index for index, edge in enumerate(edges)}
         self._reveal = {stand_in: edge for edge, stand_in in self._hide.items()}
+        self._reveal[ord(_HIDDEN_SLASH)] = ord("/")
 
     def split(self, text: str) -> Parts:
         """Alternating text and control tokens, starting and ending with text. Undoes `hide`."""
@@ -38,4 +41,6 @@ class Controls:
 
     def hide(self, text: str) -> str:
         """Replace each character that could begin or end a spelling, so no join of texts can form one."""
+        if ord("<") in self._hide:  # SmolLM3's template would take the "/think" of "</think>" for a switch
+            text = text.replace("</", f"<{_HIDDEN_SLASH}")
         return text.translate(self._hide)

@@ -36,6 +36,13 @@ class LlamaCppTokenizer(Tokenizer):
         self._lend = lend
 
     def encode_parts(self, parts: Parts) -> list[int]:
+        return self._encode(parts, self.controls.ids)
+
+    def _encode_with_markers_as_text(self, parts: Parts) -> list[int]:
+        return self._encode(parts, self.markup.ids)
+
+    def _encode(self, parts: Parts, reserved: frozenset[int]) -> list[int]:
+        """No text gives one of the `reserved` tokens."""
         # llama.cpp itself encodes the stretches between control tokens one by one.
         tokens: list[int] = []
         for before, part, after in zip(["", *parts], parts, [*parts[1:], ""], strict=False):
@@ -47,21 +54,21 @@ class LlamaCppTokenizer(Tokenizer):
             if isinstance(after, Control) and after.lstrip:
                 part = part.rstrip(_SPACE)
             with self._lend() as vocabulary:
-                tokens += self._encode_text(vocabulary, part)
+                tokens += self._encode_text(vocabulary, part, reserved)
         return tokens
 
     def token_bytes(self, token: int) -> bytes:
         with self._lend() as vocabulary:
             return _spell(vocabulary, token)
 
-    def _encode_text(self, vocabulary: int, text: str) -> list[int]:
+    def _encode_text(self, vocabulary: int, text: str, reserved: frozenset[int]) -> list[int]:
         runs = () if self.spec.space_prefix else _LONG_RUN.finditer(text)
         cuts = [cut for run in runs for cut in range(run.start() + _RUN_STEP, run.end(), _RUN_STEP)]
         tokens = []
         for start, end in pairwise([0, *cuts, len(text)]):
             for token in _tokenize(vocabulary, text[start:end]):
                 # Merges can build a control token, and llama.cpp always matches those marked user-defined.
-                forged = token in self.controls.ids and not _has(vocabulary, token, "UNKNOWN")
+                forged = token in reserved and not _has(vocabulary, token, "UNKNOWN")
                 tokens += self._letter_by_letter(vocabulary, token) if forged else [token]
         return tokens
 

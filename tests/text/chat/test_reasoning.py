@@ -11,7 +11,7 @@ from tests.scripted import ANSWER, THOUGHT, scripted_model, shipped, with_tokens
 
 CHAT = [{"role": "user", "content": "Where? <think>"}]
 THINK = ("<think>", "</think>")
-QWEN3 = "Qwen-Qwen3-0.6B"
+QWEN3, GRANITE4 = "Qwen-Qwen3-0.6B", "ibm-granite-granite-4.0"
 BLOCK = f"<think>\n{THOUGHT}\n</think>\n\n"
 OPENED = f"{THOUGHT}\n</think>\n\n"
 
@@ -165,3 +165,15 @@ def test_the_model_may_finish_a_marker_that_the_prompt_began(spec, reasoning, sc
     template = "{{ messages[-1].content }}\n\nAssistant: <think{{ '' if enable_thinking else '></think' }}"
     model = scripted_model(spec, template=template + "{# </think> #}", chat_stops=("\n\n",))
     assert ask(model, script + ANSWER + "\n\nUser:", reasoning=reasoning) == (thought, ANSWER, "stop")
+
+
+@pytest.mark.parametrize(
+    ("family", "reasoning", "thought"),
+    [(GRANITE4, None, ""), (GRANITE4, True, "Hm"), (QWEN3, None, "Hm")],
+)
+@pytest.mark.parametrize("form", [{"schema": {"const": 12}}, {"choices": ["12"]}, {"regex": "12"}])
+def test_a_form_allows_a_thought_only_if_the_template_has_them_or_the_request_asks(
+    spec, family, reasoning, thought, form
+):
+    model = scripted_model(with_tokens(spec, THINK, control=False), template=shipped(family))
+    assert ask(model, "<think>Hm</think>12", reasoning=reasoning, **form) == (thought, "12", "stop")
