@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from edge.engines import sketch
-from edge.generation.speculation import speculator
+from edge.generation.speculation import deferral
 from edge.generation.speculation.acceptance import Rate
 from edge.generation.speculation.costs import Costs
 from edge.generation.speculation.draft_network import DraftNetwork
@@ -22,12 +22,12 @@ def wild_costs(monkeypatch):
     choose, outcomes, record = random.Random(0), Counter(), Rate.record
 
     def counting(rate, event):
-        outcomes["wrong" if event else "right"] += rate._kept == speculator.MISSES_KEPT
+        outcomes["wrong" if event else "right"] += rate._kept == deferral.MISSES_KEPT
         record(rate, event)
 
     monkeypatch.setattr(sketch, "LEAST_BYTES", 0)
     monkeypatch.setattr(sketch, "LEAST_SHARE", 0)
-    monkeypatch.setattr(speculator, "LONGEST_PAUSE", 1000)
+    monkeypatch.setattr(deferral, "LONGEST_PAUSE", 1000)
     monkeypatch.setattr(Costs, "__getitem__", lambda costs, case: choose.lognormvariate(0, 2))
     monkeypatch.setattr(Costs, "record", lambda *_: None)
     monkeypatch.setattr(

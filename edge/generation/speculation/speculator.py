@@ -20,7 +20,7 @@ from edge.engines.sampler import Sampler
 from edge.engines.sketch import Sketch
 from edge.generation.batching import BatchEntry
 from edge.generation.job import Job
-from edge.generation.speculation.acceptance import Rate
+from edge.generation.speculation.deferral import Deferral
 from edge.generation.speculation.draft_network import DraftNetwork
 from edge.generation.speculation.drafter import Drafter
 from edge.generation.speculation.lazy_head import LazyHead
@@ -29,12 +29,9 @@ from edge.generation.speculation.prompt_lookup import PromptLookup
 from edge.generation.speculation.reply_memory import ReplyMemory
 from edge.generation.speculation.step_costs import MAX_ROWS, StepCosts
 
-LONGEST_PAUSE = 4.5  # plain steps that a stream is planned to wait, at most, for its next tokens
-MISSES_KEPT = 0.995  # of the earlier tokens' weight in the share of misses, at each new one
 # Planning a step takes a few tenths of a millisecond. So where steps are short, a sampled reply that has
 # gained nothing in some steps then takes many plain ones.
 _SHORT_STEP, _IDLE_STEPS, _RESTING_STEPS = 0.02, 16, 192
-_HOPED_MISSES = 0.01  # the share of the sketch's tokens that are wrong, before any has been checked
 
 
 class _Unconfirmed(NamedTuple):
@@ -50,7 +47,7 @@ class _Progress:
     drafters: list[Drafter]
     learnt: int  # how many of its tokens the memory of replies has seen
     unconfirmed: list[_Unconfirmed] = field(default_factory=list)
-    waited: float = 0.0  # seconds of the steps that gave those
+    since: float = 0.0  # the clock at the start of the first step that gave those
     idle: int = 0  # passes of the real head since one gave more than a token
     resting: int = 0  # plain steps still to take
 
@@ -79,7 +76,7 @@ class Speculator:
         self._sampler = Sampler(engine.vocabulary, engine.isa)
         self._planner = Planner(engine.vocabulary)
         self._costs: StepCosts | None = None
-        self._misses = {sampled: Rate(MISSES_KEPT) for sampled in (False, True)}
+        self._deferral = {sampled: Deferral() for sampled in (False, True)}
         self._progress: dict[Job, _Progress] = {}
         self._last_jobs: Sequence[Job] = ()
 
@@ -108,6 +105,8 @@ class Speculator:
             self._network.begin_step(decode if alone else None, costs.seconds(1), jobs == self._last_jobs)
         self._last_jobs = jobs
 
+        if not (progress := self._progress_of(jobs[0])).unconfirmed:
+            progress.since = perf_counter()
         drafts, runs, rows = [], [], len(jobs)
         for job in jobs:
             drafts.append(draft := self._draft(job, rows, min(MAX_ROWS, decode.batch) // len(jobs), costs))
@@ -155,7 +154,7 @@ class Speculator:
     def forget_unconfirmed(self) -> None:
         """For when the engine has lost its sequences."""
         for progress in self._progress.values():
-            progress.unconfirmed, progress.waited = [], 0.0
+            progress.unconfirmed = []
 
     def finish(self, job: Job) -> None:
         """Leaves only the job's `computed` tokens in its sequence."""
@@ -207,25 +206,14 @@ class Speculator:
         return Run(job.sequence, tokens, 0, len(tokens), tentative=tentative)
 
     def _worth_deferring(self, job: Job, states: NDArray[np.float32], costs: StepCosts) -> bool:
-        """It saves most of a pass of the head. But after a wrong token, the next step is wasted."""
         if not (self._sketch and job.needs_only_likely_logits and self._engine.takes_back):
             return False
-        progress, case = self._progress[job], costs.best_case(len(states))
-        most = len(progress.unconfirmed) + len(states)
-        if not self._sketch.observe(states[0], costs.phases[0]) or most >= min(MAX_ROWS - 1, job.tokens_left):
+        progress, rows = self._progress[job], len(states)
+        waiting = len(progress.unconfirmed)
+        ready = self._sketch.observe(states[0], costs.phases[0])  # now and then, this runs the real head
+        if not ready or waiting + rows >= min(MAX_ROWS - 1, job.tokens_left):
             return False
-        pause = progress.waited + costs.layers[case] + costs.sketch[case] + costs.seconds(most + 1)
-        if pause > LONGEST_PAUSE * costs.seconds(1):
-            return False
-        further_row = (costs.head[0, MAX_ROWS] - costs.head[0, 1]) / (MAX_ROWS - 1)
-        saved = costs.head[case] - costs.sketch[case] - further_row
-        misses = self._misses[job.sampled]
-        if saved > misses.estimate(_HOPED_MISSES) * (1 + len(progress.unconfirmed)) * costs.layers[case]:
-            return True
-        if not progress.unconfirmed:  # so that the sketch is tried again in time
-            misses.fade(0.99)
-            costs.sketch.discount(0.999)
-        return False
+        return self._deferral[job.sampled].pays(costs, rows, waiting, perf_counter() - progress.since)
 
     def _defer(self, job: Job, draft: Draft, states: NDArray[np.float32], costs: StepCosts) -> None:
         assert self._sketch and job.sequence is not None
@@ -239,7 +227,6 @@ class Speculator:
         self._engine.truncate(job.sequence, end := job.computed + len(progress.unconfirmed))
         progress.observe(end - len(picked), states[: len(picked)])
         costs.sketch.record(case, perf_counter() - started)
-        progress.waited += draft.seconds + costs.layers[case] + costs.sketch[case]
         self._planner.learn(draft, picked, job.sampled)
         if job.is_end(picked[-1]):
             self.confirm(job)
@@ -254,7 +241,7 @@ class Speculator:
         head, first = LazyHead(self._engine, states, self._costs), 0
         for job, draft in zip(jobs, drafts, strict=True):
             progress, start = self._progress[job], len(job.tokens)
-            waiting, progress.unconfirmed, progress.waited = progress.unconfirmed, [], 0.0
+            waiting, progress.unconfirmed = progress.unconfirmed, []
             fed, drafted = [each.token for each in waiting], [each.drafted for each in waiting]
             fed, drafted = (fed + draft.tokens, drafted + draft.tokens) if draft else (fed[:-1], drafted)
             job.verify(fed, partial(head.logits, first), self._sampler, drafted)
@@ -267,7 +254,7 @@ class Speculator:
             if progress.idle >= _IDLE_STEPS and job.sampled and self._costs.seconds(1) < _SHORT_STEP:
                 progress.idle, progress.resting = 0, _RESTING_STEPS * job.needs_only_likely_logits
             for each, token in zip(waiting, actual, strict=False):
-                self._misses[job.sampled].record(each.token != token)
+                self._deferral[job.sampled].misses.record(each.token != token)
             if draft:
                 self._planner.learn(draft, actual[len(waiting) :], job.sampled)
             if self._memory:

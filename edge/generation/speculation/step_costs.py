@@ -43,6 +43,10 @@ class StepCosts:
         self.head = Costs(head / _ASSUMED_BANDWIDTH, factors)
         self.sketch = Costs((sketch.bytes_per_token if sketch else head) / _ASSUMED_BANDWIDTH, factors)
 
+    @property
+    def further_head_row(self) -> float:
+        return (self.head[0, MAX_ROWS] - self.head[0, 1]) / (MAX_ROWS - 1)
+
     def best_case(self, rows: int) -> Case:
         """One row always runs on decode's threads, and so do more rows than a step with drafts can have."""
         if len(self.phases) == 1 or not 1 < rows <= MAX_ROWS:
