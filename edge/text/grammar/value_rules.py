@@ -109,6 +109,8 @@ class JsonRules:
             )
             if (value := spelling.value(nodes))
         ]
+        if not others and len(listed) < case.least:
+            raise RequestError(f"{self.where(case)}: minProperties is more than the keys that it can have")
         required = len(case.required)
         members = Members(
             tuple(listed),
