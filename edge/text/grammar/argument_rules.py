@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from edge.errors import RequestError
 from edge.text.chat.literals import BARE_KEY, GEMMA_QUOTE
@@ -221,20 +221,25 @@ def answer_rules(schema: Schema) -> str:
         return "\n".join([body, *rules.lines()])
 
 
-def argument_rules(syntax: CallSyntax, schemas: dict[str, Schema]) -> list[str]:
+def argument_rules(syntax: CallSyntax, schemas: dict[str, Schema]) -> tuple[str, ...]:
     """Lines of Lark that define `tool0`, `tool1` and so on, to match the arguments of each tool."""
+    return _argument_rules(None if syntax.is_json else _NOTATIONS[type(syntax)], json.dumps(schemas))
+
+
+@lru_cache(maxsize=4)  # a client sends the same tools every time
+def _argument_rules(notation: type[_Notation] | None, schemas: str) -> tuple[str, ...]:
     rules, usable = RuleSet("a"), UsableCases()
     with _depth_limit():
-        for number, (name, schema) in enumerate(schemas.items()):
+        for number, (name, schema) in enumerate(json.loads(schemas).items()):
             root = _tool_node(name, schema)
             cases = _root_cases(usable, root)
-            if syntax.is_json:
-                body = JsonRules(rules, usable, root).alternatives(cases)
+            if notation:
+                body = notation(rules, usable, root).arguments(cases)
             else:
-                body = _NOTATIONS[type(syntax)](rules, usable, root).arguments(cases)
+                body = JsonRules(rules, usable, root).alternatives(cases)
             rules.define(f"tool{number}", body)
             rules.end_schema()
-        return rules.lines()
+        return tuple(rules.lines())
 
 
 def is_text(schemas: dict[str, Schema], tool: str, key: str, written: str) -> bool:

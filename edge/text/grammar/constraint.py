@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
@@ -24,6 +24,7 @@ PLACE_MARK = "// from "  # starts a line of a grammar that says which part of a 
 _LISTING = re.compile(r"^at \d+\(\d+\): |^ *(\d+ )?\|.*|^ *\^+$", re.MULTILINE)
 # llguidance precomputes a mask for each slice, to be fast in JSON strings. Its own four take twice the RAM.
 _SLICES = [r'[^"\\\x00-\x1F\x7F]{1,10}']
+_REMEMBERED_TEXTS = 256  # llguidance asks for the tokens of the same keys and separators again and again
 _LIMITS = LLParserLimits(verbose_errors=False)
 
 
@@ -50,6 +51,7 @@ class _TokenizerAdapter:
 
     def __init__(self, tokenizer: Tokenizer, size: int) -> None:
         self._tokenizer = tokenizer
+        self._encode = lru_cache(_REMEMBERED_TEXTS)(self._encode_afresh)
         spec, markers = tokenizer.spec, markers_of(tokenizer)
         marks = [markers.opening, markers.closing] if markers else []
         for syntax in filter(None, (TAGGED, syntax_of(spec.template))):
@@ -80,7 +82,7 @@ class _TokenizerAdapter:
                     return tokens
         return [self.by_byte[byte] for byte in data if byte in self.by_byte]
 
-    def _encode(self, text: str) -> list[int]:
+    def _encode_afresh(self, text: str) -> list[int]:
         parts = self._tokenizer.controls.split(text)
         return self._tokenizer.encode_parts(
             [part if isinstance(part, str) or part.id in self.visible else part.spelling for part in parts]
