@@ -5,7 +5,7 @@ Where a notation can't express a part of a schema, that part is written as JSON,
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -206,7 +206,7 @@ class _XmlRules(_Notation):
         return texts, others + ([self._json.rule_for(values)] if values else [])
 
 
-_NOTATIONS: dict[type[CallSyntax], type[_Notation]] = {
+_NOTATIONS: dict[type[CallSyntax], Callable[..., _Notation]] = {
     GemmaCallSyntax: _GemmaRules,
     PythonCallSyntax: _PythonRules,
     XmlCallSyntax: _XmlRules,
@@ -227,7 +227,7 @@ def argument_rules(syntax: CallSyntax, schemas: dict[str, Schema]) -> tuple[str,
 
 
 @lru_cache(maxsize=4)  # a client sends the same tools every time
-def _argument_rules(notation: type[_Notation] | None, schemas: str) -> tuple[str, ...]:
+def _argument_rules(notation: Callable[..., _Notation] | None, schemas: str) -> tuple[str, ...]:
     rules, usable = RuleSet("a"), UsableCases()
     with _depth_limit():
         for number, (name, schema) in enumerate(json.loads(schemas).items()):
