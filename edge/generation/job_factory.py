@@ -48,13 +48,13 @@ class JobFactory:
         options = replace(options, sent=_check_sent(options.sent, engine.vocabulary, context))
         now = options.date or datetime.now()
 
-        def encode_focused(prompt: Prompt, tools: Tools | None) -> Encoded:
+        def encode_with(prompt: Prompt, tools: Tools | None) -> Encoded:
             described = tools.described if tools else None
             return self.prompts.encode(prompt, options.reasoning, described, now, context)
 
         def encode(prompt: Prompt) -> Encoded:
             prompt, narrowed = _focused(prompt, options, context)
-            return encode_focused(prompt, narrowed.tools)
+            return encode_with(prompt, narrowed.tools)
 
         save_reply = constraint = None
         if options.conversation is not None:
@@ -63,7 +63,7 @@ class JobFactory:
         elif options.truncate:
             prompt = self._truncated(prompt, encode, context, options)
         prompt, options = _focused(prompt, options, context)
-        encoded = encode_focused(prompt, options.tools)
+        encoded = encode_with(prompt, options.tools)
 
         banned = echoes(check_messages(prompt)) if is_chat(prompt) else []
         if options.format or options.tools or banned:
@@ -73,7 +73,7 @@ class JobFactory:
         job = Job(encoded, options, self._tokenizer, context, engine.name, constraint, save_reply)
         if prefixes:
             boundaries = partial(
-                self.prompts.boundaries, prompt, encoded, partial(encode_focused, tools=options.tools)
+                self.prompts.boundaries, prompt, encoded, partial(encode_with, tools=options.tools)
             )
             job.checkpoints = prefixes.checkpoints(job.prompt_length, boundaries)
         return job
@@ -92,9 +92,12 @@ class JobFactory:
         return last_tokens(tokens, limit, int(tokens[:1] == [self._tokenizer.spec.bos_id]))
 
     def _constrain(
-        self, encoded: Encoded, options: Options, echoes: list[str]
+        self, encoded: Encoded, options: Options, banned: list[str]
     ) -> tuple[Encoded, "Constraint"]:
-        """Build the reply's grammar. `encoded` comes back adjusted, so that the reply is parsed to match."""
+        """Build the reply's grammar. `encoded` comes back adjusted, so that the reply is parsed to match.
+
+        Free text can't start with one of `banned`.
+        """
         # These import llguidance, which is slow, so only a request with a grammar pays for it.
         from edge.text.grammar.argument_rules import is_text
         from edge.text.grammar.constraint import Constraint
@@ -113,10 +116,10 @@ class JobFactory:
             syntax = replace(syntax, is_text=partial(is_text, options.tools.allowed))
             start = replace(start, call=syntax.opening if syntax.ends_reasoning else "")
             # After a result in JSON, an answer that starts like an unmarked call is more likely its echo.
-            if not options.strict and syntax.prefix is None and "{" not in echoes:
+            if not options.strict and syntax.prefix is None and "{" not in banned:
                 syntax = replace(syntax, unmarked=tuple(options.tools.allowed))
         spaced = encoded.chat is not None and (spec.space_prefix or bool(spec.chat_stops))
-        grammar = reply_grammar(options.format, options.tools, syntax, start, spaced, echoes)
+        grammar = reply_grammar(options.format, options.tools, syntax, start, spaced, banned)
         is_json = options.format is None or options.format.schema is not None
         blank_ends = options.strict and encoded.chat is not None and bool(spec.chat_stops)
         constraint = Constraint(self._vocabulary, grammar, is_json, blank_ends)

@@ -6,7 +6,7 @@ from edge.text.chat.stop_strings import StopFilter
 from edge.text.chat.tool_syntaxes import CallSyntax
 
 # What may precede an unmarked call, or the start of that: white space, a code fence and a list's bracket.
-_LEAD_SO_FAR = re.compile(r"\s*(`{1,3}[a-z]{0,8}\s*)?(\[\s*)?")
+_LEAD_SO_FAR = re.compile(r"\s*(`{1,3}[a-z_]{0,12}\s*)?(\[\s*)?")
 
 
 class CallSplitter:

@@ -72,7 +72,7 @@ class CallSyntax:
         heads = [re.escape(head.replace("NAME", name)) for head in self.heads]
         if self.head.startswith("{"):
             heads = [re.sub(r"(\\\{|[:,])(\\ )?", lambda found: found[1] + _SPACE, head) for head in heads]
-        return rf"{_SPACE}(```[a-z]{{0,8}}{_SPACE})?(\[{_SPACE})?({'|'.join(heads)})"
+        return rf"{_SPACE}(```[a-z_]{{0,12}}{_SPACE})?(\[{_SPACE})?({'|'.join(heads)})"
 
     def write(self, calls: Sequence[tuple[str, dict[str, Any]]]) -> str:
         """Spell out calls, each a tool's name and its arguments, for a template that can't render them."""

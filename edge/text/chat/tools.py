@@ -12,6 +12,7 @@ from edge.text.chat.messages import Messages, check_json
 
 MAX_TOOLS = 128
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")  # these need no escape in any family's syntax
+_NO_JSON = re.compile(r"(\b(no|not|never|without|avoid)|n't)\b[^.\n]{0,60}json")
 _CHOICES = ("auto", "required", "none")
 
 
@@ -71,13 +72,14 @@ def with_parsed_calls(messages: Messages) -> Messages:
 def echoes(messages: Messages) -> list[str]:
     """How an answer would start if it repeated the tool results that the chat ends with.
 
-    Where the chat speaks of JSON, an answer in JSON may be what it asks for.
+    Where the chat speaks of JSON, and not to forbid it, an answer in JSON may be what it asks for.
     """
     results = [each["content"].lstrip() for each in takewhile(lambda m: m["role"] == "tool", messages[::-1])]
     if not results:
         return []
     starts = {result[0] for result in results if result.startswith(("{", "["))}
-    if any("json" in each["content"].lower() for each in messages if each["role"] in ("system", "user")):
+    asked = (each["content"].lower() for each in messages if each["role"] in ("system", "user"))
+    if any("json" in _NO_JSON.sub("", text) for text in asked):
         starts.clear()
     fenced = [f"```{language}\n{start}" for start in starts for language in ("", "json")]
     return sorted(["<tool_response>", *starts, *fenced])

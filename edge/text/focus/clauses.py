@@ -1,61 +1,73 @@
-"""Splits what a user said into clauses, each with its mood, its action, its value and its target's nouns."""
+"""Splits what a user said into clauses, each with its mood, its action, its values and its target's nouns."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 from edge.text.focus.lexicon import Word
+from edge.text.focus.quantities import with_quantities
 
 Mood = Literal["command", "question", "statement", "negation", "exception"]
 
-TIME_UNITS = ("hours", "minutes", "seconds")
-_SEPARATORS = ("end", "comma", "and", "then", "except")
-_POLITE = ("filler", "request", "offer")
-_PREPOSITIONS = ("in", "to", "by")
-# These yield to any other action: "skip a song on the radio", "start cleaning", "schließe die Tür ab".
-_WEAK_ACTIONS = ("on", "start", "play", "open", "close")
+_SEPARATORS = ("end", "comma", "and", "or", "then", "except")
+_POLITE = ("filler", "request", "offer", "also", "here", "yes")
+_PREPOSITIONS = ("in", "at", "to", "from")
+_WEAK_VERBS = ("on", "off", "start", "play", "open", "close")  # "start cleaning", "schließe die Tür ab"
 _TAKE_NO_VALUE = ("on", "off", "lock", "unlock", "start")  # so a bare number after them is part of a name
 _WITH_FREE_TEXT = ("add", "remove", "complete", "play")
+_NO_WORD = Word("")
+
+
+class Change(NamedTuple):
+    """What is to be done. It is false if nothing was said of that."""
+
+    action: str = ""
+    value: float | None = None
+    unit: str = ""
+    colour: str = ""
+    kelvin: float | None = None
+    absolute: bool = False  # the value is the level to reach, even after "up" or "down"
+
+    def __bool__(self) -> bool:
+        return bool(self.action or self.colour or self.kelvin or self.value is not None)
 
 
 @dataclass(frozen=True)
 class Clause:
     mood: Mood = "command"
-    action: str = ""
+    change: Change = Change()  # noqa: RUF009 - it is immutable
     nouns: tuple[Word, ...] = ()  # what its target must answer to, unknown words included
     roles: frozenset[str] = frozenset()  # of its other words
-    value: float | None = None
-    colour: str = ""
-    duration: dict[str, float] = field(default_factory=dict)  # by unit
+    seconds: float = 0  # a length of time
+    delayed: bool = False  # that is the time until it should happen
     free_text: bool = False  # it has words of the user's own, such as an item for a list
-    unknown_verb: bool = False
 
     @property
-    def says_what_to_do(self) -> bool:
-        return bool(self.action or self.colour or self.value is not None or self.unknown_verb)
-
-    def mentions(self, noun: str) -> bool:
-        return any(each.noun == noun for each in self.nouns)
-
-    def with_action_of(self, other: "Clause") -> "Clause":
-        return replace(self, action=other.action, value=other.value, colour=other.colour)
+    def terms(self) -> set[str]:
+        return {noun.term for noun in self.nouns}
 
 
-def clauses_of(words: Sequence[Word]) -> list[Clause]:
+def clauses_of(sentence: Sequence[Word]) -> list[Clause]:
+    words = with_quantities(sentence)
     if whole := _with_free_text(words):
         return [whole]
+    roles = {word.role for word in words}
     clauses: list[Clause] = []
     for separator, part, asked in _parts(words):
         clause = _clause(part, asked)
+        # A condition or a time holds for all that was said.
+        clause = replace(clause, roles=clause.roles | roles & {"later", "condition"} | {separator})
         # In "don't open the door and the gate", the second clause has the first one's mood.
-        continues = separator == "and" if clause.says_what_to_do else bool(clause.nouns)
+        continues = separator in ("and", "or") if clause.change else bool(clause.nouns)
         if separator == "except":
             clause = replace(clause, mood="exception")
-        elif clauses and clause.mood == "command" and continues:
+        elif clause.mood == "command" and clauses and continues and clauses[-1].mood != "command":
             clause = replace(clause, mood=clauses[-1].mood)
-        if clause.nouns or clause.says_what_to_do or clause.mood != "command" or "yes" in clause.roles:
+        elif clause.mood == "command" and "or" in roles:  # "kettle on or off"
+            clause = replace(clause, mood="question")
+        if clause.nouns or clause.change or clause.mood != "command" or clause.roles & {"all", "both"}:
             clauses.append(clause)
-    return _with_shared_actions(clauses)
+    return clauses
 
 
 def _parts(words: Sequence[Word]) -> Iterator[tuple[str, list[Word], bool]]:
@@ -70,110 +82,101 @@ def _parts(words: Sequence[Word]) -> Iterator[tuple[str, list[Word], bool]]:
             continue
         if part:
             yield separator, part, next((w.text for w in words[at:] if w.role == "end"), "") == "?"
-        separator, part = word.role if part or word.role == "except" else separator, []
+        separator, part = word.role if part or word.role != "comma" else separator, []
 
 
-def _clause(words: list[Word], asked: bool) -> Clause:
-    roles = frozenset(word.role for word in words)
-    words = _with_whole_numbers([word for word in words if word.role not in _POLITE])
-    action = _action(words)
-    nouns, values, duration, unknown_verb = [], [], {}, False
-    padded = [Word(""), *words, Word("")]
+def _clause(part: list[Word], asked: bool) -> Clause:
+    roles = {word.role for word in part}
+    words = [word for word in part if word.role not in _POLITE]
+    action, numbers = _action(words), [word for word in words if word.number is not None]
+    change, nouns, seconds, delayed = Change(action), [], 0.0, False
+    padded = [_NO_WORD, *words, _NO_WORD]
     for at, (before, word, after) in enumerate(zip(padded, words, padded[2:], strict=False)):
-        if word.unit in TIME_UNITS:
-            duration[word.unit] = 1 if before.number is None else before.number
-        elif word.number is not None and after.unit not in TIME_UNITS:
-            (values if _is_value(before, word, after, action) else nouns).append(word)
-        if word.noun and not (word.role == "verb" and not at):  # "switch" is both
+        if word.seconds:
+            seconds, delayed = word.seconds, before.role == "in"
+        elif before.role == "from" and (word.colour or word.number is not None):
+            continue  # "from 18 to 21"
+        elif word.colour:
+            change = change._replace(colour=word.colour)
+        elif word.unit == "kelvin" and word.number:
+            change = change._replace(kelvin=word.number)
+        elif word.number is not None:
+            if before.role == "at" and not word.unit and (action or len(numbers) > 1):  # "at seven"
+                roles.add("later")
+            elif _is_value(before, word, after, action):
+                absolute = before.role in ("to", "at") or (word.text.isalpha() and word.role == "fraction")
+                change = change._replace(value=word.number, unit=word.unit, absolute=absolute)
+            else:
+                nouns.append(word)
+        is_verb = word.role == "verb" and not at  # "switch" is a noun too
+        if (word.noun and not is_verb) or (word.unknown and not _can_be_ignored(words, at)):
             nouns.append(word)
-        elif word.unknown and not at and after.role in ("article", "pronoun", "all"):
-            unknown_verb = True
-        elif word.unknown and not any(earlier.role == "for" for earlier in words[:at]):  # "for the plants"
-            nouns.append(word)
-    return Clause(
-        mood=_mood(words, roles, asked),
-        action=action,
-        nouns=tuple(nouns),
-        roles=roles,
-        value=values[0].number if values else None,
-        colour=next((word.colour for word in words if word.colour), ""),
-        duration=duration,
-        unknown_verb=unknown_verb,
-    )
+    if "extreme" in roles and action in ("up", "down") and change.value is None:
+        change = change._replace(value=100 if action == "up" else 1, unit="percent", absolute=True)
+    return Clause(_mood(words, roles, asked), change, tuple(nouns), frozenset(roles), seconds, delayed)
 
 
 def _is_value(before: Word, number: Word, after: Word, action: str) -> bool:
     """Whether a number is a level, and not part of a name as in "bedroom 2"."""
-    marked = number.noun or after.unit or before.role in _PREPOSITIONS or before.action
-    return bool(marked) or (not after.text and action not in _TAKE_NO_VALUE)
+    marked = number.unit or before.role in _PREPOSITIONS or before.action
+    return bool(marked) or (after is _NO_WORD and action not in _TAKE_NO_VALUE)
 
 
-def _mood(words: list[Word], roles: frozenset[str], asked: bool) -> Mood:
-    first = words[0] if words else Word("")
+def _can_be_ignored(words: list[Word], at: int) -> bool:
+    """An unknown word is a verb in "pop the kettle on", and a purpose in "open the blinds for the cat"."""
+    if at:
+        return not words[at].thing and any(word.role == "for" for word in words[:at])
+    says_the_rest = any(word.role == "particle" or word.number is not None or word.colour for word in words)
+    has_object = len(words) > 1 and words[1].role in ("article", "pronoun", "all", "particle")
+    return says_the_rest and has_object and not words[0].text.endswith(("ed", "ing")) and len(words) > 2
+
+
+def _mood(words: list[Word], roles: set[str], asked: bool) -> Mood:
+    first = words[0] if words else _NO_WORD
     if "question" in roles or (first.role == "auxiliary" and "negation" not in roles):
         return "question"
     if "negation" in roles:
         return "negation"
-    if asked and not roles & {"request", "offer"} and not (first.role == "verb" or first.action):
+    is_verb = first.action and not first.text.endswith("ed") and not (first.noun and "particle" in roles)
+    imperative = is_verb or first.role == "verb" or roles & {"request", "offer"}
+    if asked and not imperative:
         return "question"
-    return "statement" if roles & {"auxiliary", "statement", "complaint"} else "command"
+    reports = "state" in roles and not imperative  # "front door unlocked"
+    return "statement" if reports or roles & {"auxiliary", "statement", "complaint"} else "command"
 
 
 def _action(words: list[Word]) -> str:
-    actions = [word.action for word in words if word.action and word.role != "noun_too"]
-    # As a verb such a word is first, and any "on" is a preposition: "lock the door on the porch".
-    if (
-        words
-        and words[0].role == "noun_too"
-        and (not actions or (actions == ["on"] and words[1].role == "article"))
-    ):
+    """A verb decides, or else the first particle: "close up the blinds", "turn on the light out there"."""
+    verbs = [word.action for word in words if word.action and word.role not in ("particle", "noun_too")]
+    particles = [
+        word.action
+        for before, word, after in zip([_NO_WORD, *words], words, [*words[1:], _NO_WORD], strict=False)
+        # In "the volume on the TV", "on" is a preposition.
+        if word.role == "particle" and not (before.noun and (after.noun or after.role == "article"))
+    ]
+    if not verbs and not particles and words and words[0].role == "noun_too":  # "lock the door"
         return words[0].action
-    strong = [action for action in actions if action not in _WEAK_ACTIONS]
-    return next(iter(strong or [action for action in actions if action != "on"] or actions), "")
+    if {"open", "close"} <= {*verbs, *particles}:
+        return ""
+    return next(iter([verb for verb in verbs if verb not in _WEAK_VERBS] or verbs or particles), "")
 
 
-def _with_whole_numbers(words: list[Word]) -> list[Word]:
-    """Joins "twenty" and "five"."""
-    result: list[Word] = []
-    for word in words:
-        tens = result[-1].number if result and result[-1].text.isalpha() else None
-        if tens in range(20, 100, 10) and word.number in range(1, 10):
-            word = replace(word, number=(result.pop().number or 0) + (word.number or 0))
-        result.append(word)
-    return result
-
-
-def _with_free_text(words: Sequence[Word]) -> Clause | None:
+def _with_free_text(sentence: Sequence[Word]) -> Clause | None:
     """A clause of a verb, any words at all, and perhaps a preposition and a target: "add oil to my list"."""
-    words = [word for word in words if word.role not in (*_POLITE, "end", "comma")]
+    words = [word for word in sentence if word.role not in (*_POLITE, "end", "comma")]
     if not words or not (words[0].action in _WITH_FREE_TEXT or words[0].role == "verb"):
         return None
-    starts = [
-        at
-        for at, w in enumerate(words)
-        if at and (w.role in _PREPOSITIONS or w.action in ("on", "off", "open"))
-    ]
     listed = [at for at, word in enumerate(words) if word.noun in ("list", "shopping")]
+    starts = [at for at, word in enumerate(words) if at and word.role in (*_PREPOSITIONS, "particle")]
     start = max((at for at in starts if not listed or at < listed[-1]), default=len(words))
-    text, target = words[1:start], _clause(list(words[start + 1 :]), asked=False)
-    outer = [words[0], *words[max(start - 1, 1) :]]
-    action = next((word.action for word in outer if word.action in _WITH_FREE_TEXT), "")
-    if not action and listed and start < len(words):
-        action = "remove" if words[start].action == "off" or words[start].text == "from" else "add"
+    text, target = words[1:start], _clause(words[start + 1 :], asked=False)
+    action = next((w.action for w in [words[0], *words[start - 1 :]] if w.action in _WITH_FREE_TEXT), "")
+    if not action and listed and start < len(words):  # "take it off the list"
+        action = "remove" if words[start].action == "off" or words[start].role == "from" else "add"
     if action == "play":
-        has_own_words = any(word.unknown for word in text) and not any(w.role in _SEPARATORS for w in text)
+        fits = any(word.unknown for word in text) and not any(word.role in _SEPARATORS for word in text)
     else:
-        has_own_words = bool(action and text) and not any(word.noun == "timer" for word in words)
-    if not has_own_words or target.mood != "command":
+        fits = bool(action and text and target.nouns) and "timer" not in target.terms
+    if not fits or target.mood != "command":
         return None
-    return Clause(action=action, nouns=target.nouns, roles=target.roles, free_text=True)
-
-
-def _with_shared_actions(clauses: list[Clause]) -> list[Clause]:
-    """A command that says only its target shares the action before it, or else the one after it."""
-    result = []
-    for at, clause in enumerate(clauses):
-        others = [*reversed(clauses[:at]), *clauses[at + 1 :]]
-        giver = next((each for each in others if each.mood == "command" and each.says_what_to_do), None)
-        result.append(clause.with_action_of(giver) if giver and not clause.says_what_to_do else clause)
-    return result
+    return Clause(change=Change(action), nouns=target.nouns, roles=target.roles, free_text=True)

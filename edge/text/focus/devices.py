@@ -13,7 +13,7 @@ from edge.text.focus.lexicon import Lexicon, Word
 
 # The nouns that a device answers to, whatever its name, because of its kind.
 KIND_NOUNS = {
-    "light": {"light", "brightness", "colour", "colour_temperature", "everything"},
+    "light": {"light", "brightness", "colour", "everything"},
     "switch": {"switch", "everything"},
     "fan": {"fan", "speed", "everything"},
     "cover": {"position", "blind"},
@@ -22,26 +22,34 @@ KIND_NOUNS = {
     "media_player": {"music", "volume", "speaker", "everything"},
     "climate": {"thermostat", "temperature"},
     "humidifier": {"humidifier", "humidity"},
-    "weather": {"weather", "temperature", "humidity", "outside"},
+    "weather": {"weather", "temperature", "humidity"},
     "vacuum": {"vacuum"},
-    "lawn_mower": {"mower", "garden"},
+    "lawn_mower": {"mower"},
     "todo": {"list"},
     "scene": {"scene"},
     "script": {"script", "scene"},
 }
-GENERAL_NOUNS = frozenset().union(*KIND_NOUNS.values()) - {"outside", "garden"}
-# A noun in a name or an area that brings others with it, and one that rules out a noun of the device's kind.
+GENERAL_NOUNS = frozenset().union(*KIND_NOUNS.values())
+# A noun of a device that brings others with it.
 _IMPLIED = {
     "entry": {"front"},
     "garden": {"outside"},
     "front_garden": {"outside", "garden", "front"},
     "patio": {"outside"},
     "porch": {"outside"},
+    "weather": {"outside"},
+    "mower": {"garden"},
     "sprinkler": {"water"},
     "coffee": {"machine"},
-    "light": {"brightness"},
+    "christmas": {"light"},
 }
-_RULED_OUT = {"tv": "speaker", "door": "blind", "garage": "blind", "gate": "blind", "awning": "blind"}
+# A noun in a name that rules out one of its kind's: a garage door is no blind.
+_RULED_OUT = {"tv": "speaker", "air_conditioner": "thermostat"} | dict.fromkeys(
+    ("door", "garage", "gate", "awning"), "blind"
+)
+# What "the kitchen" stands for with each action. Any other action suits only one kind.
+_KIND_OF_AREA = dict.fromkeys(("", "on", "off"), "light") | dict.fromkeys(("open", "close"), "cover")
+_NEED_A_KIND = ("start", "stop", "up", "down")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +62,9 @@ class Device:
 class _Terms(NamedTuple):
     names: list[frozenset[str]]
     areas: list[frozenset[str]]
+    heads: frozenset[str]  # the nouns that say what it is: "charger" in "car charger"
     spellings: frozenset[str]  # of the words in its names, where "lamp" is not "light"
     all: frozenset[str]
-
-
-class Match(NamedTuple):
-    devices: list[Device]
-    certain: bool = True  # if not, the user meant only one of them
 
 
 class DeviceIndex:
@@ -75,52 +79,65 @@ class DeviceIndex:
         wanted = {noun.term for noun in nouns}
         return next((each.areas[0] for each, terms in self._terms.items() if wanted in terms.areas), None)
 
-    def is_named(self, device: Device, nouns: Iterable[Word]) -> bool:
+    def is_named(self, device: Device, clause: Clause) -> bool:
         """Whether one of its names is there in full."""
-        return self._longest(self._terms[device].names, {noun.term for noun in nouns}) > 0
+        return _fullest(self._terms[device].names, clause.terms) > 0
 
-    def choose(self, devices: list[Device], clause: Clause, here: str | None, before: list[Device]) -> Match:
-        """Which of these devices are meant. `here` is the user's area, and `before` the last topic."""
-        said, terms = {noun.term for noun in clause.nouns}, self._terms
+    def is_meant(self, device: Device, clause: Clause) -> bool:
+        """Whether more of a fitting device was said than where it is, or what it is for: "start the car"."""
+        terms, said, action = self._terms[device], clause.terms, clause.change.action
+        if self.is_named(device, clause) or not said:
+            return True
+        if said == {"door"} and device.kind == "cover":  # which wouldn't be the garage's
+            return False
+        if said & terms.heads:
+            return True
+        if any(said <= area for area in terms.areas):
+            is_vague = action in _NEED_A_KIND or (clause.change.value is not None and not clause.change.unit)
+            return not is_vague and _KIND_OF_AREA.get(action, device.kind) == device.kind
+        return not all(noun.thing for noun in clause.nouns)
+
+    def choose(self, devices: list[Device], clause: Clause, here: str | None) -> list[Device] | None:
+        """Which of these devices are meant, or None if that isn't clear. `here` is the user's area."""
+        said, terms = clause.terms, self._terms
         particular = said - GENERAL_NOUNS
-        if "all" in clause.roles:
-            return Match(devices)
-        refers_back = "pronoun" in clause.roles or not any(noun.plural for noun in clause.nouns)
-        if not particular and refers_back and (earlier := [each for each in devices if each in before]):
-            return Match(earlier)
-        if "pronoun" in clause.roles and not said:
-            return Match([])
+        spelt = {noun.text for noun in clause.nouns if noun.term in GENERAL_NOUNS} - {"light"}
+        several = "everything" in said or any(
+            each.plural and each.term in GENERAL_NOUNS for each in clause.nouns
+        )
 
-        # The fuller the name or the area that was said, the better.
-        devices = _best(
-            devices, lambda each: self._longest(terms[each].areas + terms[each].names, said, particular)
-        )
-        several = (
-            any(noun.plural and noun.term in GENERAL_NOUNS for noun in clause.nouns) or "everything" in said
-        )
-        whole_area = bool(particular) and all(
+        def prefer(score: Callable[[Device], int]) -> None:
+            most = max(map(score, devices))
+            devices[:] = [device for device in devices if score(device) == most]
+
+        devices = [
+            each for each in devices if "here" not in clause.roles or not here or each.areas[:1] == (here,)
+        ]
+        if not devices:
+            return None
+        if (
+            not several or "light" in said
+        ):  # "lamps" are not all the lights, but "blinds" are the curtains too
+            prefer(lambda each: len(spelt & terms[each].spellings))
+        if "all" in clause.roles or (several and clause.change.action == "lock" and not particular):
+            return devices if here or "here" not in clause.roles else None
+
+        prefer(lambda each: _fullest(terms[each].areas + terms[each].names, said, particular))
+        by_area = bool(particular) and all(
             any(particular <= area for area in terms[each].areas) for each in devices
         )
-        if whole_area and not said & GENERAL_NOUNS:  # "turn on the kitchen"
-            devices = _best(devices, lambda each: each.kind == "light")
-        elif not several:
-            devices = _best(devices, lambda each: bool(particular) and self._longest(terms[each].names, said))
-            spelt = {noun.text for noun in clause.nouns if noun.term in GENERAL_NOUNS} - {"light"}
-            devices = _best(devices, lambda each: len(spelt & terms[each].spellings))
-        if not whole_area:
-            devices = _best(devices, lambda each: each.areas[:1] == (here,))
+        if not several:
+            prefer(lambda each: bool(particular) and _fullest(terms[each].names, said))
+            prefer(lambda each: bool(said & terms[each].heads))
+        if not by_area:
+            prefer(lambda each: each.areas[:1] == (here,))
+        if "both" in clause.roles:
+            return devices if len(devices) == 2 else None
         one_area = len({each.areas[:1] for each in devices}) == 1
-        located = whole_area or (devices[0].areas[:1] == (here,) and not particular)
+        located = by_area or (not particular and devices[0].areas[:1] == (here,))
         # People say "the light" of all the lights in a room.
         together = several or (located and {each.kind for each in devices} <= {"light", "cover"})
-        return Match(devices, certain=len(devices) == 1 or (one_area and together))
-
-    @staticmethod
-    def _longest(
-        phrases: list[frozenset[str]], said: set[str], counted: Collection[str] | None = None
-    ) -> int:
-        """The most terms, or `counted` terms, in one of the phrases that was said in full."""
-        return max((len(each.intersection(counted or each)) for each in phrases if each <= said), default=0)
+        return devices if len(devices) == 1 or (one_area and together) else None
 
 
 def _terms_of(device: Device, lexicon: Lexicon) -> _Terms:
@@ -128,14 +145,20 @@ def _terms_of(device: Device, lexicon: Lexicon) -> _Terms:
     name_terms = [frozenset(word.term for word in name) for name in names]
     area_terms = [frozenset(word.term for word in lexicon.name(area)) for area in device.areas]
     named = frozenset().union(*name_terms)
-    own = named.union(*area_terms)
     of_kind = KIND_NOUNS.get(device.kind, set()) - {_RULED_OUT.get(term) for term in named}
-    spellings = frozenset(word.text for name in names for word in name)
-    return _Terms(
-        name_terms, area_terms, spellings, own.union(of_kind, *(_IMPLIED.get(term, ()) for term in own))
+    # A name ends with its head, except that a "kettle plug" is the kettle.
+    heads = (
+        [word.term for word in name if word.term != "switch" and word.number is None][-1:] for name in names
     )
+    own = named.union(of_kind, *area_terms)
+    spellings = frozenset(word.text for name in names for word in name)
+    every = own.union(*(_IMPLIED.get(term, ()) for term in own))
+    return _Terms(name_terms, area_terms, frozenset(of_kind).union(*heads), spellings, every)
 
 
-def _best(devices: list[Device], score: Callable[[Device], int]) -> list[Device]:
-    most = max(map(score, devices))
-    return [device for device in devices if score(device) == most]
+def _fullest(phrases: list[frozenset[str]], said: set[str], counted: Collection[str] | None = None) -> int:
+    """The most terms, or `counted` terms, in one of the phrases that was said in full."""
+    said_in_full = (each for each in phrases if each <= said)
+    return max(
+        (len(each if counted is None else each.intersection(counted)) for each in said_in_full), default=0
+    )

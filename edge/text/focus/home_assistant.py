@@ -21,7 +21,7 @@ _ADVICE = re.compile(
     re.MULTILINE,
 )
 _LONGEST_LIST = 1 << 17  # characters, or about 2,000 devices
-_CLOCK = re.compile(r"\d:\d\d|\d{4}-\d\d-\d\d|\d[./]\d\d?[./]\d|\b20\d\d\b")
+_CLOCK = re.compile(r"\d:\d\d|\d ?[AaPp][Mm]\b|\d{4}-\d\d-\d\d|\d[./]\d\d?[./]\d|\b20\d\d\b")
 
 
 class Home(NamedTuple):
@@ -49,7 +49,7 @@ def read_home(system: str) -> Home | None:
 def _devices(listed: str) -> tuple[Device, ...]:
     try:
         return tuple(
-            Device(_split(entity["names"]), entity["domain"], _split(entity.get("areas", "")))
+            Device(_split(entity["names"]), entity["domain"].strip(), _split(entity.get("areas", "")))
             for entity in yaml.load(listed, yaml.BaseLoader)  # every value is a string
             if _split(entity["names"])
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 
-from edge.text.focus.spelling import corrected, singular, words_of
+from edge.text.focus.spelling import compound, corrected, singular, words_of
 
 Phrase = tuple[str, ...]
 
@@ -15,6 +15,7 @@ _LONGEST_PHRASE = 6  # words
 _NUMBER = re.compile(r"\d{1,6}([.,]\d+)?")
 _MARKS = {"?": "end", "!": "end", ".": "end", ";": "end", ",": "comma", "&": "and"}
 _NOT_IN_NAMES = ("article", "in", "to", "and", "comma", "end")
+_IS = re.compile(r"['’]s(?= (on|off|open|closed|shut|locked|unlocked)\b)")  # "the door's open"
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,15 @@ class Word:
     unit: str = ""
     colour: str = ""
     number: float | None = None
+    seconds: float = 0  # if it is a length of time
+    last_unit: int = 0  # the seconds in the unit that this ends with
     plural: bool = False
     thing: bool = False  # known only so that it isn't taken for a slip
 
     @property
     def unknown(self) -> bool:
-        return not (self.role or self.action or self.noun or self.unit or self.colour) and self.number is None
+        known = self.role or self.action or self.noun or self.unit or self.colour or self.seconds
+        return not known and self.number is None
 
     @property
     def term(self) -> str:
@@ -56,8 +60,11 @@ class Lexicon:
         self._words = dict.fromkeys(word for phrase in self._own for word in phrase)
 
     def count(self, words: Sequence[str]) -> int:
-        """How many of the words are this language's."""
-        return sum(word in self._words or self._inflected(word, self._own) is not None for word in words)
+        """How well the words fit this language. Nouns count less, since names are often foreign."""
+        found = (self._own.get((word,)) or self._inflected(word, self._own) for word in words)
+        return sum(word in self._words for word in words) + 2 * sum(
+            bool(w and (w.role or w.action)) for w in found
+        )
 
     def name(self, text: str) -> list[Word]:
         """The words that tell a device or an area from others."""
@@ -66,14 +73,20 @@ class Lexicon:
 
     def sentence(self, text: str, names: Collection[Phrase]) -> list[Word]:
         """`names` are the home's. Their words are known words, and within a whole name they are all nouns."""
-        known = dict.fromkeys(singular(word) for name in names for word in name) | self._words
+        names = [tuple(singular(part) for word in name for part in self._compound(word)) for name in names]
+        of_home = dict.fromkeys(word for name in names for word in name)
+        known = of_home | self._words
         words: list[str] = []
-        for each in _rejoined(words_of(text), known):
+        for each in _rejoined(words_of(_IS.sub(" is", text) + "."), known):
             before = self._find(tuple(words[-1:])) if words else None
             words += self._spelt(each, known, is_name=bool(before and before.role == "article"))
+
+        # A name such as "All Off" would capture ordinary commands.
+        whole = {
+            name for name in names if len(name) > 1 and any(w.noun or w.unknown for w in self._read(name))
+        }
         result: list[Word] = []
         stems, start, at = tuple(map(singular, words)), 0, 0
-        whole = {tuple(map(singular, name)) for name in names if len(name) > 1}
         while at < len(words):
             size = next((n for n in range(min(8, len(words) - at), 1, -1) if stems[at : at + n] in whole), 0)
             if size:
@@ -83,27 +96,21 @@ class Lexicon:
                 start = at + size
             at += size or 1
         result += self._read(words[start:])
-        of_home = {singular(word) for name in names for word in name}
         return [replace(w, noun=w.term) if w.unknown and w.term in of_home else w for w in result]
 
     def _spelt(self, word: str, known: Collection[str], is_name: bool) -> list[str]:
-        """A word in a name is never corrected to one that would be ignored, as "wish" might be to "with"."""
+        """A correction must not hide a noun ("wish" to "with"), or invent one ("dinner" to "dimmer")."""
         if word in known or singular(word) in known or self._find((word,)):
             return [word]
         meant = corrected(word, known)
         found = self._find(tuple(meant))
-        if (
-            found
-            and not (found.noun or found.thing)
-            and sorted(word) != sorted(meant[0])
-            and (is_name or len(word) < 5)
-        ):
-            return [word]
-        return meant
+        if not found or sorted(word) == sorted(meant[0]):
+            return meant
+        hides = not (found.noun or found.thing) and (is_name or len(word) < 5)
+        return [word] if hides or (found.noun and found.action and found.role != "noun_too") else meant
 
     def _compound(self, word: str) -> list[str]:
-        parts = self._spelt(word, self._words, is_name=True)
-        return parts if len(parts) > 1 else [word]
+        return [word] if self._find((word,)) else compound(word, self._words) or [word]
 
     def _read(self, words: Sequence[str], as_name: bool = False) -> Iterator[Word]:
         """The longest phrase wins. In a name, only a noun may have several words."""

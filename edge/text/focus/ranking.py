@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from math import log
 from typing import Any
 
+from edge.text.focus.schemas import properties_of
 from edge.text.focus.spelling import singular, words_of
 
 MOST_TOOLS = 4
+LONGEST_TEXT = 1 << 13  # characters that are read from the end of a message
 _NEAR_BEST = 0.6  # a tool with less than this share of the best score is dropped
 _STEM = 5  # letters; so "calculate" finds "calculation"
 _SATURATION, _LENGTH_WEIGHT = 1.2, 0.5  # BM25's k1 and b
@@ -25,7 +27,7 @@ def relevant(functions: list[dict[str, Any]], text: str) -> list[dict[str, Any]]
     documents = [Counter(_terms(" ".join(_descriptions(function)))) for function in functions]
     mean_length = sum(each.total() for each in documents) / max(len(documents), 1) or 1
     frequencies = Counter(term for each in documents for term in each)
-    said = set(_terms(text))
+    said = set(_terms(text[-LONGEST_TEXT:]))
 
     def score(document: Counter[str]) -> float:
         damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * document.total() / mean_length)
@@ -45,11 +47,8 @@ def relevant(functions: list[dict[str, Any]], text: str) -> list[dict[str, Any]]
 def _descriptions(function: dict[str, Any]) -> Iterator[str]:
     """What the tool is for counts twice as much as what it takes."""
     yield from [function["name"], str(function.get("description", ""))] * 2
-    properties = function["parameters"].get("properties")
-    for name, schema in properties.items() if isinstance(properties, dict) else ():
-        yield name
-        if isinstance(schema, dict):
-            yield from (str(schema.get(key, "")) for key in ("description", "enum"))
+    for name, schema in properties_of(function["parameters"]).items():
+        yield from (name, str(schema.get("description", "")), str(schema.get("enum", "")))
 
 
 def _terms(text: str) -> list[str]:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 from functools import lru_cache
+from itertools import product
 
 # A number, a Chinese or Japanese character, a word, or a mark that means something.
 _WORD = re.compile(r"\d+(?:[.,:]\d+)?|[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+|[%°?!.,;&]")
@@ -47,36 +48,37 @@ def sound_of(word: str) -> str:
     return word
 
 
+def compound(word: str, known: Collection[str]) -> list[str] | None:
+    """The two known words that it is made of, if there are such."""
+    for cut, link in product(range(3, len(word) - 2), _LINKS):
+        first, second = word[:cut], word[cut + len(link) :]
+        if word.startswith(link, cut) and first in known and len(second) > 2 and singular(second) in known:
+            return [first, second]
+    return None
+
+
 def corrected(word: str, known: Collection[str]) -> list[str]:
     """The known word or words that `word` was meant to be, or else itself. Earlier ones win a tie."""
     if len(word) < 3 or not word.isalpha():
         return [word]
-    for cut in range(3, len(word) - 2):
-        for link in _LINKS:
-            first, second = word[:cut], word[cut + len(link) :]
-            if (
-                word.startswith(link, cut)
-                and len(second) > 2
-                and first in known
-                and singular(second) in known
-            ):
-                return [first, second]
+    if parts := compound(word, known):
+        return parts
     stem = singular(word)
     near = [other for other in known if len(other) > 2 and abs(len(other) - len(stem)) <= 3]
     mistakes = {other: _mistakes(stem, other) for other in near if sound_of(other)[0] == sound_of(stem)[0]}
     best = min(mistakes, key=mistakes.__getitem__, default=None)
-    if best is None or mistakes[best] > (0 if len(word) < 4 else 1 if len(word) < 8 else 2):
+    if best is None or mistakes[best] > (0 if len(stem) < 4 else 1 if len(stem) < 8 else 2):
         return [word]
     return [best if stem == word or best.endswith("s") else best + "s"]
 
 
 def _mistakes(word: str, other: str) -> int:
-    """In its spelling or in its sound, whichever has fewer. Short sounds are too alike to allow any."""
+    """In its spelling or its sound, whichever has fewer. Two swapped letters don't count."""
     sound, others_sound = sound_of(word), sound_of(other)
-    if sound == others_sound:
+    if sound == others_sound or (sorted(word) == sorted(other) and _distance(word, other) == 1):
         return 0
     typed = _distance(word, other)
-    return min(typed, _distance(sound, others_sound)) if len(sound) > 4 else typed
+    return min(typed, _distance(sound, others_sound)) if len(sound) > 4 else typed  # short ones are all alike
 
 
 def _distance(first: str, second: str) -> int:

@@ -18,7 +18,7 @@ class Focused(NamedTuple):
     speech: str | None = None  # the whole answer, where it is known
 
 
-class Call(NamedTuple):
+class PastCall(NamedTuple):
     name: str
     arguments: dict[str, Any]
     result: str
@@ -34,7 +34,7 @@ class Call(NamedTuple):
 
 class Turn(NamedTuple):
     start: int  # the index of the user's message
-    calls: list[Call]
+    calls: list[PastCall]
 
 
 def last_turn(messages: Messages) -> Turn:
@@ -44,5 +44,8 @@ def last_turn(messages: Messages) -> Turn:
     results = [message["content"] for message in messages[start:] if message["role"] == "tool"]
     return Turn(
         start,
-        [Call(each["name"], each["arguments"], result) for each, result in zip(made, results, strict=False)],
+        [
+            PastCall(each["name"], each["arguments"], result)
+            for each, result in zip(made, results, strict=False)
+        ],
     )

@@ -1,14 +1,12 @@
 """Writes the grammar of a whole reply, in llguidance's Lark: its reasoning, its answer and its tool calls."""
 
-import json
 from collections.abc import Iterator, Sequence
 
 from edge.text.chat.reasoning import ReplyStart
-from edge.text.chat.tool_syntaxes import TAGGED, CallSyntax
+from edge.text.chat.tool_syntaxes import CallSyntax
 from edge.text.chat.tools import Tools
 from edge.text.grammar.argument_rules import answer_rules, argument_rules
 from edge.text.grammar.compile_limits import check_cost
-from edge.text.grammar.constraint import check_grammar
 from edge.text.grammar.lark import either, literal, regex
 from edge.text.grammar.output_format import OutputFormat
 
@@ -27,11 +25,6 @@ def reply_grammar(
 
     Free text can't start with one of `echoes`.
     """
-    has_regex = bool(output and output.regex)
-    if tools and tools.allowed and not syntax.is_json:
-        # llguidance judges the schemas first, so that a tool is refused alike whatever the model's syntax.
-        check_grammar(reply_grammar(None, tools, TAGGED, ReplyStart(), spaced=False))
-        has_regex |= '"pattern":' in json.dumps(tools.allowed)
     rules = ["ANY: /(?s:.*)/", r"GAP: /[ \n]{1,2}/"]
     lead = interrupted = ""
     if spaced:  # required before a format, or a space that belongs to the answer would be stripped
@@ -80,9 +73,7 @@ def reply_grammar(
             rules.append(f"TEXT: {' & '.join(text)}")
             answers.append("TEXT")
     grammar = "\n".join([f"start: {lead} answer{interrupted}", f"answer: {' | '.join(answers)}", *rules])
-    schemas = [output.schema if output else None, *(tools.allowed.values() if tools else ())]
-    has_layout = any(schema and "x-guidance" in schema for schema in schemas)  # its separators are regexes
-    check_cost(grammar, has_regex=has_regex or has_layout)
+    check_cost(grammar, has_regex=bool(output and output.regex))
     return grammar
 
 

@@ -103,12 +103,11 @@ def called(name, arguments, result):
 
 
 def calls(*turns, area=None):
-    """The calls that the last turn is held to, in short: "TurnOn name=Pendant". A "?" marks a choice."""
+    """The calls that the last turn is held to, in short: "TurnOn name=Pendant"."""
     messages, made = chat(*turns, area=area), []
     while (tools := narrow(messages).tools).allowed:
         name, schema = next(iter(tools.allowed.items()))
-        if not tools.required:
-            return "; ".join([*made, f"? {' '.join(each.split('__')[1] for each in tools.allowed)}"])
+        assert tools.required
         arguments = {key: each.get("const", "...") for key, each in schema["properties"].items()}
         shown = (
             f"{key}={'+'.join(each) if isinstance(each, list) else each}" for key, each in arguments.items()

@@ -17,7 +17,7 @@ COMMANDS = {
     "In the lounge, turn on the light": f"TurnOn {LIVING}",
     "turn on the kitchen": f"TurnOn {KITCHEN}",
     "turn on the light in bedroom two": "TurnOn name=Bedroom 2 Light",
-    "turn on the office spots": "TurnOn name=Spots area=Office domain=light",
+    "turn on the office spots": "TurnOn name=Spots area=Office",
     "turn off the light in the kitchen": f"TurnOff {KITCHEN}",
     "turn off the upstairs lights": "TurnOff floor=upstairs domain=light",
     # Each kind's own verbs.
@@ -55,6 +55,16 @@ COMMANDS = {
     "make it 2 degrees warmer": (
         "GetLiveContext name=Thermostat; ClimateSetTemperature name=Thermostat temperature=22.5"
     ),
+    "set the heating from 18 to twenty one and a half": (
+        "ClimateSetTemperature name=Thermostat temperature=21.5"
+    ),
+    "make the pendant 20% brighter": "GetLiveContext name=Pendant; LightSet name=Pendant brightness=80",
+    "turn the pendant all the way up": "LightSet name=Pendant brightness=100",
+    "pendant to warm white at 50%": "LightSet name=Pendant temperature=2700 brightness=50",
+    "dim the kitchen lights": f"GetLiveContext {KITCHEN}; LightSet {KITCHEN} brightness=35",
+    "set a timer for an hour and a half": "StartTimer hours=1 minutes=30",
+    "set a timer for a quarter of an hour": "StartTimer minutes=15",
+    "set a timer for 1 hour and 20 minutes": "StartTimer hours=1 minutes=20",
     # Words of the user's own.
     "add salt and pepper to my grocery list": "ListAddItem name=Shopping List item=...",
     "put don't turn on the lights on the chores list": "ListAddItem name=Chores item=...",
@@ -74,7 +84,9 @@ COMMANDS = {
     "close the blynds": "TurnOff name=Blinds",
     "un lock the front door": "TurnOff name=Front Door",
     "turn on the bed room 1 light": "TurnOn name=Bedroom 1 Light",
-    "zap the pendant": "? HassTurnOn HassTurnOff",
+    "pop the pendant on": "TurnOn name=Pendant",
+    "close the blinds up": "TurnOff name=Blinds",
+    "turn on the spots down in the hall": "TurnOn name=Spots area=Hall",
     # Several at once.
     "turn on the pendant and the fan": f"TurnOn name=Pendant; TurnOn {FAN}",
     "turn off the kitchen and living room lights": f"TurnOff {KITCHEN}; TurnOff {LIVING}",
@@ -84,7 +96,7 @@ COMMANDS = {
     "don't open the blinds, turn on the pendant": "TurnOn name=Pendant",
     "turn off all the lights": "TurnOff domain=light",
     "turn off all the kitchen lights except the strip": f"TurnOff {BIG}",
-    "turn off everything in the office": f"TurnOff name=Spots area=Office domain=light; TurnOff {FAN}",
+    "turn off everything in the office": f"TurnOff name=Spots area=Office; TurnOff {FAN}",
     # Other languages.
     "Schalte das Licht in der Küche ein": f"TurnOn {KITCHEN}",
     "Mach das Wohnzimmerlicht aus": f"TurnOff {LIVING}",
@@ -94,7 +106,9 @@ COMMANDS = {
     "Accendi le luci in cucina": f"TurnOn {KITCHEN}",
     "Doe de lampen in de keuken uit": f"TurnOff {KITCHEN}",
     "请打开厨房的灯": f"TurnOn {KITCHEN}",
-    "Sytytä Pendant kiitos": "? HassTurnOn HassTurnOff",
+    "Desliga a luz da cozinha": f"TurnOff {KITCHEN}",
+    "Włącz światło w kuchni": f"TurnOn {KITCHEN}",
+    "Включи Pendant": "TurnOn name=Pendant",
     # Questions only read.
     "Is the front door locked?": "GetLiveContext name=Front Door",
     "which lights are on in the kitchen": f"GetLiveContext {KITCHEN}",
@@ -103,13 +117,14 @@ COMMANDS = {
     "Did you turn off the fan and the pendant?": f"GetLiveContext {FAN}; GetLiveContext name=Pendant",
     "what's on my shopping list": "get_items todo_list=Shopping List",
     "what time is it": "GetDateTime",
-    "what events are in my calendar?": "? get_events",
     "Ist das Licht in der Küche an?": f"GetLiveContext {KITCHEN}",
 }
 
 NO_ACTION = {
     "no such device": [
         "turn on the sauna",
+        "raise the desk",
+        "turn on the light for the shed",
         "turn on the bathroom light",
         "turn on the kitchen radio",
         "turn on the desk lamp in the kitchen",
@@ -128,19 +143,25 @@ NO_ACTION = {
         "turn on the bedroom light",
         "pause the music",
         "turn it off",
-        "off",
     ],
+    "unclear action": ["paint the garage door", "the pendant", "älä avaa Garage Door"],
     "unsupported action": [
         "open the front door",
+        "close the door",
+        "set the thermostat to max",
+        "set the pendant to 150",
         "pause the pendant",
         "make the fan red",
         "turn on the fan for 5 minutes",
     ],
     "not now": [
         "turn on the fan tomorrow",
+        "wait five minutes then unlock the front door",
+        "close the blinds at ten",
+        "turn off the fan and the pendant in 10 minutes",
         "if it rains, close the blinds",
         "open the garage at 7:30",
-        "remind me to open the blinds",
+        "remind me to turn on the fan",
     ],
     "negation": [
         "don't turn on the fan",
@@ -163,6 +184,12 @@ NO_ACTION = {
         "the garage door was open",
         "thanks for opening the blinds",
         "hello",
+        "off",
+        "maybe later",
+        "the garage door's open",
+        "just unlocked the front door",
+        "unlock the front door. Actually, cancel",
+        "add 15 and 27",
         "",
         "turn on the fan " * 30,
     ],
@@ -192,6 +219,11 @@ def test_anything_else_leaves_nothing_to_call(reason, said):
         ("turn on the fan", f"TurnOn {FAN}"),
         ("turn off the lounge lights", f"TurnOff {LIVING}"),
         ("turn it off", ""),
+        ("turn off all the lights in here", f"TurnOff {KITCHEN}"),
+        ("turn off the lights in the house", "TurnOff domain=light"),
+        ("turn off the lights and the fan in the office", f"TurnOff name=Spots area=Office; TurnOff {FAN}"),
+        ("turn it up", "SetVolumeRelative name=Sonos volume_step=up"),
+        ("hold on", ""),
     ],
 )
 def test_a_satellites_area_is_the_default(said, expected):
@@ -209,6 +241,14 @@ def test_a_satellites_area_is_the_default(said, expected):
         (["are the kitchen lights on?", "Yes.", "turn them off"], f"TurnOff {KITCHEN}"),
         (["turn on the fan", "Done.", "turn on the sauna", "There's none.", "turn it off"], ""),
         (["turn on the fan", "Done.", "open it"], ""),
+        (
+            ["turn on the fan and the pendant", "Done.", "turn them off"],
+            f"TurnOff name=Pendant; TurnOff {FAN}",
+        ),
+        (["turn on the fan", "Done.", "and the pendant"], "TurnOn name=Pendant"),
+        (["close the blinds", "Done.", "shut up"], ""),
+        (["which lights are off?", "The pendant.", "turn it on"], ""),
+        (["turn on the light tomorrow", "Which one?", "the kitchen"], ""),
         (["turn on the light", "Which one?", "the kitchen"], f"TurnOn {KITCHEN}"),
         (["turn on the kitchen lights", "Done.", "the lounge too"], f"TurnOn {LIVING}"),
         (["The garage door is open. Should I close it?", "Yes please"], f"TurnOff {GARAGE}"),

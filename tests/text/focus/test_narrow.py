@@ -48,8 +48,10 @@ def test_tools_and_long_lists_of_values_follow_the_words():
     same, tools, report, _ = narrow(messages, OFFICE)
     assert same == messages
     assert (report.tools, report.values) == (["get_weather"], {"city": ["New York"]})
-    assert tools.described[0]["function"]["parameters"] == tools.allowed["get_weather"]
-    assert narrow([user("Book a flight from Oslo to Holland")], OFFICE).tools.described == OFFICE[2:3]
+    assert tools.described[0]["function"]["parameters"]["properties"] == {"city": {"enum": ["New York"]}}
+    assert (
+        tools.allowed["get_weather"] == OFFICE[0]["function"]["parameters"]
+    )  # any city can still be asked for
 
 
 def test_an_earlier_turns_tools_stay():
@@ -104,6 +106,19 @@ def test_the_part_of_a_command_that_was_not_done_is_reported():
     assert narrow(chat("Schalte das Licht im Bad ein")).speech == "Ich finde dieses Gerät nicht."
 
 
+def test_a_homes_other_tools_are_ranked_and_optional():
+    tools = narrow(chat("what events are in my calendar?")).tools
+    assert (list(tools.allowed), tools.required) == (["calendar__get_events"], False)
+
+
+@pytest.mark.parametrize(
+    "parameters", [{}, {"properties": None, "required": True}, {"$ref": "#/$defs/target"}]
+)
+def test_a_tool_that_cannot_take_the_target_is_not_called(parameters):
+    tools = [{"type": "function", "function": {"name": "HassTurnOn", "parameters": parameters}}]
+    assert narrow(chat("turn on the fan"), tools).report.reason == "unsupported action"
+
+
 def test_lines_that_change_go_to_the_users_message():
     prompt = system("Hall", "Be brief.\nThe time is 07:31.\nBe kind.", "The owner is away.")
     first, said = narrow([prompt, user("turn on the fan")]).messages
@@ -111,7 +126,15 @@ def test_lines_that_change_go_to_the_users_message():
     assert said["content"] == "The time is 07:31.\nThe owner is away.\nturn on the fan"
 
 
-@pytest.mark.parametrize("change", [("An overview", "A view"), ("- names", "- [names"), ("domain", "kind")])
+@pytest.mark.parametrize(
+    "change",
+    [
+        ("An overview", "A view"),
+        ("- names", "- [names"),
+        ("domain", "kind"),
+        ("domain: fan", "domain: [fan]"),
+    ],
+)
 def test_a_prompt_that_is_not_recognised_is_left_as_it_is(change):
     messages = [{"role": "system", "content": system()["content"].replace(*change)}, user("turn on the fan")]
     assert narrow(messages).messages == messages
