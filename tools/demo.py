@@ -20,6 +20,7 @@ from edge.store.locate import locate
 from edge.store.prepare import pack
 from edge.store.verdict import check_fit
 
+FIRST_MODEL = "ibm-granite/granite-4.0-350m"  # the best of its size at tools and choices: see docs/speed.md
 EDGE = [sys.executable, "-m", "edge"]
 QUESTION = "Why is the sky blue? Answer in two sentences."
 
@@ -88,6 +89,6 @@ def demonstrate(model: str) -> int:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", default=DEFAULT_MODEL)
+    parser.add_argument("model", nargs="?", default=FIRST_MODEL)
     arguments = parser.parse_args()
     sys.exit(guarded(lambda: demonstrate(arguments.model)))

@@ -1,9 +1,10 @@
 # The board's side: a config for `edge serve --config FILE`. docs/home-assistant.md has the steps.
 version: 1
 
-# Controlling devices takes a model that was trained to call tools.
-model: Qwen/Qwen3-1.7B
-reasoning: false # on a board, it would add a long wait to every command
+# Controlling devices takes a model that was trained to call tools. This one fits a board with 1 GB.
+model: ibm-granite/granite-4.0-350m
+focus: true # give the model only the tools and devices that a command is about
+reasoning: false # with a model that reasons, it would add a long wait to every command
 
 load:
   context: 8192 # Home Assistant's own default; raise both if you expose many entities

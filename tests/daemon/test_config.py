@@ -9,6 +9,7 @@ from edge.daemon.config import Mqtt, PlainText
 from edge.errors import SettingsError
 from edge.protocol.mqtt.broker import Broker
 from tests.conftest import ROOT
+from tools.demo import FIRST_MODEL
 
 EXAMPLE = ROOT / "examples" / "edge.yaml"
 
@@ -23,7 +24,7 @@ def read(tmp_path):
 
 
 def test_the_example_states_the_defaults_and_has_every_key(read):
-    assert config_file.read(EXAMPLE) == config.Config()
+    assert config_file.read(EXAMPLE) == config.Config(model=FIRST_MODEL)
     whole = re.sub(r"(?m)^( *)# ( *[a-z_]+:( |$))", r"\1\2", EXAMPLE.read_text())
     keys = yaml.safe_load(whole)
     for given, section in ((keys, config.Config), (keys["limits"], config.Limits), (keys["mqtt"], Mqtt)):

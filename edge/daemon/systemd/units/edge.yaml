@@ -5,7 +5,7 @@ version: 1
 
 # The model for requests that name no other: a GGUF or rwkv.cpp file, a safetensors folder, a hub name,
 # or a name under `models`. The service can't see /home, so keep files in /var/lib/edge.
-model: HuggingFaceTB/SmolLM2-360M-Instruct
+model: ibm-granite/granite-4.0-350m
 
 # Keywords for edge.load, for every model. The board's profile fills in what is left out.
 load:
