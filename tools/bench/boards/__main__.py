@@ -79,7 +79,8 @@ def speeds(work: Work, board: str, overlap: bool, tokens: int) -> tuple[float, f
 
 
 def run(args: argparse.Namespace) -> int:
-    print(table(["board", "llama.cpp", "published", "predicted", "error"], list(check_rows(args.boards))))
+    if checks := list(check_rows(args.boards)):
+        print(table(["board", "llama.cpp", "published", "predicted", "error"], checks), end="\n\n")
     lines = []
     for board in args.boards:
         for name in args.rows:
@@ -88,7 +89,7 @@ def run(args: argparse.Namespace) -> int:
             lines.append([board, name, *cells, span([fast / theirs for theirs, _, fast in ends], ".2f")])
             print(" | ".join(lines[-1]), file=sys.stderr)
     header = ["board", "model", "llama.cpp", "Edge, plain", "Edge", "× llama.cpp"]
-    print("", table(header, lines), sep="\n")
+    print(table(header, lines))
     return 0
 
 
