@@ -49,6 +49,7 @@ _RULED_OUT = {"tv": "speaker", "air_conditioner": "thermostat"} | dict.fromkeys(
 )
 # What "the kitchen" stands for with each action. Any other action suits only one kind.
 _KIND_OF_AREA = dict.fromkeys(("", "on", "off"), "light") | dict.fromkeys(("open", "close"), "cover")
+_COME_IN_SETS = ("light", "blind", "fan", "switch", "lock", "door", "valve", "speaker")  # unlike "my tasks"
 _NEED_A_KIND = ("start", "stop", "up", "down")
 
 
@@ -63,7 +64,7 @@ class _Terms(NamedTuple):
     names: list[frozenset[str]]
     areas: list[frozenset[str]]
     heads: frozenset[str]  # the nouns that say what it is: "charger" in "car charger"
-    spellings: frozenset[str]  # of the words in its names, where "lamp" is not "light"
+    spellings: frozenset[str]  # of the words in its names and areas, where "lamp" is not "light"
     all: frozenset[str]
 
 
@@ -101,10 +102,11 @@ class DeviceIndex:
         """Which of these devices are meant, or None if that isn't clear. `here` is the user's area."""
         said, terms = clause.terms, self._terms
         particular = said - GENERAL_NOUNS
-        spelt = {noun.text for noun in clause.nouns if noun.term in GENERAL_NOUNS} - {"light"}
         several = "everything" in said or any(
-            each.plural and each.term in GENERAL_NOUNS for each in clause.nouns
+            noun.plural and noun.term in _COME_IN_SETS for noun in clause.nouns
         )
+        # "Light" is any light, and "blinds" are the curtains too. Other words count as they were spelt.
+        spelt = {noun.text for noun in clause.nouns if not (several and noun.term == "blind")} - {"light"}
 
         def prefer(score: Callable[[Device], int]) -> None:
             most = max(map(score, devices))
@@ -115,10 +117,7 @@ class DeviceIndex:
         ]
         if not devices:
             return None
-        if (
-            not several or "light" in said
-        ):  # "lamps" are not all the lights, but "blinds" are the curtains too
-            prefer(lambda each: len(spelt & terms[each].spellings))
+        prefer(lambda each: len(spelt & terms[each].spellings))
         if "all" in clause.roles or (several and clause.change.action == "lock" and not particular):
             return devices if here or "here" not in clause.roles else None
 
@@ -143,7 +142,8 @@ class DeviceIndex:
 def _terms_of(device: Device, lexicon: Lexicon) -> _Terms:
     names = [lexicon.name(name) for name in device.names]
     name_terms = [frozenset(word.term for word in name) for name in names]
-    area_terms = [frozenset(word.term for word in lexicon.name(area)) for area in device.areas]
+    areas = [lexicon.name(area) for area in device.areas]
+    area_terms = [frozenset(word.term for word in area) for area in areas]
     named = frozenset().union(*name_terms)
     of_kind = KIND_NOUNS.get(device.kind, set()) - {_RULED_OUT.get(term) for term in named}
     # A name ends with its head, except that a "kettle plug" is the kettle.
@@ -151,7 +151,7 @@ def _terms_of(device: Device, lexicon: Lexicon) -> _Terms:
         [word.term for word in name if word.term != "switch" and word.number is None][-1:] for name in names
     )
     own = named.union(of_kind, *area_terms)
-    spellings = frozenset(word.text for name in names for word in name)
+    spellings = frozenset(word.text for phrase in names + areas for word in phrase)
     every = own.union(*(_IMPLIED.get(term, ()) for term in own))
     return _Terms(name_terms, area_terms, frozenset(of_kind).union(*heads), spellings, every)
 

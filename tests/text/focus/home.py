@@ -17,6 +17,8 @@ DEVICES = [
     ("Bedroom 2 Light", "light", "Bedroom 2"),
     ("Spots", "light", "Hall"),
     ("Spots", "light", "Office"),
+    ("Wall Light", "light", "Attic Studio"),
+    ("Wall Light", "light", "Attic Study"),
     ("Desk Fan", "fan", "Office"),
     ("Coffee Maker", "switch", "Kitchen"),
     ("Front Door", "lock", ""),
