@@ -2,7 +2,7 @@
 
 import pytest
 
-from tools.bench.bfcl_questions import Question, as_tool, read_questions, with_extra_tools
+from tools.bench.bfcl_questions import Question, read_questions, with_extra_tools
 from tools.bench.bfcl_scoring import is_right
 
 
@@ -62,16 +62,6 @@ def test_calls_may_come_in_any_order_but_each_once():
 def test_an_irrelevant_question_takes_no_call():
     assert is_right([], [], [TRIP])
     assert not is_right([("plan.trip", {"city": "Paris"})], [], [TRIP])
-
-
-def test_types_become_those_of_json_schema():
-    tool = as_tool(function("f", type={"type": "tuple", "items": FLOAT}, other={"type": "any"}))
-    properties = {"type": {"type": "array", "items": {"type": "number"}}, "other": STRING}
-    assert tool["function"]["parameters"] == {
-        "type": "object",
-        "properties": properties,
-        "required": ["type"],
-    }
 
 
 def test_extra_tools_are_neither_twins_nor_answers():

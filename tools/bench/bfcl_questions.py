@@ -10,7 +10,6 @@ from pathlib import Path
 from tools.bench.bfcl_scoring import Json
 
 CATEGORIES = ("simple_python", "multiple", "parallel", "irrelevance")
-_JSON_TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}
 _HINT = " Note that the provided function is in Python 3 syntax."  # BFCL adds it for every model
 # Words of a function's name that say nothing about its subject.
 _GENERIC = {
@@ -55,20 +54,8 @@ def _lines(path: Path) -> list[Json]:
 
 
 def as_tool(function: Json) -> Json:
-    converted = {
-        "description": function["description"] + _HINT,
-        "parameters": _schema(function["parameters"]),
-    }
-    return {"type": "function", "function": function | converted}
-
-
-def _schema(schema: Json) -> Json:
-    result = schema | {"type": _JSON_TYPES.get(schema["type"], schema["type"])}
-    if "properties" in schema:
-        result["properties"] = {name: _schema(each) for name, each in schema["properties"].items()}
-    if "items" in schema:
-        result["items"] = _schema(schema["items"])
-    return result
+    """With its types' Python names, as the leaderboard shows them: models call less readily with those."""
+    return {"type": "function", "function": function | {"description": function["description"] + _HINT}}
 
 
 def with_extra_tools(question: Question, others: Sequence[Question], count: int, seed: int) -> Question:

@@ -35,7 +35,7 @@ def check_tools(tools: object, choice: object, parallel: bool | None) -> Tools |
         name, schema = function["name"], function.get("parameters", {})
         if name in schemas:
             raise RequestError(f"two tools have the name {name}")
-        if not isinstance(schema, dict) or schema.get("type", "object") != "object":
+        if not isinstance(schema, dict) or schema.get("type", "object") not in ("object", "dict"):
             raise RequestError(f"the parameters of the tool {name} must be the JSON Schema of an object")
         schemas[name] = schema | {"type": "object"} if schema else {"type": "object", "properties": {}}
         function.setdefault("parameters", schemas[name])

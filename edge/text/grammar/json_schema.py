@@ -13,6 +13,11 @@ Schema = dict[str, Any]
 
 TYPES = ("string", "number", "boolean", "null", "array", "object")  # "integer" is a kind of number
 MAX_EXACT = 2**53  # llguidance holds numbers as doubles
+# Schemas that were made from Python's annotations often keep its names.
+_PYTHON_TYPES: dict[str, str | list[str]] = {
+    **{"dict": "object", "list": "array", "tuple": "array", "str": "string"},
+    **{"int": "integer", "float": "number", "bool": "boolean", "any": list(TYPES)},
+}
 
 
 def _is_count(value: Any) -> bool:
@@ -106,6 +111,8 @@ class Node:
         if (unsupported := self.schema.keys() & _UNSUPPORTED) and not self.option("lenient"):
             raise self.error(f"{json.dumps(min(unsupported))} is not supported")
         keywords = {key: value for key, value in self.schema.items() if key in _KEYWORDS}
+        if isinstance(named := keywords.get("type"), str):
+            keywords["type"] = _PYTHON_TYPES.get(named, named)
         for key, value in keywords.items():
             is_valid, expected = _KEYWORDS[key]
             if not is_valid(value):

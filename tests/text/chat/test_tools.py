@@ -360,3 +360,14 @@ def test_tools_that_edge_describes_come_before_the_system_text(spec):
     speaker = Speaker(spec, "microsoft-Phi-3.5-mini-instruct")
     speaker.say("", [{"role": "system", "content": "It is 07:30."}, *ASKED])
     assert speaker.prompt.index("set_lamp") < speaker.prompt.index("07:30")
+
+
+def test_pythons_names_for_types_are_enforced_and_shown_as_they_are(qwen):
+    properties = {"level": {"type": "int"}, "rest": {"type": "tuple", "items": {"type": "any"}}}
+    tools = tool(name="f", parameters={"type": "dict", "properties": properties, "required": ["level"]})
+    arguments = '{"level": 2, "rest": [1.5, "a"]}'
+    written = f'<tool_call>\n{{"name": "f", "arguments": {arguments}}}\n</tool_call>'
+    assert calls_of(qwen.say(written, tools=tools)) == [("f", arguments)]
+    assert '"type": "dict"' in qwen.prompt
+    broken = qwen.say(written.replace("2", "2.5"), tools=tools, max_tokens=30)
+    assert "2.5" not in qwen.model.detokenize(broken.tokens)
