@@ -31,6 +31,7 @@ class Case:
     mentioned: tuple[str, ...] = ()  # keys that count as listed, since other branches require them
     tags: tuple[str, ...] = ()  # optional keys that must be written, to tell the branch from the others
     banned: tuple[str, ...] = ()  # optional keys that must be left out, for the same reason
+    single: bool = False  # an array that is held to one item, which can't be a repeat
 
     def joined(self, other: "Case") -> "Case":
         """The case that fits both, before either is split by type."""
@@ -57,7 +58,7 @@ class Case:
 
     @property
     def most(self) -> int | None:
-        most = int(min(self.all(f"max{_SIZES[self.type]}"), default=_ENDLESS))
+        most = int(min(self.all(f"max{_SIZES[self.type]}") + [1] * self.single, default=_ENDLESS))
         return most if most < _ENDLESS else None
 
     @property

@@ -15,7 +15,7 @@ MAX_MEMBERS = 512  # in any order; the parser tracks every member that could com
 # So many unlisted keys may always come before a required one. With no limit, a model that overlooks the
 # required key would invent others for ever, since it can't close the object.
 MAX_EARLY = 8
-_BITS = 64
+BITS = 64
 _ALWAYS = "ge(_, 0)"  # and not `true`, since llguidance refuses a rule that ignores its parameter
 _NEVER = "lt(_, 0)"
 
@@ -84,11 +84,11 @@ class _AnyOrder:
         self._required = len(members.required)
         self._early = len(members.optional) + MAX_EARLY if members.other and members.required else 0
         highest = max(members.least, members.most or 0, self._early and self._early + 1)
-        if not members.other and len(members.listed) <= _BITS:
+        if not members.other and len(members.listed) <= BITS:
             highest = 0  # the bits that are set can be counted instead
         self._record = self._required + highest.bit_length()
         self._count = f"[{self._required}:{self._record}]"
-        optional, room = len(members.optional), _BITS - self._record
+        optional, room = len(members.optional), BITS - self._record
         self._width = optional.bit_length()  # of a slot, in which 0 is for none
         self._slots = None if optional <= room else max(room, 0) // max(self._width, 1)
         enough = self._slots is None or self._slots >= max(members.least, 1)
@@ -137,7 +137,7 @@ class _AnyOrder:
             return None
         if self._record > self._required:
             return f"{comparison}({self._count}, {bound})"
-        return f"bit_count_{comparison}([{self._record}:{_BITS}], {bound})"
+        return f"bit_count_{comparison}([{self._record}:{BITS}], {bound})"
 
     def _optional(self, filled: int) -> Iterator[tuple[str, str]]:
         """An alternative, with its condition, for each member that is not required."""

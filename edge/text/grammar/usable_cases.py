@@ -3,16 +3,18 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from edge.errors import RequestError
 from edge.text.grammar.case import Case, is_empty
 from edge.text.grammar.json_schema import Node, Nodes, canonical
-from edge.text.grammar.member_rules import MAX_MEMBERS
+from edge.text.grammar.member_rules import BITS, MAX_MEMBERS
 from edge.text.grammar.one_of import exclusive
 from edge.text.grammar.schema_cases import SchemaCases
 
 MAX_REQUIRED = 1 << 18  # characters in one value; the grammar may force them all before a token is sampled
 _PATTERN_SIZE = 64  # characters; a guess at a string with a pattern
+_MAX_LONG_SETS = 1024  # values, in all sets that have more than `BITS`; more would be too slow to compile
 
 
 class UsableCases:
@@ -24,6 +26,7 @@ class UsableCases:
         self._exclusive: dict[Nodes, list[Case]] = {}
         self._sizes: dict[Case, float] = {}
         self._open: set[Case] = set()  # the cases whose size is being worked out
+        self._long_sets: set[tuple[str | None, ...]] = set()  # the values of each
 
     def of(self, nodes: Nodes) -> list[Case]:
         return [case for case in self._candidates(nodes) if self._size(case) < math.inf]
@@ -44,18 +47,10 @@ class UsableCases:
     def unique_items(self, case: Case) -> list[Case]:
         """Each value that an array with `uniqueItems` may hold, as a constant."""
         node, found = case.having("uniqueItems")[0], {}
-
         if case.prefix_length:
             raise _unique_items_error(node)
         for item in self._candidates(case.item(0)):
-            multiples = item.multiples() if item.type == "integer" else None
-            if item.constant is not None:
-                values = [item.value]
-            elif item.type in ("boolean", "null"):
-                values = [True, False] if item.type == "boolean" else [None]
-            elif multiples is not None and item.step and not multiples[MAX_MEMBERS:]:
-                values = [int(each * item.step) for each in multiples]
-            else:
+            if (values := _few_values(item)) is None:
                 raise _unique_items_error(node)
             self.cases.spend(len(values))
             for value in values:
@@ -67,11 +62,28 @@ class UsableCases:
     def _candidates(self, nodes: Nodes) -> list[Case]:
         if nodes not in self._exclusive:
             self._exclusive[nodes] = [
-                part for case in self.cases.of(nodes) for part in exclusive(case, self.cases)
+                replace(part, single=True) if self._is_unrecordable(part) else part
+                for case in self.cases.of(nodes)
+                for part in exclusive(case, self.cases)
             ]
         if not self._exclusive[nodes]:
             self._drop(nodes, "its types, constants or branches rule each other out")
         return self._exclusive[nodes]
+
+    def _is_unrecordable(self, case: Case) -> bool:
+        """Whether it is a set of constants that no grammar can keep apart, and one item would do."""
+        if case.type != "array" or case.constant is not None or not case.unique or case.least > 1:
+            return False
+        items = tuple(item.constant for item in self.cases.of(case.item(case.prefix_length)))
+        if None in items:
+            return False
+        if case.prefix_length or len(items) > MAX_MEMBERS:
+            return True
+        if len(items) > BITS and items not in self._long_sets:
+            if len(items) + sum(map(len, self._long_sets)) > _MAX_LONG_SETS:
+                return True
+            self._long_sets.add(items)
+        return False
 
     def _size(self, case: Case) -> float:
         """About how many characters a short value of the case has. Infinite if it has no value."""
@@ -145,6 +157,18 @@ class UsableCases:
     def _drop(self, nodes: Nodes, cause: str) -> float:
         self.cause = f"{nodes[-1].where}: no value fits, since {cause}"
         return math.inf
+
+
+def _few_values(case: Case) -> list[Any] | None:
+    """All its values, if they are few enough to list."""
+    if case.constant is not None:
+        return [case.value]
+    if case.type in ("boolean", "null"):
+        return [True, False] if case.type == "boolean" else [None]
+    multiples = case.multiples() if case.type == "integer" else None
+    if multiples is None or not case.step or multiples[MAX_MEMBERS:]:
+        return None
+    return [int(each * case.step) for each in multiples]
 
 
 def _unique_items_error(node: Node) -> RequestError:

@@ -121,6 +121,25 @@ def test_unique_items_come_in_any_order(check, count):
     check(schema | {"minItems": 11, "maxItems": 12}, [rooms[:11], rooms[-12:]], [rooms[-10:], rooms[:13]])
 
 
+def test_a_set_that_cannot_be_recorded_holds_one_item(check):
+    lights = [f"light.{number}" for number in range(600)]
+    schema = {"type": "array", "items": {"enum": lights}, "uniqueItems": True}
+    check(schema, [[], lights[-1:]], [lights[:1] * 2, ["fan"]])
+    check(schema | {"minItems": 1}, [lights[:1]], [[]])
+    check(schema | {"items": {"enum": ["a"]}, "prefixItems": [STRING]}, [["a"]], [["a", "a"]])
+
+
+def test_many_long_sets_pass_their_trial_compile(monkeypatch):
+    monkeypatch.undo()
+    sets = {
+        key: {"type": "array", "items": {"enum": [f"{key}{n}" for n in range(400)]}, "uniqueItems": True}
+        for key in "abcdefghijklmnop"
+    }
+    matcher = answer_matcher({"type": "object", "properties": sets})
+    assert accepts(matcher, '{"a": ["a9", "a1"], "p": ["p7"]}')
+    assert not accepts(matcher, '{"p": ["p7", "p7"]}')
+
+
 def test_unique_items_may_be_any_few_values(check):
     days = {"type": "array", "items": INTEGER | {"minimum": 1, "maximum": 7}, "uniqueItems": True}
     check(days, [[7, 1, 3]], [[1, 1], [8]])
