@@ -29,7 +29,11 @@ def _is_number(value: Any) -> bool:
 
 
 def _is_type(value: Any) -> bool:
-    return all(each in (*TYPES, "integer") for each in (value if isinstance(value, list) else [value]))
+    return all(each in (*TYPES, "integer") for each in _as_list(value))
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _is_a(*types: type) -> Callable[[Any], bool]:
@@ -57,6 +61,18 @@ _KEYWORDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     **dict.fromkeys(("enum", "prefixItems", "anyOf", "oneOf", "allOf"), (_is_a(list), "a list")),
     **dict.fromkeys(("properties", "patternProperties"), (_is_a(dict), "an object")),
     **dict.fromkeys(_SUBSCHEMAS, (_is_a(dict, bool), "a schema")),
+}
+_NUMERIC = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+# The keywords that say nothing about a value of another type.
+_BY_TYPE = {
+    "string": ("minLength", "maxLength", "pattern", "format"),
+    "number": _NUMERIC,
+    "integer": _NUMERIC,
+    "array": ("items", "prefixItems", "additionalItems", "minItems", "maxItems", "uniqueItems"),
+    "object": (
+        *("properties", "patternProperties", "additionalProperties", "propertyNames"),
+        *("required", "minProperties", "maxProperties"),
+    ),
 }
 _LOGIC = {"$ref", "anyOf", "oneOf", "allOf"}
 # The other keywords of JSON Schema that constrain a value. Any keyword beyond these is only a note.
@@ -113,6 +129,10 @@ class Node:
         keywords = {key: value for key, value in self.schema.items() if key in _KEYWORDS}
         if isinstance(named := keywords.get("type"), str):
             keywords["type"] = _PYTHON_TYPES.get(named, named)
+        if _is_type(keywords.get("type")):  # so that draft 3's `"required": true` on a string does no harm
+            names = _as_list(keywords["type"])
+            idle = set().union(*_BY_TYPE.values()).difference(*(_BY_TYPE.get(name, ()) for name in names))
+            keywords = {key: value for key, value in keywords.items() if key not in idle}
         for key, value in keywords.items():
             is_valid, expected = _KEYWORDS[key]
             if not is_valid(value):
@@ -179,8 +199,8 @@ class Node:
         named: dict[tuple[str, str], Node] = {}
         for node in self._parts():
             named.setdefault((node._base, ""), node)
-            for anchor in (node.schema.get("$anchor"), node.schema.get("$id")):
-                if isinstance(anchor, str):  # before draft 2019-09, an anchor was an `$id` such as "#name"
+            for anchor in map(node.schema.get, ("$anchor", "$id", "id")):
+                if isinstance(anchor, str):  # before draft 2019-09, an anchor was an id such as "#name"
                     named.setdefault((node._base, anchor.removeprefix("#")), node)
         return named
 

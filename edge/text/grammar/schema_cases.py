@@ -109,8 +109,8 @@ class SchemaCases:
         options = node.children(keyword)
         is_loose = keyword == "anyOf" or node.option("coerce_one_of") or node.option("lenient")
         common = Case()
-        if all(option.keywords.keys() <= {"required", "type"} for option in options):
-            keys = (key for option in options for key in option.keywords.get("required", ()))
+        if all(option.keywords.keys() - {"type"} == {"required"} for option in options):
+            keys = (key for option in options for key in option.keywords["required"])
             common = Case(mentioned=tuple(dict.fromkeys(keys)))
         # OpenAPI's and pydantic's readers pick the branch by this key, even where it has a default.
         discriminator = node.schema.get("discriminator")
@@ -129,7 +129,8 @@ class SchemaCases:
         for named in branch.all("type"):
             names = [named] if isinstance(named, str) else named
             kinds = [each for kind in kinds if (each := _narrowest(kind, names))]
-        typed = {kind: replace(branch, type=kind) for kind in kinds}
+        tags = tuple(tag for tag in branch.tags if any(tag in keys for keys in branch.all("properties")))
+        typed = {kind: replace(branch, type=kind, tags=tags) for kind in kinds}
         lists = [node.constants for node in branch.nodes if node.constants is not None]
         if not lists:
             yield from typed.values()

@@ -9,7 +9,7 @@ from typing import Any
 
 from edge.errors import RequestError
 from edge.text.grammar.case import Case
-from edge.text.grammar.json_schema import Node, Nodes, Schema
+from edge.text.grammar.json_schema import MAX_EXACT, Node, Nodes, Schema
 from edge.text.grammar.lark import RuleSet, either, literal, regex, repeat
 from edge.text.grammar.member_rules import Members, member_rules
 from edge.text.grammar.string_patterns import whole_match
@@ -151,7 +151,8 @@ class JsonRules:
         return self._rules.terminal(body)
 
     def _scalar(self, value: bool | float | None) -> str:
-        return literal(json.dumps(value))
+        is_whole = isinstance(value, float) and value.is_integer() and abs(value) <= MAX_EXACT
+        return either(map(json.dumps, [value, int(value or 0)] if is_whole else [value]))
 
     def _string(self, case: Case) -> str:
         patterns = case.all("pattern")

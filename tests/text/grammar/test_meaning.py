@@ -302,6 +302,30 @@ def test_the_keywords_of_older_drafts(check):
     check(INTEGER | {"minimum": 1, "exclusiveMinimum": True}, [2], [1])
 
 
+def test_keywords_for_other_types_are_ignored(check):
+    check(STRING | {"required": True, "minimum": "1", "items": "string", "maxLength": 1}, ["a"], ["ab"])
+    check({"type": ["integer", "null"], "maxLength": -1, "maximum": 3}, [3, None], [4])
+
+
+def test_an_anchor_of_draft_4(grammar_of):
+    shared = {"definitions": {"a": {"id": "#one", "const": 1}}}
+    takes = grammar_of({"type": "object", "properties": {"v": {"$ref": "#one"}}} | shared)
+    assert takes({"v": 1}) and not takes({"v": 2})
+
+
+def test_a_whole_constant_needs_no_fraction(check):
+    check({"enum": [1.0, 2.5]}, [1, 1.0, 2.5], [2])
+
+
+def test_an_optional_object_is_as_open_as_a_plain_one(check):
+    check({"anyOf": [{"type": "object", "required": ["a"]}, {"type": "null"}]}, [{"a": 1, "b": 2}], [{}])
+
+
+def test_a_discriminator_adds_no_key_of_its_own(check):
+    branches = [{"type": "object", "properties": {key: INTEGER}} for key in "ab"]
+    check({"anyOf": branches, "discriminator": {"propertyName": "kind"}}, [{"a": 1}], [{"kind": "a"}])
+
+
 def test_a_part_that_nothing_fits_is_never_offered(grammar_of):
     impossible = {"type": "object", "properties": {"n": INTEGER | {"minimum": 2, "maximum": 1}}}
     matcher = answer_matcher({"type": "object", "properties": {"a": impossible | {"required": ["n"]}}})
