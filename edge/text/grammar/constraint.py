@@ -25,7 +25,8 @@ _LISTING = re.compile(r"^at \d+\(\d+\): |^ *(\d+ )?\|.*|^ *\^+$", re.MULTILINE)
 # llguidance precomputes a mask for each slice, to be fast in JSON strings. Its own four take twice the RAM.
 _SLICES = [r'[^"\\\x00-\x1F\x7F]{1,10}']
 _REMEMBERED_TEXTS = 256  # llguidance asks for the tokens of the same keys and separators again and again
-_LIMITS = LLParserLimits(verbose_errors=False)
+# A union of objects has an item for each key of each branch. The items of a whole token keep their own limit.
+_LIMITS = LLParserLimits(max_items_in_row=20_000, verbose_errors=False)
 
 
 class _TokenBytes(Sequence[bytes]):

@@ -1,7 +1,7 @@
 """Splits a JSON Schema into cases of one type each, from which a grammar in any notation is written."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,13 +9,15 @@ from llguidance import LLMatcher
 
 from edge.errors import RequestError
 from edge.text.grammar.case import Bound, Case, exact, is_empty
-from edge.text.grammar.compile_limits import check_cost
+from edge.text.grammar.compile_limits import TRIAL_MARK, check_cost
 from edge.text.grammar.constraint import accepts, check_grammar
 from edge.text.grammar.json_schema import TYPES, Node, Nodes, canonical, type_of
 from edge.text.grammar.lark import RuleSet
 
 MAX_STEPS = 100_000  # for all of a request's schemas; references can multiply a short one's cases without end
-_PATTERN_STEPS = 2000  # what compiling a pattern counts for
+# What other work counts for. A step takes about 10 µs on a desktop.
+_TRIAL_STEPS, _COMPILE_STEPS, _MATCH_STEPS = 2000, 100, 3
+_COMPARISONS_PER_STEP = 16
 
 
 class SchemaCases:
@@ -26,6 +28,7 @@ class SchemaCases:
         self._branches: dict[Node, list[Case]] = {}
         self._cases: dict[Nodes, list[Case]] = {}
         self._one_ofs: dict[Node, tuple[dict[str, set[int]], list[tuple[int, Case]]]] = {}
+        self._rivals: dict[Node, list[tuple[int, Case, dict[str, set[str | None]]]]] = {}
         self._patterns: dict[str, LLMatcher] = {}
 
     def spend(self, steps: int = 1) -> None:
@@ -50,11 +53,30 @@ class SchemaCases:
         return self._fits_all(key, case.subschemas("propertyNames")) and key not in case.banned
 
     def rivals(self, case: Case) -> Iterator[tuple[Node, Case]]:
-        """The cases of the other branches of its `oneOf`s, each with the node that holds the `oneOf`."""
+        """The cases of the other branches of its `oneOf`s, each with the node that holds the `oneOf`.
+
+        Those with another constant for a required key are left out, since a tagged union may have hundreds.
+        """
         for node, taken in case.one_of:
-            for index, branch in enumerate(node.children("oneOf")):
-                if index != taken:
-                    yield from ((node, rival) for rival in self.of((branch,)))
+            if node not in self._rivals:
+                self._rivals[node] = [
+                    (index, rival, self._choices(rival, rival.listed))
+                    for index, branch in enumerate(node.children("oneOf"))
+                    for rival in self.of((branch,))
+                ]
+            own = self._choices(case, case.required)
+            self.spend(len(self._rivals[node]) * (1 + len(own)) // _COMPARISONS_PER_STEP)
+            for index, rival, theirs in self._rivals[node]:
+                if index != taken and not any(own[key].isdisjoint(theirs.get(key, own[key])) for key in own):
+                    yield node, rival
+
+    def _choices(self, case: Case, keys: Iterable[str]) -> dict[str, set[str | None]]:
+        """For each of an object's `keys` whose values are all constants, those constants."""
+        if case.type != "object" or case.constant is not None:
+            return {}
+        found = {key: {each.constant for each in self.of(self.property(case, key))} for key in keys}
+        self.spend(len(found))
+        return {key: constants for key, constants in found.items() if constants and None not in constants}
 
     def fits(self, value: Any, case: Case) -> bool:
         self.spend()
@@ -167,14 +189,18 @@ class SchemaCases:
     def _matches(self, node: Node, pattern: str, text: str) -> bool:
         """Asks llguidance, since Python's regexes differ from its own and can take exponential time."""
         if pattern not in self._patterns:
-            self.spend(_PATTERN_STEPS)
             rules = RuleSet()
             string = rules.json({"type": "string", "pattern": pattern}, node.where, [pattern])
-            grammar = "\n".join([f"start: {string}", *rules.lines()])
-            check_cost(grammar, has_regex=False)
-            self._patterns[pattern] = check_grammar(grammar)
-        self.spend()
+            self._patterns[pattern] = check_grammar(self.side_grammar(string, rules))
+        self.spend(_MATCH_STEPS)
         return accepts(self._patterns[pattern], json.dumps(text, ensure_ascii=False))
+
+    def side_grammar(self, start: str, rules: RuleSet) -> str:
+        """A small grammar by which to ask llguidance about a part of a schema. It is safe to compile."""
+        grammar = "\n".join([f"start: {start}", *rules.lines()])
+        self.spend(_TRIAL_STEPS if TRIAL_MARK in grammar else _COMPILE_STEPS)
+        check_cost(grammar, has_regex=False)
+        return grammar
 
 
 def _narrowest(kind: str, names: list[str]) -> str | None:

@@ -234,9 +234,9 @@ class JsonRules:
         rest = ""
         if len(values) > case.prefix_length and most != len(values):
             rest = f"({comma} {values[-1]}){repeat(max(0, least - len(values)), most and most - len(values))}"
-        for index in reversed(range(len(values))):
-            rest = self._rules.rule(f"({comma * bool(index)} {values[index]} {rest}){'?' * (index >= least)}")
-        return rest
+        for index in reversed(range(least, len(values))):
+            rest = self._rules.rule(f"({comma * bool(index)} {values[index]} {rest})?")
+        return f"{f' {comma} '.join(values[:least])} {rest}"
 
     def _other_keys(self, case: Case, listed: tuple[str, ...]) -> Iterator[tuple[OtherKey, Nodes]]:
         """The keys beyond those listed, in groups by the `patternProperties` that they match."""

@@ -274,6 +274,28 @@ def test_a_tagged_union_always_has_its_tag(grammar_of):
     assert not any(takes({"pet": pet}) for pet in [{}, {"bark": "Wuff"}, {"kind": "cat", "bark": "Wuff"}])
 
 
+@pytest.mark.parametrize(("branches", "tags"), [(400, 1), (3, 300)])
+def test_a_large_tagged_union(branches, tags):
+    def branch(number):
+        kind = {"enum": [f"{number}.{tag}" for tag in range(tags)]}
+        return LIGHT | {"properties": LIGHT["properties"] | {"kind": kind}, "required": ["kind"]}
+
+    matcher = answer_matcher({"oneOf": list(map(branch, range(branches)))})
+    assert accepts(matcher, '{"level": 1, "kind": "2.0"}') and not accepts(matcher, '{"level": 1}')
+
+
+def test_a_long_constant_passes_its_trial_compile(monkeypatch):
+    monkeypatch.undo()
+    value = list(range(1000))
+    assert accepts(answer_matcher({"const": value}), json.dumps(value))
+
+
+def test_many_enums_with_patterns():
+    properties = {f"k{number}": {"enum": ["a", "b"], "pattern": f"a|{number}"} for number in range(60)}
+    matcher = answer_matcher({"type": "object", "properties": properties})
+    assert accepts(matcher, '{"k59": "a"}') and not accepts(matcher, '{"k59": "b"}')
+
+
 def test_other_one_ofs(check):
     untagged = [{"type": "object", "properties": {"kind": {"const": kind}, "n": INTEGER}} for kind in "ab"]
     check({"oneOf": untagged}, [{"n": 1, "kind": "b"}], [{"n": 1}])
