@@ -7,7 +7,7 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from edge.text.grammar.json_schema import MAX_EXACT, Node, Nodes
+from edge.text.grammar.json_schema import MAX_EXACT, Node, Nodes, Schema
 from edge.text.grammar.string_patterns import FORMATS
 
 _ENDLESS = 1 << 30  # no reply has this many characters, items or keys
@@ -65,6 +65,21 @@ class Case:
     def formats(self) -> list[str]:
         """The regexes of its formats. A format that Edge doesn't know is only a hint for the model."""
         return [FORMATS[name] for name in self.all("format") if name in FORMATS]
+
+    @property
+    def patterns(self) -> list[str]:
+        """All that a string must match, its formats included."""
+        return self.all("pattern") + [f"^({each})$" for each in self.formats]
+
+    @property
+    def string_schema(self) -> Schema:
+        """For llguidance's compiler."""
+        schema: Schema = {"type": "string"} | ({"minLength": self.least} if self.least else {})
+        if self.most is not None:
+            schema["maxLength"] = self.most
+        if self.patterns:
+            schema["allOf"] = [{"pattern": each} for each in self.patterns]
+        return schema
 
     # Numbers
 

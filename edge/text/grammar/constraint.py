@@ -185,6 +185,13 @@ def accepts(matcher: LLMatcher, text: str) -> bool:
     return trial.try_consume_tokens(data) == len(data) and trial.is_accepting()
 
 
+def matches_nothing(grammar: str) -> bool:
+    """For a grammar of one string. One that has some other fault is left for `check_grammar` to report."""
+    matcher = matcher_for(grammar)
+    matcher.compute_bitmask()
+    return any(cause in matcher.get_error() for cause in ("Unsatisfiable", "NoExtension"))
+
+
 @cache
 def _bytes_vocabulary() -> LLTokenizer:
     return LLTokenizer("byte", slices=[])

@@ -10,7 +10,7 @@ from llguidance import LLMatcher
 from edge.errors import RequestError
 from edge.text.grammar.case import Bound, Case, exact, is_empty
 from edge.text.grammar.compile_limits import TRIAL_MARK, check_cost
-from edge.text.grammar.constraint import accepts, check_grammar
+from edge.text.grammar.constraint import accepts, check_grammar, matches_nothing
 from edge.text.grammar.json_schema import TYPES, Node, Nodes, canonical, type_of
 from edge.text.grammar.lark import RuleSet
 
@@ -29,6 +29,7 @@ class SchemaCases:
         self._cases: dict[Nodes, list[Case]] = {}
         self._one_ofs: dict[Node, tuple[dict[str, set[int]], list[tuple[int, Case]]]] = {}
         self._rivals: dict[Node, list[tuple[int, Case, dict[str, set[str | None]]]]] = {}
+        self._impossible: dict[tuple[str, ...], bool] = {}
         self._patterns: dict[str, LLMatcher] = {}
 
     def spend(self, steps: int = 1) -> None:
@@ -191,11 +192,17 @@ class SchemaCases:
         if pattern not in self._patterns:
             rules = RuleSet()
             string = rules.json({"type": "string", "pattern": pattern}, node.where, [pattern])
-            self._patterns[pattern] = check_grammar(self.side_grammar(string, rules))
+            self._patterns[pattern] = check_grammar(self._side_grammar(string, rules))
         self.spend(_MATCH_STEPS)
         return accepts(self._patterns[pattern], json.dumps(text, ensure_ascii=False))
 
-    def side_grammar(self, start: str, rules: RuleSet) -> str:
+    def is_impossible(self, string: str, rules: RuleSet) -> bool:
+        """Whether no text matches `string`, which is a name in `rules`."""
+        if (lines := tuple(rules.lines())) not in self._impossible:
+            self._impossible[lines] = matches_nothing(self._side_grammar(string, rules))
+        return self._impossible[lines]
+
+    def _side_grammar(self, start: str, rules: RuleSet) -> str:
         """A small grammar by which to ask llguidance about a part of a schema. It is safe to compile."""
         grammar = "\n".join([f"start: {start}", *rules.lines()])
         self.spend(_TRIAL_STEPS if TRIAL_MARK in grammar else _COMPILE_STEPS)

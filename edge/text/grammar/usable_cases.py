@@ -7,7 +7,9 @@ from typing import Any
 
 from edge.errors import RequestError
 from edge.text.grammar.case import Case, is_empty
+from edge.text.grammar.compile_limits import are_cheap
 from edge.text.grammar.json_schema import Node, Nodes, canonical
+from edge.text.grammar.lark import RuleSet
 from edge.text.grammar.member_rules import BITS, MAX_MEMBERS
 from edge.text.grammar.one_of import exclusive
 from edge.text.grammar.schema_cases import SchemaCases
@@ -118,12 +120,22 @@ class UsableCases:
         if case.most is not None and case.most < case.least:
             return self._drop(case.nodes, f"its minimum size, {case.least}, is over its maximum")
         if case.type == "string":
+            if self._is_impossible_string(case):
+                return self._drop(case.nodes, "its pattern, format and length rule each other out")
             return 2 + case.least + _PATTERN_SIZE * bool(case.having("pattern"))
         return (
             2
             + case.least
             + (self._measure_items(case) if case.type == "array" else self._measure_properties(case))
         )
+
+    def _is_impossible_string(self, case: Case) -> bool:
+        if len(case.patterns) + bool(case.least or case.most is not None) < 2:
+            return False
+        rules = RuleSet()
+        string = rules.json(case.string_schema, "", case.all("pattern"))
+        # A trial compile for each such string would cost more than the rare error that it saves.
+        return are_cheap(case.all("pattern")) and self.cases.is_impossible(string, rules)
 
     def _measure_items(self, case: Case) -> float:
         if case.unique and len(self.unique_items(case)) < case.least:

@@ -102,13 +102,11 @@ class JsonRules:
             self._usable.cases.spend()
             if value := spelling.value(self._usable.cases.property(case, key)):
                 listed.append((f"{spelling.key(key)} {value}", key in case.required))
-        others = [
-            f"{spelling.other_key(other)} {value}"
-            for other, nodes in self._other_keys(
-                case, tuple(dict.fromkeys([*keys, *case.listed, *case.banned]))
-            )
-            if (value := spelling.value(nodes))
-        ]
+        groups = self._other_keys(case, tuple(dict.fromkeys([*keys, *case.listed, *case.banned])))
+        unlisted = [(other, value) for other, nodes in groups if (value := spelling.value(nodes))]
+        if not any(self._exists(other) for other, _ in unlisted):  # or else a comma would be a dead end
+            unlisted = []
+        others = [f"{spelling.other_key(other)} {value}" for other, value in unlisted]
         if not others and len(listed) < case.least:
             raise RequestError(f"{self.where(case)}: minProperties is more than the keys that it can have")
         required = len(case.required)
@@ -155,15 +153,9 @@ class JsonRules:
         return either(map(json.dumps, [value, int(value or 0)] if is_whole else [value]))
 
     def _string(self, case: Case) -> str:
-        patterns = case.all("pattern")
-        schema: Schema = {"type": "string"} | ({"minLength": case.least} if case.least else {})
-        if case.most is not None:
-            schema["maxLength"] = case.most
-        if matched := patterns + [f"^({each})$" for each in case.formats]:
-            schema["allOf"] = [{"pattern": each} for each in matched]
         escapes = ("json_allowed_escapes", "json_allow_general_unicode_escapes")
         options = {name: value for name in escapes if (value := self._root.option(name)) is not None}
-        return self._rules.json(schema, self.where(case), patterns, **options)
+        return self._rules.json(case.string_schema, self.where(case), case.all("pattern"), **options)
 
     def _other_key(self, other: OtherKey) -> str:
         if other.conditions:  # they are about the characters, which an escape would hide
@@ -237,6 +229,14 @@ class JsonRules:
         for index in reversed(range(least, len(values))):
             rest = self._rules.rule(f"({comma * bool(index)} {values[index]} {rest})?")
         return f"{f' {comma} '.join(values[:least])} {rest}"
+
+    def _exists(self, other: OtherKey) -> bool:
+        """Patterns may leave no key but the listed ones."""
+        if not other.conditions:
+            return True
+        rules = RuleSet()
+        key = rules.terminal(other.within(f"{JSON_CHARACTER}+"), patterns=other.patterns)
+        return not self._usable.cases.is_impossible(key, rules)
 
     def _other_keys(self, case: Case, listed: tuple[str, ...]) -> Iterator[tuple[OtherKey, Nodes]]:
         """The keys beyond those listed, in groups by the `patternProperties` that they match."""

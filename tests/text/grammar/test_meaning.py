@@ -379,6 +379,23 @@ def test_an_error_names_the_tool_and_the_property(notation, schema, cause):
         Calls(NOTATIONS[notation], tools)
 
 
+@pytest.mark.parametrize("string", [{"pattern": "^aa$", "maxLength": 1}, {"format": "date", "maxLength": 5}])
+def test_a_string_that_nothing_fits_is_never_offered(check, string):
+    check({"anyOf": [STRING | string, {"type": "array"}]}, [[]], ["a", "aa"])
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"patternProperties": {"^a$": INTEGER}, "additionalProperties": False},
+        {"propertyNames": {"pattern": "^a$"}},
+    ],
+)
+def test_no_comma_is_offered_if_patterns_leave_no_other_key(others):
+    matcher = answer_matcher({"type": "object", "properties": {"a": {"const": 1}}} | others)
+    assert matcher.consume_tokens(list(b'{"a')) and matcher.compute_ff_bytes() == b'": 1}'
+
+
 def test_a_schema_may_ask_for_another_layout():
     compact = answer_matcher(LIGHT | {"x-guidance": {"item_separator": ",", "key_separator": ":"}})
     assert accepts(compact, '{"level":1,"name":"a"}') and not accepts(compact, '{"level": 1}')
