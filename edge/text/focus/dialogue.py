@@ -21,7 +21,8 @@ class Dialogue:
     def __init__(self, devices: tuple[Device, ...], here: str | None, suits: Suits) -> None:
         """`here` is the area in which the user speaks."""
         self._devices, self._here, self._suits = devices, here, suits
-        self._names = sorted({tuple(words_of(name)) for each in devices for name in each.names + each.areas})
+        names = {name for each in devices for name in each.names + each.areas}
+        self._names = tuple(sorted(tuple(words_of(name)) for name in names))
         self._topic: list[Device] = []
         self._last = _NOTHING
         self.replies = lexicon_for("").replies  # by outcome, in the language of the last turn

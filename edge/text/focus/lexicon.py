@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 
 from edge.text.focus.spelling import compound, corrected, singular, words_of
@@ -58,6 +58,7 @@ class Lexicon:
             if word.noun and not word.action and not word.colour
         } | self._own
         self._words = dict.fromkeys(word for phrase in self._own for word in phrase)
+        self._home_words = lru_cache(maxsize=4)(self._find_home_words)  # the home is the same every time
 
     def count(self, words: Sequence[str]) -> int:
         """How well the words fit this language. Nouns count less, since names are often foreign."""
@@ -71,20 +72,15 @@ class Lexicon:
         words = self._read([word for each in words_of(text) for word in self._compound(each)], as_name=True)
         return [word for word in words if word.role not in _NOT_IN_NAMES]
 
-    def sentence(self, text: str, names: Collection[Phrase]) -> list[Word]:
+    def sentence(self, text: str, names: tuple[Phrase, ...]) -> list[Word]:
         """`names` are the home's. Their words are known words, and within a whole name they are all nouns."""
-        names = [tuple(singular(part) for word in name for part in self._compound(word)) for name in names]
-        of_home = dict.fromkeys(word for name in names for word in name)
+        of_home, whole = self._home_words(names)
         known = of_home | self._words
         words: list[str] = []
         for each in _rejoined(words_of(_IS.sub(" is", text) + "."), known):
             before = self._find(tuple(words[-1:])) if words else None
             words += self._spelt(each, known, is_name=bool(before and before.role == "article"))
 
-        # A name such as "All Off" would capture ordinary commands.
-        whole = {
-            name for name in names if len(name) > 1 and any(w.noun or w.unknown for w in self._read(name))
-        }
         result: list[Word] = []
         stems, start, at = tuple(map(singular, words)), 0, 0
         while at < len(words):
@@ -97,6 +93,15 @@ class Lexicon:
             at += size or 1
         result += self._read(words[start:])
         return [replace(w, noun=w.term) if w.unknown and w.term in of_home else w for w in result]
+
+    def _find_home_words(self, names: tuple[Phrase, ...]) -> tuple[dict[str, None], set[Phrase]]:
+        """The names' words, in order, and the names of several words."""
+        split = [tuple(singular(part) for word in name for part in self._compound(word)) for name in names]
+        # A name such as "All Off" would capture ordinary commands.
+        whole = {
+            name for name in split if len(name) > 1 and any(w.noun or w.unknown for w in self._read(name))
+        }
+        return dict.fromkeys(word for name in split for word in name), whole
 
     def _spelt(self, word: str, known: Collection[str], is_name: bool) -> list[str]:
         """A correction must not hide a noun ("wish" to "with"), or invent one ("dinner" to "dimmer")."""
