@@ -22,7 +22,7 @@ HAS_TEST := $(foreach program,$(TEST_PROGRAMS),command -v $(program) &&) true
 # Each runs the tool of its name, with a real broker.
 DAEMON_TRIALS := chaos malformed mqtt-speed soak status-latency systemd-check
 
-.PHONY: run install dev test lint checker cross compare quality serving streaming gpu mca boards clean
+.PHONY: run install dev test lint checker cross compare quality serving streaming embedding gpu mca boards clean
 .PHONY: home-assistant assist bfcl
 .PHONY: dist arm64-check wheel-check defaults choosing speculation tune-sweep tune-simulated mutants races $(DAEMON_TRIALS)
 
@@ -131,6 +131,10 @@ defaults choosing bfcl: dev
 
 assist: dev home-assistant
 	$(TOOL) tools.bench.assist $(ARGS)
+
+embedding: dev .venv/cmake .venv/llamacpp
+	$(BIN)/pip install --quiet --group onnx
+	$(TOOL) tools.bench.embedding $(ARGS)
 
 speculation: dev .venv/cmake
 	$(TOOL) tools.bench.speculation $(ARGS)

@@ -12,6 +12,7 @@ from edge.util.version import __version__
 
 COMMANDS = {
     "run": "answer once, or chat in the terminal",
+    "embed": "print embeddings of texts, or score them against a query",
     "pull": "download and pack a model",
     "list": "list the downloaded and packed models",
     "show": "describe a model, and the memory that it needs",

@@ -98,6 +98,18 @@ class Client:
         """As `Model.generate`."""
         return reply_from(list(self.stream(prompt, **options)))
 
+    def embed(self, texts: Sequence[str], **options: Any) -> list[list[float]]:
+        """As `Model.embed`, in plain lists. The option `model` names one of the daemon's."""
+        if isinstance(texts, str):
+            raise RequestError("texts must be a list of strings, not str")
+        return self._transport.encode(options | {"input": texts})
+
+    def rerank(self, query: str, documents: Sequence[str], **options: Any) -> list[float]:
+        """As `Model.rerank`."""
+        return [
+            score for [score] in self._transport.encode(options | {"query": query, "documents": documents})
+        ]
+
     def conversation(self, name: str) -> Conversation:
         """As `Model.conversation`. The daemon keeps it."""
         return Conversation(name, self.stream, self._transport.perform)

@@ -64,6 +64,15 @@ class HttpTransport:
         with self._ask("/v1/conversations", body) as response:
             return result_of(response.read())
 
+    def encode(self, body: Json) -> list[list[float]]:
+        with self._ask("/v1/rerank" if "query" in body else "/v1/embeddings", body) as response:
+            result = result_of(response.read())
+        if "query" not in body:
+            return [each["embedding"] for each in result["data"]]
+        return [
+            [each["relevance_score"]] for each in sorted(result["results"], key=lambda each: each["index"])
+        ]
+
     def status(self) -> Status:
         with self._ask("/status", None) as response:
             result_of(data := response.read())

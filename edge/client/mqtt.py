@@ -41,6 +41,10 @@ class MqttTransport:
         lists = [self._act(body, node)["conversations"] for node in nodes or [None]]
         return {"conversations": sorted(set().union(*lists))}
 
+    def encode(self, body: dict[str, Any]) -> list[list[float]]:
+        vectors: list[list[float]] = self._act(body, self._node)["vectors"]
+        return vectors
+
     def boards(self) -> list[BoardStatus]:
         with closing(BrokerSession(self._broker, self._topics, self._name)) as session:
             return [board for board in session.list_boards() if self._node in (None, board.node)]

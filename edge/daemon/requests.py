@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from edge.errors import EdgeError
 from edge.protocol.reply import Piece
 
-Prompt = str | list[int] | list[dict[str, Any]]
+Prompt = str | list[int] | list[dict[str, Any]] | list[str]
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Request:
     truncate: bool = False  # if too long, drop a chat's oldest turns or a text's start
     fingerprint: str | None = None  # refuse unless the model has it
     sent: list[int] = field(default_factory=list)  # when resuming, the tokens that the client already has
+    encodes: bool = False  # the prompt is texts to embed, or to rerank if `options` has a "query"
 
 
 class Progress(NamedTuple):

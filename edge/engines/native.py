@@ -168,11 +168,17 @@ class NativeEngine:
         try:
             for run, start in zip(runs, starts, strict=True):
                 self._require_intact(run.sequence)
+                if run.logits and not self.graph.head_matrix:
+                    raise RequestError(f"{self.packed.name} is an encoder, which has no logits")
                 if (end := start + len(run.tokens)) > self.context:
                     raise ContextError(f"{end} tokens don't fit in a context of {self.context}")
                 own = _rows(run, start, len(rows), program.vectors)
                 if self.recurrent and (run.tentative or run.sequence in self._logged):
                     own = self._with_log(own, run, start)
+                if run.rope_shifts:
+                    own = [
+                        (*(*row, 0, 0)[:8], shift) for row, shift in zip(own, run.rope_shifts, strict=True)
+                    ]
                 cache.extend(run.sequence, len(run.tokens))
                 rows += own
             program.hidden_states = []
@@ -299,7 +305,7 @@ def share_of_tiles(allowed: Mask) -> float:
 
 def _rows(run: Run, start: int, first_row: int, vectors: NDArray[np.float32]) -> list[Row]:
     """Also copies the run's input vectors, each to its row's place in `vectors`."""
-    sequence, tokens, logits, hidden_states, own_vectors, causal, _ = run
+    sequence, tokens, logits, hidden_states, own_vectors, causal, *_ = run
     count, own_vectors = len(tokens), own_vectors or {}
     for index, vector in own_vectors.items():
         if not 0 <= index < min(count, len(vectors) - first_row) or vector.shape != vectors.shape[1:]:

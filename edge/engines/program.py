@@ -19,10 +19,9 @@ from edge.errors import DeviceError, ModelError, RequestError, SettingsError
 from edge.models.cache_group import pages_for
 from edge.models.graph import Graph, Value
 from edge.models.ops import CACHES, Buffer, Ref
-from edge.protocol.limits import MAX_BATCH
 
 # The fields of edge_row: sequence, position, token and outputs, and then any of those that follow.
-Row = tuple[int, ...]
+Row = tuple[Any, ...]
 
 
 class ProgramSpec(NamedTuple):
@@ -52,6 +51,7 @@ class Program:
         caches = [
             allocator.zeros(count * size, dense=True) for count, size in [*pools, (0, 0)][: len(CACHES)]
         ]
+        self.max_rows = graph.max_rows
         self.layers = graph.ops[-1].layer + 1
         self.buffers = {
             Buffer.WEIGHTS: allocator.weights(
@@ -59,18 +59,18 @@ class Program:
             ),
             Buffer.CONSTANTS: allocator.zeros(len(graph.constants)),
             Buffer.ACTIVATIONS: allocator.zeros(graph.activation_bytes),
-            Buffer.LOGITS: allocator.zeros(graph.logits_stride * MAX_BATCH),
+            Buffer.LOGITS: allocator.zeros(graph.logits_stride * self.max_rows),
             **dict(zip(CACHES, caches, strict=True)),
             Buffer.PAGE_TABLE: allocator.zeros(len(groups) * sequences * pages * 4),
             Buffer.STATE: allocator.zeros(sequences * graph.state_bytes, dense=True),
-            Buffer.VECTORS: allocator.zeros(MAX_BATCH * 4 * graph.ops[0].width),
+            Buffer.VECTORS: allocator.zeros(self.max_rows * 4 * graph.ops[0].width),
             Buffer.ADAPTER: _aligned(graph.adapter.data, allocator) if graph.adapter else allocator.zeros(0),
         }
         self.buffers[Buffer.CONSTANTS][:] = memoryview(graph.constants)
         self.logits = (
-            self.buffers[Buffer.LOGITS].view(np.float32).reshape(MAX_BATCH, graph.logits_stride // 4)
+            self.buffers[Buffer.LOGITS].view(np.float32).reshape(self.max_rows, graph.logits_stride // 4)
         )
-        self.vectors = self.buffers[Buffer.VECTORS].view(np.float32).reshape(MAX_BATCH, -1)
+        self.vectors = self.buffers[Buffer.VECTORS].view(np.float32).reshape(self.max_rows, -1)
         self.wants_hidden_states = False  # set it when any row may, so that other steps needn't look
         self.hidden_states: list[NDArray[np.float32]] = []
         self._hidden_state = graph.hidden_state
@@ -81,7 +81,7 @@ class Program:
         }
         self.ops = ffi.new("edge_op[]", [op.fields() for op in graph.ops])
         limits = {
-            "max_rows": MAX_BATCH,
+            "max_rows": self.max_rows,
             "context": context,
             "sequences": sequences,
             "head": graph.head,
@@ -147,8 +147,8 @@ class Program:
     def activations(self, value: Value) -> NDArray[np.float32]:
         """A value's place in their buffer, [row, width]."""
         (_, stride, offset), width = value
-        rows = self.buffers[Buffer.ACTIVATIONS][offset:][: stride * MAX_BATCH].view(np.float32)
-        return rows.reshape(MAX_BATCH, -1)[:, :width]
+        rows = self.buffers[Buffer.ACTIVATIONS][offset:][: stride * self.max_rows].view(np.float32)
+        return rows.reshape(self.max_rows, -1)[:, :width]
 
     @cached_property
     def _head_input(self) -> NDArray[np.float32]:
@@ -188,4 +188,4 @@ def _check(status: int, phase: Phase) -> None:
     if status == lib.EDGE_NO_MEMORY:
         raise SettingsError("out of memory; try fewer replies at once, or set speculate to false")
     if status == lib.EDGE_BAD_ROW:
-        raise RequestError(f"a step has a token outside the vocabulary, or more than {MAX_BATCH} tokens")
+        raise RequestError("a step has a token outside the vocabulary, or more tokens than it can hold")

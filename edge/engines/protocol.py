@@ -22,6 +22,7 @@ class Run(NamedTuple):
     vectors: Mapping[int, NDArray[np.float32]] | None = None  # in place of embeddings, by index in `tokens`
     causal: bool = True  # if not, each of these tokens attends to all the others too
     tentative: int = 0  # how many of the sequence's last positions `truncate` may take back afterwards
+    rope_shifts: Sequence[Sequence[int]] = ()  # for each token, what each axis of a rope adds to its position
 
 
 class Engine(Protocol):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 FOLDER_SUFFIXES = (".safetensors", ".json", ".jinja")  # the files of a folder that make the model
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"  # PEFT's
+POOLING_CONFIG = "1_Pooling/config.json"  # sentence-transformers'
 TAG = re.compile(
     r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d|BF16|FP?16|FP?32|(?:MX|NV)FP4)(?:_[A-Z0-9]+)*(?![A-Z0-9])"
 )
@@ -29,7 +30,8 @@ def gguf_name(path: Path) -> str:
 
 def files_of(path: Path) -> list[Path]:
     if path.is_dir():
-        return sorted(file for file in path.iterdir() if file.suffix in FOLDER_SUFFIXES)
+        files = sorted(file for file in path.iterdir() if file.suffix in FOLDER_SUFFIXES)
+        return files + [path / POOLING_CONFIG] * (path / POOLING_CONFIG).exists()
     return gguf_parts(path)
 
 

@@ -26,10 +26,10 @@ class BpeTables(msgspec.Struct, frozen=True):
 
 class TextSpec(msgspec.Struct, frozen=True):
     # JSON. For BPE, a tokenizer.json that cuts text into words, and those into the symbols that merging
-    # starts from. For a trie, a list of every token's name.
+    # starts from. For a trie, a list of every token's name. For an encoder, a whole tokenizer.json.
     tokenizer: str
     tables: BpeTables | None  # for BPE
-    alphabet: Literal["bytes", "sentencepiece", "trie"]  # how a token's name spells its bytes
+    alphabet: Literal["bytes", "sentencepiece", "trie", "encoder"]  # how a token's name spells its bytes
     space_prefix: bool  # encoding puts a space before the text, which decoding takes off
     longest_token: int  # in characters
     template: str | None

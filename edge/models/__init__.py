@@ -9,6 +9,7 @@ from edge.errors import ModelError, UnsupportedError
 from edge.formats.checkpoint import DRAFT_HEAD, Checkpoint, Description
 from edge.formats.packed import Packed, PackedWeight
 from edge.models import (
+    bert,
     gemma3,
     gemma4,
     gemma4_assistant,
@@ -31,6 +32,7 @@ from edge.models.ops import PackedAdapter
 
 # By GGUF's general.architecture and by config.json's model_type.
 ARCHITECTURES: dict[str, ModuleType] = {
+    "bert": bert,
     "gemma2": gemma3,
     "gemma3": gemma3,
     "gemma3_text": gemma3,
@@ -61,11 +63,13 @@ ARCHITECTURES: dict[str, ModuleType] = {
     "qwen3_5_text": qwen3_5,
     "qwen3_moe": qwen3,
     "qwen3moe": qwen3,
+    "roberta": bert,
     "rwkv4": rwkv4,
     "rwkv5": rwkv5,
     "rwkv6": rwkv6,
     "rwkv7": rwkv7,
     "smollm3": smollm3,
+    "xlm-roberta": bert,
 }
 _REPACK = "; if its packed file is damaged, `edge remove` the model and load it again"
 
@@ -94,7 +98,8 @@ def record(
     graph.adapter = adapter
     with _recording(graph, architecture):
         ARCHITECTURES[architecture].build(graph, config)
-    if not config["vocabulary"] == graph.ops[0].number == graph.ops[-1].width:
+    logits = graph.ops[-1].width if graph.head_matrix else config["vocabulary"]  # an encoder has none
+    if not config["vocabulary"] == graph.ops[0].number == logits:
         raise ModelError(f"the model's matrices aren't for a vocabulary of {config['vocabulary']}{_REPACK}")
     return graph
 

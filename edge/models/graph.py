@@ -15,7 +15,6 @@ from edge.models.ops import CACHES, Buffer, Ref
 from edge.models.recorder import LINE, ExpertLayer, Recorder, layout_of, require_width
 from edge.models.recorder import Cache as Cache
 from edge.models.recorder import Value as Value
-from edge.protocol.limits import MAX_BATCH
 
 LOG2_E = 1.4426950408889634
 _TURN = Decimal("6.283185307179586476925286766559")
@@ -149,6 +148,12 @@ class Graph(Recorder):
     def silu(self, x: Value) -> Value:
         return self._map("SILU", x)
 
+    def gelu(self, x: Value) -> Value:
+        return self._map("GELU", x)
+
+    def clamp(self, x: Value, low: Value, high: Value) -> Value:
+        return self._map("CLAMP", x, low, high)
+
     def squared_relu(self, x: Value) -> Value:
         return self._map("SQUARED_RELU", x)
 
@@ -198,14 +203,19 @@ class Graph(Recorder):
 
     # Across positions.
 
-    def angles(self, radians: Sequence[Decimal], magnitude: float = 1.0) -> Value:
-        """The rope's cosines and sines. `radians` are its frequencies, as decimals: floats would vary."""
+    def angles(self, radians: Sequence[Decimal], magnitude: float = 1.0, axes: Sequence[int] = ()) -> Value:
+        """The rope's cosines and sines. `radians` are its frequencies, as decimals: floats would vary.
+
+        `axes` says which of a row's rope shifts each pair takes. Without them, all take the first.
+        """
+        if axes and (len(axes) != len(radians) or not set(axes) <= set(range(lib.EDGE_AXES))):
+            raise ModelError(f"a rope of {len(radians)} pairs can't have the axes {axes}")
         exact = Context(prec=30)
         turns = [round(exact.divide(exact.multiply(each, 2**32), _TURN)) % 2**32 for each in radians]
-        table = self._table(struct.pack(f"<{len(turns)}I", *turns))
         width = 2 * len(turns)
         out = Value(self._value(width + -width % lib.EDGE_TILE).ref, width)
-        return self._emit("ANGLES", out, Ref(), table, value=float(magnitude), window=self.position_offset)
+        tables = self._words(axes) if axes else Ref(), self._words(turns)
+        return self._emit("ANGLES", out, *tables, value=float(magnitude), window=self.position_offset)
 
     def rope(self, x: Value, angles: Value, heads: int) -> None:
         """With fewer angles than a head has values, it rotates only the head's start."""
@@ -242,7 +252,9 @@ class Graph(Recorder):
         window: int = 0,
         scale: float | None = None,
         softcap: float | None = None,
+        ahead: int | None = None,
     ) -> Value:
+        """In a run that isn't causal, a row sees the later rows too: all of them, or the next `ahead`."""
         size, kv_heads = cache.head_size, cache.kv_heads
         if (heads := queries.width // size) % kv_heads:
             raise ModelError(f"{heads} query heads can't share {kv_heads} key heads equally")
@@ -250,7 +262,8 @@ class Graph(Recorder):
         assert not cache.window or 0 < window <= cache.window
         value = LOG2_E / math.sqrt(size) if scale is None else LOG2_E * scale
         fields = {"format": self._kv, "kv_heads": kv_heads, "window": window, "value": value}
-        refs = [queries.ref, cache.ref, *([self.numbers([softcap * LOG2_E]).ref] if softcap else [])]
+        cap = self.numbers([softcap * LOG2_E]).ref if softcap else Ref()
+        refs = [queries.ref, cache.ref, cap, Ref() if ahead is None else self._words([ahead])]
         return self._heads("ATTENTION", self._value(queries.width), size, *refs, **fields)
 
     def token_shift(self, x: Value) -> Value:
@@ -308,7 +321,7 @@ class Graph(Recorder):
         if experts > lib.EDGE_MAX_EXPERTS:
             raise UnsupportedError(f"a layer has {experts} experts; Edge takes up to {lib.EDGE_MAX_EXPERTS}")
         stride = -(-chosen * ffi.sizeof("edge_choice") // LINE) * LINE
-        out = Value(self._reserve(stride, MAX_BATCH), chosen)
+        out = Value(self._reserve(stride, self.max_rows), chosen)
         refs = [each.ref if each else Ref() for each in (logits, bias, scales)]
         fields = {"format": getattr(lib, f"EDGE_ROUTER_{router}"), "number": experts, "value": float(scale)}
         return Routing(self._emit("ROUTE", out, *refs, **fields).ref, experts, chosen)
@@ -323,7 +336,7 @@ class Graph(Recorder):
         self._emit("GROUP_BY_EXPERT", choices, routing.ref, number=routing.experts)
 
         # A whole number of tiles, so that every activation still starts at a cache line.
-        self._rows = -(-lib.edge_expert_rows(MAX_BATCH, routing.chosen, routing.experts) // 16) * 16
+        self._rows = -(-lib.edge_expert_rows(self.max_rows, routing.chosen, routing.experts) // 16) * 16
         gathered = {}
         for floats, (source, weight) in inputs.items():
             out = Value(self._reserve_input(layout_of(weight), x.width), x.width)
@@ -335,7 +348,7 @@ class Graph(Recorder):
             )
         )
         results = self._product(self._value(down[0].rows), self._input(hidden, down[0]), *down)
-        self._rows = MAX_BATCH
+        self._rows = self.max_rows
         out = self._value(results.width)
         return self._emit("SUM_EXPERTS", out, results.ref, routing.ref, number=routing.chosen)
 
@@ -361,6 +374,9 @@ class Graph(Recorder):
         self.state_bytes += width // size * lib.edge_state_bytes(recurrence, size, fields.get("window", 0))
         refs = [value.ref for value in operands] + [Ref()] * (_OPERANDS - len(operands))
         return self._heads("RECURRENCE", self._value(width), size, *refs, state, format=recurrence, **fields)
+
+    def _words(self, numbers: Sequence[int]) -> Ref:
+        return self._table(struct.pack(f"<{len(numbers)}I", *numbers))
 
     def _map(self, function: str, *operands: Value) -> Value:
         out = self._value(operands[0].width)

@@ -64,10 +64,11 @@ class Recorder:
         self.idle_expert_bytes = 0  # of the experts that a token doesn't choose
         self.expert_layers: list[ExpertLayer] = []
         self.lookup_tables: list[PackedWeight] = []  # embeddings of which a token reads only its own row
+        self.max_rows = MAX_BATCH  # in one step
         self._kv = getattr(lib, f"EDGE_KV_{kv.upper()}")
         self._layer = 0
         self._last_lookup = 0  # the index of the last embedding or angles, which the CPU always makes
-        self._rows = MAX_BATCH  # that an activation must hold
+        self._rows = self.max_rows  # that an activation must hold
         self._sizes: list[int] = []  # of the activations
         self._tables: dict[bytes, Ref] = {}
         self._writers: dict[Ref, int] = {}  # the index of the last operation that changed each
@@ -93,6 +94,11 @@ class Recorder:
         self.hidden_state, self.next_state = (
             value and value._replace(ref=placed[value.ref]) for value in (self.hidden_state, self.next_state)
         )
+
+    def take_whole_sequences(self) -> None:
+        """Call it first, in an encoder. Its rows attend to later ones, so one step must hold the context."""
+        assert not self.ops
+        self.max_rows = self._rows = max(MAX_BATCH, self.context + -self.context % lib.EDGE_TILE)
 
     def layers(self, count: int) -> Iterator[int]:
         """Operations before this loop count as part of the first layer, and those after it of the last."""

@@ -61,6 +61,14 @@ class Piece(_Output):
 
 
 @dataclass(frozen=True, slots=True)
+class Vectors(Piece):
+    """The only piece of an encoder's reply, within the daemon. A cross-encoder's vector is one score."""
+
+    vectors: list[list[float]] = field(default_factory=list)
+    truncated: list[int] = field(default_factory=list)  # the indices of the texts that were cut
+
+
+@dataclass(frozen=True, slots=True)
 class Reply(_Output):
     """A whole reply. It has a piece's fields, of which these four are always set."""
 

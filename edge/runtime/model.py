@@ -1,5 +1,6 @@
 """The model that `edge.load` returns."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,13 +14,15 @@ from edge.config.overrides import overridden
 from edge.config.resolver import Settings
 from edge.config.schema import RequestedSettings, RunKeywords, check
 from edge.engines.expert_cache import ExpertStats
+from edge.engines.native import NativeEngine
 from edge.engines.protocol import Engine, Run
 from edge.engines.sampler import Sampler
 from edge.errors import DeviceError, RequestError, SettingsError
 from edge.formats.model_info import ModelInfo
 from edge.generation.conversations.history import Save
 from edge.generation.conversations.management import perform
-from edge.generation.conversations.storage import check_name
+from edge.generation.conversations.storage import Turn, check_name
+from edge.generation.encoder import Encoder, EncoderJob
 from edge.generation.job import Job
 from edge.generation.job_factory import JobFactory
 from edge.generation.options import Keywords, check_switch
@@ -33,7 +36,10 @@ from edge.protocol.reply import Reply
 from edge.runtime.offloading import Offloading
 from edge.text.chat.messages import check_text
 from edge.text.chat.prompt import Prompt, check_tokens
+from edge.text.tokenizers.encoders import EncoderCodec
 from edge.text.tokenizers.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
 
 
 class Model:
@@ -67,6 +73,14 @@ class Model:
         self._scheduler.on_cpu = settings.on_cpu
         self._runner = Runner(self._scheduler)
         self._hold_decode_threads()
+        self._encoder = None
+        if isinstance(engine, NativeEngine) and isinstance(tokenizer.codec, EncoderCodec):
+            self._encoder = Encoder(engine, tokenizer.codec)
+
+    @property
+    def encodes(self) -> bool:
+        """Whether it embeds or reranks texts, and so generates none."""
+        return self._encoder is not None
 
     @property
     def fingerprint(self) -> str:
@@ -181,8 +195,32 @@ class Model:
 
     def stream_unsaved(self, prompt: Prompt, options: Keywords, save: Save) -> Stream:
         """`stream`, but a conversation's turn is handed to `save` just before the last piece."""
+        return Stream(self._runner, self._job(prompt, options, save))
+
+    def embed(
+        self,
+        texts: Sequence[str],
+        *,
+        prefix: str | None = None,
+        dimensions: int | None = None,
+        truncate: bool = False,
+    ) -> NDArray[np.float32]:
+        """[len(texts), width], pooled and normalised as the model says. `prefix` names one of its own."""
+        return self._encode_all(self.require_encoder().embedding(texts, prefix, dimensions, truncate))
+
+    def rerank(self, query: str, documents: Sequence[str], *, truncate: bool = False) -> NDArray[np.float32]:
+        """A cross-encoder's score for each document, in their order. The higher, the more relevant."""
+        return self._encode_all(self.require_encoder().reranking(query, documents, truncate))[:, 0]
+
+    def require_encoder(self) -> Encoder:
         self._scheduler.check_open()
-        return Stream(self._runner, self._jobs.make(prompt, options, self._scheduler.prefixes, save))
+        if self._encoder is None:
+            raise RequestError(f"{self.name} generates text; to embed or rerank, use a model made for that")
+        return self._encoder
+
+    def step_encoder(self, jobs: Sequence[EncoderJob]) -> None:
+        """Encode some more of the jobs' texts. Other threads have their turn between steps."""
+        self._runner.between_steps(lambda: self.require_encoder().step(jobs, self._scheduler.prefill))
 
     def conversation(self, name: str) -> Conversation:
         """A chat that is kept on disk. It exists from its first reply on."""
@@ -210,6 +248,19 @@ class Model:
     def _in_use(self) -> Settings:
         return self._offloading.applied(self._settings) if self._offloading else self._settings
 
-    def _job(self, prompt: Prompt, keywords: Keywords) -> Job:
+    def _job(self, prompt: Prompt, keywords: Keywords, save: Save = Turn.save) -> Job:
         self._scheduler.check_open()
-        return self._jobs.make(prompt, keywords, self._scheduler.prefixes)
+        if self.encodes:
+            raise RequestError(
+                f"{self.name} is an encoder: it can embed or rerank texts, but can't chat or generate"
+            )
+        return self._jobs.make(prompt, keywords, self._scheduler.prefixes, save)
+
+    def _encode_all(self, job: EncoderJob) -> NDArray[np.float32]:
+        while not job.finished:
+            self.step_encoder([job])
+        if job.truncated:
+            log.warning(
+                "%d of %d texts were cut to %d tokens", len(job.truncated), len(job.texts), self.context
+            )
+        return job.result()

@@ -7,6 +7,7 @@ from edge.config.resolver import resolve, with_profiles
 from edge.config.schema import OFF, RequestedSettings
 from edge.engines.expert_cache import ExpertCache
 from edge.engines.native import NativeEngine
+from edge.formats.floats import FLOAT_TYPES
 from edge.generation.prefix_cache.cache import PrefixCache
 from edge.generation.prefix_cache.disk_cache import DiskCache
 from edge.models.adapters import pack_adapter
@@ -31,6 +32,8 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
     verdict = check_fit(files, requested.with_general(engine="native"))
     packed = pack(files, requested.general.get("tokenizer"))
     requested, spare = with_profiles(requested, packed), verdict.spare
+    if "encoder" in packed.config:
+        requested = _for_encoder(requested, packed.quant)
     settings = resolve(requested, packed, spare, verdict.estimate.endless, experts_mb=verdict.experts_mb)
     if adapter := files.adapter:
         settings = replace(settings, adapter=str(adapter.path))
@@ -78,6 +81,15 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
     more = MAX_SEQUENCES if spare is None else max(0, spare - taken) // per_sequence
     settings = replace(settings, sequences=min(1 + more, MAX_SEQUENCES))
     return Model(packed, tokenizer, engine, requested, settings, prefixes, offloading, speculator)
+
+
+def _for_encoder(requested: RequestedSettings, quant: str) -> RequestedSettings:
+    """Nothing of one text serves another, and the GPU's kernels attend only to earlier tokens."""
+    if quant in FLOAT_TYPES and "kv" not in requested.general:  # or the cache would be the largest error
+        requested = requested.with_general(kv="f16")
+    on_cpu = {"gpu": "off", "gpu_layers": 0}
+    phases = {name: phase | on_cpu for name, phase in requested.phases.items()}
+    return replace(requested.with_general(cache=False, speculate=False, draft=OFF), phases=phases)
 
 
 def _warn_of_slow_disk(name: str, experts: ExpertCache) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from edge.errors import ModelError
+from edge.formats import sentence_transformers
 from edge.formats.file_names import gguf_parts
 from edge.formats.safetensors import INDEX, WEIGHTS, read_index
 from edge.store.hub_names import Choice, HubName, choose, name_of
@@ -25,6 +26,7 @@ _SMALL_FILES = (
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
+    *sentence_transformers.FILES,
 )
 _LISTING = ".listing"  # kept beside the downloads, so that a name picks the same files without a network
 DROPPED = ".dropped"  # ends the name of the file that takes the place of weights that were dropped

@@ -30,7 +30,7 @@ def _write(files: ModelFiles, tokenizer: str | None) -> Packed:
     source, description = files.source, files.description
     chosen = plan(source.checkpoint, description, source.quant)
     origin = origin_of(source, chosen.quant, tokenizer)
-    text = text_spec(source.checkpoint, tokenizer)
+    text = text_spec(source.checkpoint, tokenizer, "encoder" in description.config)
     path = packed_path(source, origin)
     with writing_in(path.parent):
         if packed := read_packed(path, source.name, origin):  # another process packed it while we waited

@@ -57,7 +57,7 @@ static void rope(const trial *t)
     float *x = random_floats(t, n), *angles = guarded(4 * n);
     const uint32_t *turns = (uint32_t *)random_bytes(2 * n);
     uint32_t position = (uint32_t)awkward(200000) - 1; /* apart, as machines evaluate arguments in different orders */
-    edge_angles(angles, turns, position, n, uniform(0.5f, 2));
+    edge_angles(angles, turns, NULL, &position, n, uniform(0.5f, 2));
     while (again(t, (double)n))
         t->kernels->rope(x, angles, n);
     output(x, 4 * n);

@@ -60,7 +60,10 @@ static size_t first_seen(const edge_op *op, size_t position)
     return op->window && position >= op->window ? position + 1 - op->window : 0;
 }
 
-static size_t last_seen(const edge_row *row) { return row->position + row->ahead; }
+static size_t last_seen(const edge_program *p, const edge_op *op, const edge_row *row)
+{
+    return row->position + (given(op->d) ? min_size(row->ahead, *(const uint32_t *)address(p, op->d, 0)) : row->ahead);
+}
 
 /* Rows of a group follow each other in one sequence, so their queries share keys and values. */
 size_t edge_plan_attention(edge_program *p, const edge_op *op)
@@ -72,9 +75,9 @@ size_t edge_plan_attention(edge_program *p, const edge_op *op)
     for (uint32_t row = 0; row < p->row_count; row++) {
         const edge_row *r = &p->rows[row];
         if (row == 0 || r->sequence != r[-1].sequence || r->position != r[-1].position + 1 ||
-            last_seen(r) < last_seen(r - 1) || row - p->groups[p->group_count - 1] == most)
+            last_seen(p, op, r) < last_seen(p, op, r - 1) || row - p->groups[p->group_count - 1] == most)
             p->groups[p->group_count++] = row;
-        last = max_size(last, last_seen(r));
+        last = max_size(last, last_seen(p, op, r));
     }
     p->groups[p->group_count] = (uint32_t)p->row_count;
     p->split_spans = p->row_count <= SPLIT_ROWS && p->threads > 1 && last >= EDGE_SPAN ? last / EDGE_SPAN + 1 : 0;
@@ -97,7 +100,7 @@ void edge_join_spans(const edge_program *p, const edge_op *op, size_t row)
     size_t first = first_seen(op, p->rows[row].position) / EDGE_SPAN;
     for (size_t head = 0; p->split_spans && head < op->count; head++) {
         edge_partial *all = split_partial(p, op, row, head, first);
-        for (size_t span = first + 1; span <= last_seen(&p->rows[row]) / EDGE_SPAN; span++)
+        for (size_t span = first + 1; span <= last_seen(p, op, &p->rows[row]) / EDGE_SPAN; span++)
             p->kernels->merge(all, split_partial(p, op, row, head, span), op->width);
         finish(p, op, row, head, all);
     }
@@ -138,7 +141,7 @@ static void attend_quad(const edge_program *p, const edge_op *op, query_set *set
     for (size_t t = 0; t < a.count; t++) {
         const edge_row *row = &p->rows[set->rows[index + t]];
         queries[t].first = (int32_t)first_seen(op, row->position) - (int32_t)start;
-        queries[t].end = (int32_t)last_seen(row) + 1 - (int32_t)start;
+        queries[t].end = (int32_t)last_seen(p, op, row) + 1 - (int32_t)start;
         a.results[t] = p->split_spans ? split_partial(p, op, set->rows[index + t], set->heads[index + t], span)
                                       : (edge_partial *)(queries[t].first >= 0 && queries[t].first < EDGE_SPAN
                                                              ? &set->all[index + t] : &later[t]);
@@ -162,7 +165,7 @@ static void attend_set(const edge_program *p, const edge_op *op, query_set *set,
 {
     const edge_row *first_row = &p->rows[set->rows[0]];
     size_t first = first_seen(op, first_row->position) / EDGE_SPAN;
-    size_t last = last_seen(&p->rows[set->rows[set->count - 1]]) / EDGE_SPAN;
+    size_t last = last_seen(p, op, &p->rows[set->rows[set->count - 1]]) / EDGE_SPAN;
     if (p->split_spans && (split_span < first || split_span > last))
         return;
     for (size_t i = 0; i < set->count; i++)

@@ -66,6 +66,15 @@ static void embed(const edge_program *p, const edge_op *op, const edge_row *row,
             edge_embed(out + i * width, op->format, address(p, op->b, 0), row->token * pieces + i, width);
 }
 
+static void angles(const edge_program *p, const edge_op *op, const edge_row *row, float *out)
+{
+    uint32_t positions[EDGE_AXES];
+    for (int axis = 0; axis < EDGE_AXES; axis++)
+        positions[axis] = row->position + op->window + (uint32_t)row->rope_shift[axis];
+    const uint32_t *axes = given(op->a) ? (const uint32_t *)address(p, op->a, 0) : NULL;
+    edge_angles(out, (const uint32_t *)address(p, op->b, 0), axes, positions, op->width, op->value);
+}
+
 #define EACH_HEAD for (size_t n = op->width, at = 0; at < op->count * n; at += n)
 
 /* There is no default, so an operation that has no case here doesn't compile. */
@@ -76,9 +85,7 @@ static void run_row(const edge_program *p, const edge_op *op, size_t row)
     const float *a = floats(p, op->a, row), *b = floats(p, op->b, row), *c = floats(p, op->c, row);
     switch ((edge_opcode)op->code) {
     case EDGE_OP_EMBED: embed(p, op, &p->rows[row], out); break;
-    case EDGE_OP_ANGLES:
-        edge_angles(out, (const uint32_t *)b, p->rows[row].position + op->window, op->width, op->value);
-        break;
+    case EDGE_OP_ANGLES: angles(p, op, &p->rows[row], out); break;
     case EDGE_OP_RMS_NORM: EACH_HEAD k->rms_norm(out + at, a + at, b, n, op->value); break;
     case EDGE_OP_LAYER_NORM: EACH_HEAD k->layer_norm(out + at, a + at, n, op->value); break;
     case EDGE_OP_WKV_BONUS: EACH_HEAD k->wkv_bonus(out + at, a + at, b + at, c + at, n); break;

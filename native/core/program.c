@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { OUT = EDGE_OUT, A = EDGE_A, B = EDGE_B, C = EDGE_C, INPUTS = 2 * EDGE_F - A, STATE = EDGE_STATE, OPERANDS = 8 };
+enum { OUT = EDGE_OUT, A = EDGE_A, B = EDGE_B, C = EDGE_C, D = EDGE_D, INPUTS = 2 * EDGE_F - A, STATE = EDGE_STATE, OPERANDS = 8 };
 
 #define ROW(name, split, gpu, ...) {#name, EDGE_BY_##split, #gpu, __VA_ARGS__},
 const edge_operation edge_operations[EDGE_OPCODES] = {EDGE_OPERATIONS(ROW)};

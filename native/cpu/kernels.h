@@ -140,6 +140,8 @@ void edge_use_i8mm(edge_kernels *kernels);
 /* These run once a token or less, so the scalar code is the only code. */
 void edge_route(edge_choice *choices, size_t count, uint32_t router, const float *logits, size_t experts,
                 const float *bias, const float *scales, float scale); /* `bias` and `scales` may be NULL */
-void edge_angles(float *angles, const uint32_t *turns, uint32_t position, size_t n, float radius);
+/* `positions` has one for each axis. If `axes` is NULL, every pair is on the first. */
+void edge_angles(float *angles, const uint32_t *turns, const uint32_t *axes, const uint32_t *positions, size_t n,
+                 float radius);
 
 #endif

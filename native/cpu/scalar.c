@@ -49,12 +49,13 @@ static void rope(float *x, const float *angles, size_t n)
 }
 
 /* A phase is a whole number of 2^-32 turns, so it is exact at any position. */
-void edge_angles(float *angles, const uint32_t *turns, uint32_t position, size_t n, float radius)
+void edge_angles(float *angles, const uint32_t *turns, const uint32_t *axes, const uint32_t *positions, size_t n,
+                 float radius)
 {
     static const float SINE[] = {1.0f / 362880, -1.0f / 5040, 1.0f / 120, -1.0f / 6, 1.0f};
     static const float COSINE[] = {1.0f / 40320, -1.0f / 720, 1.0f / 24, -1.0f / 2, 1.0f};
     for (size_t i = 0; i < n / 2; i++) {
-        uint32_t phase = turns[i] * position, quarter = (phase + (1u << 29)) >> 30;
+        uint32_t phase = turns[i] * positions[axes ? axes[i] : 0], quarter = (phase + (1u << 29)) >> 30;
         float x = (float)(int32_t)(phase - (quarter << 30)) * 0x1.921fb6p-30f; /* radians, within pi / 4 */
         float s = 0.0f, c = 0.0f;
         for (int term = 0; term < 5; term++)

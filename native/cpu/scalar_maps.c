@@ -11,6 +11,8 @@ INLINE float softplus(float x)
     return fused(z, series, larger(x, 0.0f));
 }
 
+INLINE float gelu(float x) { return x * sigmoid(x * fused(x * x, GELU_CUBIC, GELU_LINEAR)); }
+
 INLINE float apply(edge_function function, float a, float b, float c, float value)
 {
     switch (function) {
@@ -24,11 +26,13 @@ INLINE float apply(edge_function function, float a, float b, float c, float valu
     case EDGE_TANH: return fused(sigmoid(a + a), 2.0f, -1.0f);
     case EDGE_GLU: return sigmoid(a) * b;
     case EDGE_SWIGLU: return a * sigmoid(a) * b;
-    case EDGE_GEGLU: return a * sigmoid(a * fused(a * a, GELU_CUBIC, GELU_LINEAR)) * b;
+    case EDGE_GEGLU: return gelu(a) * b;
     case EDGE_SILU: return a * sigmoid(a);
     case EDGE_SOFTPLUS: return softplus(a);
     case EDGE_SOFTCAP: return softcap(a, value);
     case EDGE_ADD_SCALED: return fused(b, value, a);
+    case EDGE_GELU: return gelu(a);
+    case EDGE_CLAMP: return smaller(larger(a, b), c);
     case EDGE_FUNCTIONS: break;
     }
     __builtin_trap();

@@ -20,6 +20,7 @@ enum {
     EDGE_MAX_EXPERTS = 1024,
     EDGE_MAX_TENTATIVE = 8, /* positions that a recurrent model can take back */
     EDGE_CACHE_GROUPS = 2, /* sets of layers whose KV caches have pages, and page tables, of their own */
+    EDGE_AXES = 3,         /* of a rope */
     EDGE_MAX_THREADS = 64
 };
 
@@ -120,6 +121,8 @@ typedef struct {
     /* A recurrent state can't go back, so a position that may be taken back stays out of it, in a log. */
     uint32_t logged;    /* how many of the positions before this one are in the log */
     uint32_t tentative; /* how many positions, up to and including this one, are to be in the log afterwards */
+    /* Added to the position, for a rope alone. An image's rows lie on a grid, so each axis has a shift of its own. */
+    int32_t rope_shift[EDGE_AXES];
 } edge_row;
 
 typedef struct {

@@ -30,7 +30,8 @@ typedef enum {
     /* row `token * window` on. If the constant a is given, it stands for every row */                                 \
     X(EMBED,          ROWS,     none,    EDGE_LAYOUTS,     A | B,            OUT,         B)                           \
     /* out = `value` times the cosines, then the sines, at `position + window`; b holds each pair's turn as a uint32 */\
-    X(ANGLES,         ROWS,     none,    1,                B,                OUT,         B)                           \
+    /* and a, if it is given, holds each pair's axis, likewise. A pair turns by its axis's `rope_shift` more */        \
+    X(ANGLES,         ROWS,     none,    1,                A | B,            OUT,         A | B)                       \
     /* out = a / rms(a) * b in each of `count` heads, which share b; `value` is epsilon */                             \
     X(RMS_NORM,       ROWS,     columns, 1,                A | B,            OUT,         A | B)                       \
     /* out = a with a mean of 0 and a variance of 1 in each head; `value` is epsilon */                                \
@@ -48,9 +49,9 @@ typedef enum {
     /* out = b times the quantised input a; b has `width` rows and `count` columns. Between GROUP_BY_EXPERT */         \
     /* and SUM_EXPERTS, b's stride leads from one expert's matrix to the next */                                       \
     X(MATMUL,         COLUMNS,  product, EDGE_LAYOUTS,     A | B,            OUT,         A | B)                       \
-    /* out = attention of a's `count` heads over the KV cache b; `value` scales scores to base 2 */                    \
-    /* and c, if it is given, holds their softcap */                                                                   \
-    X(ATTENTION,      KV_HEADS, prepare, EDGE_KV_FORMATS,  A | B | C,        OUT,         OUT | A | B)                 \
+    /* out = attention of a's `count` heads over the KV cache b; `value` scales scores to base 2. */                   \
+    /* If they are given, c holds their softcap, and d is a uint32 that limits each row's `ahead` */                   \
+    X(ATTENTION,      KV_HEADS, prepare, EDGE_KV_FORMATS,  A | B | C | D,    OUT,         OUT | A | B)                 \
     /* out = the recurrence `format` of a to f in each head, which also advances `state` */                            \
     X(RECURRENCE,     HEADS,    recur,   EDGE_RECURRENCES, INPUTS | STATE,   OUT | STATE, OUT | INPUTS | STATE)        \
     /* drops the rows that want no output, and moves the others up in a to f */                                        \
@@ -87,7 +88,9 @@ typedef enum {
     X(SILU, 1)                                                 \
     X(SOFTPLUS, 1)     /* ln(1 + e ^ a) */                     \
     X(SOFTCAP, 1)      /* value * tanh(a / value) */           \
-    X(ADD_SCALED, 2)   /* a + b * value */
+    X(ADD_SCALED, 2)   /* a + b * value */                     \
+    X(GELU, 1)         /* in its tanh form */                  \
+    X(CLAMP, 3)        /* a, but at least b and at most c */
 
 /* What carries a head's state from one position to the next. cpu/scalar_recurrence.c defines each. A letter for each
    of the operands a to f says which part of it a head reads:

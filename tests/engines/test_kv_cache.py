@@ -45,7 +45,7 @@ def test_a_step_that_is_refused_takes_no_window_away(tmp_path):
     with edge.load(tiny_gemma(tmp_path, 100), threads=1, context=4096) as model:
         engine, expected = model.engine, model.logits(tokens)[-1:]
         append(engine, sequence := engine.open(), tokens[:-1], PHASE)
-        with pytest.raises(RequestError, match="more than 512 tokens"):
+        with pytest.raises(RequestError, match="more tokens than it can hold"):
             engine.step([Run(sequence, small_tokens(2000), 0)], PHASE)
         assert_same_bits(engine.step([Run(sequence, tokens[-1:], 1)], PHASE), expected)
 

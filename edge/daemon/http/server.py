@@ -15,7 +15,7 @@ from aiohttp.typedefs import Handler
 from edge.daemon.config import Config
 from edge.daemon.http.access import KEY_PREFIX, Access, ForbiddenError, UnauthorizedError, without_key
 from edge.daemon.http.connections import ConnectionPool
-from edge.daemon.http.routes import kobold, monitoring, ollama, openai
+from edge.daemon.http.routes import embeddings, kobold, monitoring, ollama, openai
 from edge.daemon.http.routes.common import STATE, AppState, connection_of, json_response
 from edge.daemon.openai import replies
 from edge.daemon.service.service import Service
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 # aiohttp would log each malformed request with its bytes, which may hold a prompt. Its sender gets a 400.
 log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
-_TABLES = (monitoring.routes, openai.routes, ollama.routes, kobold.routes)
+_TABLES = (monitoring.routes, openai.routes, ollama.routes, embeddings.routes, kobold.routes)
 _ROUTES = [route for table in _TABLES for route in table if isinstance(route, web.RouteDef)]
 
 # The HTTP status for each class of error. The first match wins, so subclasses come first.

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from edge.daemon.openai.bodies import JSON_DEPTH, Body, decode
+from edge.daemon.openai.embeddings import EmbeddingBody, RerankBody, embedding_request, rerank_request
 from edge.daemon.openai.requests import messages_of, raw_prompt, request_from
 from edge.daemon.requests import Request, conversation
 from edge.errors import RequestError
@@ -52,6 +53,8 @@ class _Resume(Struct):
 
 
 class _Body(Body):
+    input: Any = None
+    documents: Any = None
     resume: _Resume | None = None
 
 
@@ -67,8 +70,16 @@ def identify(payload: bytes) -> str | int | None:
 
 
 def parse_request(data: bytes, depth: int = JSON_DEPTH) -> Request:
-    """A JSON request over MQTT: a chat body, or `prompt`, which is a user's message unless `raw` is true."""
+    """A JSON request over MQTT: a chat body, or `prompt`, which is a user's message unless `raw` is true.
+
+    Without either, it may be the body of a request for embeddings or for reranking.
+    """
     body = decode(data, _Body, depth)
+    if body.prompt is None and body.messages is None and body.conversation is None:
+        if body.documents is not None:
+            return rerank_request(decode(data, RerankBody, depth))
+        if body.input is not None:
+            return embedding_request(decode(data, EmbeddingBody, depth))
     request = _request(body)
     if (resume := body.resume) is None:
         return request

@@ -256,7 +256,10 @@ class Dispatcher:
         options["sent"] = [*request.sent, *entry.sent_tokens]
         interval = STREAM_INTERVAL if request.stream else WHOLE_INTERVAL
         progress = request.progress and not entry.sent_tokens
-        self._commands.append(m.Open(entry.number, model.number, entry.request, options, progress, interval))
+        command = m.Open(
+            entry.number, model.number, entry.request, options, progress, interval, request.encodes
+        )
+        self._commands.append(command)
 
     def _withdraw(self, entry: QueuedJob) -> None:
         if entry.number is not None:

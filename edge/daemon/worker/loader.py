@@ -28,6 +28,8 @@ class Loader:
     def load(self, source: str, keywords: dict[str, Any]) -> Model:
         """The weights are mapped in and the template compiled, so that no request waits for either."""
         model = load(source, **keywords)
+        if model.encodes:
+            return model
         model.logits([0])
         with suppress(RequestError):  # it may have no template
             model.encode(conversation("Hello"))
@@ -67,6 +69,7 @@ def describe(model: Model) -> ModelStatus:
         quant=info.quant,
         architecture=getattr(info, "architecture", None),
         reasons=model.reasons,
+        encodes=model.encodes or None,
         bytes=info.source_bytes,
         settings=model.settings,
     )

@@ -65,6 +65,7 @@ class Open(NamedTuple):
     options: dict[str, Any]  # those that the service fixes, such as the seed and the date
     progress: bool
     interval: float  # seconds for which to buffer pieces
+    encodes: bool = False
 
 
 class Start(NamedTuple):

@@ -7,12 +7,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from edge.daemon.worker.encoder_task import EncoderTask
 from edge.daemon.worker.loader import describe
 from edge.daemon.worker.messages import Heartbeat, Report
 from edge.daemon.worker.task import Task
-from edge.generation.stream import Stream
 from edge.runtime.governor import Governor
 from edge.runtime.model import Model
+
+AnyTask = Task | EncoderTask
 
 HEARTBEAT_INTERVAL = 0.25  # seconds
 _TRIM_DELAY = 1.0  # idle seconds before freed memory goes back to the system
@@ -22,7 +24,7 @@ _TRIM_DELAY = 1.0  # idle seconds before freed memory goes back to the system
 class _LoadedModel:
     model: Model
     governor: Governor | None
-    tasks: list[Task] = field(default_factory=list)
+    tasks: list[AnyTask] = field(default_factory=list)
     spent: float = 0.0  # seconds in steps
 
 
@@ -53,7 +55,7 @@ class StepLoop:
             self._changed.wait_for(lambda: self._stopped or not self._models[model_id].tasks)
             return self._models.pop(model_id).model
 
-    def start(self, task: Task) -> None:
+    def start(self, task: AnyTask) -> None:
         with self._changed:
             loaded = self._models[task.model_id]
             if not loaded.tasks:  # start level with the busy models, so that idle time earns no extra share
@@ -66,7 +68,7 @@ class StepLoop:
             self._stopped = True
             self._changed.notify_all()
 
-    def run(self, ended: Callable[[Task], None]) -> list[Model]:
+    def run(self, ended: Callable[[AnyTask], None]) -> list[Model]:
         """Step until `stop` is called. Returns the models that are still loaded."""
         while not self._stopped:
             for task in self._step_next_model():
@@ -77,7 +79,7 @@ class StepLoop:
                     task.close()  # what has been prefilled so far goes to the prefix cache
             return [each.model for each in self._models.values()]
 
-    def _step_next_model(self) -> list[Task]:
+    def _step_next_model(self) -> list[AnyTask]:
         with self._changed:
             if not self._changed.wait_for(self._has_work(), self._idle_wait()):
                 self._on_idle()  # under the lock, so that no model is closed meanwhile
@@ -104,11 +106,11 @@ class StepLoop:
             self._needs_trim = False
             ctypes.CDLL(None).malloc_trim(0)
 
-    def _step(self, loaded: _LoadedModel, tasks: list[Task]) -> list[Task]:
+    def _step(self, loaded: _LoadedModel, tasks: list[AnyTask]) -> list[AnyTask]:
         """Run one step of a model's tasks, and return those that have finished."""
         began, failure = time.monotonic(), None
         try:
-            Stream.step([task.stream for task in tasks])
+            tasks[0].step(tasks)  # type: ignore[arg-type]  # one model's tasks are of one kind
         except Exception as error:
             failure = error
         changed = loaded.governor is not None and loaded.governor.tick()

@@ -4,11 +4,12 @@ import math
 import pickle
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from edge.daemon.requests import Progress
 from edge.daemon.worker.messages import Open, Output, Report
 from edge.generation.conversations.storage import Turn
+from edge.generation.stream import Stream
 from edge.protocol.errors import for_client
 from edge.protocol.reply import Piece, joined
 from edge.runtime.model import Model
@@ -31,6 +32,10 @@ class Task:
         options |= command.options | {"cancel": self.cancelled}
         options["progress"] = self._report if command.progress else None
         self.stream = model.stream_unsaved(prompt, options, self._keep)
+
+    @staticmethod
+    def step(tasks: Sequence["Task"]) -> None:
+        Stream.step([task.stream for task in tasks])
 
     def send_output(self, failure: Exception | None = None) -> bool:
         """After a step, send the output that is due. Returns whether the request has finished."""

@@ -7,8 +7,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from edge.daemon.worker import messages as m
+from edge.daemon.worker.encoder_task import EncoderTask
 from edge.daemon.worker.loader import Loader, check_options, describe
-from edge.daemon.worker.step_loop import StepLoop
+from edge.daemon.worker.step_loop import AnyTask, StepLoop
 from edge.daemon.worker.task import Task
 from edge.protocol.errors import for_client
 
@@ -20,8 +21,8 @@ class Worker:
         self._sending = threading.Lock()
         self._step_loop = StepLoop(self._send)
         self._model_commands: queue.SimpleQueue[m.ModelCommand | m.Unload | None] = queue.SimpleQueue()
-        self._opened: dict[int, Task] = {}
-        self._started: dict[int, Task] = {}
+        self._opened: dict[int, AnyTask] = {}
+        self._started: dict[int, AnyTask] = {}
 
     def run(self) -> None:
         """Run until the service sends None or closes the pipe. A load in progress is abandoned."""
@@ -30,7 +31,7 @@ class Worker:
         for model in self._step_loop.run(self._forget):
             self._loader.close(model)
 
-    def _forget(self, task: Task) -> None:
+    def _forget(self, task: AnyTask) -> None:
         del self._started[task.number]
 
     def _send(self, report: m.Report) -> None:
@@ -50,7 +51,8 @@ class Worker:
         match command:
             case m.Open(number, model_id):
                 try:
-                    self._opened[number] = Task(command, self._step_loop.model(model_id), self._send)
+                    kind = EncoderTask if command.encodes else Task
+                    self._opened[number] = kind(command, self._step_loop.model(model_id), self._send)
                 except Exception as error:
                     self._send(m.Output(number, for_client(error)))
                 else:

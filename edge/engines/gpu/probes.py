@@ -134,6 +134,7 @@ def _functions(maker: _Maker, spec: KernelSpec) -> list[Value]:
     return [
         *(turned, gaining, total, graph.multiply_add(a, b, c), graph.lerp(a, b, c), graph.exp(a)),
         *(function(a) for function in (graph.squared_relu, graph.sigmoid, graph.tanh)),
+        *(graph.gelu(a), graph.clamp(a, b, c)),
         *(graph.silu(a), graph.softplus(a), tightly, loosely, scaled, scaled_more),
         *(graph.slice(total, start, size) for start, size in ((32, 64), (7, 48))),
         *(graph.scale_heads(a, factors, size) for size in (16, 48, width)),

@@ -11,10 +11,14 @@ from edge.formats.text_spec import TextSpec
 from edge.text.tokenizers.build_spec import added_token, build_spec, components
 
 
-def read(folder: Path, model_config: dict[str, Any]) -> TextSpec:
-    tokenizer = _json(folder / "tokenizer.json")
-    if not tokenizer:
+def tokenizer_json(folder: Path) -> dict[str, Any]:
+    if not (tokenizer := _json(folder / "tokenizer.json")):
         raise ModelError("it has no tokenizer.json")
+    return tokenizer
+
+
+def read(folder: Path, model_config: dict[str, Any]) -> TextSpec:
+    tokenizer = tokenizer_json(folder)
     config = _json(folder / "tokenizer_config.json")
 
     added = tokenizer.setdefault("added_tokens", [])

@@ -7,11 +7,21 @@ from functools import cached_property
 from edge.formats.text_spec import Control, TextSpec
 from edge.text.tokenizers.bpe import Bpe
 from edge.text.tokenizers.control_tokens import Controls, Parts
+from edge.text.tokenizers.encoders import EncoderCodec
 from edge.text.tokenizers.trie import Trie
 
 _TAG = re.compile(r"</?\w+>|\[/?[A-Z_]+\]")
 # A model knows these even if its template doesn't write them.
 _USUAL_TAGS = "<think> </think> <tool_call> </tool_call> <tool_response> </tool_response>"
+
+
+Codec = Bpe | Trie | EncoderCodec
+
+
+def _codec_for(spec: TextSpec) -> Codec:
+    if spec.tables:
+        return Bpe(spec, spec.tables)
+    return EncoderCodec(spec) if spec.alphabet == "encoder" else Trie(spec)
 
 
 class Tokenizer:
@@ -20,13 +30,13 @@ class Tokenizer:
     def __init__(self, spec: TextSpec) -> None:
         self.spec = spec
         self.controls = Controls(spec.controls)
-        self._codec = Bpe(spec, spec.tables) if spec.tables else Trie(spec)
+        self.codec = _codec_for(spec)
 
     def encode(self, text: str, special: bool = False) -> list[int]:
         return self.encode_parts(self.controls.split(text) if special else [text])
 
     def encode_parts(self, parts: Parts) -> list[int]:
-        return self._codec.encode(parts)
+        return self.codec.encode(parts)
 
     def encode_chat(self, parts: Parts) -> list[int]:
         """As `encode_parts`, for parts from `markup.split`. A marker's spelling in their text stays text."""
@@ -66,10 +76,10 @@ class Tokenizer:
         return self._markers_as_controls.encode(parts)
 
     @cached_property
-    def _markers_as_controls(self) -> Bpe | Trie:
+    def _markers_as_controls(self) -> Codec:
         """Few chats need it, so it is built for the first that does."""
         tables = self.spec.tables
-        return Bpe(self.spec, tables, self._marker_tokens) if tables else self._codec
+        return Bpe(self.spec, tables, self._marker_tokens) if tables else self.codec
 
     def decode(self, tokens: Iterable[int]) -> str:
         """Control tokens are spelled out."""
@@ -77,4 +87,4 @@ class Tokenizer:
         return text.removeprefix(" ") if self.spec.space_prefix else text
 
     def token_bytes(self, token: int) -> bytes:
-        return self._codec.spell(token)
+        return self.codec.spell(token)

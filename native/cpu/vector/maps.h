@@ -38,6 +38,7 @@ INLINE vf before(edge_function function, vf a, const float *b, float value)
     switch (function) {
     case EDGE_EXP2: return a * load_cut(b);
     case EDGE_TANH: return a + a;
+    case EDGE_GELU:
     case EDGE_GEGLU: return a * vfused(a * a, splat(GELU_CUBIC), splat(GELU_LINEAR));
     case EDGE_SOFTPLUS: return vmagnitude(a) * -LOG2_E;
     case EDGE_SOFTCAP: return a * (2.0f * reciprocal(value));
@@ -57,10 +58,12 @@ INLINE vf after(edge_function function, vf chained, vf z, vf a, const float *b, 
     case EDGE_GLU: return chained * load_cut(b);
     case EDGE_SWIGLU:
     case EDGE_GEGLU: return a * chained * load_cut(b);
+    case EDGE_GELU:
     case EDGE_SILU: return a * chained;
     case EDGE_SOFTPLUS: return vfused(z, chained, keep(a > 0.0f, a));
     case EDGE_SOFTCAP: return vfused(chained, splat(2.0f), splat(-1.0f)) * value;
     case EDGE_ADD_SCALED: return vfused(load_cut(b), splat(value), a);
+    case EDGE_CLAMP: return vsmaller(vlarger(a, load_cut(b)), load_cut(c));
     case EDGE_EXP2:
     case EDGE_SIGMOID: return chained;
     case EDGE_FUNCTIONS: break;
@@ -78,7 +81,7 @@ INLINE void map(edge_function function, float *y, const float *a, const float *b
             powers(x);
         else if (function == EDGE_SOFTPLUS)
             logarithms(x, z);
-        else if (function >= EDGE_SIGMOID && function != EDGE_ADD_SCALED)
+        else if (function >= EDGE_SIGMOID && function != EDGE_ADD_SCALED && function != EDGE_CLAMP)
             sigmoids(x);
         EACH_PART_OF_TILE x[part] = after(function, x[part], z[part], first[part], b + i + at, c + i + at, value);
         store_tile(y + i, x);

@@ -22,12 +22,13 @@ vec4 apply(uint function, vec4 a, vec4 b, vec4 c, vec4 value)
     case EDGE_MULTIPLY_ADD: return fused(a, b, c);
     case EDGE_LERP: return fused(cut(b - a), c, a);
     case EDGE_ADD_SCALED: return fused(b, value, a);
+    case EDGE_CLAMP: return smaller(larger(a, b), c);
     case EDGE_SQUARED_RELU: return larger(a, NOUGHT) * larger(a, NOUGHT);
     }
     vec4 x = a;
     if (function == EDGE_TANH)
         x = a + a;
-    if (function == EDGE_GEGLU)
+    if (function == EDGE_GEGLU || function == EDGE_GELU)
         x = a * fused(a * a, REAL(0x3d922279u), REAL(0x3fcc422au));
     if (function == EDGE_SOFTCAP)
         x = a * (2.0f * reciprocal(value));
@@ -45,6 +46,7 @@ vec4 apply(uint function, vec4 a, vec4 b, vec4 c, vec4 value)
     case EDGE_SIGMOID: return sigmoid;
     case EDGE_TANH: return fused(sigmoid, floats(2.0f), -ONE);
     case EDGE_SOFTCAP: return fused(sigmoid, floats(2.0f), -ONE) * value;
+    case EDGE_GELU:
     case EDGE_SILU: return a * sigmoid;
     case EDGE_GLU: return sigmoid * b;
     case EDGE_SWIGLU:

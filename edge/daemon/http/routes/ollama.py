@@ -217,4 +217,6 @@ def _details(model: ModelStatus) -> Json:
 
 
 def _capabilities(model: ModelStatus) -> list[str]:
+    if model.encodes:
+        return ["embedding"]
     return ["completion", "tools", *(["thinking"] if model.reasons else [])]
