@@ -26,7 +26,7 @@ def check(config: Config) -> list[str]:
     if config.mqtt.url is not None:
         config.mqtt.check_files()
         lines.append(f"mqtt: {Broker.parse(config.mqtt.url)}, as node {config.mqtt.node}")
-    for where, options in config.plain_text_options().items():
+    for where, options in config.mqtt.plain_text_options().items():
         try:
             if form := check_options(options).format:
                 check_grammar(reply_grammar(form, None, TAGGED, ReplyStart(), spaced=False))

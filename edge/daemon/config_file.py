@@ -7,7 +7,8 @@ import msgspec
 import yaml
 
 from edge.config.overrides import overlaid
-from edge.daemon.config import VERSION, Config, Section
+from edge.daemon.config import VERSION, Config
+from edge.daemon.config_section import Section
 from edge.errors import SettingsError
 from edge.util.yaml_text import load_yaml
 

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from edge.daemon import config, config_file
-from edge.daemon.config import Mqtt, PlainText
+from edge.daemon.mqtt_config import Mqtt, PlainText
 from edge.errors import SettingsError
 from edge.protocol.mqtt.broker import Broker
 from tests.conftest import ROOT

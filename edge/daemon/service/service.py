@@ -63,7 +63,7 @@ class Service:
         specs, dispatcher = specs_of(config), self._dispatcher
         with self._lock:
             models = dispatcher.catalogue.models_for(specs, renew=not dispatcher.gpu)
-            pending = dispatcher.pending = PendingConfig(config, models, config.plain_text_options())
+            pending = dispatcher.pending = PendingConfig(config, models, config.mqtt.plain_text_options())
             dispatcher.gpu = True
         if self._thread.ident is None:
             self._thread.start()

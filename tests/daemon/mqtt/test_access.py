@@ -14,8 +14,9 @@ import pytest
 
 import edge
 from edge.cli.main import main
-from edge.daemon.config import Config, Mqtt
+from edge.daemon.config import Config
 from edge.daemon.mqtt import frontend as mqtt
+from edge.daemon.mqtt_config import Mqtt
 from edge.store.prepare import prepare
 from edge.util.secrets import read_secret
 from tests.conftest import ROOT

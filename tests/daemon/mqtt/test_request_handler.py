@@ -6,10 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from edge.daemon.config import Config, Limits, Mqtt, PlainText
+from edge.daemon.config import Config, Limits
 from edge.daemon.mqtt import dedup
 from edge.daemon.mqtt.membership import Membership
 from edge.daemon.mqtt.request_handler import RequestHandler
+from edge.daemon.mqtt_config import Mqtt, PlainText
 from edge.daemon.requests import Progress
 from edge.protocol.errors import BusyError
 from edge.protocol.mqtt.packets import Message
