@@ -23,7 +23,7 @@ HAS_TEST := $(foreach program,$(TEST_PROGRAMS),command -v $(program) &&) true
 DAEMON_TRIALS := chaos malformed mqtt-speed soak status-latency systemd-check
 
 .PHONY: run install dev test lint checker cross compare quality serving streaming embedding gpu mca boards clean
-.PHONY: home-assistant assist bfcl
+.PHONY: home-assistant assist bfcl vision
 .PHONY: dist arm64-check wheel-check defaults choosing speculation tune-sweep tune-simulated mutants races $(DAEMON_TRIALS)
 
 run: install
@@ -135,6 +135,9 @@ assist: dev home-assistant
 embedding: dev .venv/cmake .venv/llamacpp
 	$(BIN)/pip install --quiet --group onnx
 	$(TOOL) tools.bench.embedding $(ARGS)
+
+vision: dev .venv/cmake .venv/llamacpp
+	$(TOOL) tools.bench.vision $(ARGS)
 
 speculation: dev .venv/cmake
 	$(TOOL) tools.bench.speculation $(ARGS)

@@ -28,6 +28,7 @@ _MODEL: _Flags = {
     "tokenizer": (str, "NAME", "for an rwkv.cpp file: a name such as world, or a path"),
     "adapter": (str, "PATH", "a LoRA adapter: a PEFT folder, a GGUF file or a hub name; or off"),
     "draft": (str, "MODEL", "a smaller model of the same family, which drafts tokens; or off"),
+    "mmproj": (str, "PATH", "a GGUF model's vision tower, as a file or a hub name; or off"),
     "drop_download": (bool, "", "delete a hub download's weights once they are packed"),
     "engine": (str, "NAME", "native or llamacpp (default: native, if it can run the model)"),
     "kv": (str, "TYPE", "the format of the attention cache: f16 or q8"),

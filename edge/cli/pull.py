@@ -9,13 +9,14 @@ from edge.cli.options import MODEL_HELP, add_model_options, model_keywords
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
-    add_model_options(parser, "quant", "tokenizer", "adapter", "draft", "drop_download", "engine")
+    add_model_options(parser, "quant", "tokenizer", "adapter", "draft", "mmproj", "drop_download", "engine")
 
 
 def run(args: argparse.Namespace) -> int:
     from edge.board.memory import show_size
     from edge.config.schema import check
-    from edge.errors import SettingsError
+    from edge.errors import ModelError, SettingsError, UnsupportedError
+    from edge.formats.packed import Packed
     from edge.models.adapters import pack_adapter
     from edge.models.cache_group import PAGE
     from edge.store.drafts import pack_draft
@@ -24,6 +25,7 @@ def run(args: argparse.Namespace) -> int:
     from edge.store.estimate import cached_estimate
     from edge.store.locate import locate_for
     from edge.store.prepare import pack
+    from edge.store.towers import pack_tower
     from edge.store.verdict import check_fit
 
     def for_native() -> None:
@@ -34,6 +36,13 @@ def run(args: argparse.Namespace) -> int:
         if files.draft:
             draft = pack_draft(files.draft, packed, args.drop_download)
             print(f"Its draft, {draft.name} ({draft.quant}), is in {draft.path}")
+        try:
+            if isinstance(tower := pack_tower(files, packed, requested.general.get("mmproj"), True), Packed):
+                print(f"Its vision tower ({tower.quant}) is in {tower.path}")
+        except UnsupportedError as error:  # which would send the model to llama.cpp
+            if args.mmproj:
+                raise ModelError(f"mmproj: {error}") from error
+            print(f"It will run without its vision tower: {error}", file=sys.stderr)
         if verdict.experts_mb:
             print("Its experts don't fit in memory, so they will be read from that file.", file=sys.stderr)
         if freed := drop_download(files, packed, args.drop_download):

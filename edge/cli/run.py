@@ -35,9 +35,10 @@ def run(args: argparse.Namespace) -> int:
     options = sampling_keywords(args) | terminal.prompt_keywords(args)
     system = terminal.system_from(args)
     prompt = None if args.prompt is None else terminal.prompt_from(args.prompt, args)
+    images = terminal.image_parts(args) if prompt is None else []
     with edge.load(DEFAULT_MODEL if args.model is None else args.model, **model_keywords(args)) as model:
         if prompt is None:
-            _chat(model, system, options)
+            _chat(model, system, images, options)
         else:
             _answer(model, prompt, options)
     return 0
@@ -48,8 +49,8 @@ def _answer(model: "Model", prompt: str | list[dict[str, Any]], options: dict[st
         return terminal.show(pieces)
 
 
-def _chat(model: "Model", system: str, options: dict[str, Any]) -> None:
-    """Each line of stdin is one turn."""
+def _chat(model: "Model", system: str, images: list[dict[str, Any]], options: dict[str, Any]) -> None:
+    """Each line of stdin is one turn. The images go with the first."""
     sys.stdin.reconfigure(errors="surrogateescape", newline=None)  # type: ignore[union-attr]
     if sys.stdin.isatty():
         print(f"{model.name}: Ctrl-C drops a reply, and Ctrl-D leaves.", file=sys.stderr)
@@ -59,8 +60,8 @@ def _chat(model: "Model", system: str, options: dict[str, Any]) -> None:
         try:
             text = terminal.decoded(line, f"line {number}").removesuffix("\n")
             if text.strip():
-                asked = [*messages, {"role": "user", "content": text}]
-                answer = _answer(model, asked, options)
+                asked = [*messages, terminal.user_message(text, images)]
+                answer, images = _answer(model, asked, options), []
                 if options["conversation"] is None:  # a named conversation stores its own messages
                     messages = [*asked, {"role": "assistant", "content": answer}]
         except (KeyboardInterrupt, edge.RequestError) as problem:

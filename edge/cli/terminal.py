@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from edge.errors import RequestError
+from edge.protocol.images import image_part, url_of
 from edge.protocol.reply import Piece
 
 FIRST_PROGRESS = 1.0  # seconds of prefill before progress is shown
@@ -18,6 +19,8 @@ def add_prompt_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_mutually_exclusive_group()
     group.add_argument("--system", metavar="TEXT", help="the system prompt")
     group.add_argument("--raw", action="store_true", help="continue the text as it is, with no chat template")
+    parser.add_argument("--image", action="append", metavar="FILE", help="show the model this; repeat it")
+    parser.add_argument("--detail", choices=("low", "high"), help="how closely it looks (default: low)")
     add_reasoning_option(parser)
     parser.add_argument("--conversation", metavar="NAME", help="go on with this conversation, or start it")
     form = parser.add_mutually_exclusive_group()
@@ -65,11 +68,23 @@ def prompt_from(text: str, args: argparse.Namespace) -> str | list[dict[str, Any
     from edge.daemon.requests import conversation
 
     if args.raw:
+        if args.image:
+            raise RequestError("--image needs a chat, so it can't go with --raw")
         return decoded(text, "the prompt")
     text = message_text(text, "the prompt")
     if not text.strip():
         raise RequestError("the prompt is empty")
-    return conversation(text, system_from(args))
+    *system, _ = conversation(text, system_from(args))
+    return [*system, user_message(text, image_parts(args))]
+
+
+def image_parts(args: argparse.Namespace) -> list[dict[str, Any]]:
+    return [image_part(url_of(path, "--image"), args.detail) for path in args.image or ()]
+
+
+def user_message(text: str, images: list[dict[str, Any]]) -> dict[str, Any]:
+    """The images come first, so that the prefix cache serves another question about them."""
+    return {"role": "user", "content": [*images, {"type": "text", "text": text}] if images else text}
 
 
 def prefill_progress() -> Callable[[int, int], None]:

@@ -8,6 +8,7 @@ import msgspec
 
 from edge.errors import RequestError
 from edge.protocol.errors import UnavailableError, error_from_code
+from edge.protocol.images import inlined
 from edge.protocol.options import Options
 from edge.protocol.reply import Piece
 from edge.protocol.reply_json import Json, decode_piece
@@ -51,7 +52,7 @@ def request_body(prompt: Any, options: Json) -> Json:
     chat = isinstance(prompt, list | tuple) and (
         options.get("conversation") is not None or any(isinstance(item, Mapping) for item in prompt)
     )
-    body = {"messages": prompt} if chat else {"prompt": prompt, "raw": True}
+    body = {"messages": inlined(prompt)} if chat else {"prompt": prompt, "raw": True}
     return body | options | _STREAMED
 
 

@@ -84,7 +84,9 @@ def _remarks(keywords: dict[str, Any], requested: RequestedSettings, board: Boar
         hidden = all((keywords.get(name) or {}).get(key) is not None for name in PHASES)
         if hidden and any(phase[key] != value for phase in requested.phases.values()):
             yield f"{key} has no effect, since prefill and decode each have their own; change those instead"
-    for key in sorted(requested.general.keys() & {"adapter", "drop_download", "gpu_close", "tokenizer"}):
+    for key in sorted(
+        requested.general.keys() & {"adapter", "drop_download", "gpu_close", "mmproj", "tokenizer"}
+    ):
         yield f"{key} has no effect here; give it in a call, a flag or the config"
     phases = requested.phases.values()
     for name, phase in requested.phases.items():

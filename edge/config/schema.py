@@ -20,7 +20,7 @@ from edge.protocol.limits import MAX_BATCH, MAX_THREADS
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 MOST_CACHE_MB = 1024  # the prefix cache's largest default budget; `cache_mb` can ask for more
-OFF = "off"  # as an adapter or a draft model
+OFF = "off"  # as an adapter, a draft model or an mmproj file
 PHASES = ("prefill", "decode")
 GPU_SHAPES = {"gpu_tile": (1, 2, 4, 8), "gpu_group": (16, 32, 64, 128, 256), "gpu_chunk": (16, 32, 64, 128)}
 
@@ -47,6 +47,7 @@ _CPUS = Allowed(Annotated[list[_Cpu], _FILLED], "a list of CPU numbers, such as 
 _NAME_OR_PATH = Allowed(Annotated[str, _FILLED], "a name or the path of a file")
 _ADAPTER = Allowed(Annotated[str, _FILLED], "the path or hub name of a LoRA adapter, or off")
 _DRAFT = Allowed(Annotated[str, _FILLED], "the path or hub name of a smaller model, or off")
+_MMPROJ = Allowed(Annotated[str, _FILLED], "the path or hub name of an mmproj GGUF file, or off")
 _Curve = Annotated[
     list[Annotated[float, msgspec.Meta(ge=0.1, le=100)]], msgspec.Meta(min_length=8, max_length=8)
 ]
@@ -86,6 +87,7 @@ class LoadKeywords(RunKeywords, total=False):
     engine: Annotated[str | None, _one_of("native", "llamacpp")]
     tokenizer: Annotated[str | os.PathLike[str] | None, _NAME_OR_PATH]
     adapter: Annotated[str | os.PathLike[str] | Literal[False] | None, _ADAPTER]
+    mmproj: Annotated[str | os.PathLike[str] | Literal[False] | None, _MMPROJ]
     drop_download: _Switch
     profile: _Switch
     isa: Annotated[str | None, "the choices depend on the CPU, so `check` supplies them"]
@@ -164,9 +166,9 @@ def _builtin(value: Any, allowed: Allowed | None = None) -> Any:
         return int(value)
     if allowed is _CPUS and isinstance(value, Collection):  # such as a range, a set or an array
         return [_builtin(each) for each in value]
-    if allowed in (_NAME_OR_PATH, _ADAPTER, _DRAFT) and isinstance(value, os.PathLike):
+    if allowed in (_NAME_OR_PATH, _ADAPTER, _DRAFT, _MMPROJ) and isinstance(value, os.PathLike):
         return os.fspath(value)
-    choices = (OFF,) if allowed in (_ADAPTER, _DRAFT) else get_args(allowed.type) if allowed else ()
+    choices = (OFF,) if allowed in (_ADAPTER, _DRAFT, _MMPROJ) else get_args(allowed.type) if allowed else ()
     if isinstance(value, str) and value.lower() in choices:
         return value.lower()
     return "off" if value is False and "off" in choices else value  # YAML reads a bare `off` as false

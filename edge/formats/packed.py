@@ -66,6 +66,7 @@ class Origin(msgspec.Struct, frozen=True):
     quant: str | None  # None if the weights are as they were stored
     tokenizer: bytes | None = None  # a name or a path, if the user chose one
     tokenizer_stamp: str | None = None
+    tower: bool = False
 
 
 class _Index(msgspec.Struct):

@@ -30,6 +30,7 @@ class Source:
     name: str
     stamp: str  # changes when the size or modification time of any of the model's files does
     quant: str | None  # the quantisation to pack it in, from the name's tag, the keyword or the default
+    tower: bool = False  # it stands for the vision tower in these files
 
     @property
     def key(self) -> str:

@@ -41,3 +41,6 @@ class TextSpec(msgspec.Struct, frozen=True):
     controls: tuple[Control, ...]
     chat_stops: tuple[str, ...] = ()  # text that ends a chat's reply, where no token marks the end of a turn
     spaced_controls: bool = False  # drop a space that follows a control token, since encoding adds one
+
+
+NO_TEXT = TextSpec("", None, "bytes", False, 1, None, {}, None, None, False, (), ())  # a vision tower's

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from edge.config.phase import Phase
 from edge.engines.protocol import Run
 from edge.generation.job import Job
+from edge.protocol.limits import MAX_BATCH
 
 # The most rows in a step that...
 MIXED_ROWS = 32  # mixes prefill with decode; a larger one would delay the replies under way
@@ -31,9 +32,11 @@ def make_batch(jobs: list[Job], prefill: Phase, decode: Phase) -> tuple[Phase, l
     batch = [_decode_entry(job, 0) for job in decoding]
     rows -= len(batch)
     for job in sorted(jobs, key=lambda job: job.prefill_length - job.computed):
-        if rows and job.prefilling:
-            batch.append(_prefill_entry(job, rows))
-            rows -= len(batch[-1].run.tokens)
+        if rows > 0 and job.prefilling:
+            entry = _prefill_entry(job, rows)  # an image that must be read at once may take more than that
+            if sum(len(each.run.tokens) for each in (*batch, entry)) <= MAX_BATCH:
+                batch.append(entry)
+                rows -= len(entry.run.tokens)
     return prefill, batch
 
 
@@ -48,6 +51,8 @@ def _prefill_entry(job: Job, rows: int) -> BatchEntry:
     assert job.sequence is not None
     stop = next((position for position in job.checkpoints if position > job.computed), job.prefill_length)
     end = min(job.computed + rows, stop)
+    if job.images:
+        end = job.images.chunk_end(job.computed, end)
     return BatchEntry(
         job, Run(job.sequence, job.tokens[job.computed : end], int(end == job.prefill_length)), []
     )

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.engines.protocol import Engine, Mask
+from edge.config.phase import Phase
+from edge.engines.protocol import Engine, Mask, Run
 from edge.engines.sampler import Sampler, mask
 from edge.errors import ConflictError, EdgeError
 from edge.generation.options import Options
+from edge.generation.prompt_images import PromptImages
 from edge.generation.reply_builder import ReplyBuilder, SaveReply
 from edge.protocol.reply import Logprob, Piece, Reply, Usage, reply_from
 from edge.text.chat.prompt import Encoded
@@ -35,10 +37,12 @@ class Job:
         engine: str,
         constraint: "Constraint | None" = None,
         save: SaveReply | None = None,
+        images: PromptImages | None = None,
     ) -> None:
         """`context` limits the prompt and the reply together. `engine` is the engine's name."""
         self.options = options
-        self.prompt = np.array(encoded.tokens, np.int32)
+        self.images = images
+        self.prompt = images.keys if images else np.array(encoded.tokens, np.int32)  # for the prefix cache
         self.tokens = list(encoded.tokens)  # the prompt, followed by the reply so far
         self.finished = False
         self.error: BaseException | None = None
@@ -95,6 +99,15 @@ class Job:
     def needs_only_likely_logits(self) -> bool:
         """A grammar may allow only unlikely tokens, and can't follow tokens that may be taken back."""
         return self._constraint is None
+
+    @property
+    def cache_keys(self) -> list[int]:
+        """`tokens`, as the prefix cache knows them."""
+        return self.prompt.tolist() + self.tokens[self.prompt_length :] if self.images else self.tokens
+
+    def with_images(self, run: Run, start: int, phase: Phase | None = None) -> Run:
+        """Every run of this job goes through here, since images also move the positions after them."""
+        return self.images.completed(run, start, phase) if self.images else run
 
     def is_end(self, token: int) -> bool:
         return token in self._end_ids

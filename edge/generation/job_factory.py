@@ -13,7 +13,9 @@ from edge.generation.conversations.storage import Turn
 from edge.generation.job import Job
 from edge.generation.options import Options, check_options
 from edge.generation.prefix_cache.cache import PrefixCache
+from edge.generation.prompt_images import PromptImages
 from edge.generation.truncation import last_tokens, last_turns
+from edge.text.chat.image_parts import flattened, unflattened
 from edge.text.chat.messages import check_messages, is_chat
 from edge.text.chat.prompt import Encoded, Prompt, PromptEncoder, check_tokens
 from edge.text.chat.reasoning import ReplyStart
@@ -22,6 +24,7 @@ from edge.text.grammar.output_format import OutputFormat
 from edge.text.tokenizers.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
+    from edge.generation.vision import Vision
     from edge.text.grammar.constraint import Constraint, Vocabulary
 
 LONGEST_REPLY = 4096  # tokens; the default limit for a model that has no KV cache to fill up
@@ -30,8 +33,11 @@ LONGEST_REPLY = 4096  # tokens; the default limit for a model that has no KV cac
 class JobFactory:
     """Any thread may call it."""
 
-    def __init__(self, engine: Engine, tokenizer: Tokenizer) -> None:
-        self.prompts = PromptEncoder(tokenizer, engine.vocabulary, engine.context)
+    def __init__(self, engine: Engine, tokenizer: Tokenizer, vision: "Vision | str") -> None:
+        """In place of `vision`, a model that can't see has the error for a request with images."""
+        self.vision = None if isinstance(vision, str) else vision
+        blindness = vision if isinstance(vision, str) else None
+        self.prompts = PromptEncoder(tokenizer, engine.vocabulary, engine.context, blindness)
         self._engine = engine
         self._tokenizer = tokenizer
 
@@ -54,7 +60,7 @@ class JobFactory:
 
         def encode(prompt: Prompt) -> Encoded:
             prompt, narrowed = _focused(prompt, options, context)
-            return encode_with(prompt, narrowed.tools)
+            return self.expanded(encode_with(prompt, narrowed.tools), context)
 
         save_reply = constraint = None
         if options.conversation is not None:
@@ -63,20 +69,34 @@ class JobFactory:
         elif options.truncate:
             prompt = self._truncated(prompt, encode, context, options)
         prompt, options = _focused(prompt, options, context)
-        encoded = encode_with(prompt, options.tools)
+        encoded, images = self.prepared(encode_with(prompt, options.tools), context)
 
-        banned = echoes(check_messages(prompt)) if is_chat(prompt) else []
+        banned = echoes(flattened(check_messages(prompt))[0]) if is_chat(prompt) else []
         if options.format or options.tools or banned:
             encoded, constraint = self._constrain(encoded, options, banned)
         if options.max_tokens is None and engine.endless:
             options = replace(options, max_tokens=LONGEST_REPLY)
-        job = Job(encoded, options, self._tokenizer, context, engine.name, constraint, save_reply)
+        job = Job(encoded, options, self._tokenizer, context, engine.name, constraint, save_reply, images)
         if prefixes:
-            boundaries = partial(
-                self.prompts.boundaries, prompt, encoded, partial(encode_with, tools=options.tools)
-            )
+
+            def encode_start(start: Prompt) -> Encoded:
+                return self.expanded(encode_with(start, options.tools), context)
+
+            def boundaries() -> list[int]:
+                return self.prompts.boundaries(prompt, encoded, encode_start) + (
+                    images.ends if images else []
+                )
+
             job.checkpoints = prefixes.checkpoints(job.prompt_length, boundaries)
         return job
+
+    def expanded(self, encoded: Encoded, context: int) -> Encoded:
+        """With all the tokens of its images."""
+        return self.vision.expanded(encoded, context) if self.vision and encoded.images else encoded
+
+    def prepared(self, encoded: Encoded, context: int) -> tuple[Encoded, PromptImages | None]:
+        """Likewise, and with the images decoded."""
+        return self.vision.prepared(encoded, context) if self.vision and encoded.images else (encoded, None)
 
     def _truncated(
         self, prompt: Prompt, encode: Callable[[Any], Encoded], context: int, options: Options
@@ -109,7 +129,7 @@ class JobFactory:
         reasons = bool(start.markers and start.markers.in_template)
         may_reason = reasons if options.reasoning is None else options.reasoning
         if start.part == "undecided" and options.strict and (not may_reason or spec.chat_stops):
-            start = ReplyStart()
+            start = ReplyStart(spaced=start.spaced)
         if options.format and syntax.prefix:  # require the prefix, since "{" could also start a JSON answer
             syntax = replace(syntax, opening=syntax.prefix + syntax.opening, prefix="")
         if options.tools and options.tools.allowed:
@@ -118,7 +138,7 @@ class JobFactory:
             # After a result in JSON, an answer that starts like an unmarked call is more likely its echo.
             if not options.strict and syntax.prefix is None and "{" not in banned:
                 syntax = replace(syntax, unmarked=tuple(options.tools.allowed))
-        spaced = encoded.chat is not None and (spec.space_prefix or bool(spec.chat_stops))
+        spaced = encoded.chat is not None and (start.spaced or spec.space_prefix or bool(spec.chat_stops))
         grammar = reply_grammar(options.format, options.tools, syntax, start, spaced, banned)
         is_json = options.format is None or options.format.schema is not None
         blank_ends = options.strict and encoded.chat is not None and bool(spec.chat_stops)
@@ -138,9 +158,10 @@ def _focused(prompt: Prompt, options: Options, context: int) -> tuple[Prompt, Op
         return prompt, options
     from edge.text.focus.narrow import focused  # only a request that asks for it pays for the import
 
-    messages, tools, report, speech = focused(check_messages(prompt), options.tools)
+    messages, images = flattened(check_messages(prompt))
+    messages, tools, report, speech = focused(messages, options.tools)
     form = options.format or (OutputFormat(choices=(speech,)) if speech else None)
-    return messages, replace(options, tools=tools, narrowed=report, format=form)
+    return unflattened(messages, images), replace(options, tools=tools, narrowed=report, format=form)
 
 
 def _check_sent(tokens: object, vocabulary: int, context: int) -> list[int]:

@@ -29,7 +29,7 @@ class ReplyBuilder:
         save: SaveReply | None,
     ) -> None:
         """`visible` are the control tokens that count as text."""
-        _, chat, syntax = encoded
+        chat, syntax = encoded.chat, encoded.syntax
         self.pieces: deque[Piece] = deque()  # not yet read; another thread may take them at any moment
         self._engine = engine
         self._focus = options.narrowed

@@ -72,6 +72,10 @@ class Scheduler:
             return
         phase, batch = make_batch(jobs, self.prefill, self.decode)
         with self._stepping([entry.job for entry in batch]):
+            batch = [
+                BatchEntry(job, job.with_images(run, job.computed, self.prefill), replayed)
+                for job, run, replayed in batch
+            ]
             if self.speculator:
                 logits = self.speculator.step_with_prefill(batch, phase)
             else:
@@ -132,7 +136,7 @@ class Scheduler:
                 if sequence is not None:
                     try:
                         if self.prefixes and not job.error:  # a cancelled prefill is cached too
-                            computed = job.tokens[: job.computed]
+                            computed = job.cache_keys[: job.computed]
                             self.prefixes.finish(sequence, computed, job.cached, job.checkpoints)
                     finally:
                         self.engine.release(sequence)
@@ -162,7 +166,7 @@ class Scheduler:
                 return
             for other, shared in overlaps:
                 if other.sequence is not None and shared >= WORTH_SHARING:
-                    self.prefixes.keep(other.sequence, other.tokens)
+                    self.prefixes.keep(other.sequence, other.cache_keys)
             sequence, job.cached, job.checkpoints = self.prefixes.resume(job.prompt, job.checkpoints)
         job.sequence = self.engine.open() if sequence is None else sequence
         job.computed = job.cached
@@ -180,4 +184,4 @@ class Scheduler:
             job.verify(replayed, lambda row, _: logits[row], self._sampler)
             job.cut_back(self.engine, stored)
         if self.prefixes and job.computed in job.checkpoints:
-            self.prefixes.keep(run.sequence, job.tokens)
+            self.prefixes.keep(run.sequence, job.cache_keys)

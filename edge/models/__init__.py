@@ -26,6 +26,7 @@ from edge.models import (
     rwkv6,
     rwkv7,
     smollm3,
+    smolvlm,
 )
 from edge.models.graph import Graph
 from edge.models.ops import PackedAdapter
@@ -45,6 +46,7 @@ ARCHITECTURES: dict[str, ModuleType] = {
     "granitemoe": granite,
     "granitemoehybrid": granite,
     "granitemoeshared": granite,
+    "idefics3": smolvlm,
     "lfm2": lfm2,
     "lfm2_moe": lfm2,
     "lfm2moe": lfm2,
@@ -69,6 +71,7 @@ ARCHITECTURES: dict[str, ModuleType] = {
     "rwkv6": rwkv6,
     "rwkv7": rwkv7,
     "smollm3": smollm3,
+    "smolvlm": smolvlm,
     "xlm-roberta": bert,
 }
 _REPACK = "; if its packed file is damaged, `edge remove` the model and load it again"
@@ -96,7 +99,7 @@ def record(
     own = {name: weight for name, weight in weights.items() if not name.startswith(DRAFT_HEAD)}
     graph = Graph(own, kv, context)
     graph.adapter = adapter
-    with _recording(graph, architecture):
+    with recording(graph, architecture):
         ARCHITECTURES[architecture].build(graph, config)
     logits = graph.ops[-1].width if graph.head_matrix else config["vocabulary"]  # an encoder has none
     if not config["vocabulary"] == graph.ops[0].number == logits:
@@ -116,13 +119,14 @@ def record_draft_head(
     packed: Packed, main: Graph, main_config: dict[str, Any], kv: str, context: int
 ) -> Graph:
     graph = Graph(draft_head_weights(packed), kv, context)
-    with _recording(graph, packed.architecture):
+    with recording(graph, packed.architecture):
         ARCHITECTURES[packed.architecture].build_draft_head(graph, packed.config, main, main_config)
     return graph
 
 
 @contextmanager
-def _recording(graph: Graph, architecture: str) -> Iterator[None]:
+def recording(graph: Graph, architecture: str) -> Iterator[None]:
+    """Finishes the graph. Settings that `build` can't use become a `ModelError`."""
     try:
         yield
         graph.finish()

@@ -77,7 +77,8 @@ def _attention(model: Decoder, x: Value, layer: int, angles: Value, caches: dict
         graph.rope(k, angles, k.width // size)
         caches[window] = graph.store_kv(k, v, k.width // size, window)
     model.drop_rows_if_last(layer, x, q)
-    return model.project(graph.attend(q, caches[window], window, scale=1), layer, "o")[0]
+    ahead = None if window else 0  # an image's rows see each other only in the sliding layers
+    return model.project(graph.attend(q, caches[window], window, scale=1, ahead=ahead), layer, "o")[0]
 
 
 def _mlp(model: Decoder, x: Value, layer: int) -> Value:
@@ -147,8 +148,16 @@ def describe(checkpoint: Checkpoint) -> Description:
         local_rope=rope.describe(source, sizes.get(max(windows), reader.head_size), local=True),
         logit_softcap=source.optional("final_logit_softcapping", "final_logit_softcapping"),
         experts=experts and experts.config(),
+        bidirectional_images=_bidirectional_images(source, own["per_layer_width"]),
         **own,
     )
+
+
+def _bidirectional_images(source: Source, per_layer_width: int) -> bool:
+    """GGUF doesn't say. Of the published models, those with per-layer embeddings read an image causally."""
+    if source.is_gguf:
+        return not per_layer_width
+    return bool(source.setting("", "use_bidirectional_attention") == "vision")
 
 
 def read_output_scale(reader: Reader, layer: int) -> None:

@@ -50,7 +50,7 @@ _UNSHARED = ("own_embedding", "own_head")
 def build(graph: Graph, config: dict[str, Any]) -> None:
     model = Decoder(graph, config)
     x = graph.embed("embedding")
-    angles = rope.angles(graph, config["rope"])  # for text, all of its axes have the same position
+    angles = rope.angles(graph, config["rope"], config["rope_axes"])
     for layer in graph.layers(config["layers"]):
         linear = model.has(layer, "state_out")
         graph.add(
@@ -97,12 +97,22 @@ def describe(checkpoint: Checkpoint) -> Description:
     if reader.has(reader.layers, "input") and not others:
         _read_draft_layer(reader, experts)
     source.skip(f"model.layers.{reader.layers}.")
-    description = reader.finish("qwen35", linear_heads=heads, experts=experts and experts.config())
+    axes = _rope_axes(source, rope.rotated(source, reader.head_size) // 2)
+    description = reader.finish(
+        "qwen35", linear_heads=heads, experts=experts and experts.config(), rope_axes=axes
+    )
     reader.add_one_to_norms("state_norm")
     reader.balance_head_norms()
     for name in [name for name in reader.weights if name.startswith(f"{reader.layers}.")]:
         reader.weights[f"{DRAFT_HEAD}0.{name.partition('.')[2]}"] = reader.weights.pop(name)
     return description
+
+
+def _rope_axes(source: Source, pairs: int) -> list[int]:
+    """The pairs take time, an image's row and its column in turn, until those two have had their counts."""
+    key = source.first("rope_scaling.mrope_section", "rope_parameters.mrope_section")
+    counts = source.each("rope.dimension_sections", key, 3, int) or [11, 11, 10]
+    return [pair % 3 if pair // 3 < counts[pair % 3] else 0 for pair in range(pairs)]
 
 
 def _with_draft_layer(checkpoint: Checkpoint) -> Checkpoint:

@@ -238,6 +238,8 @@ class Reader:
             "biased": self._biased,
             "tied": self._head is None,
         }
+        if source.setting("", "vision_config"):
+            config["has_tower"] = True
         source.finish("rotary_emb.inv_freq")
         return Description(architecture, config | own, self.weights)
 

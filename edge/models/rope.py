@@ -4,7 +4,7 @@ The arithmetic is decimal, since libm's results vary by machine.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Context, Decimal, localcontext
 from typing import Any
 
@@ -18,9 +18,16 @@ _STILL = 2.0**40  # a divisor that stops a pair from rotating at all
 _SLOW = Decimal.from_float(1 / 4096)  # radians a position
 
 
-def angles(graph: Graph, rope: dict[str, Any]) -> Value:
+def angles(graph: Graph, rope: dict[str, Any], axes: Sequence[int] = ()) -> Value:
     """LongRope's choice follows the context, not the prompt, so that a token's logits never change."""
-    return graph.angles(_radians(graph, rope), rope["magnitude"])
+    return graph.angles(_radians(graph, rope), rope["magnitude"], axes)
+
+
+def grid_angles(graph: Graph, base: float, head_size: int, axes: tuple[int, int]) -> Value:
+    """A vision tower's rope. Half of the pairs turn along each of the two axes."""
+    with localcontext(_EXACT):
+        radians = _frequencies(Decimal(base), head_size // 4)
+    return graph.angles(2 * radians, axes=[axis for axis in axes for _ in radians])
 
 
 def steady_gains(graph: Graph, rope: dict[str, Any], head_size: int) -> list[float]:

@@ -21,6 +21,7 @@ class ModelStatus(Struct, frozen=True, kw_only=True):
     architecture: str | None = None
     reasons: bool | None = None
     encodes: bool | None = None
+    sees: bool | None = None
     parameters: int | None = None
     bytes: int | None = None  # the size of its weights
     memory: int | None = None  # bytes that it takes of the memory budget

@@ -4,7 +4,8 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self, Unpack
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,12 +33,16 @@ from edge.generation.scheduler import Scheduler
 from edge.generation.speculation.speculator import Speculator
 from edge.generation.stream import Stream
 from edge.protocol.conversation import Conversation
+from edge.protocol.images import inlined
 from edge.protocol.reply import Reply
 from edge.runtime.offloading import Offloading
-from edge.text.chat.messages import check_text
+from edge.text.chat.messages import check_text, is_chat
 from edge.text.chat.prompt import Prompt, check_tokens
 from edge.text.tokenizers.encoders import EncoderCodec
 from edge.text.tokenizers.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from edge.generation.vision import Vision
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +60,7 @@ class Model:
         prefixes: PrefixCache | None = None,
         offloading: Offloading | None = None,
         speculator: Speculator | None = None,
+        vision: "Vision | str" = "only the native engine reads images",  # or else why it has none
     ) -> None:
         self.packed = packed
         self.engine = engine
@@ -67,7 +73,11 @@ class Model:
         self._settings = settings
         self._offloading = offloading
         settings = self._in_use()
-        self._jobs = JobFactory(engine, tokenizer)
+        self._jobs = JobFactory(
+            engine,
+            tokenizer,
+            f"{self.name} can't see images: {vision}" if isinstance(vision, str) else vision,
+        )
         sampler = Sampler(engine.vocabulary, engine.isa)
         self._scheduler = Scheduler(engine, sampler, settings.prefill, settings.decode, prefixes, speculator)
         self._scheduler.on_cpu = settings.on_cpu
@@ -81,6 +91,11 @@ class Model:
     def encodes(self) -> bool:
         """Whether it embeds or reranks texts, and so generates none."""
         return self._encoder is not None
+
+    @property
+    def sees(self) -> bool:
+        """Whether messages may hold images."""
+        return self._jobs.vision is not None
 
     @property
     def fingerprint(self) -> str:
@@ -155,19 +170,30 @@ class Model:
     def encode(self, prompt: Prompt, reasoning: bool | None = None) -> list[int]:
         """The tokens that `generate` would continue."""
         self._scheduler.check_open()
-        return self._jobs.prompts.encode(prompt, check_switch("reasoning", reasoning)).tokens
+        encoded = self._jobs.prompts.encode(inlined(prompt), check_switch("reasoning", reasoning))
+        return self._jobs.expanded(encoded, self.context).tokens
 
-    def logits(self, tokens: Sequence[int]) -> NDArray[np.float32]:
-        """[len(tokens), vocabulary], from an empty state."""
-        tokens = check_tokens(tokens, self.engine.vocabulary, self.context)
-        result = np.empty((len(tokens), self.engine.vocabulary), np.float32)
+    def logits(self, tokens: Prompt) -> NDArray[np.float32]:
+        """[len(tokens), vocabulary], from an empty state. Chat messages stand for the tokens of `encode`."""
+        images = None
+        if is_chat(tokens):
+            encoded, images = self._jobs.prepared(self._jobs.prompts.encode(inlined(tokens)), self.context)
+            tokens = encoded.tokens
+        ids = check_tokens(tokens, self.engine.vocabulary, self.context)
+        result = np.empty((len(ids), self.engine.vocabulary), np.float32)
         phase = self._scheduler.prefill
 
-        def fill(start: int, sequence: int) -> None:
-            chunk = tokens[start : start + phase.batch]
-            result[start : start + len(chunk)] = self.engine.step([Run(sequence, chunk, len(chunk))], phase)
+        def fill(start: int, end: int, sequence: int) -> None:
+            run = Run(sequence, ids[start:end], end - start)
+            result[start:end] = self.engine.step(
+                [images.completed(run, start, phase) if images else run], phase
+            )
 
-        steps = [partial(fill, start) for start in range(0, len(tokens), phase.batch)]
+        cuts = [0]
+        while cuts[-1] < len(ids):
+            end = min(cuts[-1] + phase.batch, len(ids))
+            cuts.append(images.chunk_end(cuts[-1], end) if images else end)
+        steps = [partial(fill, start, end) for start, end in pairwise(cuts)]
         try:
             self._runner.with_sequence(steps)
         except DeviceError:  # the GPU failed and its layers are now on the CPU, so start again
@@ -185,16 +211,19 @@ class Model:
             raise RequestError(f"expected a list of prompts, not {type(prompts).__name__}")
         if len(prompts) > 1 and options.get("conversation") is not None:
             raise RequestError("a conversation takes one turn at a time")
-        jobs = [self._job(prompt, options) for prompt in prompts]
+        jobs = [self._job(inlined(prompt), options) for prompt in prompts]
         self._runner.run(jobs)
         return [job.reply() for job in jobs]
 
     def stream(self, prompt: Prompt, **options: Unpack[Keywords]) -> Stream:
         """`generate`, a piece at a time. A bad request fails here; the work starts with the first read."""
-        return Stream(self._runner, self._job(prompt, options))
+        return Stream(self._runner, self._job(inlined(prompt), options))
 
     def stream_unsaved(self, prompt: Prompt, options: Keywords, save: Save) -> Stream:
-        """`stream`, but a conversation's turn is handed to `save` just before the last piece."""
+        """`stream`, but a conversation's turn is handed to `save` just before the last piece.
+
+        It is for the daemon, so it opens no image's path.
+        """
         return Stream(self._runner, self._job(prompt, options, save))
 
     def embed(
@@ -233,6 +262,8 @@ class Model:
     def close(self) -> None:
         """Free the weights and threads. Requests under way fail."""
         self._runner.close()
+        if vision := self._jobs.vision:
+            vision.tower.close()
 
     def __enter__(self) -> Self:
         return self

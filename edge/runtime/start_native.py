@@ -15,6 +15,7 @@ from edge.protocol.limits import MAX_SEQUENCES
 from edge.runtime.model import Model
 from edge.runtime.offloading import Offloading
 from edge.runtime.start_speculation import start_speculation
+from edge.runtime.start_vision import start_vision
 from edge.store.drafts import pack_draft
 from edge.store.drop import drop_download
 from edge.store.locate import ModelFiles
@@ -29,6 +30,7 @@ SLOW_DISK = 2  # tokens/s: a disk that allows fewer gets a warning
 
 
 def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
+    downloads = files.to_download is not None
     verdict = check_fit(files, requested.with_general(engine="native"))
     packed = pack(files, requested.general.get("tokenizer"))
     requested, spare = with_profiles(requested, packed), verdict.spare
@@ -59,6 +61,8 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
         expert_bytes=settings.experts_mb << 20,
         adapter=pack_adapter(adapter, packed) if adapter else None,
     )
+    mmproj = requested.general.get("mmproj")
+    vision = start_vision(files, engine, tokenizer, mmproj, downloads, bool(settings.cache_mb))
     drop_download(files, packed, requested.general.get("drop_download"))  # now that it is known to run here
     if engine.experts:
         _warn_of_slow_disk(packed.name, engine.experts)
@@ -78,9 +82,14 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
     per_sequence = sum(group.size(engine.context) for group in engine.graph.cache_groups)
     per_sequence += engine.state_bytes + engine.graph.log_bytes
     taken += settings.cache_mb << 20
+    if spare is not None and not isinstance(vision, str):
+        vision.spare_memory = (
+            spare  # the caches seldom fill their shares, so they aren't held against an image
+        )
+        taken += vision.usual_memory
     more = MAX_SEQUENCES if spare is None else max(0, spare - taken) // per_sequence
     settings = replace(settings, sequences=min(1 + more, MAX_SEQUENCES))
-    return Model(packed, tokenizer, engine, requested, settings, prefixes, offloading, speculator)
+    return Model(packed, tokenizer, engine, requested, settings, prefixes, offloading, speculator, vision)
 
 
 def _for_encoder(requested: RequestedSettings, quant: str) -> RequestedSettings:

@@ -16,6 +16,7 @@ from edge.formats.packed import Packed
 from edge.formats.plan import QUANTS, parse_quant
 from edge.formats.source import Source, source_at, source_of
 from edge.models import describe
+from edge.models.vision import describe_tower
 from edge.store.adapters import find_adapter
 from edge.store.hub import HubModel, downloaded, hub_model
 from edge.store.hub_names import HubName, agreed_quant, parse_name
@@ -63,7 +64,7 @@ class ModelFiles:
     @cached_property
     def description(self) -> Description:
         """Raises `UnsupportedError` if the native engine doesn't have the architecture."""
-        return describe(self.source.checkpoint)
+        return (describe_tower if self.source.tower else describe)(self.source.checkpoint)
 
 
 def locate(

@@ -30,7 +30,7 @@ def find_packed(source: Source, tokenizer: str | None) -> Packed | None:
 def origin_of(source: Source, quant: str | None, tokenizer: str | None) -> Origin:
     real = os.fsencode(source.path.resolve())
     if tokenizer is None:
-        return Origin(real, source.stamp, quant)
+        return Origin(real, source.stamp, quant, tower=source.tower)
     path = Path(os.path.expanduser(tokenizer))
     try:
         stamp = stamp_of(sorted(path.iterdir()) if path.is_dir() else [path])
@@ -42,7 +42,7 @@ def origin_of(source: Source, quant: str | None, tokenizer: str | None) -> Origi
 
 
 def packed_path(source: Source, origin: Origin) -> Path:
-    variant = origin.quant or "stored"
+    variant = (origin.quant or "stored") + "-tower" * origin.tower
     if origin.tokenizer is not None:
         variant += "-" + hashlib.sha256(origin.tokenizer).hexdigest()[:8]
     return packed_dir() / f"{source.path.resolve().name[:48]}.{source.key}.{variant}.edge"

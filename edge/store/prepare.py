@@ -5,6 +5,7 @@ import os
 from edge.errors import EdgeError
 from edge.formats.packed import Packed, read_origin, read_packed, write_packed
 from edge.formats.plan import plan
+from edge.formats.text_spec import NO_TEXT
 from edge.store.locate import ModelFiles, locate
 from edge.store.packed_cache import find_packed, origin_of, packed_path, sketch_path
 from edge.util.lock import writing_in
@@ -30,7 +31,9 @@ def _write(files: ModelFiles, tokenizer: str | None) -> Packed:
     source, description = files.source, files.description
     chosen = plan(source.checkpoint, description, source.quant)
     origin = origin_of(source, chosen.quant, tokenizer)
-    text = text_spec(source.checkpoint, tokenizer, "encoder" in description.config)
+    text = (
+        NO_TEXT if source.tower else text_spec(source.checkpoint, tokenizer, "encoder" in description.config)
+    )
     path = packed_path(source, origin)
     with writing_in(path.parent):
         if packed := read_packed(path, source.name, origin):  # another process packed it while we waited
@@ -41,7 +44,9 @@ def _write(files: ModelFiles, tokenizer: str | None) -> Packed:
                 sketch_path(other).unlink(missing_ok=True)
                 other.unlink()
         total = sum(weight.tensor.data.size for weight in description.weights.values())
-        with Progress(f"Packing {source.name} ({chosen.label})", total) as progress:
+        with Progress(
+            f"Packing {'the vision tower of ' * source.tower}{source.name} ({chosen.label})", total
+        ) as progress:
             write_packed(path, origin, description, chosen, text, progress.update)
         if packed := read_packed(path, source.name, origin):
             return packed

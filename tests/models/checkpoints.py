@@ -53,15 +53,7 @@ def adds_one(config, name):
     )
 
 
-def make_one(root, config):
-    saved, published = root / "saved", root / "published"
-    published.mkdir(parents=True)
-    (published / "config.json").write_text(json.dumps(config))
-    torch.manual_seed(0)
-    settings = transformers.AutoConfig.from_pretrained(published)
-    model = transformers.AutoModelForCausalLM.from_config(
-        settings, dtype=torch.float32, attn_implementation="eager"
-    ).eval()
+def randomise(model, config):
     for name, weights in model.named_parameters():
         if name.endswith("bias"):
             weights.data.normal_(std=0.5)
@@ -78,6 +70,18 @@ def make_one(root, config):
     for name, buffer in model.named_buffers():
         if name.endswith(("layer_scalar", "expert_bias")):
             buffer.uniform_(0.6, 1.1)
+
+
+def make_one(root, config):
+    saved, published = root / "saved", root / "published"
+    published.mkdir(parents=True)
+    (published / "config.json").write_text(json.dumps(config))
+    torch.manual_seed(0)
+    settings = transformers.AutoConfig.from_pretrained(published)
+    model = transformers.AutoModelForCausalLM.from_config(
+        settings, dtype=torch.float32, attn_implementation="eager"
+    ).eval()
+    randomise(model, config)
     model.save_pretrained(saved)
 
     tokens, merges = tokens_and_merges(VOCABULARY)

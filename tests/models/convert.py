@@ -1,5 +1,6 @@
 """Runs llama.cpp's converter on each folder named, to make FOLDER.gguf. Only the vocabulary is ours.
 
+After --mmproj, it makes mmproj-FOLDER.gguf, of the vision tower.
 It needs a process of its own, as it brings its own version of the gguf package.
 """
 
@@ -16,8 +17,13 @@ def main():
 
     from tools.fixtures.random_model import add_vocabulary
 
-    for folder in map(Path, sys.argv[1:]):
+    towers = sys.argv[1] == "--mmproj"
+    for folder in map(Path, sys.argv[1 + towers :]):
         config = ModelBase.load_hparams(folder, is_mistral_format=False, guess=False)
+        if towers:
+            kind = get_model_class(get_model_architecture(config, ModelType.MMPROJ), mmproj=True)
+            kind(folder, gguf.LlamaFileType.ALL_F32, folder.with_name(f"mmproj-{folder.name}.gguf")).write()
+            continue
         architecture = get_model_architecture(config, ModelType.TEXT)
         model = get_model_class(architecture)(
             folder,

@@ -138,7 +138,7 @@ def specs_of(config: Config) -> list[ModelSpec]:
         ModelSpec(
             name,
             each.model,
-            _stamp(each.model, *map(check(each.load).general.get, ("adapter", "draft"))),
+            _stamp(each.model, *map(check(each.load).general.get, ("adapter", "draft", "mmproj"))),
             each.load | check(each.load).general,
             config.step_down,
             budget,

@@ -70,6 +70,7 @@ def describe(model: Model) -> ModelStatus:
         architecture=getattr(info, "architecture", None),
         reasons=model.reasons,
         encodes=model.encodes or None,
+        sees=model.sees or None,
         bytes=info.source_bytes,
         settings=model.settings,
     )

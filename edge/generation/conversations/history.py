@@ -7,6 +7,7 @@ from edge.errors import RequestError
 from edge.generation.conversations.storage import Record, Records, Turn
 from edge.generation.truncation import first_fitting, prompt_size
 from edge.protocol.reply import Piece, message_from
+from edge.text.chat.image_parts import check_totals
 from edge.text.chat.messages import Messages, check_messages
 from edge.text.chat.prompt import Encoded
 
@@ -30,6 +31,7 @@ class History:
         old_system, old = _split_system(self._before.messages if self._before else [])
         new_system, new = _split_system(check_messages(said))
         self._system, self._turns = new_system or old_system, old + new
+        check_totals(self._turns, f"with this turn, the conversation {name!r}")
         if not self._turns or self._turns[-1]["role"] == "assistant":
             raise RequestError(f"the conversation {name!r} has nothing to answer; send a message")
         # Turns that were dropped stay dropped, unless the context's size has changed.

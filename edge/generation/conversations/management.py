@@ -71,5 +71,9 @@ def _edited(record: Record, index: int | None, content: str | None) -> Record:
     messages = list(record.messages)
     if not -len(messages) <= index < len(messages):
         raise RequestError(f"there is no message {index}; the conversation has {len(messages)}")
-    messages[index] = messages[index] | {"content": check_text(content, "content")}
+    old, text = messages[index]["content"], check_text(content, "content")
+    images = [] if isinstance(old, str) else [part for part in old if part["type"] != "text"]
+    messages[index] = messages[index] | {
+        "content": [*images, {"type": "text", "text": text}] if images else text
+    }
     return replace(record, messages=messages)

@@ -203,7 +203,8 @@ class Speculator:
         waiting = self._progress[job].unconfirmed
         tokens = [waiting[-1].token if waiting else job.tokens[-1], *draft.tokens]
         tentative = len(waiting) + len(draft.tokens) if self._engine.takes_back else 0
-        return Run(job.sequence, tokens, 0, len(tokens), tentative=tentative)
+        run = Run(job.sequence, tokens, 0, len(tokens), tentative=tentative)
+        return job.with_images(run, job.computed + len(waiting))
 
     def _worth_deferring(self, job: Job, states: NDArray[np.float32], costs: StepCosts) -> bool:
         if not (self._sketch and job.needs_only_likely_logits and self._engine.takes_back):

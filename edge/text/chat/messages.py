@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeGuard
 
 from edge.errors import RequestError
+from edge.text.chat.image_parts import Part, check_image, check_totals
 
 Messages = list[dict[str, Any]]
 
@@ -27,7 +28,9 @@ def check_text(text: object, what: str) -> str:
 
 
 def check_messages(messages: Sequence[object]) -> Messages:
-    return [_message(message, f"messages[{index}]") for index, message in enumerate(messages)]
+    checked = [_message(message, f"messages[{index}]") for index, message in enumerate(messages)]
+    check_totals(checked)
+    return checked
 
 
 def check_json(value: object, where: str) -> Any:
@@ -89,24 +92,37 @@ def _message(message: object, where: str) -> dict[str, Any]:
     role = message.get("role")
     if not isinstance(role, str) or role not in ROLES:
         raise RequestError(f"{where}.role must be one of {', '.join(ROLES)}")
-    content = message.get("content")
-    if isinstance(content, list | tuple):
-        content = "".join(_part(part, f"{where}.content[{index}]") for index, part in enumerate(content))
-    elif content is None and (message.get("tool_calls") or message.get("reasoning_content")):
+    content, images = message.get("content"), message.get("images") or ()
+    if not isinstance(images, list | tuple):
+        raise RequestError(f"{where}.images must be a list")
+    if content is None and (images or message.get("tool_calls") or message.get("reasoning_content")):
         content = ""
-    elif not isinstance(content, str):
-        raise RequestError(f"{where}.content must be a string or a list of text parts")
-    fields = {key: value for key, value in message.items() if value is not None}
+    if not isinstance(content, str | list | tuple):
+        raise RequestError(f"{where}.content must be a string or a list of parts")
+    parts = [check_image(image, f"{where}.images[{index}]") for index, image in enumerate(images)]
+    if isinstance(content, str):
+        parts += [{"type": "text", "text": content}]
+    else:
+        parts += [_part(part, f"{where}.content[{index}]") for index, part in enumerate(content)]
+    if all(part["type"] == "text" for part in parts):
+        content = "".join(part["text"] for part in parts)
+    elif role == "user":
+        content = parts
+    else:
+        raise RequestError(f"{where} has an image, which only a user's message may have")
+    fields = {key: value for key, value in message.items() if value is not None and key != "images"}
     check_text(fields.get("reasoning_content", ""), f"{where}.reasoning_content")
     fields |= {"role": ROLES[role], "content": content}
     checked: dict[str, Any] = check_json(fields, where)
     return checked
 
 
-def _part(part: object, where: str) -> str:
+def _part(part: object, where: str) -> Part:
+    if isinstance(part, Mapping) and part.get("type") == "image_url":
+        return check_image(part.get("image_url"), f"{where}.image_url")
     if not isinstance(part, Mapping) or part.get("type") != "text":
-        raise RequestError(f'{where} must be {{"type": "text", "text": ...}}; Edge reads only text')
-    return check_text(part.get("text"), f"{where}.text")
+        raise RequestError(f'{where} must be of the type "text" or "image_url"; Edge reads only those')
+    return {"type": "text", "text": check_text(part.get("text"), f"{where}.text")}
 
 
 def map_strings(value: object, change: Callable[[str], str], where: str, depth: int = 0) -> Any:

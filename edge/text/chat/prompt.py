@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from edge.errors import ContextError, EdgeError, RequestError
+from edge.text.chat.image_parts import Part, flattened, unflattened
 from edge.text.chat.messages import (
     Messages,
     alternating,
@@ -41,6 +42,7 @@ class Encoded(NamedTuple):
     tokens: list[int]
     chat: ReplyStart | None  # None where the prompt is to be continued as it is
     syntax: CallSyntax = TAGGED  # the syntax in which the prompt asks for tool calls
+    images: Sequence[Part] = ()  # `tokens` has the template's one placeholder for each
 
 
 def check_tokens(tokens: object, vocabulary: int, context: int | None = None) -> list[int]:
@@ -62,8 +64,12 @@ def _too_long(size: str, context: int) -> ContextError:
 
 
 class PromptEncoder:
-    def __init__(self, tokenizer: Tokenizer, vocabulary: int, context: int) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, vocabulary: int, context: int, blindness: str | None = None
+    ) -> None:
+        """`blindness` is the error for a chat with images, if the model can't see them."""
         self._tokenizer = tokenizer
+        self._blindness = blindness
         self._spec = tokenizer.spec
         self._vocabulary = vocabulary
         self._context = context
@@ -77,7 +83,7 @@ class PromptEncoder:
         context: int | None = None,
     ) -> Encoded:
         """`now` is the time that the template sees. `context` may be less than the model's."""
-        chat = None
+        chat, images = None, list[Part]()
         if isinstance(prompt, str):
             self._refuse_huge(check_text(prompt, "the prompt"))
             prompt = self._continuation(prompt)
@@ -85,14 +91,19 @@ class PromptEncoder:
             kind = type(prompt).__name__
             raise RequestError(f"a prompt is a string, a list of token ids or a list of messages, not {kind}")
         elif is_chat(prompt):
-            parts, chat = self._chat(prompt, reasoning, tools, now or datetime.now())
+            if len(prompt) > self._context:
+                raise _too_long(f"{len(prompt)} messages", self._context)
+            messages, images = flattened(check_messages(prompt))
+            if images and self._blindness:
+                raise RequestError(self._blindness)
+            parts, chat = self._chat(messages, reasoning, tools, now or datetime.now())
             prompt = self._tokenizer.encode_chat(parts)
         tokens = check_tokens(prompt, self._vocabulary, context or self._context)
         if not tokens:
             raise RequestError("the prompt is empty")
         if tools and chat is None:
             raise RequestError("tools need a chat's messages, not a text or tokens to continue")
-        return Encoded(tokens, chat, self._tool_prompt.syntax if tools else TAGGED)
+        return Encoded(tokens, chat, self._tool_prompt.syntax if tools else TAGGED, images)
 
     def tokens_of(self, prompt: object) -> list[int]:
         """The tokens of a text or token prompt, even beyond the context. A huge text loses its start."""
@@ -124,12 +135,10 @@ class PromptEncoder:
         return tokens
 
     def _chat(
-        self, prompt: Sequence[object], reasoning: bool | None, tools: Messages | None, now: datetime
+        self, messages: Messages, reasoning: bool | None, tools: Messages | None, now: datetime
     ) -> tuple[Parts, ReplyStart]:
         """The rendered conversation, whose only control tokens and markers are the template's own."""
-        if len(prompt) > self._context:
-            raise _too_long(f"{len(prompt)} messages", self._context)
-        messages = with_parsed_calls(check_messages(prompt))
+        messages = with_parsed_calls(messages)
         render = partial(self._render, reasoning=reasoning, now=now)
         try:
             text = render(messages, tools)
@@ -158,7 +167,8 @@ class PromptEncoder:
             messages = without_system(messages)
         elif not alternate and any(each["role"] == "system" for each in messages[1:]):
             alternate = not self._template.has_later_system
-        text = self._template.render(alternating(messages) if alternate else messages, reasoning, now, tools)
+        messages = unflattened(alternating(messages) if alternate else messages)
+        text = self._template.render(messages, reasoning, now, tools)
         return self._tool_prompt.reopened(text) if uses_tools else text
 
     @cached_property

@@ -38,6 +38,7 @@ class ReplyStart:
     part: Part = "undecided"
     owed: str = ""  # the end of a marker that the prompt left for the model to write
     call: str = ""  # the opening of a tool call, if that also ends the reasoning
+    spaced: bool = False  # the prompt ends like "Assistant:", so a space comes before the answer
 
 
 def markers_of(tokenizer: Tokenizer) -> Markers | None:
@@ -56,7 +57,7 @@ def markers_of(tokenizer: Tokenizer) -> Markers | None:
 def reply_start(prompt: str, markers: Markers | None) -> ReplyStart:
     """A template may end the prompt with an opening or closing marker. RWKV's may omit its last character."""
     if markers is None:
-        return ReplyStart()
+        return ReplyStart(spaced=prompt.endswith(":"))
     prompt = prompt.rstrip()
     ends: dict[Part, str] = {"answer": markers.closing, "reasoning": markers.opening + markers.label}
     for part, marker in ends.items():

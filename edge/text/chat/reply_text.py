@@ -32,7 +32,9 @@ class ReplyText:
         self._calls = calls
         self._visible = visible
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._drop_space = chat is not None and (spec.space_prefix or (exact and bool(spec.chat_stops)))
+        self._drop_space = chat is not None and (
+            chat.spaced or spec.space_prefix or (exact and bool(spec.chat_stops))
+        )
         self._splitter = ReasoningSplitter(chat.markers, chat) if chat and chat.markers else None
 
         # Where turns are plain text, as RWKV's are, the space after "Assistant:" is stripped. The next

@@ -152,7 +152,7 @@ def loop():
         ([{"role": "user"}], r"messages\[0\].content"),
         ([user("Hi", reasoning_content=3)], "reasoning_content must be a string"),
         ([user(3)], r"messages\[0\].content"),
-        ([user([{"type": "image_url"}])], "only text"),
+        ([user([{"type": "image_url"}])], "must be a data URL"),
         ([user([{"type": "text"}])], r"content\[0\].text must be a string"),
         ([user("\udc00")], "lone surrogate"),
         ([user("Hi", name="\ud800")], "lone surrogate"),

@@ -1,0 +1,86 @@
+"""Puts a Python caller's images into messages as data URLs, which is the only form that goes any further.
+
+Only `Model`'s and `Client`'s own methods call `inlined`. So no request to a daemon can make it open a file.
+"""
+
+import base64
+import io
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from edge.errors import RequestError
+from edge.protocol.limits import MAX_IMAGE_BYTES, MAX_PIXELS
+
+_SIGNATURES = {b"\xff\xd8\xff": "jpeg", b"\x89PNG\r\n\x1a\n": "png", b"GIF8": "gif", b"RIFF": "webp"}
+
+
+def data_url(data: bytes) -> str:
+    kind = next((kind for start, kind in _SIGNATURES.items() if data.startswith(start)), "unknown")
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def image_part(url: str, detail: str | None = None) -> dict[str, Any]:
+    """A part of a message, in OpenAI's form."""
+    return {"type": "image_url", "image_url": {"url": url} | ({"detail": detail} if detail else {})}
+
+
+def check_size(size: tuple[int, int], what: str) -> None:
+    if not 0 < size[0] * size[1] <= MAX_PIXELS:
+        raise RequestError(f"{what} has {size[0]} x {size[1]} pixels; an image may have 1 to {MAX_PIXELS:,}")
+
+
+def inlined(prompt: Any) -> Any:
+    """With a data URL for each path, bytes or Pillow image in a message's `images` or a part's `image`."""
+    if not isinstance(prompt, list | tuple) or not any(isinstance(each, Mapping) for each in prompt[:1]):
+        return prompt
+    return [_message(message, f"messages[{index}]") for index, message in enumerate(prompt)]
+
+
+def url_of(image: object, what: str) -> str:
+    if isinstance(image, str) and image.startswith(("data:", "http://", "https://")):
+        return image  # a web address is refused with the other checks
+    if isinstance(image, str | os.PathLike):
+        return data_url(_read(image, what))
+    if isinstance(image, bytes | bytearray | memoryview):
+        return data_url(bytes(image))
+
+    from PIL import Image  # slow to import
+
+    from edge.util.rgb import upright_rgb
+
+    if not isinstance(image, Image.Image):
+        raise RequestError(f"{what} must be a path, bytes or a Pillow image, not {type(image).__name__}")
+    check_size(image.size, what)
+    try:
+        upright_rgb(image).save(file := io.BytesIO(), "PNG", compress_level=1, icc_profile=None)
+    except (OSError, ValueError) as error:
+        raise RequestError(f"{what} can't be read: {error}") from None
+    return data_url(file.getvalue())
+
+
+def _message(message: Any, where: str) -> Any:
+    if not isinstance(message, Mapping):
+        return message
+    changed = dict(message)
+    if (images := message.get("images")) is not None:
+        if not isinstance(images, list | tuple):
+            raise RequestError(f"{where}.images must be a list, not {type(images).__name__}")
+        changed["images"] = [url_of(each, f"{where}.images[{at}]") for at, each in enumerate(images)]
+    if isinstance(parts := message.get("content"), list | tuple):
+        changed["content"] = [
+            image_part(url_of(part.get("image"), f"{where}.content[{at}].image"), part.get("detail"))
+            if isinstance(part, Mapping) and part.get("type") == "image"
+            else part
+            for at, part in enumerate(parts)
+        ]
+    return changed
+
+
+def _read(path: str | os.PathLike[str], what: str) -> bytes:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            return file.read(MAX_IMAGE_BYTES + 1)  # enough to be refused
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise RequestError(f"{what}: can't read the image {os.fspath(path)[:200]!r}: {cause}") from None

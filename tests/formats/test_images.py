@@ -1,0 +1,108 @@
+"""Image files as cameras and editors save them, and the resizing."""
+
+import hashlib
+import struct
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from edge import RequestError
+from edge.formats.images import decode, upright_size
+from edge.formats.resample import resized
+from tools.fixtures.pictures import colour_variants, disc, grey_variants, noise, on_nothing, saved
+
+FILTERS = {"bicubic": Image.Resampling.BICUBIC, "lanczos": Image.Resampling.LANCZOS}
+CLEAN = disc("red")
+CLEAN.paste("blue", (0, 0, 60, 40))  # so that a turn or a mirror shows
+
+
+def pixels(data):
+    return decode(data, "the image", [(64, 48)], "bicubic")[0].astype(int)
+
+
+def turned(method, orientation, format="JPEG"):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return saved(CLEAN.transpose(method), format, exif=exif)
+
+
+T = Image.Transpose
+VARIANTS = colour_variants(CLEAN) | {
+    "palette with transparency": saved(on_nothing(CLEAN).quantize(8)),
+    "upside down": turned(T.ROTATE_180, 3),
+    "mirrored": turned(T.FLIP_LEFT_RIGHT, 2),
+    "transposed": turned(T.TRANSPOSE, 5),
+    "a rotated PNG": turned(T.ROTATE_270, 8, "PNG"),
+    "WebP": saved(CLEAN, "WEBP"),
+    "GIF": saved(CLEAN, "GIF"),
+    "with a preview": saved(CLEAN, "MPO", save_all=True, append_images=[CLEAN.resize((32, 24))]),
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_a_variant_gives_the_clean_pictures_pixels(name):
+    assert upright_size(VARIANTS[name], "it") == CLEAN.size
+    assert np.abs(pixels(VARIANTS[name]) - pixels(saved(CLEAN))).mean() < 2
+
+
+@pytest.mark.parametrize("name", grey_variants(CLEAN))
+def test_grey_gives_the_same_levels_in_each_colour(name):
+    expected = pixels(saved(CLEAN.convert("L").convert("RGB")))
+    assert np.abs(pixels(grey_variants(CLEAN)[name]) - expected).mean() < 1
+
+
+@pytest.mark.parametrize("filter", FILTERS)
+@pytest.mark.parametrize("size", [(1, 1), (40, 97), (131, 30), (300, 200), (131, 77)])
+def test_resizing_is_within_a_level_of_pillows(filter, size):
+    image = noise(131, 77)
+    error = resized(np.asarray(image), *size, filter).astype(int) - image.resize(size, FILTERS[filter])
+    assert np.abs(error).max() <= 1 and np.count_nonzero(error) <= error.size / 1000
+
+
+def test_resizing_gives_pinned_pixels():
+    digest = hashlib.sha256()
+    for filter in FILTERS:
+        for each in decode(saved(noise(701, 433)), "it", [(96, 64), (50, 170)], filter):
+            digest.update(each.tobytes())
+    assert digest.hexdigest()[:16] == "075a2e512e68ff00"
+
+
+def huge_header():
+    data = bytearray(saved(noise(8, 8), "JPEG"))
+    at = data.index(b"\xff\xc0") + 5
+    data[at : at + 4] = struct.pack(">HH", 8200, 8300)
+    return bytes(data)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"", "is not a JPEG, PNG, WebP or GIF"),
+        (b"<html>401 Unauthorized", "it starts with b'<html>401 Un'"),
+        (saved(CLEAN, "TIFF"), "is not a JPEG"),
+        (saved(noise(200, 200), "JPEG")[:9000], "is cut off or damaged"),
+        (saved(noise(200, 200))[:9000], "is cut off or damaged"),
+        (huge_header(), "has 8300 x 8200 pixels"),
+        (saved(CLEAN, "GIF", save_all=True, append_images=[disc("blue")]), "is an animation"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_a_bad_file_is_refused_by_name(data, message):
+    with pytest.raises(RequestError, match=f"^the image .*{message}"):
+        pixels(data)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "GIF"])
+@pytest.mark.filterwarnings("ignore")
+def test_a_damaged_file_gives_pixels_or_an_error(format):
+    random, whole, refused = np.random.default_rng(0), turned(T.ROTATE_90, 6, format), 0
+    for _ in range(150):
+        data = bytearray(whole)
+        for at in random.integers(min(len(data), 300), size=2):
+            data[at] = random.integers(256)
+        try:
+            assert pixels(bytes(data)).shape == (48, 64, 3)
+        except RequestError:
+            refused += 1
+    assert refused
