@@ -13,7 +13,7 @@ _VENV = "/usr/local/edge"
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    with fresh_root("amd64", "python3-venv") as root, installs.load_here() as here:
+    with fresh_root("12", "amd64", "python3-venv") as root, installs.load_here() as here:
         installs.require_no_compiler(root)
         pip_for("x86_64", "download", f"--dest={root / '/srv/wheels'}", wheels.find("x86_64"))
         root.run("python3", "-m", "venv", _VENV)

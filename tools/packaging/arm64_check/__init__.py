@@ -1,1 +1,1 @@
-"""Tries the Debian package in an emulated arm64 system."""
+"""Tries the Debian package in emulated arm64 systems."""

@@ -1,4 +1,4 @@
-"""Build the x86-64 and aarch64 wheels and the arm64 Debian package, into dist/."""
+"""Build the x86-64 and aarch64 wheels and Debian packages, into dist/."""
 
 import argparse
 import hashlib
@@ -6,7 +6,7 @@ import platform
 import shutil
 import sysconfig
 
-from tools.packaging.dist import DIST, PYTHON, deb, wheels
+from tools.packaging.dist import ARCHITECTURES, DIST, PYTHON, deb, wheels
 
 
 def main() -> None:
@@ -14,7 +14,9 @@ def main() -> None:
     if (platform.machine(), sysconfig.get_python_version()) != ("x86_64", PYTHON):
         raise SystemExit(f"This needs x86-64 and Python {PYTHON}, as Debian 12 has it.")
     shutil.rmtree(DIST, ignore_errors=True)
-    made = [wheels.build("x86_64"), arm := wheels.build("aarch64"), deb.build(arm)]
+    made = []
+    for machine in ARCHITECTURES:
+        made += [wheel := wheels.build(machine), deb.build(machine, wheel)]
     sums = [f"{hashlib.sha256(path.read_bytes()).hexdigest()}  {path.name}\n" for path in made]
     (DIST / "SHA256SUMS").write_text("".join(sums))
     for path in made:

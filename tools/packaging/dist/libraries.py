@@ -8,7 +8,7 @@ from tools.packaging.dist import GLIBC, PYTHON
 
 
 def pip_for(machine: str, *arguments: str | Path) -> None:
-    """pip, as on the package's Debian. It takes no source archives, so nothing is compiled."""
+    """pip, as on the oldest system that the package is for. It takes no source archives, so nothing is compiled."""
     tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, GLIBC + 1))]
     target = [f"--python-version={PYTHON}", *(f"--platform={tag}_{machine}" for tag in tags)]
     subprocess.run(

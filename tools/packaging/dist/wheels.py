@@ -7,7 +7,8 @@ import tempfile
 from pathlib import Path
 from zipfile import ZipFile
 
-from tools.packaging.dist import DEBIAN, DIST, PYTHON, ROOT, WORK
+from tools.packaging.dist import DIST, PYTHON, ROOT, WORK
+from tools.packaging.dist.debian_packages import unpacked
 
 POLICY = "manylinux_2_34"  # Ubuntu 22.04 has glibc 2.35
 
@@ -16,7 +17,7 @@ def build(machine: str) -> Path:
     """auditwheel picks the manylinux tag itself, since it refuses a named one for another architecture."""
     settings: dict[str, object] = {"build-dir": WORK / machine, "cmake.define.EDGE_WERROR": "ON"}
     if machine == "aarch64":
-        headers = _arm64_headers()
+        headers = unpacked(machine) / f"libpython{PYTHON}-dev" / "usr" / "include"
         settings |= {
             "cmake.toolchain-file": ROOT / "native" / "aarch64.cmake",
             "cmake.define.Python_INCLUDE_DIR": headers / f"python{PYTHON}",
@@ -65,17 +66,3 @@ def missing(wheel: Path) -> list[str]:
 
 def _has_all(names: list[str], folder: str) -> bool:
     return all(f"{folder}/{each.name}" in names for each in (ROOT / folder).iterdir() if each.is_file())
-
-
-def _arm64_headers() -> Path:
-    """Debian's own, for Python. They are only unpacked, so this needs neither root nor an emulator."""
-    root = WORK / f"{DEBIAN}-arm64"
-    if not root.exists():
-        WORK.mkdir(parents=True, exist_ok=True)
-        options = ["--mode=chrootless", "--variant=extract", "--arch=arm64", "--skip=check/qemu"]
-        with tempfile.TemporaryDirectory(dir=WORK) as folder:
-            made = Path(folder, "root")
-            include = f"--include=libpython{PYTHON}-dev"
-            subprocess.run(["mmdebstrap", "--quiet", *options, include, DEBIAN, made], check=True)
-            made.rename(root)
-    return root / "usr" / "include"

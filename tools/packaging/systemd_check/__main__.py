@@ -16,7 +16,9 @@ from edge.cli.main import guarded
 from edge.errors import EdgeError
 from edge.store.locate import locate
 from tools.fixtures.temp_daemon import SMALL_MODEL
-from tools.packaging.systemd_check.container import Container, booted, until
+from tools.packaging.container import PACKAGES, Container, booted, until
+from tools.packaging.debian_root import fresh_root
+from tools.packaging.dist import ROOT
 
 EDGE = (sys.executable, "-m", "edge")
 CURL = ("curl", "-sSN", "--fail-with-body", "--unix-socket", "/run/edge/edge.sock")
@@ -25,6 +27,8 @@ STORY: dict[str, Any] = {"prompt": "Once upon a time", "max_tokens": 200, "ignor
 MODEL = "/srv/model"  # a link, so that it can be taken away
 WATCHDOG = 8  # seconds; the unit's own would only make this slower
 CPU = max(os.sched_getaffinity(0))
+# python3 brings the libraries that this machine's Python needs.
+TOOLS = ("procps", "python3", "curl", "mosquitto", "mosquitto-clients", "libvulkan1", "mesa-vulkan-drivers")
 
 
 def expect(fact: object, what: str) -> str:
@@ -176,10 +180,15 @@ def main() -> int:
     with edge.load(SMALL_MODEL, threads=1) as model:
         answer = model.generate([{"role": "user", "content": QUESTION}]).text
         story = model.generate(**STORY).text
-    with tempfile.TemporaryDirectory(prefix="edge-") as folder:
+    with (
+        tempfile.TemporaryDirectory(prefix="edge-") as folder,
+        fresh_root("12", "amd64", *PACKAGES, *TOOLS) as root,
+    ):
         weights = shutil.copytree(locate(SMALL_MODEL).source.path, Path(folder, "weights"))
         weights.chmod(0o755)
-        with booted({weights: "/srv/weights"}) as container:
+        # The container runs this Python and this repository, at their usual paths.
+        binds = [f"--bind-ro={each}" for each in {sys.base_prefix, sys.prefix, str(ROOT)} - {"/usr"}]
+        with booted(root, "--private-network", f"--bind-ro={weights}:/srv/weights", *binds) as container:
             print(container.run("systemctl", "--version").splitlines()[0], "is PID 1, under systemd-nspawn")
             trial = Trial(container, answer, story)
             steps = trial.install, trial.start, trial.access, trial.crash, trial.reload, trial.watchdog

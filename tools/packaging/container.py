@@ -1,25 +1,20 @@
-"""A Debian 12 that systemd-nspawn boots, with no network and a root that forgets every change."""
+"""A Debian that systemd-nspawn boots, so that services run in it."""
 
 import os
-import shutil
 import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from edge.errors import EdgeError
+from tools.packaging.debian_root import Root
+from tools.packaging.dist import ROOT
 
-REPOSITORY = Path(__file__).parents[3]
 DEADLINE = 600  # seconds
+PACKAGES = ("systemd", "systemd-sysv", "dbus")  # what a root needs in order to boot
 
-_ROOT = REPOSITORY / "build" / "roots" / "systemd-check"
-# python3 brings the libraries that this Python needs.
-_PACKAGES = (
-    "systemd,systemd-sysv,dbus,procps,python3,curl,mosquitto,mosquitto-clients,libvulkan1,mesa-vulkan-drivers"
-)
-_OPTIONS = "--quiet --volatile=overlay --private-network --register=no --keep-unit --link-journal=no"
+_OPTIONS = "--quiet --register=no --keep-unit --link-journal=no"
 _OPTIONS += " --resolv-conf=off --timezone=off --console=passive --boot"
 # The container gets a cgroup, a PID 1 and a /run of its own, so that it asks nothing of this machine's init.
 _ENTER = 'echo $$ > "$0/cgroup.procs" && exec unshare --cgroup --pid --kill-child --mount-proc sh -c "$@"'
@@ -68,14 +63,10 @@ class Container:
 
 
 @contextmanager
-def booted(folders: Mapping[Path, str]) -> Iterator[Container]:
-    """Boot it, with this Python and repository mounted at their usual paths, and `folders` as mapped."""
-    if os.geteuid() != 0:
-        raise EdgeError("only root can boot a container")
-    subprocess.run([REPOSITORY / "tools" / "need-packages", "mmdebstrap", "systemd-container"], check=True)
-    own = {Path(each): str(each) for each in (sys.base_prefix, sys.prefix, REPOSITORY) if each != "/usr"}
-    binds = [f"--bind-ro={here}:{there}" for here, there in (own | dict(folders)).items()]
-    nspawn = ["systemd-nspawn", f"--directory={_root()}", *_OPTIONS.split(), *binds]
+def booted(root: Root, *options: str) -> Iterator[Container]:
+    """`options` are systemd-nspawn's."""
+    subprocess.run([ROOT / "tools" / "need-packages", "systemd-container"], check=True)
+    nspawn = ["systemd-nspawn", f"--directory={root.path}", *_OPTIONS.split(), *options]
     with _cgroup() as cgroup, subprocess.Popen(["sh", "-c", _ENTER, cgroup, _MOUNT, *nspawn]) as process:
         try:
             init = cgroup / "payload" / "init.scope" / "cgroup.procs"
@@ -88,17 +79,6 @@ def booted(folders: Mapping[Path, str]) -> Iterator[Container]:
             yield container
         finally:
             process.kill()
-
-
-def _root() -> Path:
-    if not _ROOT.exists():
-        partial = _ROOT.with_suffix(".partial")
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir(parents=True)
-        options = ["--quiet", "--variant=apt", f"--include={_PACKAGES}"]
-        subprocess.run(["unshare", "--mount", "mmdebstrap", *options, "bookworm", partial], check=True)
-        partial.rename(_ROOT)
-    return _ROOT
 
 
 @contextmanager
