@@ -24,6 +24,7 @@ class Limits(Section, frozen=True):
     parallel: Annotated[int, Meta(ge=1, le=MAX_SEQUENCES)] | None = None
     queue: Annotated[int, Meta(ge=0)] = 32
     request_bytes: Positive = 1 << 20
+    image_bytes: Annotated[int, Meta(ge=0)] = 1 << 24  # as sent, and on top of `request_bytes`
     json_depth: Annotated[int, Meta(ge=8, le=128)] = 64
     schema_bytes: Positive = 1 << 18
     rate: Annotated[float, Meta(gt=0)] = 200.0  # requests a second, from one client

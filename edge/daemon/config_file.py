@@ -13,7 +13,13 @@ from edge.errors import SettingsError
 from edge.util.yaml_text import load_yaml
 
 _NULL = "tag:yaml.org,2002:null"
-_KEYS = {key for section in Section.__subclasses__() for key in section.__struct_fields__}
+
+
+def _keys(section: type[Section]) -> set[str]:
+    return set(section.__struct_fields__).union(*map(_keys, section.__subclasses__()))
+
+
+_KEYS = _keys(Section)
 
 
 class _Loader(yaml.SafeLoader):
@@ -32,7 +38,7 @@ class _Loader(yaml.SafeLoader):
                     self._keep_as_written(items, every=key.value == "choices")
         # A key with nothing under it, as when its lines are commented out, counts as left out.
         for key, value in node.value:
-            if key.value in ("clients", "models") and isinstance(value, yaml.MappingNode):
+            if key.value in ("clients", "models", "rules") and isinstance(value, yaml.MappingNode):
                 value.value = [entry for entry in value.value if entry[1].tag != _NULL]
         mapping = super().construct_mapping(node, deep)
         return {key: value for key, value in mapping.items() if value is not None or key not in _KEYS}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from edge.errors import EdgeError
+from edge.errors import EdgeError, RequestError
 from edge.protocol.reply import Piece
 
 Prompt = str | list[int] | list[dict[str, Any]] | list[str]
@@ -25,6 +25,7 @@ class Request:
     fingerprint: str | None = None  # refuse unless the model has it
     sent: list[int] = field(default_factory=list)  # when resuming, the tokens that the client already has
     encodes: bool = False  # the prompt is texts to embed, or to rerank if `options` has a "query"
+    warnings: list[str] = field(default_factory=list)  # what its parser ignored, for the reply and the log
 
 
 class Progress(NamedTuple):
@@ -80,3 +81,16 @@ def conversation(text: str, system: str | None = None) -> list[dict[str, Any]]:
     """Chat messages: the system prompt if there is one, and one user message."""
     opening = [{"role": "system", "content": system}] if system else []
     return [*opening, {"role": "user", "content": text}]
+
+
+def with_images(messages: list[dict[str, Any]], images: list[str] | None) -> list[dict[str, Any]]:
+    """The messages, with a request's top-level `images` in the last one from the user."""
+    if not images:
+        return messages
+    if all(message["role"] == "system" for message in messages):
+        return [*messages, {"role": "user", "content": "", "images": images}]
+    users = [at for at, message in enumerate(messages) if message["role"] == "user"]
+    if not users:
+        raise RequestError("`images` go with the last message from the user, but there is none")
+    last = messages[at := users[-1]]
+    return [*messages[:at], last | {"images": [*last.get("images", ()), *images]}, *messages[at + 1 :]]

@@ -7,6 +7,8 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
+from edge.daemon.config import Limits
+from edge.daemon.openai.fields import fitted
 from edge.errors import RequestError
 from edge.protocol.errors import TooLargeError
 from edge.protocol.options import Options
@@ -19,18 +21,29 @@ _ESCAPE = re.compile(rb"\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})|\\.
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # opening brackets become 1, and closing ones -1
 _OTHERS = bytes(set(range(256)) - set(b'[{]}"'))
 _FORMS = ("schema", "regex", "choices", "tools")
+# Where any dialect has images: a list of strings under `images`, or a data URL under `url` or `image_url`.
+_IMAGES = re.compile(
+    rb'"images"\s*+:\s*+\[(?:\s*+"[^"]*+"\s*+,?){1,256}|"(?:image_)?url"\s*+:\s*+"data:[^"]*+"'
+)
 
 JSON_DEPTH = 64
 
 
-class Part(msgspec.Struct):
+class _ImageUrl(msgspec.Struct):
+    url: str
+    detail: str | None = None
+
+
+class Part(msgspec.Struct, omit_defaults=True):
     type: str
     text: str | None = None
+    image_url: str | _ImageUrl | None = None
 
 
 class Message(msgspec.Struct):
     role: str
     content: str | list[Part] | None = None
+    images: list[str] | None = None
     reasoning_content: str | None = None
     tool_calls: list[Any] | None = None
     tool_call_id: str | None = None
@@ -43,6 +56,7 @@ class _StreamOptions(msgspec.Struct):
 
 
 class _NamedSchema(msgspec.Struct):
+    name: Any = None  # a label, which the model doesn't see
     schema: dict[str, Any] | None = None
 
 
@@ -56,14 +70,17 @@ class Reasoning(msgspec.Struct):
     effort: _Effort | None = None
 
 
-class Body(Options):
+class Body(Options, dict=True):
     reasoning: bool | Reasoning | None = None  # type: ignore[assignment]  # a request makes it a bool
     reasoning_effort: _Effort | None = None
     chat_template_kwargs: dict[str, Any] | None = None
-    model: Any = None  # anything but a configured model's name means the default
+    model: Any = None  # anything but a model's name means the default
     messages: list[Message] | None = None
     prompt: str | list[int | str | list[int]] | None = None
     raw: bool | None = None
+    system: str | None = None
+    images: list[str] | None = None  # for the last user message
+    n: int | None = None
     max_completion_tokens: int | None = None
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
@@ -74,7 +91,6 @@ class Body(Options):
     # The fields below are not supported. Ignoring them would change the answer, so they are refused.
     functions: Any = None
     grammar: Any = None
-    n: int | None = None
     best_of: int | None = None
     logit_bias: Any = None
     echo: bool | None = None
@@ -83,12 +99,14 @@ class Body(Options):
 
 
 def decode(data: bytes, kind: type[T], depth: int = JSON_DEPTH) -> T:
+    """A struct that is declared with `dict=True` also keeps the fields that it lacks, for `ignored_in`."""
     if _is_deeper(data, depth):
         raise TooLargeError(
             f"the request's JSON is nested too deeply: over {depth} levels (limits.json_depth)"
         )
     try:
-        return msgspec.json.decode(data.decode("utf-8-sig").lstrip(), type=kind)
+        value, ignored = fitted(msgspec.json.decode(data.decode("utf-8-sig").lstrip()), kind)
+        body = msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         raise RequestError(f"the request has a wrong field: {error}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -101,6 +119,37 @@ def decode(data: bytes, kind: type[T], depth: int = JSON_DEPTH) -> T:
         raise RequestError(f"the request is not valid JSON: {error}") from None
     except RecursionError:
         raise RequestError("the request's JSON is nested too deeply") from None
+    if hasattr(body, "__dict__"):
+        vars(body)["ignored"] = ignored
+    return body
+
+
+def ignored_in(body: msgspec.Struct) -> list[str]:
+    return list(vars(body).get("ignored", ()))
+
+
+def check_size(data: bytes, limits: Limits) -> None:
+    """Refuse JSON with more bytes of images, or of anything else, than the limits allow. It isn't parsed."""
+    if len(data) <= limits.request_bytes:
+        return
+    check_length(len(data), limits)
+    images = sum(found.end() - found.start() for found in _IMAGES.finditer(data))
+    if len(data) - images > limits.request_bytes:
+        raise TooLargeError.over(limits.request_bytes)
+    if images > limits.image_bytes:
+        raise TooLargeError(
+            f"the request has {images} bytes of images, in base64;"
+            f" the limit is {limits.image_bytes} (limits.image_bytes)"
+        )
+
+
+def check_length(length: int, limits: Limits) -> None:
+    """Refuse a request that is too large whatever it holds."""
+    if length > limits.request_bytes + limits.image_bytes:
+        raise TooLargeError(
+            f"{TooLargeError.over(limits.request_bytes)}"
+            f" and {limits.image_bytes} more for images (limits.image_bytes)"
+        )
 
 
 def check_constraint_size(options: Mapping[str, Any], limit: int) -> None:

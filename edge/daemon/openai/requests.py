@@ -4,17 +4,30 @@ from typing import Any
 
 import msgspec
 
-from edge.daemon.openai.bodies import Body, Message, Reasoning
-from edge.daemon.requests import Prompt, Request
+from edge.daemon.openai.bodies import Body, Message, Reasoning, ignored_in
+from edge.daemon.openai.fields import ignoring
+from edge.daemon.requests import Prompt, Request, with_images
 from edge.errors import RequestError
 from edge.protocol.errors import UnsupportedRequestError
 from edge.protocol.options import Options
+from edge.text.chat.messages import is_chat
 
 _SWITCHES = ("enable_thinking", "thinking")  # the keys of `chat_template_kwargs` that switch reasoning
 
 
 def request_from(body: Body, prompt: Prompt) -> Request:
+    """`prompt` is what the route made of the body's `messages` or `prompt`."""
     _refuse_unsupported(body)
+    ignored = ignored_in(body)
+    if is_chat(prompt) or (prompt == [] and body.conversation is not None):
+        prompt = with_images(_with_system(list(prompt), body.system), body.images)
+        ignored += ["prompt"] if body.prompt and body.messages else []
+        names = (each.name for each in body.messages or () if each.role != "tool")
+        ignored += ["messages.name"] if any(names) else []
+    elif body.images:
+        raise RequestError("`images` can go only with a chat, and not with a text to continue")
+    else:
+        ignored += [name for name in ("system", "messages") if getattr(body, name)]
     if body.max_completion_tokens is not None:
         body.max_tokens = body.max_completion_tokens
     body.reasoning = _reasoning(body)
@@ -24,13 +37,25 @@ def request_from(body: Body, prompt: Prompt) -> Request:
     given = {name: value for name in Options.__struct_fields__ if (value := getattr(body, name)) is not None}
     return Request(
         prompt,
-        {"temperature": 0.0, "max_tokens": None} | given,
+        given,
         stream=bool(body.stream),
         include_usage=bool(body.stream_options and body.stream_options.include_usage),
         return_tokens=bool(body.return_tokens),
         progress=bool(body.progress),
         model=body.model if isinstance(body.model, str) else None,
+        warnings=ignoring(ignored),
     )
+
+
+def _with_system(messages: list[Any], system: str | None) -> list[dict[str, Any]]:
+    """A top-level `system` goes in front of any system text that the messages open with."""
+    if not system:
+        return messages
+    if not (messages and messages[0]["role"] == "system"):
+        return [{"role": "system", "content": system}, *messages]
+    own = messages[0]["content"] or ""
+    parts = [{"type": "text", "text": own}] if isinstance(own, str) else own
+    return [messages[0] | {"content": [{"type": "text", "text": f"{system}\n\n"}, *parts]}, *messages[1:]]
 
 
 def _schema(body: Body) -> dict[str, Any] | None:
@@ -89,17 +114,22 @@ def _message(message: Message, where: str) -> dict[str, Any]:
     role = "system" if message.role == "developer" else message.role
     if role not in ("system", "user", "assistant", "tool"):
         raise RequestError(f"{where} has the role {role[:40]!r}; use system, user, assistant or tool")
-    names = ("reasoning_content", "tool_calls", *(("tool_call_id", "name") if role == "tool" else ()))
+    names = (
+        "images",
+        "reasoning_content",
+        "tool_calls",
+        *(("tool_call_id", "name") if role == "tool" else ()),
+    )
     more = {name: value for name in names if (value := getattr(message, name))}
-    if message.content is None and not more.keys() & {"reasoning_content", "tool_calls"}:
+    if message.content is None and not more.keys() & {"images", "reasoning_content", "tool_calls"}:
         raise RequestError(f"{where} has no `content`")
     if isinstance(message.content, list):
         for part in message.content:
-            if part.type != "text":
+            if part.type not in ("text", "image_url"):
                 raise UnsupportedRequestError(
-                    f"this release reads only text, but {where} has {part.type[:40]!r}"
+                    f"this release reads only text and images, but {where} has {part.type[:40]!r}"
                 )
-            if part.text is None:
+            if part.type == "text" and part.text is None:
                 raise RequestError(f"{where} has a text part without `text`")
     return {"role": role, "content": msgspec.to_builtins(message.content)} | more
 

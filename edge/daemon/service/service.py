@@ -158,7 +158,11 @@ class Service:
 
     def _admit(self, job: Job) -> None:
         dispatcher, request, now = self._dispatcher, job.request, time.monotonic()
-        defaults = {"reasoning": dispatcher.config.reasoning, "focus": dispatcher.config.focus}
+        defaults = {
+            "max_tokens": None,
+            "reasoning": dispatcher.config.reasoning,
+            "focus": dispatcher.config.focus,
+        }
         options: dict[str, Any] = defaults | request.options
         seed, date = options.pop("seed", None), options.pop("date", None)
         seed = secrets.randbits(48) if seed is None else seed  # 48 bits are exact in any JSON parser

@@ -1,11 +1,15 @@
 import json
+import re
 
 import pytest
 
+from edge.daemon.config import Limits
 from edge.daemon.mqtt.parsing import parse_request
-from edge.daemon.openai.bodies import Body, decode
+from edge.daemon.openai.bodies import Body, check_size, decode
 from edge.daemon.openai.requests import messages_of, raw_prompt, request_from
 from edge.errors import RequestError
+from edge.protocol.errors import TooLargeError
+from edge.text.chat.messages import check_messages
 
 HI = [{"role": "user", "content": "hi"}]
 
@@ -24,8 +28,8 @@ def chat(**fields):
     return parse_chat(json.dumps({"messages": HI} | fields).encode())
 
 
-def test_defaults_are_greedy_and_null_means_left_out():
-    assert chat().options == {"temperature": 0, "max_tokens": None}
+def test_null_means_left_out():
+    assert chat().options == {}
     assert chat(temperature=None, stop=None, seed=None, tools=None, stream=None) == chat()
 
 
@@ -111,7 +115,7 @@ def test_developer_is_system_and_text_parts_pass():
         ({"logit_bias": {"5": 1}}, "logit_bias"),
         ({"echo": True}, "echo"),
         ({"modalities": ["text", "audio"]}, "modalities"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]}, "image_url"),
+        ({"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]}, "input_audio"),
         ({"messages": [*HI, {"role": "function", "content": "4"}]}, r"messages\[1\].*old form"),
     ],
 )
@@ -162,3 +166,65 @@ def test_forms_of_one_prompt(sent, read):
 def test_a_batch_of_prompts_is_refused():
     with pytest.raises(RequestError, match="one `prompt`"):
         parse_completion(b'{"prompt": ["a", "b"]}')
+
+
+def test_a_whole_float_is_a_whole_number_and_a_schema_stays_as_written():
+    request = chat(max_tokens=12.0, seed=1e3, logprobs=2.0, schema={"minimum": 1.0})
+    expected = {
+        "max_tokens": 12,
+        "seed": 1000,
+        "schema": {"minimum": 1.0},
+        "logprobs": True,
+        "top_logprobs": 2,
+    }
+    assert json.dumps(request.options, sort_keys=True) == json.dumps(expected, sort_keys=True)
+    assert repr(parse_completion(b'{"prompt": [1.0, 2]}').prompt) == "[1, 2]"
+    with pytest.raises(RequestError, match=r"Expected `int.*got `float`.*max_tokens"):
+        chat(max_tokens=30.5)
+
+
+def test_ignored_fields_that_might_matter_are_named():
+    messages = [HI[0] | {"name": "Ann", "mood": "calm", "refusal": None}] * 2
+    [warning] = chat(temprature=0, typical_p=0.5, tfs_z=1.0, audio=None, messages=messages).warnings
+    assert re.findall("`(.*?)`", warning) == ["messages.mood", "temprature", "typical_p", "messages.name"]
+    assert "`system`" in parse_completion(b'{"prompt": "a", "system": "b"}').warnings[0]
+    [many] = chat(**{f"{number}\n" + "x" * 1000: 1 for number in range(50)}).warnings
+    assert "and 40 more" in many and len(many) < 1000 and many.isprintable()
+
+
+def test_a_top_level_system_comes_first():
+    opening = {"role": "system", "content": "Be brief."}
+    assert parse_request(b'{"prompt": "hi", "system": "Be brief."}').prompt == [opening, *HI]
+    both = check_messages(chat(messages=[opening, *HI], system="Be kind.").prompt)
+    assert both == [opening | {"content": "Be kind.\n\nBe brief."}, *HI]
+
+
+def test_top_level_images_join_the_last_user_message_or_are_refused():
+    said = {"role": "assistant", "content": "Yes?"}
+    request = chat(messages=[*HI, said, HI[0] | {"images": ["AA=="]}, said], images=["BB=="])
+    assert request.prompt == [*HI, said, HI[0] | {"images": ["AA==", "BB=="]}, said]
+    assert parse_request(b'{"conversation": "a", "images": ["AA=="]}').prompt[0]["images"] == ["AA=="]
+    for body in ({"messages": [said]}, {"prompt": "a", "raw": True}):
+        with pytest.raises(RequestError, match="`images`"):
+            parse_request(json.dumps(body | {"images": ["AA=="]}).encode())
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda image: {"images": ["AA==", image]},
+        lambda image: {"messages": [{"content": [{"image_url": {"url": f"data:image/png;base64,{image}"}}]}]},
+        lambda image: {"input": [{"content": [{"image_url": f"data:image/png;base64,{image}"}]}]},
+    ],
+)
+def test_images_have_a_limit_of_their_own_which_text_cannot_use(holding):
+    def check(image, text):
+        body = holding("A" * image) | {"prompt": text}
+        check_size(json.dumps(body, indent=1).encode(), Limits(request_bytes=1000, image_bytes=10_000))
+
+    check(9900, "a" * 800)
+    with pytest.raises(TooLargeError, match=r"of images.* 10000 \(limits.image_bytes"):
+        check(10_000, "")
+    for text in ("A" * 1000, json.dumps(holding("A" * 1000))):
+        with pytest.raises(TooLargeError, match=r"1000 bytes \(limits.request_bytes\)$"):
+            check(10, text)

@@ -56,6 +56,7 @@ limits:
   rate: 200 # requests a second from one client,
   burst: 1000 # once it has sent this many
   request_bytes: 1048576
+  image_bytes: 16777216 # for a request's images as they are sent, on top of that
   json_depth: 64
   schema_bytes: 262144 # a request's schema and tools
   reply_buffer_bytes: 1048576 # kept for a client that reads slowly, before it is dropped
