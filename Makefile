@@ -8,7 +8,7 @@ CONFIGURE := $(CMAKE) -S native -G Ninja -DCMAKE_BUILD_TYPE=Release -DEDGE_WERRO
 # Debian packages.
 BUILD_PACKAGES := gcc libc6-dev python3-dev python3-venv
 CROSS_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross
-TEST_PACKAGES := g++ git curl mosquitto mosquitto-clients qemu-user llvm-19 openssl systemd
+TEST_PACKAGES := g++ dpkg-dev git curl mosquitto mosquitto-clients qemu-user llvm-19 openssl systemd
 VULKAN_PACKAGES := glslc libvulkan-dev
 GPU_PACKAGES := $(VULKAN_PACKAGES) libvulkan1 mesa-vulkan-drivers vulkan-validationlayers \
 	ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd oclgrind
@@ -16,14 +16,14 @@ GPU_PACKAGES := $(VULKAN_PACKAGES) libvulkan1 mesa-vulkan-drivers vulkan-validat
 # Whether they are there by other means.
 HAS_BUILD := command -v cc && $(PYTHON) -c 'import ensurepip' && $(PYTHON)-config --includes
 TEST_PROGRAMS := aarch64-linux-gnu-gcc g++ git curl mosquitto mosquitto_rr qemu-aarch64 llvm-mca-19 openssl \
-	systemd-analyze
+	systemd-analyze dpkg-checkbuilddeps
 HAS_TEST := $(foreach program,$(TEST_PROGRAMS),command -v $(program) &&) true
 
 # Each runs the tool of its name, with a real broker.
 DAEMON_TRIALS := chaos malformed mqtt-speed soak status-latency systemd-check
 
 .PHONY: run install dev test lint checker cross compare quality serving streaming embedding gpu mca boards clean
-.PHONY: home-assistant assist bfcl vision
+.PHONY: home-assistant assist bfcl vision manual-check
 .PHONY: dist arm64-check wheel-check defaults choosing speculation tune-sweep tune-simulated mutants races $(DAEMON_TRIALS)
 
 run: install
@@ -106,17 +106,21 @@ mca boards: dev cross
 	$(TOOL) tools.bench.$@ $(ARGS)
 
 dist: .venv/dist
-	@tools/need-packages $(CROSS_PACKAGES) $(VULKAN_PACKAGES) mmdebstrap
+	@tools/need-packages $(CROSS_PACKAGES) $(VULKAN_PACKAGES) mmdebstrap dpkg-dev
 	$(TOOL) tools.packaging.dist
 
 .venv/dist: pyproject.toml | dev .venv/cmake
 	$(BIN)/pip install --quiet --group dist
 	@touch $@
 
-# As root. It installs the package in an arm64 Debian, and compares its daemon with this machine's.
+# As root. It installs and upgrades the package in arm64 Debians, and compares its daemon with this machine's.
 arm64-check: dist
 	@tools/need-packages qemu-user-static mosquitto mosquitto-clients
 	tools/packaging/with-arm64 $(BIN)/python -m tools.packaging.arm64_check $(ARGS)
+
+# As root. It types the commands of docs/install.md in Debian 12 and 13, booted in containers.
+manual-check: dist
+	$(TOOL) tools.packaging.manual_check $(ARGS)
 
 # As root. It installs the x86-64 wheel in a Debian that has no compiler and no GPU loader.
 wheel-check: dist
