@@ -1,7 +1,7 @@
 """Picks the next token from logits, in the core."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Context
 
@@ -36,6 +36,19 @@ def mask(logits: NDArray[np.float32], allowed: Mask) -> None:
     assert len(allowed) * 32 >= len(logits)
     values = ffi.from_buffer("float[]", logits, require_writable=True)
     lib.edge_mask(values, len(logits), ffi.from_buffer("uint32_t[]", allowed))
+
+
+class LogitBias:
+    """A number to add to each of some tokens' logits. One float32 addition is the same on every machine."""
+
+    def __init__(self, biases: Mapping[int, float]) -> None:
+        self._tokens = np.array(sorted(biases), np.intp)
+        self._biases = np.array([biases[token] for token in sorted(biases)], np.float32)
+        self.promotes = bool((self._biases > 0).any())  # whether an unlikely token may now win
+
+    def apply(self, logits: NDArray[np.float32]) -> None:
+        count = self._tokens.searchsorted(len(logits))  # a draft model's vocabulary may be shorter
+        logits[self._tokens[:count]] += self._biases[:count]
 
 
 class Sampler:

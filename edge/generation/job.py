@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from edge.config.phase import Phase
 from edge.engines.protocol import Engine, Mask, Run
-from edge.engines.sampler import Sampler, mask
+from edge.engines.sampler import LogitBias, Sampler, mask
 from edge.errors import ConflictError, EdgeError
+from edge.generation.loops import LoopDetector
 from edge.generation.options import Options
 from edge.generation.prompt_images import PromptImages
 from edge.generation.reply_builder import ReplyBuilder, SaveReply
@@ -38,8 +39,13 @@ class Job:
         constraint: "Constraint | None" = None,
         save: SaveReply | None = None,
         images: PromptImages | None = None,
+        first_tokens: Mask | None = None,
+        loops: LoopDetector | None = None,
     ) -> None:
-        """`context` limits the prompt and the reply together. `engine` is the engine's name."""
+        """`context` limits the prompt and the reply together. `engine` is the engine's name.
+
+        The reply must start with one of `first_tokens`. With `loops`, it ends if it is caught in one.
+        """
         self.options = options
         self.images = images
         self.prompt = images.keys if images else np.array(encoded.tokens, np.int32)  # for the prefix cache
@@ -63,14 +69,20 @@ class Job:
         self._limit = min(context, self.prompt_length + (options.max_tokens or context))
         self._engine = engine
         self._constraint = constraint
+        self._first_tokens = first_tokens
+        self._loops = loops
+        self._bias = LogitBias(options.logit_bias) if options.logit_bias else None
         self._replay = deque(options.sent)  # the caller has these; they are generated again but not returned
         self._accepted = 0  # draft tokens that the reply went on to have
         ignore_eos = options.ignore_eos and not constraint
         self._end_ids = frozenset(() if ignore_eos else tokenizer.spec.end_ids)
         visible = constraint.visible if constraint else frozenset()
         self._builder = ReplyBuilder(encoded, options, tokenizer, engine, ignore_eos, visible, save)
-        self.pieces = self._builder.pieces
-        if self.prompt_length == context:
+        self.pieces = self._builder.pieces  # read them with `take`
+        self.take = self._builder.take
+        if constraint and constraint.complete:  # the message that it continues is a whole answer already
+            self.finish("stop")
+        elif self.prompt_length == context:
             self.finish("length")
 
     @property
@@ -97,8 +109,8 @@ class Job:
 
     @property
     def needs_only_likely_logits(self) -> bool:
-        """A grammar may allow only unlikely tokens, and can't follow tokens that may be taken back."""
-        return self._constraint is None
+        """A grammar or a bias may favour unlikely tokens, and a grammar can't take tokens back."""
+        return self._constraint is None and not (self._bias and self._bias.promotes)
 
     @property
     def cache_keys(self) -> list[int]:
@@ -129,6 +141,8 @@ class Job:
         """The token that this request's sampling takes after `context`. Overwrites `logits`."""
         sampling = self.options.sampling
         history = context[self.prompt_length :] if sampling.penalises else ()
+        if self._bias:
+            self._bias.apply(logits)
         return sampler.pick(logits, sampling, len(context), history)
 
     def verify(
@@ -181,7 +195,7 @@ class Job:
         """The whole reply of a finished job whose pieces have not been read."""
         if self.error:
             raise self.error
-        return reply_from(self.pieces)
+        return reply_from([self.take() for _ in range(len(self.pieces))])
 
     def _next_token(self, logits_of: LogitsOf, row: int, sampler: Sampler, drafted: int | None) -> int | None:
         """Sample a token and add it to the reply. An error, such as the grammar's, fails only this job."""
@@ -199,6 +213,9 @@ class Job:
             if self._constraint:
                 self._constraint.advance(token)
                 reason = "stop" if self._constraint.complete else reason
+            if self._loops and not reason and (warning := self._loops.add(token)):
+                reason = "length"
+                self._builder.warnings.append(warning)
             if last := self._builder.add(token, logprobs, reason is not None, replayed):
                 self.finish(reason or "stop", last, replayed)
         except EdgeError as error:
@@ -213,12 +230,15 @@ class Job:
             scores = {token: 0.0}
         else:
             allowed = self._constraint.allowed() if self._constraint else None
+            if self._first_tokens is not None and len(self.tokens) == self.prompt_length:
+                allowed = self._first_tokens if allowed is None else allowed & self._first_tokens
             logits = logits_of(row, allowed)
             if allowed is not None:
                 mask(logits, allowed)
-            unpenalised = logits.copy() if sampling.penalises and alternatives is not None else logits
+            adjusted = sampling.penalises or self._bias
+            unadjusted = logits.copy() if adjusted and alternatives is not None else logits
             token = self.pick(logits, self.tokens, sampler)
-            scores = {} if alternatives is None else sampler.logprobs(unpenalised, alternatives, token)
+            scores = {} if alternatives is None else sampler.logprobs(unadjusted, alternatives, token)
         if alternatives is None:
             return token, []
         entries = {each: Logprob(each, self._tokenizer.token_bytes(each), scores[each]) for each in scores}

@@ -6,20 +6,23 @@ from datetime import datetime
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from edge.engines.protocol import Engine
+from edge.engines.protocol import Engine, Mask
 from edge.errors import RequestError
 from edge.generation.conversations.history import History, Save
 from edge.generation.conversations.storage import Turn
 from edge.generation.job import Job
+from edge.generation.loops import LoopDetector
 from edge.generation.options import Options, check_options
 from edge.generation.prefix_cache.cache import PrefixCache
 from edge.generation.prompt_images import PromptImages
-from edge.generation.truncation import last_tokens, last_turns
+from edge.generation.truncation import last_characters, last_tokens, last_turns
+from edge.text.chat.continuation import final_message
 from edge.text.chat.image_parts import flattened, unflattened
 from edge.text.chat.messages import check_messages, is_chat
 from edge.text.chat.prompt import Encoded, Prompt, PromptEncoder, check_tokens
 from edge.text.chat.reasoning import ReplyStart
 from edge.text.chat.tools import Tools, echoes
+from edge.text.grammar.masks import mask_of
 from edge.text.grammar.output_format import OutputFormat
 from edge.text.tokenizers.tokenizer import Tokenizer
 
@@ -48,15 +51,16 @@ class JobFactory:
         prefixes: PrefixCache | None,
         save: Save = Turn.save,
     ) -> Job:
-        """`save` is called with a named conversation's new turn, just before the reply's last piece."""
-        options, engine = check_options(keywords), self._engine
+        """`save` is called with a named conversation's new turn, when the reply's last piece is read."""
+        engine = self._engine
+        options = check_options(keywords, engine.vocabulary)
         context = min(options.context or engine.context, engine.context)
         options = replace(options, sent=_check_sent(options.sent, engine.vocabulary, context))
         now = options.date or datetime.now()
 
-        def encode_with(prompt: Prompt, tools: Tools | None) -> Encoded:
+        def encode_with(prompt: Prompt, tools: Tools | None, continues: bool = options.continues) -> Encoded:
             described = tools.described if tools else None
-            return self.prompts.encode(prompt, options.reasoning, described, now, context)
+            return self.prompts.encode(prompt, options.reasoning, described, now, context, continues)
 
         def encode(prompt: Prompt) -> Encoded:
             prompt, narrowed = _focused(prompt, options, context)
@@ -64,23 +68,41 @@ class JobFactory:
 
         save_reply = constraint = None
         if options.conversation is not None:
-            history = History(options.conversation, prompt, context, save)
+            history = History(options.conversation, prompt, context, save, options.continues)
             prompt, save_reply = history.prompt(encode, options.max_tokens), history.save_reply
-        elif options.truncate:
-            prompt = self._truncated(prompt, encode, context, options)
+        if options.continues:
+            messages = check_messages(prompt) if is_chat(prompt) else []
+            options = replace(options, continued=final_message(messages, self.prompts.markers))
+        if options.truncate:
+            prompt, warnings = self._truncated(prompt, encode, context, options)
+            options = replace(options, warnings=warnings)
         prompt, options = _focused(prompt, options, context)
         encoded, images = self.prepared(encode_with(prompt, options.tools), context)
 
         banned = echoes(flattened(check_messages(prompt))[0]) if is_chat(prompt) else []
         if options.format or options.tools or banned:
             encoded, constraint = self._constrain(encoded, options, banned)
+        loops = LoopDetector(options) if options.max_tokens is None and not options.ignore_eos else None
         if options.max_tokens is None and engine.endless:
             options = replace(options, max_tokens=LONGEST_REPLY)
-        job = Job(encoded, options, self._tokenizer, context, engine.name, constraint, save_reply, images)
+        owes_space = encoded.chat and encoded.chat.continued and encoded.chat.spaced
+        job = Job(
+            encoded,
+            options,
+            self._tokenizer,
+            context,
+            engine.name,
+            constraint,
+            save_reply,
+            images,
+            self._spaced_tokens if owes_space else None,
+            loops,
+        )
         if prefixes:
 
-            def encode_start(start: Prompt) -> Encoded:
-                return self.expanded(encode_with(start, options.tools), context)
+            def encode_start(start: Any) -> Encoded:
+                continues = options.continues and start[-1]["role"] == "assistant"
+                return self.expanded(encode_with(start, options.tools, continues), context)
 
             def boundaries() -> list[int]:
                 return self.prompts.boundaries(prompt, encoded, encode_start) + (
@@ -100,16 +122,16 @@ class JobFactory:
 
     def _truncated(
         self, prompt: Prompt, encode: Callable[[Any], Encoded], context: int, options: Options
-    ) -> Prompt:
-        """Drop the prompt's start until there is room for the reply."""
-        max_tokens = options.max_tokens
-        if is_chat(prompt):
-            return last_turns(prompt, encode, context - min(max_tokens or context, context // 4))
-        limit = context - min(max_tokens or context // 4, context // 2)
-        tokens = self.prompts.tokens_of(prompt)
-        if options.spare and isinstance(prompt, str) and len(tokens) > limit:
-            return last_tokens(tokens, limit, len(self.prompts.tokens_of(prompt[: options.spare])))
-        return last_tokens(tokens, limit, int(tokens[:1] == [self._tokenizer.spec.bos_id]))
+    ) -> tuple[Prompt, list[str]]:
+        """Drop the prompt's start until there is room for the reply. The warnings say what was dropped."""
+        max_tokens, bos = options.max_tokens, self._tokenizer.spec.bos_id
+        if not is_chat(prompt):
+            limit = context - min(max_tokens or context // 4, context // 2)
+            return last_tokens(prompt, self.prompts.tokens_of, limit, options.spare, bos)
+        limit = context - min(max_tokens or context, context // 4)
+        messages, turn_warnings = last_turns(prompt, encode, limit)
+        messages, text_warnings = last_characters(messages, encode, limit, context)
+        return messages, turn_warnings + text_warnings
 
     def _constrain(
         self, encoded: Encoded, options: Options, banned: list[str]
@@ -139,11 +161,22 @@ class JobFactory:
             if not options.strict and syntax.prefix is None and "{" not in banned:
                 syntax = replace(syntax, unmarked=tuple(options.tools.allowed))
         spaced = encoded.chat is not None and (start.spaced or spec.space_prefix or bool(spec.chat_stops))
+        # An output format covers the whole answer, also the part that the prompt has.
+        formatted = options.format is not None and not (options.tools and options.tools.required)
+        begun = formatted and bool(start.continued) and start.part == "answer"
+        if start.continued:
+            spaced = start.spaced and not begun
         grammar = reply_grammar(options.format, options.tools, syntax, start, spaced, banned)
         is_json = options.format is None or options.format.schema is not None
         blank_ends = options.strict and encoded.chat is not None and bool(spec.chat_stops)
-        constraint = Constraint(self._vocabulary, grammar, is_json, blank_ends)
+        constraint = Constraint(self._vocabulary, grammar, is_json, blank_ends, start if begun else None)
         return Encoded(encoded.tokens, encoded.chat and start, syntax), constraint
+
+    @cached_property
+    def _spaced_tokens(self) -> Mask:
+        """The tokens that start with a space."""
+        size, spell = self._engine.vocabulary, self._tokenizer.token_bytes
+        return mask_of((token for token in range(size) if spell(token).startswith(b" ")), size)
 
     @cached_property
     def _vocabulary(self) -> "Vocabulary":

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from numbers import Integral, Real
 from typing import Any, TypedDict
@@ -17,6 +17,7 @@ from edge.text.chat.tools import Tools, check_tools
 from edge.text.grammar.output_format import OutputFormat, check_format
 
 DEFAULT_MAX_TOKENS = 64
+MAX_BIAS = 100
 MAX_STOPS = 256
 MAX_TOP_LOGPROBS = 20
 MIN_TEMPERATURE = 1e-6  # a lower temperature is greedy in effect, and would overflow float32 logits
@@ -42,10 +43,12 @@ class Keywords(TypedDict, total=False):
     repeat_penalty: float | None
     presence_penalty: float | None
     frequency_penalty: float | None
+    logit_bias: Mapping[int, float] | Mapping[str, float] | None
     seed: int | None
     stop: str | Sequence[str] | None
     ignore_eos: bool | None
     reasoning: bool | None
+    continue_final_message: bool | None
     cancel: threading.Event | None
     progress: Callable[[int, int], object] | None
     schema: Mapping[str, Any] | None
@@ -84,7 +87,13 @@ class Options:
     truncate: bool = False  # a prompt that is too long loses its start
     spare: int = 0  # characters at the start of a text that truncation keeps
     focus: bool = False  # narrow the tools to what the conversation is about
-    narrowed: Focus | None = None  # what that did; `JobFactory` sets it, and `tools` to match
+    logit_bias: Mapping[int, float] = field(default_factory=dict)  # by token id
+    continues: bool = False  # the reply goes on from the chat's last message, which is the assistant's
+
+    # `JobFactory` sets these, for the reply to report.
+    narrowed: Focus | None = None  # what `focus` did; `tools` is set to match
+    continued: dict[str, str] | None = None  # see `Piece.continued`
+    warnings: Sequence[str] = ()
 
     @property
     def strict(self) -> bool:
@@ -92,8 +101,8 @@ class Options:
         return bool(self.format or (self.tools and self.tools.required))
 
 
-def check_options(keywords: Mapping[str, Any]) -> Options:
-    """Check a request's keywords. A random seed is drawn if none is given."""
+def check_options(keywords: Mapping[str, Any], vocabulary: int = 2**31) -> Options:
+    """Check a request's keywords, for a model with that many tokens. A missing seed is drawn at random."""
     for name in keywords:
         if name not in Keywords.__annotations__:
             raise RequestError(
@@ -132,7 +141,26 @@ def check_options(keywords: Mapping[str, Any]) -> Options:
         truncate=bool(check_switch("truncate", given.get("truncate"))),
         spare=_integer("spare", given.get("spare", 0), least=0),
         focus=bool(check_switch("focus", given.get("focus"))),
+        logit_bias=_logit_bias(given.get("logit_bias", {}), vocabulary),
+        continues=bool(check_switch("continue_final_message", given.get("continue_final_message"))),
     )
+
+
+def _logit_bias(value: object, vocabulary: int) -> dict[int, float]:
+    """A key may be a token id's decimal string, since JSON has no other keys."""
+    if not isinstance(value, Mapping):
+        raise _wrong("logit_bias", "a mapping from token ids to numbers", value)
+    biases = {}
+    for key, bias in value.items():
+        if isinstance(key, str) and not (key.isascii() and key.isdecimal() and len(key) < 20):
+            raise RequestError(f"the keys of logit_bias must be token ids, not {key[:40]!r}")
+        token = _integer("a key of logit_bias", int(key) if isinstance(key, str) else key, least=0)
+        if token >= vocabulary:
+            raise _wrong("a key of logit_bias", f"in the vocabulary (0 to {vocabulary - 1})", token)
+        if token in biases:
+            raise RequestError(f"logit_bias has the token {token} twice")
+        biases[token] = _number(f"logit_bias[{token}]", bias, -MAX_BIAS, MAX_BIAS)
+    return biases
 
 
 def _date(value: Any) -> datetime:
@@ -162,8 +190,10 @@ def _wrong(name: str, expected: str, value: object) -> RequestError:
     )
 
 
-def _integer(name: str, value: object, least: int | None = None) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
+def _integer(name: str, value: Any, least: int | None = None) -> int:
+    """As in JSON Schema, 12.0 is a whole number."""
+    whole = isinstance(value, Integral) or (isinstance(value, Real) and value % 1 == 0)
+    if isinstance(value, bool) or not whole:
         raise _wrong(name, "a whole number", value)
     if least is not None and int(value) < least:
         raise _wrong(name, f"at least {least}", value)

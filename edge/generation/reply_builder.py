@@ -30,9 +30,10 @@ class ReplyBuilder:
     ) -> None:
         """`visible` are the control tokens that count as text."""
         chat, syntax = encoded.chat, encoded.syntax
-        self.pieces: deque[Piece] = deque()  # not yet read; another thread may take them at any moment
+        self.pieces: deque[Piece] = deque()  # not yet read; another thread may `take` them at any moment
+        self.warnings = list(options.warnings)
         self._engine = engine
-        self._focus = options.narrowed
+        self._options = options
         self._save = save
         self._all_pieces: list[Piece] = []  # kept only for `save`
         tools, strict = options.tools, options.strict
@@ -57,7 +58,7 @@ class ReplyBuilder:
         return None
 
     def end(self, piece: Piece | None, reason: str, tokens: list[int], usage: Usage, replayed: bool) -> None:
-        """Queue the last piece, after the reply is saved. `tokens` are the prompt's and the reply's."""
+        """Queue the last piece. `tokens` are the prompt's and the reply's."""
         if piece is None:
             reasoning, text = self._text.push(None, last=True)
             piece = Piece(text, [], reasoning=reasoning)
@@ -65,13 +66,31 @@ class ReplyBuilder:
         if reason == "stop" or (reason == "length" and self._text.stopped):
             reason = "tool_calls" if calls else "stop"
         piece = replace(
-            piece, finish_reason=reason, usage=usage, engine=self._engine, tool_calls=calls, focus=self._focus
+            piece,
+            finish_reason=reason,
+            usage=usage,
+            engine=self._engine,
+            tool_calls=calls,
+            focus=self._options.narrowed,
+            warnings=self.warnings,
+            continued=self._options.continued,
         )
         if self._save:
-            piece = replace(piece, dropped_messages=self._save(joined([*self._all_pieces, piece])))
+            self._all_pieces.append(piece)
         if replayed:
             piece = replace(piece, text="", tokens=[], reasoning="", logprobs=[])
         self.pieces.append(piece)
+
+    def take(self) -> Piece:
+        """The next piece, for the reader. A conversation's turn is saved as its last piece is taken.
+
+        Steps can run ahead of the reader, by as much as speculation gains. If they saved the turn, that would
+        decide whether a stream that is closed early is kept.
+        """
+        piece = self.pieces.popleft()
+        if piece.finish_reason and self._save:
+            return replace(piece, dropped_messages=self._save(joined(self._all_pieces)))
+        return piece
 
     def _tool_calls(self, tokens: list[int]) -> list[ToolCall]:
         """An id is a hash of the tokens, so that equal replies have equal ids. Mistral needs length 9."""

@@ -25,7 +25,7 @@ class Stream:
         try:
             self._runner.advance(job)
             if job.pieces:
-                return job.pieces.popleft()
+                return job.take()
             raise job.error or StopIteration
         except BaseException:
             self.close()
@@ -40,7 +40,7 @@ class Stream:
         """The pieces that are already made, and then the error, if there is one."""
         job = self._job
         while job.pieces:
-            yield job.pieces.popleft()
+            yield job.take()
         if job.error:
             raise job.error
 

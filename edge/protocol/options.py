@@ -16,10 +16,12 @@ class Options(msgspec.Struct):
     repeat_penalty: float | None = None
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
+    logit_bias: dict[str, float] | None = None  # by token id
     seed: int | None = None
     stop: str | list[str] | None = None
     ignore_eos: bool | None = None
     reasoning: bool | None = None
+    continue_final_message: bool | None = None
     schema: dict[str, Any] | None = None
     regex: str | None = None
     choices: list[str] | None = None

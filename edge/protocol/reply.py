@@ -53,11 +53,15 @@ class _Output:
     tool_calls: list[ToolCall] = field(default_factory=list)
     dropped_messages: int = 0  # how many messages of a named conversation were left out to fit the context
     focus: Focus | None = None  # None unless something was narrowed
+    warnings: list[str] = field(default_factory=list)  # sentences that say what was cut, ignored or stopped
+    # With `continue_final_message`, the `content` and `reasoning_content` that the reply goes on from.
+    continued: dict[str, str] | None = None
+    parsed: Any = field(default=None, compare=False)  # with `schema`, the answer's value; it is never sent
 
 
 @dataclass(frozen=True, slots=True)
 class Piece(_Output):
-    """Part of a streamed reply. Only the last has `finish_reason`, `usage`, `engine` and the calls."""
+    """Part of a streamed reply. All but the last have only `text`, `tokens`, `reasoning` and `logprobs`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,13 +83,15 @@ class Reply(_Output):
 
     @property
     def message(self) -> dict[str, Any]:
-        """The reply as a chat message, to append to the next request's messages."""
+        """The reply as a chat message, for the next request. It includes a message that it continued."""
         return message_from(self)
 
 
 def message_from(reply: Reply | Piece) -> dict[str, Any]:
-    more = {"reasoning_content": reply.reasoning, "tool_calls": reply.tool_calls}
-    return {"role": "assistant", "content": reply.text} | {key: value for key, value in more.items() if value}
+    start = reply.continued or {}
+    content, reasoning = start.get("content", "") + reply.text, start.get("reasoning_content", "")
+    more = {"reasoning_content": reasoning + reply.reasoning, "tool_calls": reply.tool_calls}
+    return {"role": "assistant", "content": content} | {key: value for key, value in more.items() if value}
 
 
 def joined(pieces: Sequence[Piece]) -> Piece:

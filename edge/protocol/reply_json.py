@@ -34,7 +34,7 @@ def encode_extras(last: Piece, options: Json) -> Json:
     """The last piece's other fields, which are sent under their own names. `options` are the request's."""
     omitted = _STANDARD if "conversation" in options else (*_STANDARD, "dropped_messages")
     extras = {each.name: getattr(last, each.name) for each in fields(last) if each.name not in omitted}
-    return {name: msgspec.to_builtins(value) for name, value in extras.items() if value is not None}
+    return {name: msgspec.to_builtins(value) for name, value in extras.items() if value not in (None, [])}
 
 
 def decode_piece(message: Json) -> Piece:

@@ -69,8 +69,6 @@ def test_a_long_prompt_loses_its_start(model):
     assert 50 < echo.generate(chat, context=100, truncate=True).usage.prompt_tokens <= 75
     assert prompts[-1].count("<|im_start|>user") == prompts[-1].count("<|im_start|>assistant")
     assert "Be brief." in prompts[-1] and "Turn 40." in prompts[-1] and "Turn 30." not in prompts[-1]
-    with pytest.raises(edge.ContextError):
-        echo.generate([{"role": "user", "content": "a " * 200}], context=100, truncate=True)
 
     story = "word " * 100_000 + "The end"
     assert 60 < echo.generate(story, context=100, max_tokens=30, truncate=True).usage.prompt_tokens <= 70

@@ -19,20 +19,23 @@ KEPT_SHARE = 1 / 3
 
 
 class History:
-    def __init__(self, name: str, said: object, context: int, save: Save) -> None:
-        """`said` holds the new messages. A system message at its start replaces the stored one."""
+    def __init__(self, name: str, said: object, context: int, save: Save, continues: bool) -> None:
+        """`said` holds the new messages. A system message at its start replaces the stored one.
+
+        With `continues`, the reply is added to the last message, whether that is new or stored.
+        """
         if not isinstance(said, list | tuple):
             raise RequestError(
                 "a conversation takes a list of new messages, not a text or tokens to continue"
             )
         self._name, self._context = name, context
-        self._save = save
+        self._save, self._continues = save, continues
         self._before = Records().find(name)
         old_system, old = _split_system(self._before.messages if self._before else [])
         new_system, new = _split_system(check_messages(said))
         self._system, self._turns = new_system or old_system, old + new
         check_totals(self._turns, f"with this turn, the conversation {name!r}")
-        if not self._turns or self._turns[-1]["role"] == "assistant":
+        if not self._turns or (self._turns[-1]["role"] == "assistant" and not continues):
             raise RequestError(f"the conversation {name!r} has nothing to answer; send a message")
         # Turns that were dropped stay dropped, unless the context's size has changed.
         dropped = self._before.dropped if self._before and self._before.context == context else 0
@@ -52,15 +55,17 @@ class History:
 
     def _shown(self, dropped: int) -> Messages:
         """Leaves out empty replies, such as one cut off while reasoning, since some templates refuse them."""
-        turns = self._turns[dropped:]
-        return self._system + [
+        *turns, last = self._turns[dropped:]
+        said = (
             each for each in turns if each["role"] != "assistant" or each["content"] or each.get("tool_calls")
-        ]
+        )
+        return [*self._system, *said, last]
 
     def save_reply(self, whole: Piece) -> int:
         """Save the new messages with their reply. Returns how many messages the prompt left out."""
         if whole.finish_reason != "cancelled":
-            messages = [*self._system, *self._turns, message_from(whole)]
+            messages = [*self._system, *self._turns]
+            messages.append((messages.pop() if self._continues else {}) | message_from(whole))
             record = Record(name=self._name, messages=messages, dropped=self._dropped, context=self._context)
             self._save(Turn(self._before, record))
         return self._dropped

@@ -1,6 +1,7 @@
 """Lists, shows, rolls back, edits, forks and deletes named conversations, for the API and the daemon."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -25,7 +26,7 @@ class Action(msgspec.Struct, frozen=True):
 def perform(fields: Mapping[str, Any], scope: str = "") -> dict[str, Any]:
     """Run the `Action` in `fields`. `scope` is a prefix that is added to names and hidden from the caller."""
     try:
-        asked = msgspec.convert(fields, Action)
+        asked = msgspec.convert({name: _plain(value) for name, value in fields.items()}, Action)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise RequestError(f"the request has a wrong field: {error}") from None
     records = Records()
@@ -54,6 +55,13 @@ def perform(fields: Mapping[str, Any], scope: str = "") -> dict[str, Any]:
             record = replace(record, name=scope + asked.to)
         records.write(record)
     return {"conversation": record.name[len(scope) :], "length": len(record.messages)}
+
+
+def _plain(value: Any) -> Any:
+    """An `int` for a whole number such as 2.0, and Python's own types for NumPy's."""
+    if isinstance(value, Real) and not isinstance(value, bool) and value % 1 == 0:
+        return int(value)  # type: ignore[call-overload]
+    return str.__str__(value) if isinstance(value, str) else value
 
 
 def _rolled_back(record: Record, count: int) -> Record:

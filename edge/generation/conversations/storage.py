@@ -39,7 +39,7 @@ def check_name(name: object) -> str:
         raise RequestError(
             f"the conversation's name {name!r} has a part that is empty, or only one or two dots"
         )
-    return name
+    return str.__str__(name)  # and not a subclass, which can't be written as JSON
 
 
 def digest(name: str) -> str:

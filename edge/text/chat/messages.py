@@ -18,13 +18,14 @@ def is_chat(prompt: object) -> TypeGuard[Sequence[Any]]:
 
 
 def check_text(text: object, what: str) -> str:
+    """Returns a plain `str`. JSON encoders refuse its subclasses, such as NumPy's."""
     if not isinstance(text, str):
         raise RequestError(f"{what} must be a string, not {type(text).__name__}")
     try:
         text.encode()
     except UnicodeEncodeError as error:
         raise RequestError(f"{what} has a lone surrogate at character {error.start}") from None
-    return text
+    return str.__str__(text)
 
 
 def check_messages(messages: Sequence[object]) -> Messages:
@@ -135,6 +136,8 @@ def map_strings(value: object, change: Callable[[str], str], where: str, depth: 
         return {change(key): map_strings(item, change, where, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [map_strings(item, change, where, depth + 1) for item in value]
-    if value is None or isinstance(value, int | float):
+    if value is None or isinstance(value, bool):
         return value
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)  # and not a subclass
     raise RequestError(f"{where} may hold only JSON values, not {type(value).__name__}")

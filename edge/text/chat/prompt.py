@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from edge.errors import ContextError, EdgeError, RequestError
+from edge.text.chat.continuation import Continuation
 from edge.text.chat.image_parts import Part, flattened, unflattened
 from edge.text.chat.messages import (
     Messages,
@@ -24,7 +25,7 @@ from edge.text.chat.reasoning import Markers, ReplyStart, markers_of, reply_star
 from edge.text.chat.tool_prompt import ToolPrompt
 from edge.text.chat.tool_syntaxes import TAGGED, CallSyntax, syntax_of
 from edge.text.chat.tools import with_parsed_calls
-from edge.text.chat.typed_markup import chat_parts
+from edge.text.chat.typed_markup import Render, chat_parts
 from edge.text.tokenizers.control_tokens import Parts
 from edge.text.tokenizers.tokenizer import Tokenizer
 
@@ -35,7 +36,6 @@ Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
 
 EXACT_CHARACTERS = 1 << 17  # a text up to this long is always counted exactly
 SLICE_CHARACTERS = 1 << 14
-_CHARACTERS_PER_TOKEN = 8  # a generous estimate; prose has about four
 
 
 class Encoded(NamedTuple):
@@ -81,12 +81,16 @@ class PromptEncoder:
         tools: Messages | None = None,
         now: datetime | None = None,
         context: int | None = None,
+        continues: bool = False,
     ) -> Encoded:
-        """`now` is the time that the template sees. `context` may be less than the model's."""
+        """`now` is the time that the template sees. `context` may be less than the model's.
+
+        With `continues`, a chat's tokens end inside its last message.
+        """
         chat, images = None, list[Part]()
         if isinstance(prompt, str):
             self._refuse_huge(check_text(prompt, "the prompt"))
-            prompt = self._continuation(prompt)
+            prompt = self._raw_tokens(prompt)
         elif not isinstance(prompt, list | tuple | range | np.ndarray):
             kind = type(prompt).__name__
             raise RequestError(f"a prompt is a string, a list of token ids or a list of messages, not {kind}")
@@ -96,7 +100,7 @@ class PromptEncoder:
             messages, images = flattened(check_messages(prompt))
             if images and self._blindness:
                 raise RequestError(self._blindness)
-            parts, chat = self._chat(messages, reasoning, tools, now or datetime.now())
+            parts, chat = self._chat(messages, reasoning, tools, now or datetime.now(), continues)
             prompt = self._tokenizer.encode_chat(parts)
         tokens = check_tokens(prompt, self._vocabulary, context or self._context)
         if not tokens:
@@ -106,11 +110,10 @@ class PromptEncoder:
         return Encoded(tokens, chat, self._tool_prompt.syntax if tools else TAGGED, images)
 
     def tokens_of(self, prompt: object) -> list[int]:
-        """The tokens of a text or token prompt, even beyond the context. A huge text loses its start."""
+        """The tokens of a text or token prompt, even beyond the context."""
         if not isinstance(prompt, str):
             return check_tokens(prompt, self._vocabulary)
-        most = max(EXACT_CHARACTERS, self._context * _CHARACTERS_PER_TOKEN)
-        return self._continuation(check_text(prompt, "the prompt")[-most:])
+        return self._raw_tokens(check_text(prompt, "the prompt"))
 
     @staticmethod
     def boundaries(prompt: Any, encoded: Encoded, encode: Callable[[Prompt], Encoded]) -> list[int]:
@@ -127,7 +130,7 @@ class PromptEncoder:
                 positions.append(sum(takewhile(bool, same)) - 1)
         return positions
 
-    def _continuation(self, text: str) -> list[int]:
+    def _raw_tokens(self, text: str) -> list[int]:
         tokens = self._tokenizer.encode(text, special=True)
         bos = self._spec.bos_id
         if tokens and self._spec.add_bos and bos is not None and tokens[0] != bos:
@@ -135,20 +138,31 @@ class PromptEncoder:
         return tokens
 
     def _chat(
-        self, messages: Messages, reasoning: bool | None, tools: Messages | None, now: datetime
+        self,
+        messages: Messages,
+        reasoning: bool | None,
+        tools: Messages | None,
+        now: datetime,
+        continues: bool,
     ) -> tuple[Parts, ReplyStart]:
         """The rendered conversation, whose only control tokens and markers are the template's own."""
-        messages = with_parsed_calls(messages)
-        render = partial(self._render, reasoning=reasoning, now=now)
+        messages, continuation = with_parsed_calls(messages), None
+        if continues:
+            continuation = Continuation(messages, self.markers, reasoning, bool(self._spec.chat_stops))
+            messages, reasoning = continuation.messages, continuation.reasoning
+
+        def renderer(alternate: bool) -> Render:
+            whole = partial(self._render, reasoning=reasoning, now=now, alternate=alternate)
+            return partial(continuation.render, whole) if continuation else whole
+
         try:
-            text = render(messages, tools)
+            text = (render := renderer(alternate=False))(messages, tools)
         except RequestError:  # many templates insist that roles alternate
-            render = partial(render, alternate=True)
-            text = render(messages, tools)
+            text = (render := renderer(alternate=True))(messages, tools)
         self._refuse_huge(text)
         parts = chat_parts(text, messages, tools, render, self._tokenizer, self.markers)
         text = "".join(part if isinstance(part, str) else part.spelling for part in parts)
-        return parts, reply_start(text, self.markers)
+        return parts, continuation.reply_start(text) if continuation else reply_start(text, self.markers)
 
     def _render(
         self,
@@ -156,7 +170,8 @@ class PromptEncoder:
         tools: Messages | None,
         reasoning: bool | None,
         now: datetime,
-        alternate: bool = False,
+        alternate: bool,
+        new_turn: bool = True,
     ) -> str:
         uses_tools = tools or any(
             message["role"] == "tool" or "tool_calls" in message for message in messages
@@ -168,7 +183,7 @@ class PromptEncoder:
         elif not alternate and any(each["role"] == "system" for each in messages[1:]):
             alternate = not self._template.has_later_system
         messages = unflattened(alternating(messages) if alternate else messages)
-        text = self._template.render(messages, reasoning, now, tools)
+        text = self._template.render(messages, reasoning, now, tools, new_turn)
         return self._tool_prompt.reopened(text) if uses_tools else text
 
     @cached_property

@@ -39,6 +39,7 @@ class ReplyStart:
     owed: str = ""  # the end of a marker that the prompt left for the model to write
     call: str = ""  # the opening of a tool call, if that also ends the reasoning
     spaced: bool = False  # the prompt ends like "Assistant:", so a space comes before the answer
+    continued: str = ""  # the text that `part` has so far, if the reply goes on from a message
 
 
 def markers_of(tokenizer: Tokenizer) -> Markers | None:
@@ -96,6 +97,7 @@ class ReasoningSplitter:
         self._markers = markers
         self._part = start.part
         self._strip = LeftStrip(start.owed)
+        self._strip.push(start.continued, last=False)  # white space that follows it is kept
         self._held = ""
         self._reasoning_end = StopFilter([markers.closing, start.call] if start.call else [markers.closing])
         self._answer_end = StopFilter([markers.answer_closing])

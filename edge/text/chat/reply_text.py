@@ -32,14 +32,15 @@ class ReplyText:
         self._calls = calls
         self._visible = visible
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._drop_space = chat is not None and (
-            chat.spaced or spec.space_prefix or (exact and bool(spec.chat_stops))
+        fresh = chat is not None and not chat.continued
+        self._drop_space = bool(chat and chat.spaced) or (
+            fresh and (spec.space_prefix or (exact and bool(spec.chat_stops)))
         )
         self._splitter = ReasoningSplitter(chat.markers, chat) if chat and chat.markers else None
 
         # Where turns are plain text, as RWKV's are, the space after "Assistant:" is stripped. The next
         # speaker's name ends the reply anywhere, but a blank line ends it only once the answer has begun.
-        self._strip = LeftStrip() if chat and spec.chat_stops and not exact else None
+        self._strip = LeftStrip() if fresh and spec.chat_stops and not exact else None
         turn_ends = spec.chat_stops if chat and not endless else ()
         self._reply_end = StopFilter([end for end in turn_ends if end.strip()])
         self._answer_end = StopFilter([*stops, *(end for end in turn_ends if not end.strip())])

@@ -29,7 +29,7 @@ def chat_parts(
     parts = markup.split(text)
     hidden_messages, is_spelled = map_messages(messages, markup.hide), False
     for message, hidden in zip(messages, hidden_messages, strict=True):
-        thought, answer = _inline_thought(message, reasoning)
+        thought, answer = inline_thought(message, reasoning)
         is_spelled |= len(markup.split(answer)) > 1  # a template may cut the message there
         if reasoning and thought is not None and {reasoning.opening, reasoning.closing} <= tokenizer.markers:
             block = reasoning.opening + markup.hide(thought) + reasoning.closing
@@ -41,7 +41,7 @@ def chat_parts(
     return parts if parts[1::2] == safe[1::2] and not is_spelled else safe
 
 
-def _inline_thought(message: dict[str, Any], reasoning: Markers | None) -> tuple[str | None, str]:
+def inline_thought(message: dict[str, Any], reasoning: Markers | None) -> tuple[str | None, str]:
     """A client may send a past reply back with its reasoning in front. That block is markup, and not text."""
     content: str = message["content"]
     if reasoning and message["role"] == "assistant" and content.lstrip().startswith(reasoning.opening):

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 
@@ -12,8 +12,9 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from numpy.typing import NDArray
 
 from edge.errors import EdgeError, RequestError
-from edge.text.chat.reasoning import markers_of
+from edge.text.chat.reasoning import ReplyStart, markers_of
 from edge.text.chat.tool_syntaxes import TAGGED, syntax_of
+from edge.text.grammar.masks import mask_of
 from edge.text.tokenizers.tokenizer import Tokenizer
 
 MAX_DIGITS = 17  # in a row in a JSON number: a double holds no more, and a small model may never stop
@@ -98,22 +99,27 @@ class Vocabulary:
         self.inner = LLTokenizer(TokenizerWrapper(adapter), eos_token=adapter.ends or None, slices=_SLICES)
         self.visible = adapter.visible
         self.spell = tokenizer.token_bytes
-        self._size = size
-        self.blank_line = self._bits(adapter.blank_lines)
-        self.not_digits = ~self._bits(adapter.digits)
-        self.letter = self._bits(adapter.by_byte[byte] for byte in b"xX" if byte in adapter.by_byte)
-
-    def _bits(self, tokens: Iterable[int]) -> NDArray[np.uint32]:
-        flags = np.zeros(-(-self._size // 32) * 32, bool)
-        flags[list(tokens)] = True
-        return np.packbits(flags, bitorder="little").view(np.uint32)
+        self.tokens_of = adapter
+        self.blank_line = mask_of(adapter.blank_lines, size)
+        self.not_digits = ~mask_of(adapter.digits, size)
+        self.letter = mask_of((adapter.by_byte[byte] for byte in b"xX" if byte in adapter.by_byte), size)
 
 
 class Constraint:
     """Tracks one reply's position in its grammar."""
 
-    def __init__(self, vocabulary: Vocabulary, grammar: str, is_json: bool, blank_ends: bool) -> None:
-        """With `blank_ends`, a blank line after a whole answer ends the turn, as an end token does."""
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        grammar: str,
+        is_json: bool,
+        blank_ends: bool,
+        start: ReplyStart | None = None,
+    ) -> None:
+        """With `blank_ends`, a blank line after a whole answer ends the turn, as an end token does.
+
+        With `start`, the grammar also covers the text that the reply continues.
+        """
         self._blank_ends = blank_ends
         self.visible = vocabulary.visible
         self.forced: deque[int] = deque()  # the next tokens, where the grammar leaves no choice
@@ -122,6 +128,8 @@ class Constraint:
         self._digits = 0  # how many digits the text ends with
         self._matcher = LLMatcher(vocabulary.inner, grammar, log_level=0, limits=_LIMITS)
         _check(self._matcher, grammar)
+        if start and start.continued:
+            self._consume(start.continued, then=" " * start.spaced)
         self._look_ahead()
 
     @property
@@ -159,6 +167,19 @@ class Constraint:
         else:
             self._matcher.consume_token(token)
             self._look_ahead()
+
+    def _consume(self, text: str, then: str) -> None:
+        """Move past `text`, which `then` must be able to follow."""
+        tokens_of, spell = self._vocabulary.tokens_of, self._vocabulary.spell
+        tokens, data = tokens_of((text + then).encode()), (text + then).encode()
+        fitting = self._matcher.deep_copy().try_consume_tokens(tokens)
+        if (good := b"".join(map(spell, tokens[:fitting]))) != data:
+            raise RequestError(
+                "the message to continue must be the start of an answer that fits the schema, regex or"
+                f" choices, but it stops fitting at {data[len(good) :].decode(errors='ignore')[:20]!r}"
+            )
+        self._matcher.consume_tokens(tokens_of(text.encode()))
+        self._digits = len(text) - len(text.rstrip("0123456789"))
 
     def _look_ahead(self) -> None:
         while not self._matcher.is_stopped() and (tokens := self._matcher.compute_ff_tokens()):

@@ -71,13 +71,14 @@ class ChatTemplate:
         reasoning: bool | None = None,
         now: datetime | None = None,
         tools: Sequence[Mapping[str, Any]] | None = None,
+        new_turn: bool = True,
     ) -> str:
-        """The conversation, up to where the assistant's reply starts. `now` is for `strftime_now`."""
+        """The conversation, and with `new_turn` the start of the assistant's. `now` is for `strftime_now`."""
         switches = {} if reasoning is None else dict.fromkeys(SWITCHES, reasoning)
         try:
             return self._template.render(
                 messages=messages,
-                add_generation_prompt=True,
+                add_generation_prompt=new_turn,
                 tools=tools,
                 documents=None,
                 strftime_now=(now or datetime.now()).strftime,
