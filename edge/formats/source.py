@@ -1,7 +1,5 @@
 """A model's files on disk. They are not opened until their format or contents are asked for."""
 
-import hashlib
-import os
 import stat
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +14,7 @@ from edge.formats.gguf import read_gguf
 from edge.formats.plan import parse_quant
 from edge.formats.rwkv import MAGIC, read_rwkv
 from edge.formats.safetensors import only_an_adapter, read_safetensors
+from edge.formats.source_key import source_key
 
 DEFAULT_QUANT = "Q8_0"  # for safetensors; a file runs as it is stored
 
@@ -83,7 +82,3 @@ def source_of(is_folder: bool, path: Path, stamp: str, quant: str | None) -> Sou
     # In huggingface_hub's own cache, a model is in models--OWNER--NAME/snapshots/COMMIT.
     name = path.parents[1].name.rpartition("--")[2] if path.parent.name == "snapshots" else path.name
     return Source(True, path, name, stamp, quant or DEFAULT_QUANT)
-
-
-def source_key(real_path: Path) -> str:
-    return hashlib.sha256(os.fsencode(real_path)).hexdigest()[:16]

@@ -14,6 +14,7 @@ from edge.formats import sentence_transformers
 from edge.formats.file_names import gguf_parts
 from edge.formats.safetensors import INDEX, WEIGHTS, read_index
 from edge.store.hub_names import Choice, HubName, choose, name_of
+from edge.store.listing import DROPPED, LISTING, Dropped, Listing, dropped_path, read_dropped, read_listing
 from edge.util.download import explained, fetch, hub_dir
 from edge.util.lock import writing_in
 from edge.util.paths import replacing
@@ -28,26 +29,7 @@ _SMALL_FILES = (
     "chat_template.json",
     *sentence_transformers.FILES,
 )
-_LISTING = ".listing"  # kept beside the downloads, so that a name picks the same files without a network
-DROPPED = ".dropped"  # ends the name of the file that takes the place of weights that were dropped
 _HEADER_BYTES = {".safetensors": 1 << 20, ".gguf": 24 << 20, ".json": 24 << 20}  # GGUF's holds a vocabulary
-
-
-class Listing(msgspec.Struct):
-    revision: str | None
-    sizes: dict[str, int | None]  # every file in the repository; a mirror may not give sizes
-    older: dict[str, str | None] = {}  # the revisions of files that were downloaded from an earlier one
-
-    def revision_of(self, file: str) -> str | None:
-        return self.older.get(file, self.revision)
-
-
-class Dropped(msgspec.Struct):
-    """What is kept of a download whose weights were deleted once they were packed."""
-
-    revision: str | None
-    stamp: str  # the `Source.stamp` that it had, by which its packed files are found
-    files: dict[str, tuple[int, int]]  # the deleted files' sizes, and modification times in nanoseconds
 
 
 @dataclass(frozen=True)
@@ -78,14 +60,12 @@ class HubModel:
 
     @property
     def dropped_path(self) -> Path:
-        return self.folder / f"{self.choice.file or WEIGHTS}{DROPPED}"
+        return dropped_path(self.folder, self.choice.file)
 
     @property
     def dropped(self) -> Dropped | None:
         """It stays when the weights are fetched again, until the model is removed."""
-        with suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode(self.dropped_path.read_bytes(), type=Dropped)
-        return None
+        return read_dropped(self.folder, self.choice.file)
 
     @property
     def llamacpp_marker(self) -> Path:
@@ -135,7 +115,7 @@ class HubModel:
             }
             own = () if self.is_here() else self._candidates()  # these are about to get this revision
             older = {file: known.revision_of(file) for file in kept if file not in own}
-            with replacing(self.folder / _LISTING) as out:
+            with replacing(self.folder / LISTING) as out:
                 out.write(
                     msgspec.json.encode(Listing(self.listing.revision, kept | self.listing.sizes, older))
                 )
@@ -193,13 +173,6 @@ class HubModel:
                     break
             whole = reply.headers.get("Content-Range") or reply.headers["Content-Length"]
             return int(whole.rpartition("/")[2])
-
-
-def read_listing(folder: Path) -> Listing:
-    try:
-        return msgspec.json.decode((folder / _LISTING).read_bytes(), type=Listing)
-    except (OSError, msgspec.DecodeError):
-        return Listing(None, {})
 
 
 def downloaded(name: HubName, quant: str | None) -> HubModel | None:

@@ -1,4 +1,7 @@
-"""What a hub name means: which of a repository's files it picks, and the name that picks a given file."""
+"""What a hub name means: which of a repository's files it picks, and the name that picks a given file.
+
+The daemon imports this, so it needs no NumPy.
+"""
 
 import re
 from collections.abc import Collection
@@ -7,15 +10,15 @@ from typing import NamedTuple
 
 from edge.errors import ModelError, SettingsError
 from edge.formats.file_names import ADAPTER_CONFIG, TAG, gguf_name, tag_of, tag_spelling
-from edge.formats.floats import FLOAT_TYPES
-from edge.formats.safetensors import INDEX, WEIGHTS, only_an_adapter
 
+WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 DEFAULT_TAGS = ("Q4_K_M", "Q8_0")  # tried in this order when a name has no tag, as llama.cpp does
 NO_TAG = "latest"  # Ollama's tag for the default
 
 _NAME = re.compile(
     r"(?:(?:https://)?(?:hf|huggingface)\.co/)?(\w[\w.-]*/\w[\w.-]*)(?::([^:]+))?(?::(\w+))?", re.ASCII
 )
+_FLOAT_TAGS = ("F16", "BF16", "F32")  # in the order in which mmproj files are preferred
 _FILE_SUFFIXES = (".gguf", ".safetensors", ".bin", ".pth")
 # GGUF files that go with a model but aren't one: vision towers, importance matrices and drafters.
 _COMPANION = re.compile(r"mmproj|imatrix|^(mtp|dflash|eagle3|dspark)-", re.IGNORECASE)
@@ -58,6 +61,16 @@ def gguf_models(files: Collection[str]) -> list[str]:
         if path.suffix == ".gguf" and not _COMPANION.search(path.name):
             models.setdefault(path.parent / gguf_name(path), file)
     return sorted(models.values())
+
+
+def mmproj_files(files: Collection[str]) -> list[str]:
+    """The best first. Edge quantises a vision tower itself, so that all its matrices are quick."""
+
+    def rank(file: str) -> tuple[int, str]:
+        return (*_FLOAT_TAGS, tag_of(file)).index(tag_of(file)), file
+
+    found = (file for file in files if file.endswith(".gguf") and "mmproj" in Path(file).name.lower())
+    return sorted(found, key=rank)
 
 
 def _tagged(tag: str, files: Collection[str]) -> list[str]:
@@ -105,10 +118,13 @@ def choose(name: HubName, quant: str | None, files: Collection[str]) -> Choice:
     if has_safetensors(files) and (tag is None or not _tagged(tag, files)):
         return Choice(None, agreed_quant(tag, quant))
     if ADAPTER_CONFIG in files and not gguf_models(files):
-        raise only_an_adapter(repo)
+        raise ModelError(
+            f"{repo} is a LoRA adapter, not a model; load the model that it was made for"
+            f" and give this as its adapter (--adapter {repo})"
+        )
     if tag is None and quant is None:
         return Choice(_default(repo, files), None)
-    if tag is not None and tag_spelling(tag) in FLOAT_TYPES:  # a float file can still be quantised
+    if tag is not None and tag_spelling(tag) in _FLOAT_TAGS:  # a float file can still be quantised
         return Choice(_only(repo, tag, _tagged(tag, files), files), quant)
     tag = str(agreed_quant(tag, quant))
     return Choice(_only(repo, tag, _tagged(tag, files), files), None)

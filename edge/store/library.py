@@ -4,17 +4,31 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edge.errors import EdgeError, ModelError
 from edge.formats.file_names import gguf_parts, split_path
 from edge.formats.packed import read_origin
-from edge.formats.source import source_at, source_key
+from edge.formats.source import source_at
+from edge.formats.source_key import source_key
+from edge.store import ollama
+from edge.store.catalogue import on_hub
 from edge.store.estimate import estimates_dir
-from edge.store.hub import DROPPED, HubModel, read_listing
-from edge.store.hub_names import Choice, agreed_quant, choose, has_safetensors, parse_name
-from edge.store.packed_cache import packed_dir, prefixes_dir, replies_path, sketch_path
+from edge.store.folders import packed_dir
+from edge.store.hub import HubModel
+from edge.store.hub_names import (
+    Choice,
+    agreed_quant,
+    choose,
+    gguf_models,
+    has_safetensors,
+    mmproj_files,
+    parse_name,
+)
+from edge.store.listing import DROPPED, read_listing
+from edge.store.packed_cache import prefixes_dir, replies_path, sketch_path
+from edge.store.pulled import entry_of
 from edge.util.download import hub_dir
 from edge.util.lock import writing_in
 from edge.util.paths import cache_dir
@@ -34,14 +48,20 @@ class Item:
     tokenizer: str | None = None  # set if the user chose the tokenizer
     leftover: str | None = None  # why it is of no use any more
     dropped: bool = False  # a download whose weights were deleted once they were packed
+    tower: bool = False  # an mmproj file, or a packed vision tower
+    short_name: str | None = None  # from the catalogue
 
 
 def items() -> list[Item]:
     found = [
         item for folder in sorted(hub_dir().glob("*/*")) if folder.is_dir() for item in _downloads(folder)
     ]
-    found += [_packed(path) for path in _files(packed_dir()) if path.suffix in (".edge", ".partial")]
-    return sorted(found, key=lambda item: (item.name.lower(), item.kind))
+    names = {blob: model.name for model in reversed(ollama.models()) for blob in _blobs(model)}
+    for path in _files(packed_dir()):
+        if path.suffix in (".edge", ".partial"):
+            item = _packed(path)
+            found.append(replace(item, name=names[item.source]) if item.source in names else item)
+    return sorted(found, key=lambda item: (item.name.lower(), item.kind, item.tower))
 
 
 def remove(name: str | None, quant: str | None = None) -> list[Item]:
@@ -57,6 +77,12 @@ def remove(name: str | None, quant: str | None = None) -> list[Item]:
         for item in chosen:
             _delete(item)
     return chosen + [item for item in before if item.files[0].suffix == ".partial"]
+
+
+def _blobs(model: ollama.OllamaModel) -> set[Path | None]:
+    with suppress(ModelError):
+        return {blob.resolve() for kind in ("model", "projector") if (blob := model.blob(kind))}
+    return set()
 
 
 def _files(folder: Path) -> list[Path]:
@@ -91,11 +117,16 @@ def _downloads(folder: Path) -> Iterator[Item]:
             files = [file for file in (*files, model.dropped_path, model.llamacpp_marker) if file.exists()]
             rest -= set(files)
             source = model.path.resolve()
-            yield Item(model.name, "download", tuple(files), _size(files), source, dropped=not here)
+            item = Item(model.name, "download", tuple(files), _size(files), source, dropped=not here)
+            yield replace(item, tower=first in mmproj_files(listing.sizes), short_name=_short_name(model))
     if cut := [file for file in rest if file.suffix == _INCOMPLETE]:
         yield Item(f"{repo}:unfinished", "download", tuple(cut), _size(cut), leftover=_UNFINISHED)
     if others := sorted(file for file in rest - set(cut) if not _is_bookkeeping(file, folder)):
         yield Item(repo, "other", tuple(others), _size(others))
+
+
+def _short_name(model: HubModel) -> str | None:
+    return entry.name if (entry := entry_of(model.repo, model.choice)) else None
 
 
 def _is_bookkeeping(file: Path, folder: Path) -> bool:
@@ -111,32 +142,70 @@ def _packed(path: Path) -> Item:
     if not (origin := read_origin(path)):
         return Item(path.name, "packed", files, size, leftover="it is damaged, or from another release")
     source = Path(os.fsdecode(origin.source))
-    name, dropped = f"{source}:{origin.quant}" if origin.quant else str(source), None
+    quant = None if origin.tower else origin.quant  # a tower serves its model in any quantisation
+    name, short, dropped = f"{source}:{quant}" if quant else str(source), None, None
     if source.is_relative_to(hub := hub_dir().resolve()) and len(parts := source.relative_to(hub).parts) > 1:
         repo = "/".join(parts[:2])
-        choice = Choice("/".join(parts[2:]) or None, origin.quant)
+        choice = Choice("/".join(parts[2:]) or None, quant)
         model = HubModel(repo, read_listing(hub / repo), choice)
-        name, dropped = model.name, None if model.is_here() else model.dropped
+        name, short = model.name, _short_name(model)
+        dropped = None if model.is_here() else model.dropped
     try:
         stamp = dropped.stamp if dropped else source_at(source, None).stamp
         leftover = None if stamp == origin.stamp else "its source has changed"
     except ModelError:
         leftover = "its source is gone"
     tokenizer = None if origin.tokenizer is None else os.fsdecode(origin.tokenizer)
-    return Item(name, "packed", files, size, source, origin.quant, tokenizer, leftover)
+    return Item(name, "packed", files, size, source, quant, tokenizer, leftover, False, origin.tower, short)
 
 
 def _select(name: str | None, quant: str | None, required: bool = True) -> list[Item]:
     everything = items()
     if name is None:
         return [item for item in everything if item.leftover]
-    chosen = _by_path(name, quant, everything) or _by_hub_name(name, quant, everything)
+    chosen = _by_path(name, quant, everything)
+    if not chosen and (short := on_hub(name, quant)):
+        chosen = _with_bare_download(_by_hub_name(short, quant, everything), everything)
+    chosen = chosen or _by_hub_name(name, quant, everything)
+    if manifest := None if chosen else ollama.find(name):
+        blobs = _blobs(ollama.read_model(manifest))
+        chosen = [item for item in everything if item.source in blobs and quant in (None, item.quant)]
     chosen = chosen or [item for item in everything if item.name == name and quant is None]
+    if required and not chosen and manifest:
+        raise ModelError(f"{name} is in Ollama's store, where Edge deletes nothing; use ollama rm")
     if required and not chosen:
         raise ModelError(
             f"the cache holds nothing for {name}{f' at {quant}' if quant else ''}; see edge list"
         )
-    return chosen
+    return chosen + _orphaned_towers(chosen, everything)
+
+
+def _with_bare_download(chosen: list[Item], everything: list[Item]) -> list[Item]:
+    """A short name means the safetensors too, unless they are packed in another quantisation as well."""
+    sources = {item.source for item in chosen}
+    rest = [item for item in everything if item.source in sources and item not in chosen]
+    return chosen if any(item.kind == "packed" and not item.tower for item in rest) else chosen + rest
+
+
+def _orphaned_towers(chosen: list[Item], everything: list[Item]) -> list[Item]:
+    """A tower goes with the last model packed from the same files, and an mmproj with the last GGUF."""
+
+    def family(item: Item) -> Path | None:
+        hub = hub_dir().resolve()
+        if item.source and item.source.is_relative_to(hub) and item.source.suffix == ".gguf":
+            return hub.joinpath(*item.source.relative_to(hub).parts[:2], "*.gguf")
+        return item.source
+
+    def is_model(item: Item) -> bool:
+        if item.tower or not item.source:
+            return False
+        return (
+            bool(gguf_models([item.source.name])) if item.kind == "download" else family(item) == item.source
+        )
+
+    rest = [item for item in everything if item not in chosen]
+    gone = set(map(family, filter(is_model, chosen))) - set(map(family, filter(is_model, rest)))
+    return [item for item in rest if item.tower and family(item) in gone]
 
 
 def _by_path(name: str, quant: str | None, everything: list[Item]) -> list[Item]:

@@ -4,8 +4,9 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from edge.config.schema import OFF, RequestedSettings
 from edge.errors import EdgeError, ModelError, SettingsError, UnsupportedError
@@ -17,9 +18,12 @@ from edge.formats.plan import QUANTS, parse_quant
 from edge.formats.source import Source, source_at, source_of
 from edge.models import describe
 from edge.models.vision import describe_tower
+from edge.store import ollama
 from edge.store.adapters import find_adapter
+from edge.store.catalogue import relatives, resolve
 from edge.store.hub import HubModel, downloaded, hub_model
 from edge.store.hub_names import HubName, agreed_quant, parse_name
+from edge.store.ollama import OllamaModel
 from edge.store.packed_cache import find_packed
 from edge.store.profiled import from_profiles
 
@@ -41,6 +45,8 @@ class ModelFiles:
     adapter: Adapter | None = None
     draft: "ModelFiles | None" = None
     packed: Packed | None = None  # set if the download was dropped. Then the source's files can't be read
+    ollama: OllamaModel | None = None  # set if the files are in Ollama's store
+    tower: "tuple[ModelFiles, Packed] | None" = None  # its mmproj file, once that has been packed
 
     @property
     def is_gguf(self) -> bool:
@@ -73,14 +79,16 @@ def locate(
     tokenizer: str | None = None,
     engine: str | None = None,
 ) -> ModelFiles:
-    """Find a model on disk, or else on the hub. Nothing is downloaded, and none of its weights are read.
+    """Find a model on disk or in Ollama's store, or else on the hub. No weights are downloaded or read.
 
     `tokenizer` and `engine` decide whether a packed file can stand in for a download that was dropped.
     """
     if not isinstance(name, str | os.PathLike) or not (text := os.fspath(name)) or "\0" in text:
         raise ModelError(f"a model is {_KINDS}, not {name!r}")
-    if isinstance(name, str) and (on_hub := hub_name(name)):
-        model = hub_model(on_hub, quant)
+    if isinstance(name, str):
+        text = resolve(name, quant)
+    if isinstance(name, str) and (hub := _as_hub_name(text)):
+        model = hub_model(hub, quant)
         made = parse_quant(model.choice.quant)
         if model.choice.file is None and made not in (None, *QUANTS):  # refused now, to save the download
             raise SettingsError(
@@ -96,8 +104,29 @@ def locate(
         return ModelFiles(model, model)
     path, tag = split_path(text)
     if not os.path.lexists(path) and not os.path.isfile(path.parent):
-        raise ModelError(f"{text}: no such file or folder; a model is {_KINDS} such as owner/model")
+        raise ModelError(
+            f"{text}: no such file or folder; a model is {_KINDS} such as owner/model{_hints(text)}"
+        )
+    if ollama.is_manifest(path):
+        theirs = ollama.read_model(path)
+        source = replace(source_at(theirs.weights, agreed_quant(tag, quant)), name=theirs.name)
+        return ModelFiles(source, ollama=theirs)
     return ModelFiles(source_at(path, agreed_quant(tag, quant)))
+
+
+def _hints(name: str) -> str:
+    """For what may have been meant as a short name."""
+    if "/" in name or Path(name).suffix in (".gguf", ".bin"):
+        return ""
+    near = relatives(name)
+    hints = (
+        f". Similar short names: {', '.join(near)}"
+        if near
+        else ". For short names, see edge list --available"
+    )
+    for store in ollama.closed_stores():
+        hints += f". Ollama may have it, but this user may not read {store}"
+    return hints
 
 
 def locate_for(name: str | os.PathLike[str], requested: RequestedSettings) -> ModelFiles:
@@ -161,11 +190,18 @@ def local_draft(requested: RequestedSettings) -> ModelFiles | None:
 def _own_adapter(files: ModelFiles) -> str | None:
     if hub := files.hub:
         return hub.repo if hub.choice.file is None and ADAPTER_CONFIG in hub.listing.sizes else None
+    if files.ollama:
+        return str(path) if (path := files.ollama.blob("adapter")) else None
     folder = files.source.path
     has_both = all(os.path.exists(folder / file) for file in (ADAPTER_CONFIG, "config.json"))
     return str(folder) if has_both else None
 
 
 def hub_name(text: str) -> HubName | None:
-    """None if `text` can only be a path. A local file or folder wins over a hub model of the same name."""
+    """What a short name or a hub name means on the hub, or None if the model is a file or folder here."""
+    return _as_hub_name(resolve(text))
+
+
+def _as_hub_name(text: str) -> HubName | None:
+    """A local file or folder wins over a hub model of the same name."""
     return None if os.path.lexists(split_path(text)[0]) else parse_name(text)

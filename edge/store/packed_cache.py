@@ -8,11 +8,8 @@ from edge.errors import ModelError
 from edge.formats.file_names import stamp_of
 from edge.formats.packed import Origin, Packed, read_packed
 from edge.formats.source import Source
+from edge.store.folders import packed_dir
 from edge.util.paths import cache_dir
-
-
-def packed_dir() -> Path:
-    return cache_dir() / "packed"
 
 
 def find_packed(source: Source, tokenizer: str | None) -> Packed | None:

@@ -1,4 +1,4 @@
-"""Dropping a download once it is packed, and adapters by name, against the small hub of test_hub.py."""
+"""Dropping a download once it is packed, and adapters by name, against the small hub of mock_hub.py."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from edge.store.summary import summarise
 from edge.util.download import hub_dir
 from tests.formats.blank import blank_gguf
 from tests.formats.samples import tensor_of, tiny_folder, tiny_tensors, write_safetensors, write_shards
-from tests.store.test_hub import COMMIT, hub  # noqa: F401
+from tests.store.mock_hub import COMMIT
 
 
 def runnable_folder(folder):
@@ -30,7 +30,7 @@ def runnable_folder(folder):
 
 
 @pytest.fixture
-def served(hub, monkeypatch, tmp_path):  # noqa: F811
+def served(hub, monkeypatch, tmp_path):
     """The hub, for this process."""
     from huggingface_hub import constants, hf_api
 

@@ -1,112 +1,12 @@
 """Downloads, against a small hub on a loopback port."""
 
-import hashlib
-import http.server
 import json
-import os
-import subprocess
-import sys
-import threading
 
 import pytest
 
-from tests.conftest import ROOT
 from tests.formats.blank import blank_gguf
 from tests.formats.samples import tiny_folder
-
-COMMIT = "c" * 40
-SCRIPT = """
-import sys
-from edge.errors import EdgeError
-from edge.store.prepare import prepare
-try:
-    print(prepare(sys.argv[1]).name)
-except EdgeError as error:
-    sys.exit(f"{type(error).__name__}: {error}")
-"""
-
-
-class Handler(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.requests.append(self.path)
-        path = self.path.partition("?")[0].replace("/resolve/main/", f"/resolve/{COMMIT}/")
-        name, _, file = path.removeprefix("/api/models").lstrip("/").partition(f"/resolve/{COMMIT}/")
-        folder = self.server.root / name
-        if name == "owner/gated":
-            self.answer(403, b"", {"X-Error-Code": "GatedRepo"})
-        elif not folder.is_dir():
-            self.answer(404, b"", {"X-Error-Code": "RepoNotFound"})
-        elif not file:
-            siblings = [
-                {"rfilename": str(entry.relative_to(folder)), "size": entry.stat().st_size}
-                for entry in folder.rglob("*.*")
-            ]
-            self.answer(200, json.dumps({"id": name, "sha": COMMIT, "siblings": siblings}).encode(), {})
-        elif file in self.server.broken:
-            self.answer(404, b"", {"X-Error-Code": "EntryNotFound"})
-        elif span := self.headers["Range"]:
-            self.server.requests[-1] += " (start)"
-            whole = (folder / file).read_bytes()
-            body = whole[: int(span.removeprefix("bytes=0-")) + 1]
-            self.answer(206, body, {"Content-Range": f"bytes 0-{len(body) - 1}/{len(whole)}"})
-        else:
-            body = (folder / file).read_bytes()
-            self.answer(200, body, {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha1(body).hexdigest()})
-
-    do_HEAD = do_GET
-
-    def answer(self, status, body, headers):
-        self.send_response(status)
-        for key, value in {"Content-Length": len(body), **headers}.items():
-            self.send_header(key, value)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    def log_message(self, *arguments):
-        pass
-
-
-@pytest.fixture
-def hub(tmp_path):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.root, server.requests, server.broken = tmp_path / "served", [], set()
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.shutdown()
-
-
-@pytest.fixture
-def pull(hub, tmp_path):
-    """In a new process, since huggingface_hub reads its address when it is imported."""
-
-    def run(*arguments, program=("-c", SCRIPT), **variables):
-        environment = {
-            "PYTHONPATH": str(ROOT),
-            "PATH": os.environ["PATH"],
-            "EDGE_HOME": str(tmp_path / "home"),
-            "HF_HOME": str(tmp_path / "hf"),
-            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
-            **variables,
-        }
-        command = [sys.executable, *program, *arguments]
-        return subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, timeout=120)
-
-    return run
-
-
-@pytest.fixture
-def command(pull):
-    def run(*arguments, status=0, **variables):
-        done = pull(*arguments, program=("-m", "edge"), **variables)
-        assert done.returncode == status, done.stderr
-        return (done.stderr if status else done.stdout).decode()
-
-    return run
-
-
-def fetched(hub):
-    return {path.partition(f"{COMMIT}/")[2] for path in hub.requests if "/resolve/" in path}
+from tests.store.mock_hub import fetched
 
 
 @pytest.mark.parametrize("sharded", [False, True])
@@ -178,13 +78,13 @@ def test_tags_from_download_to_removal(hub, command, tmp_path):
     blank_gguf(served / "Q4_0/m-Q4_0.gguf", "Q4_0", split_max_tensors=12)
     for name in ("m-Q8_0", "m-Q5_0", "mmproj-Q8_0"):
         blank_gguf(served / f"{name}.gguf", name[-4:])
-    assert command("pull", "hf.co/owner/ggufs:q4_0").startswith("m-Q4_0 (Q4_0")
-    assert command("pull", "owner/ggufs").startswith("m-Q8_0 (Q8_0")
+    assert command("pull", "hf.co/owner/ggufs:q4_0", "--mmproj=off").startswith("m-Q4_0 (Q4_0")
+    assert command("pull", "owner/ggufs", "--mmproj=off").startswith("m-Q8_0 (Q8_0")
     assert fetched(hub) == {"m-Q8_0.gguf", *(f"Q4_0/m-Q4_0-0000{n}-of-00002.gguf" for n in (1, 2))}
 
     hub.requests.clear()
     command("run", "owner/ggufs:m-Q8_0.gguf", "--raw", "--prompt=a", "--max-tokens=1")
-    command("pull", "owner/ggufs", "--quant=Q4_0")
+    command("pull", "owner/ggufs", "--quant=Q4_0", "--mmproj=off")
     both = [(f"owner/ggufs:{tag}", kind) for tag in ("Q4_0", "Q8_0") for kind in ("download", "packed")]
     assert listed(command) == both
     assert "holds nothing for owner/ggufs:Q5_0" in command("remove", "owner/ggufs:Q5_0", status=1)

@@ -1,4 +1,4 @@
-"""Listing and removing what was packed from the user's own files. Downloads are in formats/test_hub.py."""
+"""Listing and removing what was packed from the user's own files. Downloads are in test_hub.py."""
 
 import shutil
 import subprocess
