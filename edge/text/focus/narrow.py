@@ -8,7 +8,7 @@ from edge.text.chat.messages import Messages
 from edge.text.chat.tools import Tools, with_parsed_calls
 from edge.text.focus.home import focus_on_home
 from edge.text.focus.home_assistant import read_home
-from edge.text.focus.ranking import LONGEST_TEXT, MOST_TOOLS, relevant
+from edge.text.focus.ranking import LONGEST_TEXT, MOST_TOOLS, names_a_subject, relevant
 from edge.text.focus.schemas import Schema, properties_of, with_properties, without_arguments
 from edge.text.focus.spelling import singular, words_of
 from edge.text.focus.turn import Focused, last_turn
@@ -52,9 +52,10 @@ def _on_topic(functions: list[dict[str, Any]], messages: Messages, tools: Tools)
     """Those that the latest messages share words with, and those that the chat has called."""
     functions = [each for each in functions if each["name"] in tools.allowed]
     texts = [each["content"] for each in messages if each["role"] == "user"][-_RECENT:]
-    if len(functions) <= MOST_TOOLS or not (
-        found := [each for text in texts for each in relevant(functions, text)]
-    ):
+    if len(functions) <= MOST_TOOLS:
+        return functions
+    found = [each for text in texts for each in relevant(functions, text)]
+    if not found and not names_a_subject(texts[-1]):
         return functions
     called = {call["function"]["name"] for each in messages for call in each.get("tool_calls", ())}
     return [each for each in functions if each in found or each["name"] in called]

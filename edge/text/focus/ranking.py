@@ -20,6 +20,8 @@ _COMMON = frozenset(
         "can could would will do does please what which how when who if not there have has given specific e g"
     )
 )
+_ENGLISH = {"the", "what", "how", "who", "which", "why", "you", "and", "with"}  # in few other languages
+_TELLING = 3  # words
 
 
 def relevant(functions: list[dict[str, Any]], text: str) -> list[dict[str, Any]]:
@@ -42,6 +44,12 @@ def relevant(functions: list[dict[str, Any]], text: str) -> list[dict[str, Any]]
     scores = list(map(score, documents))
     best = sorted(range(len(scores)), key=lambda at: -scores[at])[:MOST_TOOLS]
     return [functions[at] for at in sorted(best) if scores[at] and scores[at] >= _NEAR_BEST * scores[best[0]]]
+
+
+def names_a_subject(text: str) -> bool:
+    """Whether a tool for it would probably share a word with it. Tools are mostly described in English."""
+    text = text[-LONGEST_TEXT:]
+    return len(set(_terms(text))) >= _TELLING and not _ENGLISH.isdisjoint(words_of(text))
 
 
 def _descriptions(function: dict[str, Any]) -> Iterator[str]:

@@ -59,7 +59,15 @@ def test_an_earlier_turns_tools_stay():
     assert list(narrow(messages, OFFICE).tools.allowed) == ["sendMail", "roll_dice", "ping"]
 
 
-@pytest.mark.parametrize(("text", "tools"), [("Wie geht's?", OFFICE), ("Ping it", OFFICE[2:])])
+def test_a_question_on_another_subject_gets_no_tools():
+    _, narrowed, report, _ = narrow([user("How many sides does a hexagon have?")], OFFICE)
+    assert (narrowed.described, narrowed.allowed, report.tools) == ([], {}, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "tools"),
+    [("Schick Anna bitte eine Nachricht", OFFICE), ("And the other?", OFFICE), ("Ping it", OFFICE[2:])],
+)
 def test_with_few_tools_or_no_clue_nothing_is_narrowed(text, tools):
     _, narrowed, report, _ = narrow([user(text)], tools)
     assert (narrowed.described, report) == (tools, None)
