@@ -1,7 +1,9 @@
 """`edge.Client`: a daemon's model, used like a loaded one."""
 
+import logging
 import os
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
 import msgspec
@@ -11,11 +13,16 @@ from edge.client.http import HttpTransport
 from edge.client.mqtt import MqttTransport
 from edge.client.wire import OnProgress, request_body
 from edge.errors import RequestError, SettingsError
+from edge.protocol import asynchronous
+from edge.protocol.cancellation import Cancellation
 from edge.protocol.conversation import Conversation
 from edge.protocol.mqtt.broker import FILES, Broker
 from edge.protocol.mqtt.topics import DEFAULT_PREFIX
 from edge.protocol.reply import Piece, Reply, reply_from
+from edge.protocol.typed import AnswerParser, as_json
 from edge.util.secrets import read_secret
+
+log = logging.getLogger(__name__)
 
 _Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
 _Path = str | os.PathLike[str] | None
@@ -23,6 +30,8 @@ _Path = str | os.PathLike[str] | None
 
 class Client:
     """Asks a daemon on its socket (the default one, if none is given), at `http`, or through `mqtt`'s broker.
+
+    `ca_file` is the authority behind the certificate of an https:// daemon or an mqtts:// broker.
 
     `node` names the board that should answer; otherwise any may. `name` is this client's in topics, and owns
     its conversations there. `timeout` is the longest wait, in seconds, for the next sign of a reply, and so
@@ -74,11 +83,11 @@ class Client:
             self._transport = MqttTransport(Broker.parse(mqtt, **paths), prefix, node, name, timeouts)
         elif node is not None or name is not None or prefix != DEFAULT_PREFIX:
             raise SettingsError("name, node and prefix go into MQTT topics, so they need a broker's URL")
-        elif paths:
-            raise SettingsError(f"{next(iter(paths))} is for a broker, so it needs a broker's URL")
+        elif for_broker := [what for what in paths if what != "ca_file" or http is None]:
+            raise SettingsError(f"{for_broker[0]} is for a broker, so it needs a broker's URL")
         else:
             key = http_key if http_key_file is None else read_secret(http_key_file, "HTTP key").strip()
-            self._transport = HttpTransport(socket, http, key, timeout)
+            self._transport = HttpTransport(socket, http, key, timeout, paths.get("ca_file"))
 
     def stream(
         self,
@@ -91,24 +100,38 @@ class Client:
         """As `Model.stream`. The first `next` sends the request, and closing the iterator cancels it."""
         if progress is not None and not callable(progress):
             raise RequestError("progress must be a function of two numbers")
+        cancel = options.get("cancel")
+        if isinstance(cancel, Cancellation) and cancel.outer is None:  # from `astream` or `agenerate`
+            del options["cancel"]
+        else:  # any other is refused as an unknown option, since it couldn't end a read
+            cancel = Cancellation()
+        options, new_parser = as_json(options)
         body = request_body(prompt, options | {"max_tokens": max_tokens})
-        return self._transport.stream(body, progress or (lambda read, total: None))
+        return _parsed(
+            self._transport.stream(body, progress or (lambda read, total: None), cancel), new_parser()
+        )
 
     def generate(self, prompt: _Prompt, **options: Any) -> Reply:
         """As `Model.generate`."""
         return reply_from(list(self.stream(prompt, **options)))
 
+    def astream(self, prompt: _Prompt, **options: Any) -> AsyncGenerator[Piece, None]:
+        """As `Model.astream`."""
+        return asynchronous.stream(self.stream, prompt, options)
+
+    async def agenerate(self, prompt: _Prompt, **options: Any) -> Reply:
+        """As `Model.agenerate`."""
+        return await asynchronous.generate(self.generate, prompt, options)
+
     def embed(self, texts: Sequence[str], **options: Any) -> list[list[float]]:
         """As `Model.embed`, in plain lists. The option `model` names one of the daemon's."""
         if isinstance(texts, str):
             raise RequestError("texts must be a list of strings, not str")
-        return self._transport.encode(options | {"input": texts})
+        return self._encode(options | {"input": texts})
 
     def rerank(self, query: str, documents: Sequence[str], **options: Any) -> list[float]:
         """As `Model.rerank`."""
-        return [
-            score for [score] in self._transport.encode(options | {"query": query, "documents": documents})
-        ]
+        return [score for [score] in self._encode(options | {"query": query, "documents": documents})]
 
     def conversation(self, name: str) -> Conversation:
         """As `Model.conversation`. The daemon keeps it."""
@@ -123,3 +146,18 @@ class Client:
         transport = self._transport
         found = transport.boards() if isinstance(transport, MqttTransport) else [transport.status()]
         return list(msgspec.to_builtins(found))
+
+    def _encode(self, body: dict[str, Any]) -> list[list[float]]:
+        result = self._transport.encode(body)
+        vectors: list[list[float]] = result["vectors"]
+        if cut := result.get("truncated"):
+            log.warning(
+                "%d of %d texts were cut to fit the model, at the indices %s", len(cut), len(vectors), cut
+            )
+        return vectors
+
+
+def _parsed(pieces: Generator[Piece, None, None], parser: AnswerParser) -> Generator[Piece, None, None]:
+    with closing(pieces):
+        for piece in pieces:
+            yield parser(piece)

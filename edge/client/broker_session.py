@@ -5,6 +5,7 @@ import time
 import uuid
 from typing import NamedTuple
 
+from edge.errors import EdgeError
 from edge.protocol.errors import UnavailableError
 from edge.protocol.mqtt.broker import Broker
 from edge.protocol.mqtt.connection import CONNECT_TIMEOUT, Connection, Failure
@@ -38,7 +39,7 @@ class BrokerSession:
         self.subscribed = False
         self.failure = Failure("can't be reached (timed out)")  # the latest reason for having no connection
         self._topics = topics
-        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._connection = Connection(broker, self.id, self, None, resend=False)
         self._connection.start()
 
@@ -48,6 +49,8 @@ class BrokerSession:
             event = self._events.get(timeout=max(0.0, deadline - time.monotonic()))
         except queue.Empty:
             return None
+        if event is None:
+            raise EdgeError("the request was cancelled")
         if isinstance(event, BoardStatus):
             self.boards[event.node] = event
         elif isinstance(event, Subscribed):
@@ -60,6 +63,10 @@ class BrokerSession:
             advice = "; its ACL must allow this client's `name`" * event.what.endswith("Not authorized")
             raise UnavailableError(f"the broker at {self.broker} {event.what}{advice}")
         return event
+
+    def interrupt(self) -> None:
+        """Make `next` raise. Any thread may call it."""
+        self._events.put(None)
 
     def wait_connected(self) -> bool:
         """Wait for the outcome of the first attempt to connect."""

@@ -8,6 +8,7 @@ from typing import Any
 from edge.client.broker_session import BrokerSession
 from edge.client.failover import FailoverRequest, Timeouts
 from edge.client.wire import Notice, OnProgress, decode, encode, piece_of
+from edge.protocol.cancellation import Cancellation
 from edge.protocol.mqtt.broker import Broker
 from edge.protocol.mqtt.status import BoardStatus
 from edge.protocol.mqtt.topics import Topics, check_name
@@ -26,8 +27,10 @@ class MqttTransport:
         self._answered = False  # after a first answer, a missing broker is an outage and not a wrong address
         broker.check_files()
 
-    def stream(self, body: dict[str, Any], on_progress: OnProgress) -> Generator[Piece, None, None]:
-        with closing(self._messages(body, self._node)) as messages:
+    def stream(
+        self, body: dict[str, Any], on_progress: OnProgress, cancel: Cancellation
+    ) -> Generator[Piece, None, None]:
+        with closing(self._messages(body, self._node, cancel)) as messages:
             for message in messages:
                 if progress := decode(message, Notice).progress:
                     on_progress(progress.read, progress.total)
@@ -41,9 +44,9 @@ class MqttTransport:
         lists = [self._act(body, node)["conversations"] for node in nodes or [None]]
         return {"conversations": sorted(set().union(*lists))}
 
-    def encode(self, body: dict[str, Any]) -> list[list[float]]:
-        vectors: list[list[float]] = self._act(body, self._node)["vectors"]
-        return vectors
+    def encode(self, body: dict[str, Any]) -> dict[str, Any]:
+        """The `vectors`, and the indices of the texts that were `truncated`."""
+        return self._act(body, self._node)
 
     def boards(self) -> list[BoardStatus]:
         with closing(BrokerSession(self._broker, self._topics, self._name)) as session:
@@ -53,12 +56,16 @@ class MqttTransport:
         *_, message = self._messages(body, node)
         return decode(message, dict[str, Any])
 
-    def _messages(self, body: dict[str, Any], node: str | None) -> Generator[bytes, None, None]:
+    def _messages(
+        self, body: dict[str, Any], node: str | None, cancel: Cancellation | None = None
+    ) -> Generator[bytes, None, None]:
         """Conversations belong to a client's name, so for them an unnamed client uses its host's name."""
         encode(body)  # refuse what can't be sent before waiting for a broker
         lasting = "action" in body or body.get("conversation") is not None
         name = self._name or (check_name("the host's name", socket.gethostname()) if lasting else None)
         session = BrokerSession(self._broker, self._topics, name)
+        if cancel:
+            cancel.on_set(session.interrupt)
         with closing(FailoverRequest(session, self._topics, node, body, self._timeouts)) as request:
             for message in request.messages(patient=self._answered):
                 self._answered = True

@@ -52,6 +52,8 @@ def request_body(prompt: Any, options: Json) -> Json:
     chat = isinstance(prompt, list | tuple) and (
         options.get("conversation") is not None or any(isinstance(item, Mapping) for item in prompt)
     )
+    if isinstance(biases := options.get("logit_bias"), Mapping):  # `json` takes no NumPy integer as a key
+        options = options | {"logit_bias": {str(token): bias for token, bias in biases.items()}}
     body = {"messages": inlined(prompt)} if chat else {"prompt": prompt, "raw": True}
     return body | options | _STREAMED
 

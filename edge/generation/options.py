@@ -51,11 +51,11 @@ class Keywords(TypedDict, total=False):
     continue_final_message: bool | None
     cancel: threading.Event | None
     progress: Callable[[int, int], object] | None
-    schema: Mapping[str, Any] | None
+    schema: Any  # a JSON Schema, or for `Model` also a type
     regex: str | None
     choices: Sequence[str] | None
-    tools: Sequence[Mapping[str, Any]] | None
-    tool_choice: str | Mapping[str, Any] | None
+    tools: Sequence[Mapping[str, Any] | Callable[..., Any]] | None
+    tool_choice: str | Mapping[str, Any] | Callable[..., Any] | None
     parallel_tool_calls: bool | None
     focus: bool | None
     logprobs: bool | None

@@ -1,6 +1,6 @@
 """A reply, read piece by piece."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 from edge.generation.job import Job
@@ -11,7 +11,11 @@ from edge.protocol.reply import Piece
 class Stream:
     """Tokens are generated only as it is read. Closing it, or dropping it, frees its sequence."""
 
-    def __init__(self, runner: Runner, job: Job) -> None:
+    def __init__(
+        self, runner: Runner, job: Job, parsed: Callable[[Piece], Piece] = lambda piece: piece
+    ) -> None:
+        """Each piece goes through `parsed` on its way to the reader."""
+        self._parsed = parsed
         self._runner = runner
         self._job = job
 
@@ -25,7 +29,7 @@ class Stream:
         try:
             self._runner.advance(job)
             if job.pieces:
-                return job.take()
+                return self._parsed(job.take())
             raise job.error or StopIteration
         except BaseException:
             self.close()
@@ -40,7 +44,7 @@ class Stream:
         """The pieces that are already made, and then the error, if there is one."""
         job = self._job
         while job.pieces:
-            yield job.take()
+            yield self._parsed(job.take())
         if job.error:
             raise job.error
 

@@ -1,18 +1,13 @@
 """A named conversation, as `Model.conversation` and `Client.conversation` return it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from typing import Any
 
 from edge.errors import NotFoundError, RequestError
-from edge.protocol.reply import Piece, Reply, reply_from
+from edge.protocol import asynchronous
+from edge.protocol.reply import Piece, PieceStream, Reply, reply_from
 
 Said = str | Sequence[Mapping[str, Any]]
-
-
-class PieceStream(Iterator[Piece], Protocol):
-    """What `Model.stream` and `Client.stream` both return. Closing it cancels the reply."""
-
-    def close(self) -> None: ...
 
 
 class Conversation:
@@ -45,6 +40,12 @@ class Conversation:
 
     def generate(self, said: Said = (), **options: Any) -> Reply:
         return reply_from(list(self.stream(said, **options)))
+
+    def astream(self, said: Said = (), **options: Any) -> AsyncGenerator[Piece, None]:
+        return asynchronous.stream(self.stream, said, options)
+
+    async def agenerate(self, said: Said = (), **options: Any) -> Reply:
+        return await asynchronous.generate(self.generate, said, options)
 
     def rollback(self, count: int = 1) -> None:
         """Delete the last `count` messages."""

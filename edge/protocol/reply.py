@@ -1,8 +1,8 @@
 """What generation returns. The client uses these too, so nothing heavy is imported here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, Protocol
 
 ToolCall = dict[str, Any]  # {"id", "type": "function", "function": {"name", "arguments"}}, as OpenAI's
 
@@ -85,6 +85,12 @@ class Reply(_Output):
     def message(self) -> dict[str, Any]:
         """The reply as a chat message, for the next request. It includes a message that it continued."""
         return message_from(self)
+
+
+class PieceStream(Iterator[Piece], Protocol):
+    """What `Model.stream` and `Client.stream` both return. Closing it cancels the reply."""
+
+    def close(self) -> None: ...
 
 
 def message_from(reply: Reply | Piece) -> dict[str, Any]:

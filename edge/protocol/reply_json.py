@@ -32,9 +32,10 @@ def encode_logprobs(logprobs: Sequence[Logprob]) -> list[Json]:
 
 def encode_extras(last: Piece, options: Json) -> Json:
     """The last piece's other fields, which are sent under their own names. `options` are the request's."""
-    omitted = _STANDARD if "conversation" in options else (*_STANDARD, "dropped_messages")
+    omitted: tuple[str, ...] = _STANDARD if "conversation" in options else (*_STANDARD, "dropped_messages")
+    omitted += () if last.warnings else ("warnings",)
     extras = {each.name: getattr(last, each.name) for each in fields(last) if each.name not in omitted}
-    return {name: msgspec.to_builtins(value) for name, value in extras.items() if value not in (None, [])}
+    return {name: msgspec.to_builtins(value) for name, value in extras.items() if value is not None}
 
 
 def decode_piece(message: Json) -> Piece:

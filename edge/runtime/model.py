@@ -1,7 +1,7 @@
 """The model that `edge.load` returns."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -32,9 +32,11 @@ from edge.generation.runner import Runner
 from edge.generation.scheduler import Scheduler
 from edge.generation.speculation.speculator import Speculator
 from edge.generation.stream import Stream
+from edge.protocol import asynchronous
 from edge.protocol.conversation import Conversation
 from edge.protocol.images import inlined
-from edge.protocol.reply import Reply
+from edge.protocol.reply import Piece, Reply
+from edge.protocol.typed import as_json
 from edge.runtime.offloading import Offloading
 from edge.text.chat.messages import check_text, is_chat
 from edge.text.chat.prompt import Prompt, check_tokens
@@ -96,6 +98,11 @@ class Model:
     def sees(self) -> bool:
         """Whether messages may hold images."""
         return self._jobs.vision is not None
+
+    @property
+    def vision(self) -> "Vision | None":
+        """What reads its images, if it sees."""
+        return self._jobs.vision
 
     @property
     def fingerprint(self) -> str:
@@ -211,13 +218,23 @@ class Model:
             raise RequestError(f"expected a list of prompts, not {type(prompts).__name__}")
         if len(prompts) > 1 and options.get("conversation") is not None:
             raise RequestError("a conversation takes one turn at a time")
-        jobs = [self._job(inlined(prompt), options) for prompt in prompts]
+        plain, new_parser = as_json(options)
+        jobs = [self._job(inlined(prompt), plain) for prompt in prompts]
         self._runner.run(jobs)
-        return [job.reply() for job in jobs]
+        return [new_parser()(job.reply()) for job in jobs]
 
     def stream(self, prompt: Prompt, **options: Unpack[Keywords]) -> Stream:
         """`generate`, a piece at a time. A bad request fails here; the work starts with the first read."""
-        return Stream(self._runner, self._job(inlined(prompt), options))
+        plain, new_parser = as_json(options)
+        return Stream(self._runner, self._job(inlined(prompt), plain), new_parser())
+
+    async def agenerate(self, prompt: Prompt, **options: Unpack[Keywords]) -> Reply:
+        """`generate` for asyncio. Cancelling the task cancels the reply."""
+        return await asynchronous.generate(self.generate, prompt, dict(options))
+
+    def astream(self, prompt: Prompt, **options: Unpack[Keywords]) -> AsyncGenerator[Piece, None]:
+        """`stream` for asyncio. A bad request fails at the first read."""
+        return asynchronous.stream(self.stream, prompt, dict(options))
 
     def stream_unsaved(self, prompt: Prompt, options: Keywords, save: Save) -> Stream:
         """`stream`, but a conversation's turn is handed to `save` just before the last piece.
@@ -279,7 +296,7 @@ class Model:
     def _in_use(self) -> Settings:
         return self._offloading.applied(self._settings) if self._offloading else self._settings
 
-    def _job(self, prompt: Prompt, keywords: Keywords, save: Save = Turn.save) -> Job:
+    def _job(self, prompt: Prompt, keywords: Mapping[str, Any], save: Save = Turn.save) -> Job:
         self._scheduler.check_open()
         if self.encodes:
             raise RequestError(
