@@ -1,11 +1,16 @@
+import asyncio
+import dataclasses
 import socket
+import threading
 from types import MappingProxyType
+from typing import Literal
 
 import numpy as np
 import pytest
 
 import edge
 from tests.daemon.parts import CHAT, Daemon, Mosquitto, short_folder
+from tests.protocol.test_asynchronous import all_threads_end
 
 FOREVER = {"max_tokens": None, "ignore_eos": True, "temperature": 2}
 
@@ -97,6 +102,47 @@ def test_a_timeout_and_a_closed_stream_both_cancel(where, daemon):
     daemon.has_requests(0)
 
 
+def test_asyncio_gives_the_same_replies(where, model):
+    client = edge.Client(**where)
+
+    async def main():
+        return await client.agenerate(CHAT), "".join([piece.text async for piece in client.astream(CHAT)])
+
+    expected = model.generate(CHAT)
+    assert asyncio.run(main()) == (expected, expected.text)
+    with pytest.raises(edge.RequestError, match="unknown option cancel"):
+        asyncio.run(client.agenerate(CHAT, cancel=threading.Event()))
+
+
+def test_cancelling_a_task_cancels_its_request_also_in_the_queue(where, daemon):
+    async def main():
+        running = edge.Client(**where).astream("a", **FOREVER)
+        await anext(running)
+        queued = asyncio.create_task(edge.Client(**where).agenerate("a", **FOREVER))
+        await asyncio.to_thread(daemon.has_requests, 2)
+        queued.cancel()
+        await asyncio.to_thread(daemon.has_requests, 1)
+        await running.aclose()
+
+    asyncio.run(main())
+    daemon.has_requests(0)
+    all_threads_end()
+
+
+def test_types_functions_biases_and_a_continued_message(where, model):
+    def light(room: Literal["hall", "attic"]): ...
+
+    city = dataclasses.make_dataclass("City", [("name", Literal["Paris", "Rome"])])
+    chat = edge.Client(**where).conversation(f"typed-{next(iter(where))}")
+    begun = [*CHAT, {"role": "assistant", "content": '{"name": "R'}]
+    assert chat.generate(begun, schema=city, continue_final_message=True).parsed == city("Rome")
+    chat.delete()
+    for options in ({"tools": [light], "tool_choice": light}, {"logit_bias": {np.int64(504): -100}}):
+        reply = edge.Client(**where).generate(CHAT, max_tokens=24, **options)
+        assert reply == model.generate(CHAT, max_tokens=24, **options)
+        assert reply.tokens[0] != 504
+
+
 @pytest.mark.parametrize("transport", ["socket", "mqtt"])
 def test_a_daemon_that_dies_in_a_reply(transport, broker, folder, model_name):
     with Daemon(folder, model_name, "--mqtt", broker.url, "--prefix", "dying") as dying:
@@ -153,6 +199,8 @@ def test_a_broker_that_wants_a_password(folder, model_name, model):
         ({"mqtt": "mqtt://a", "password_file": "p"}, "needs a user"),
         ({"mqtt": "mqtt://me:pass@a", "password_file": "p"}, "keep one"),
         ({"mqtt": "mqtt://me@a", "password_file": "absent"}, "password from absent: No such file"),
+        ({"http": "a:1", "ca_file": "ca.pem"}, "needs https://"),
+        ({"http": "https://a", "ca_file": "absent.pem"}, "absent.pem.*No such file"),
         ({"http_key": "k"}, "needs `http`"),
         ({"http": "a:1", "http_key": "k\r\nHost: b"}, "printable ASCII"),
         ({"http": "ftp://a"}, "HOST:PORT"),

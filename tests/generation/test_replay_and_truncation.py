@@ -1,5 +1,6 @@
 """The options `sent`, `date`, `context` and `truncate`."""
 
+import re
 from datetime import datetime
 
 import pytest
@@ -66,10 +67,43 @@ def test_a_long_prompt_loses_its_start(model):
     chat = [{"role": "system", "content": "Be brief."}, *turns]
     with pytest.raises(edge.ContextError, match="holds 100"):
         echo.generate(chat, context=100)
-    assert 50 < echo.generate(chat, context=100, truncate=True).usage.prompt_tokens <= 75
+    reply = echo.generate(chat, context=100, truncate=True)
+    assert 50 < reply.usage.prompt_tokens <= 75
+    assert f"the oldest {41 - prompts[-1].count('Turn')} of its 42 messages" in reply.warnings[0]
     assert prompts[-1].count("<|im_start|>user") == prompts[-1].count("<|im_start|>assistant")
     assert "Be brief." in prompts[-1] and "Turn 40." in prompts[-1] and "Turn 30." not in prompts[-1]
 
-    story = "word " * 100_000 + "The end"
-    assert 60 < echo.generate(story, context=100, max_tokens=30, truncate=True).usage.prompt_tokens <= 70
-    assert prompts[-1].endswith("word The end")
+    story = "Once" + " word" * 99_999 + " The end"
+    reply = echo.generate(story, context=100, max_tokens=30, truncate=True, spare=4)
+    assert 60 < reply.usage.prompt_tokens <= 70 and "368,931 characters and" in reply.warnings[0]
+    assert prompts[-1].startswith("Once word") and prompts[-1].endswith("word The end")
+    reply = echo.generate([5] * 200, context=100, truncate=True)
+    assert f"lost {200 - reply.usage.prompt_tokens} of its 200 tokens" in reply.warnings[0]
+    assert echo.generate(chat, truncate=True).warnings == echo.generate("a", truncate=True).warnings == []
+
+
+@pytest.mark.parametrize("words", [300, 100_000])
+@pytest.mark.parametrize("role", ["user", "system", "tool"])
+def test_one_long_message_loses_its_start(model, role, words):
+    prompts, long = [], "word " * words + "The end"
+    echo = scripted_model(model.packed.text, lambda text: prompts.append(text) or "Yes")
+    texts = {"system": "Be brief. " * 15, "user": "Why?", "tool": "Because."} | {role: long}
+    chat = [{"role": each, "content": text} for each, text in texts.items()]
+    reply = echo.generate(chat, context=240, truncate=True)
+    assert 160 < reply.usage.prompt_tokens <= 176
+    assert all(text in prompts[0] for text in (texts | {role: "word The end"}).values())
+    [lost] = re.findall(
+        rf"first ([\d,]+) of the {len(long):,} characters of a message from the {role}", *reply.warnings
+    )
+    lost = int(lost.replace(",", ""))
+    assert long[lost:] in prompts[0] and long[lost - 1 :] not in prompts[0]
+
+
+def test_a_last_turn_is_cut_only_if_it_must_be_and_tools_never(model):
+    echo = scripted_model(model.packed.text, lambda _: "Yes")
+    chat = [{"role": "user", "content": "word " * 60}]
+    whole = echo.generate(chat, context=100, truncate=True)
+    assert whole.usage.prompt_tokens > 75 and whole.warnings == []
+    tools = [{"function": {"name": "f", "description": "word " * 100}}]
+    with pytest.raises(edge.ContextError):
+        echo.generate(chat, context=100, truncate=True, tools=tools)

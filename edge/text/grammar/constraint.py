@@ -177,6 +177,8 @@ class Constraint:
             raise RequestError(
                 "the message to continue must be the start of an answer that fits the schema, regex or"
                 f" choices, but it stops fitting at {data[len(good) :].decode(errors='ignore')[:20]!r}"
+                + "; Edge writes JSON on one line, with a space after each comma and colon"
+                * self._is_json
             )
         self._matcher.consume_tokens(tokens_of(text.encode()))
         self._digits = len(text) - len(text.rstrip("0123456789"))

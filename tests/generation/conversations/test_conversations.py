@@ -5,9 +5,11 @@ import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
 
 import edge
+from edge.generation.stream import Stream
 from tests.daemon.parts import CHAT, QUESTION
 from tests.generation.prefix_cache.test_disk_cache import full_disk
 
@@ -197,3 +199,39 @@ def test_a_reply_without_an_answer_is_kept_but_not_shown_to_the_model(model):
     assert chat.generate(QUESTION, stop="The").text == ""
     assert chat.generate("Well?").usage.prompt_tokens == len(model.encode([*CHAT, user("Well?")]))
     assert len(chat.messages) == 4
+
+
+def test_numpys_strings_and_numbers_are_stored_as_plain_ones(model):
+    chat = model.conversation(np.str_("numpy"))
+    said = {np.str_("role"): np.str_("user"), "content": np.str_("Hi"), "weight": np.float64(0.5)}
+    chat.generate([said], choices=[np.str_("Hello")])
+    chat.edit(np.int64(0), np.str_("Hey"))
+    copy = chat.fork(np.str_("copy"))
+    copy.rollback(1.0)
+    assert copy.messages == [user("Hey") | {"weight": 0.5}]
+    with pytest.raises(edge.RequestError, match="count"):
+        chat.rollback(0.5)
+
+
+def test_a_save_that_fails_fails_only_its_own_request(model):
+    def refuse(turn):
+        raise TypeError("can't be stored")
+
+    failing = model.stream_unsaved(CHAT, {"conversation": "chat", "max_tokens": 2}, refuse)
+    other = model.stream(CHAT, max_tokens=4)
+    while not other._job.finished:
+        Stream.step([failing, other])
+    assert list(other)[-1].finish_reason == "length"
+    with pytest.raises(TypeError, match="can't be stored"):
+        list(failing)
+
+
+@pytest.mark.parametrize("speculate", [False, True])
+def test_a_turn_is_saved_when_its_last_piece_is_read(small_folder, speculate):
+    with edge.load(small_folder, speculate=speculate, cache=False) as small:
+        chat = small.conversation("chat")
+        for read in range(1, 5):
+            with chat.stream("Hi", choices=["abcd"]) as pieces:
+                last = [next(pieces) for _ in range(read)][-1]
+            assert len(chat.messages) == (2 if read == 4 else 0)
+        assert last.finish_reason == "stop"
