@@ -3,11 +3,11 @@
 import os
 import socket
 import ssl
-import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from time import monotonic
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -105,6 +105,8 @@ class HttpTransport:
         self, route: str, body: Json | None, cancel: Cancellation | None = None
     ) -> Iterator[HTTPResponse]:
         data = None if body is None else encode(body)
+        # A TLS server hangs up on plain text without a word.
+        advice = "; if it uses TLS, give https://" if self._address and not self._tls else ""
         with closing(self._connect()) as connection:
             if cancel:
                 cancel.on_set(partial(_hang_up, connection.sock))
@@ -114,11 +116,12 @@ class HttpTransport:
                 with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
                     connection.request("GET" if data is None else "POST", route, data, self._headers)
                 with connection.getresponse() as response:
+                    advice = ""
                     yield response
             except TimeoutError:
                 raise timed_out(self._timeout) from None
             except (OSError, HTTPException) as error:
-                raise UnavailableError(f"lost the daemon at {self._where}: {error}") from None
+                raise UnavailableError(f"lost the daemon at {self._where}: {error}{advice}") from None
 
     def _connect(self) -> HTTPConnection:
         host, port, _ = self._address or ("localhost", None, False)
@@ -186,7 +189,7 @@ def _pieces(response: HTTPResponse, on_progress: OnProgress, timeout: float) -> 
 
     Empty chunks only keep the connection open, so they give no piece and don't put off the timeout.
     """
-    heard = time.monotonic()
+    heard = monotonic()
     events = (line.removeprefix(b"data:") for line in response if line.startswith(b"data:"))
     last: Json = {"text": "", "finish_reason": None, "tool_calls": []}
     for data in events if response.status == 200 else [response.read()]:
@@ -195,7 +198,7 @@ def _pieces(response: HTTPResponse, on_progress: OnProgress, timeout: float) -> 
             raise error_from_code(chunk.error.code, chunk.error.message)
         if chunk.progress is not None:
             on_progress(chunk.progress.read, chunk.progress.total)
-            heard = time.monotonic()
+            heard = monotonic()
         for choice in chunk.choices:
             delta = choice.delta or _Delta(choice.text)
             last["finish_reason"] = choice.finish_reason or last["finish_reason"]
@@ -206,12 +209,12 @@ def _pieces(response: HTTPResponse, on_progress: OnProgress, timeout: float) -> 
                 said = {"text": delta.content or "", "reasoning": delta.reasoning_content}
                 logprobs = choice.logprobs.content if choice.logprobs else []
                 yield piece_of(said | {"tokens": choice.tokens, "logprobs": logprobs})
-                heard = time.monotonic()
+                heard = monotonic()
         if last["finish_reason"] is not None:
             last |= decode(data, Json)
             if last.get("usage"):
                 yield piece_of(last)
                 return
-        elif time.monotonic() > heard + timeout and not last["tool_calls"]:
+        elif monotonic() > heard + timeout and not last["tool_calls"]:
             raise timed_out(timeout)
     raise UnavailableError("the daemon went away before the reply was complete")

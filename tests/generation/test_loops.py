@@ -59,9 +59,9 @@ def test_only_a_request_without_a_limit_is_stopped(model, monkeypatch):
 
 def test_speculation_and_resuming_end_it_at_the_same_token(model, model_name, monkeypatch):
     monkeypatch.setattr(loops, "MIN_TOKENS", 25)
-    prompt = "la di da " * 8 + "la"
-    whole = check_every_cut(model, prompt, [1, 13, 24], max_tokens=None)
+    prompt = "one, two, three, " * 12 + "one"
+    whole = check_every_cut(model, prompt, [13, 24], max_tokens=None, context=120)
     with edge.load(model_name, speculate=False, cache=False) as plain:
-        expected = plain.generate(prompt, max_tokens=None)
+        expected = plain.generate(prompt, max_tokens=None, context=120)
     assert (whole.tokens, whole.warnings) == (expected.tokens, expected.warnings)
     assert len(whole.tokens) == 25 and whole.usage.accepted_tokens

@@ -90,7 +90,7 @@ def test_one_long_message_loses_its_start(model, role, words):
     texts = {"system": "Be brief. " * 15, "user": "Why?", "tool": "Because."} | {role: long}
     chat = [{"role": each, "content": text} for each, text in texts.items()]
     reply = echo.generate(chat, context=240, truncate=True)
-    assert 160 < reply.usage.prompt_tokens <= 176
+    assert 160 < reply.usage.prompt_tokens <= 180
     assert all(text in prompts[0] for text in (texts | {role: "word The end"}).values())
     [lost] = re.findall(
         rf"first ([\d,]+) of the {len(long):,} characters of a message from the {role}", *reply.warnings

@@ -19,7 +19,8 @@ _SECTION = re.compile(
     r"|(?=(:param )|:(?:type|returns?|rtype|raises?)\b))",
     re.MULTILINE,
 )
-_ENTRY = re.compile(r"(?::param (?:[^:]* )?)?\*{0,2}(\w+)\s*(?:\(.*?\))?(?:( :.*|$)|:(.*))")
+# "name : type", "name (type): text" or ":param type name: text". Further text is on indented lines.
+_ENTRY = re.compile(r"(?::param (?:[^:]* )?)?\*{0,2}(\w+)(?: :.*|(?: ?\(.*?\))?:(.*))?")
 
 
 def tool_of(function: Callable[..., Any]) -> dict[str, Any]:
@@ -74,7 +75,7 @@ def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
             if _indent(line) > _indent(lines[0]):
                 note.append(line)
             elif _indent(line) == _indent(lines[0]) and (entry := _ENTRY.fullmatch(line.strip())):
-                note = notes[entry[1]] = [entry[3] or ""]
+                note = notes[entry[1]] = [entry[2] or ""]
             else:
                 note = []
     return _one_line(description), {name: _one_line(" ".join(note)) for name, note in notes.items()}
