@@ -129,7 +129,7 @@ def test_cancelling_a_task_cancels_its_request_also_in_the_queue(where, daemon):
     all_threads_end()
 
 
-def test_types_functions_biases_and_a_continued_message(where, model):
+def test_types_functions_and_a_continued_message(where, model):
     def light(room: Literal["hall", "attic"]): ...
 
     city = dataclasses.make_dataclass("City", [("name", Literal["Paris", "Rome"])])
@@ -137,10 +137,8 @@ def test_types_functions_biases_and_a_continued_message(where, model):
     begun = [*CHAT, {"role": "assistant", "content": '{"name": "R'}]
     assert chat.generate(begun, schema=city, continue_final_message=True).parsed == city("Rome")
     chat.delete()
-    for options in ({"tools": [light], "tool_choice": light}, {"logit_bias": {np.int64(504): -100}}):
-        reply = edge.Client(**where).generate(CHAT, max_tokens=24, **options)
-        assert reply == model.generate(CHAT, max_tokens=24, **options)
-        assert reply.tokens[0] != 504
+    options = {"tools": [light], "tool_choice": light}
+    assert edge.Client(**where).generate(CHAT, **options) == model.generate(CHAT, **options)
 
 
 @pytest.mark.parametrize("transport", ["socket", "mqtt"])

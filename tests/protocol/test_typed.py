@@ -98,7 +98,7 @@ def test_an_answer_without_a_value_keeps_its_text_and_says_why(model):
     assert odd.generate(CHAT, schema=Even, max_tokens=2).warnings == [
         "The answer was not parsed: it was cut off."
     ]
-    with pytest.raises(edge.RequestError, match="schema has a type that JSON can't express.*Client"):
+    with pytest.raises(edge.RequestError, match=r"schema has a type that JSON can't express.*Client"):
         odd.generate(CHAT, schema=edge.Client)
 
 
