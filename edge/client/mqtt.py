@@ -10,6 +10,7 @@ from edge.client.failover import FailoverRequest, Timeouts
 from edge.client.wire import Notice, OnProgress, decode, encode, piece_of
 from edge.protocol.cancellation import Cancellation
 from edge.protocol.mqtt.broker import Broker
+from edge.protocol.mqtt.packets import join_reply
 from edge.protocol.mqtt.status import BoardStatus
 from edge.protocol.mqtt.topics import Topics, check_name
 from edge.protocol.reply import Piece
@@ -53,8 +54,7 @@ class MqttTransport:
             return [board for board in session.list_boards() if self._node in (None, board.node)]
 
     def _act(self, body: dict[str, Any], node: str | None) -> dict[str, Any]:
-        *_, message = self._messages(body, node)
-        return decode(message, dict[str, Any])
+        return join_reply(decode(message, dict[str, Any]) for message in self._messages(body, node))
 
     def _messages(
         self, body: dict[str, Any], node: str | None, cancel: Cancellation | None = None
