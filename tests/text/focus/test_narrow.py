@@ -60,7 +60,7 @@ def test_an_earlier_turns_tools_stay():
 
 
 def test_a_question_on_another_subject_gets_no_tools():
-    _, narrowed, report, _ = narrow([user("How many sides does a hexagon have?")], OFFICE)
+    _, narrowed, report, _ = narrow([user("How many corners does a regular hexagon have?")], OFFICE)
     assert (narrowed.described, narrowed.allowed, report.tools) == ([], {}, [])
 
 
