@@ -7,10 +7,12 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import count, repeat
 
+import numpy as np
 import pytest
 
 import edge
 from edge.client import http
+from edge.client.wire import encode, request_body
 from edge.protocol.reply_json import encode_usage
 from tests.daemon.parts import CHAT, output_of
 
@@ -71,3 +73,8 @@ def test_tls(tmp_path):
             edge.Client(http=misnamed, ca_file=certificate).generate(CHAT)
         with pytest.raises(edge.EdgeError, match="if it uses TLS, give https://"):
             edge.Client(http=address).generate(CHAT)
+
+
+def test_numpys_token_ids_may_be_keys():
+    sent = json.loads(encode(request_body("a", {"logit_bias": {np.int64(7): np.float32(-2), 8: 1}})))
+    assert sent["logit_bias"] == {"7": -2, "8": 1}
