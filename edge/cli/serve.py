@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
 
     def read() -> config.Config:
         return config_file.override(
-            config.Config() if args.config is None else config_file.read(args.config),
+            config.Config(serve_pulled=True) if args.config is None else config_file.read(args.config),
             top={"model": args.model, "socket": args.socket, "http": args.http, "reasoning": args.reasoning},
             mqtt={"url": args.mqtt, "node": args.node, "prefix": args.prefix},
             load=model_keywords(args),

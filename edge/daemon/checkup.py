@@ -9,6 +9,8 @@ from edge.errors import EdgeError, RequestError, SettingsError
 from edge.generation.options import check_options
 from edge.protocol.addresses import socket_path
 from edge.protocol.mqtt.broker import Broker
+from edge.store import pulled
+from edge.store.catalogue import resolve
 from edge.store.locate import hub_name, local_adapter, local_draft, locate_for
 from edge.store.verdict import Verdict, check_fit
 from edge.text.chat.reasoning import ReplyStart
@@ -22,7 +24,7 @@ def check(config: Config) -> list[str]:
     lines = [f"socket: {socket_path(config.socket)}"]
     access.check(config)
     if config.http is not None:
-        lines.append(f"http: {config.http}")
+        lines.append(f"http: {config.http}{', with TLS' if config.http_cert_file else ''}")
     if config.mqtt.url is not None:
         config.mqtt.check_files()
         lines.append(f"mqtt: {Broker.parse(config.mqtt.url)}, as node {config.mqtt.node}")
@@ -43,19 +45,22 @@ def check(config: Config) -> list[str]:
 
 def _checked(spec: ModelSpec) -> str:
     source, requested = spec.source, schema.check(spec.keywords)
-    if hub_name(source):
+    if hub_name(resolve(source)) and (requested.quant or not pulled.find(source)):
         local_adapter(requested)
         local_draft(requested)
         return f"{source} (a hub name, not looked up)"
     checked = source
     for key in ("adapter", "draft"):
-        if hub_name(name := requested.general.get(key, schema.OFF)):
+        if hub_name(resolve(name := requested.general.get(key, schema.OFF))):
             checked += f" with {name} (a hub name, not looked up)"
             requested = requested.with_general(**{key: schema.OFF})
     files = locate_for(source, requested)
-    _ = files.source.checkpoint  # finds damaged headers, which a cached estimate would hide
+    if not files.packed:  # a download that was dropped has none
+        _ = files.source.checkpoint  # finds damaged headers, which a cached estimate would hide
     check_fit(files, requested)
     verdict = Verdict(files, requested, share=spec.budget)
+    if (context := requested.general.get("context", 0)) > (trained := verdict.estimate.trained):
+        raise SettingsError(f"context is {context}, but {files.source.name} was trained on {trained} tokens")
     if spec.sharers and (error := ServedModel(spec, size=size_of(verdict)).over_budget()):
         raise error
     return checked

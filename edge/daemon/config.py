@@ -19,6 +19,9 @@ from edge.protocol.limits import MAX_SEQUENCES
 VERSION = 1
 MAX_MODEL_NAME = 256
 
+_Share = Annotated[float, Meta(ge=0, le=1)]
+_Penalty = Annotated[float, Meta(ge=-100, le=100)]
+
 
 class Limits(Section, frozen=True):
     parallel: Annotated[int, Meta(ge=1, le=MAX_SEQUENCES)] | None = None
@@ -36,9 +39,31 @@ class Limits(Section, frozen=True):
     drain_seconds: Annotated[float, Meta(ge=0, le=86400)] = 30.0
 
 
+class Defaults(Section, frozen=True):
+    """What a request gets for the options that it leaves out."""
+
+    system: str | None = None  # for a chat that doesn't open with a system message
+    max_tokens: Positive | None = None
+    temperature: Annotated[float, Meta(ge=0, le=100)] | None = None
+    top_k: Annotated[int, Meta(ge=0)] | None = None
+    top_p: _Share | None = None
+    min_p: _Share | None = None
+    repeat_penalty: Annotated[float, Meta(ge=0.01, le=100)] | None = None
+    presence_penalty: _Penalty | None = None
+    frequency_penalty: _Penalty | None = None
+    seed: int | None = None
+    stop: Text | Annotated[list[Text], Meta(max_length=256)] | None = None
+    reasoning: bool | None = None
+    focus: bool | None = None
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
+
+
 class NamedModel(Section, frozen=True):
     model: Text
     load: dict[str, Any] = field(default_factory=dict)
+    defaults: Defaults = Defaults()
 
 
 class Config(Section, frozen=True):
@@ -46,6 +71,9 @@ class Config(Section, frozen=True):
     model: Text = ""  # if left out, the first of `models`, or else Edge's default
     load: dict[str, Any] = field(default_factory=dict)
     models: dict[str, Text | NamedModel] = field(default_factory=dict)
+    serve_pulled: bool = False  # also serve every model that has been pulled, under its own name
+    strict_models: bool = False  # an unknown name is an error, and doesn't mean the default
+    defaults: Defaults = Defaults()  # for every model
     reasoning: bool | None = None  # the default for requests that don't set it
     focus: bool = False  # likewise
     step_down: bool = True
@@ -53,6 +81,9 @@ class Config(Section, frozen=True):
     socket: Text | None = None
     http: str | None = None
     http_key_file: Text | None = None
+    http_cert_file: Text | None = None  # turns on TLS
+    http_cert_key_file: Text | None = None
+    http_manage_models: bool = False  # whether a client on TCP may pull and delete models
     http_origins: list[str] = field(default_factory=list)
     limits: Limits = Limits()
     mqtt: Mqtt = field(default_factory=Mqtt)
@@ -73,6 +104,8 @@ class Config(Section, frozen=True):
         self.mqtt.check_models(self.models)
         if self.http is not None:
             tcp_address(self.http)
+        if self.http_cert_key_file and not self.http_cert_file:
+            raise SettingsError("http_cert_key_file needs http_cert_file, the certificate that it belongs to")
 
     def named_models(self) -> dict[str | None, NamedModel]:
         """Every model with its merged `load` keywords, the default first.
@@ -86,9 +119,19 @@ class Config(Section, frozen=True):
             {self.model: named.pop(self.model)} if self.model in named else {None: NamedModel(self.model)}
         )
         return {
-            name: NamedModel(each.model, overlaid(self.load, each.load))
+            name: msgspec.structs.replace(each, load=overlaid(self.load, each.load))
             for name, each in (*models.items(), *named.items())
         }
 
     def default_model(self) -> NamedModel:
         return next(iter(self.named_models().values()))
+
+    def defaults_for(self, name: str | None) -> dict[str, Any]:
+        """The options of a request that sets none. `name` may be a key of `models`."""
+        entry = self.models.get(name or "")
+        own = entry.defaults.given() if isinstance(entry, NamedModel) else {}
+        return (
+            {"max_tokens": None, "reasoning": self.reasoning, "focus": self.focus}
+            | self.defaults.given()
+            | own
+        )

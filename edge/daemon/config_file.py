@@ -8,6 +8,7 @@ import yaml
 
 from edge.config.overrides import overlaid
 from edge.daemon.config import VERSION, Config
+from edge.daemon.config_mistakes import converted
 from edge.daemon.config_section import Section
 from edge.errors import SettingsError
 from edge.util.yaml_text import load_yaml
@@ -63,10 +64,10 @@ def read(path: Path) -> Config:
             raise SettingsError(
                 f"it has version {version}, but this release reads up to {VERSION}; upgrade Edge"
             )
-        return msgspec.convert({} if document is None else document, Config)
+        return converted({} if document is None else document)
     except OSError as error:
         raise SettingsError(f"config {path}: {error.strerror}") from None
-    except (msgspec.ValidationError, ValueError, SettingsError) as error:
+    except (ValueError, SettingsError) as error:
         raise SettingsError(f"config {path}: {' '.join(str(error).split())}") from None
 
 
@@ -77,6 +78,8 @@ def override(config: Config, top: dict[str, Any], mqtt: dict[str, Any], load: di
         section.update((key, value) for key, value in flags.items() if value is not None)
     for section in (document, *(each for each in document["models"].values() if isinstance(each, dict))):
         section["load"] = overlaid(section["load"], load)
+        if top.get("reasoning") is not None:
+            section["defaults"]["reasoning"] = None
     try:
         return msgspec.convert(document, Config)
     except msgspec.ValidationError as error:

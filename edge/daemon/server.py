@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 
+from edge.board.detect import Board, detect
 from edge.config.schema import PHASES
 from edge.daemon.config import Config
 from edge.daemon.http import access
@@ -66,6 +67,8 @@ class _Daemon:
         # Sockets come first: a taken one is reported before a long download, and /health can say "loading".
         passed = [stack.enter_context(each) for each in systemd.passed_sockets()]
         listeners, self._path = _listen(stack, config, passed)
+        for cause in cpu_limits(detect()):
+            log.info("%s", cause)
         service = self._service = Service(config, process.spawn)
         stack.enter_context(notifier.feeding_watchdog(service.is_alive))
         self._http = stack.enter_context(closing(HttpServer(listeners, config, service, held=passed)))
@@ -148,6 +151,19 @@ class _Daemon:
         self._notifier.send(ready=1, status=about)
 
 
+def cpu_limits(board: Board) -> list[str]:
+    """What keeps the daemon from having a thread on each of the board's fast cores."""
+    causes = []
+    if set(board.cores) - set(board.allowed):
+        allowed = ", ".join(map(str, board.allowed))
+        causes.append(f"the affinity mask allows {len(board.allowed)} of {len(board.cores)} CPUs: {allowed}")
+    if (threads := board.threads_on(board.fast)) < len(board.fast):
+        causes.append(
+            f"a CPU quota of {board.quota:g} limits the threads to {threads}, from {len(board.fast)}"
+        )
+    return causes
+
+
 def _listen(
     stack: ExitStack, config: Config, passed: list[socket.socket]
 ) -> tuple[list[socket.socket], Path]:
@@ -164,7 +180,8 @@ def _listen(
             log.info("listening on %s", paths[-1])
         else:
             host, port = each.getsockname()[:2]
-            log.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+            scheme = "https" if config.http_cert_file else "http"
+            log.info("listening on %s://%s:%d", scheme, f"[{host}]" if ":" in host else host, port)
     return listeners, paths[0]
 
 

@@ -7,6 +7,11 @@ from msgspec import Struct
 State = Literal["loading", "ready", "draining"]
 
 
+def model_key(name: str) -> str:
+    """The form in which models' names are compared: in any letter case, with or without `:latest`."""
+    return name.casefold().removesuffix(":latest")
+
+
 class ModelStatus(Struct, frozen=True, kw_only=True):
     """The fields from `engine` on are None until the model has been loaded once."""
 
@@ -57,7 +62,3 @@ class Status(Struct, frozen=True, kw_only=True):
     @property
     def default(self) -> ModelStatus:
         return self.models[0]
-
-    def model(self, name: str | None) -> ModelStatus:
-        """The model that would answer a request for `name`."""
-        return next((each for each in self.models if each.name == name), self.default)

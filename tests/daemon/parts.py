@@ -142,7 +142,8 @@ class Mosquitto:
 class Daemon:
     """`edge serve`, ready once entered."""
 
-    def __init__(self, folder, model, *flags, config=None, threads=1):
+    def __init__(self, folder, model, *flags, config=None, threads=1, environment=None):
+        self._environment = os.environ | (environment or {})
         self.socket = folder / "edge.sock"
         self.log = folder / "edge.log"
         self.command = [
@@ -161,7 +162,7 @@ class Daemon:
 
     def __enter__(self):
         with self.log.open("w") as log:
-            self.process = subprocess.Popen(self.command, stderr=log, cwd=ROOT)
+            self.process = subprocess.Popen(self.command, stderr=log, cwd=ROOT, env=self._environment)
         try:
             until(self._is_ready)
         except BaseException:

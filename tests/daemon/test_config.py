@@ -24,7 +24,7 @@ def read(tmp_path):
 
 
 def test_the_example_states_the_defaults_and_has_every_key(read):
-    assert config_file.read(EXAMPLE) == config.Config(model=FIRST_MODEL)
+    assert config_file.read(EXAMPLE) == config.Config(model=FIRST_MODEL, serve_pulled=True)
     whole = re.sub(r"(?m)^( *)# ( *[a-z_]+:( |$))", r"\1\2", EXAMPLE.read_text())
     keys = yaml.safe_load(whole)
     for given, section in ((keys, config.Config), (keys["limits"], config.Limits), (keys["mqtt"], Mqtt)):
@@ -91,6 +91,20 @@ def test_client_names_stay_as_written(read):
         ("models: {a: {model: b, load: {thread: 2}}}", "models.a.load: .*'thread'"),
         ("models: {a: {modle: b}}", "modle"),
         ("mqtt: {clients: {a: {model: typo}}}", "mqtt.clients.a.model is 'typo'"),
+        ("context: 2048", "`context` is not a key at the top level; it belongs under `load`$"),
+        ("models: {a: {model: b, num_ctx: 9}}", "of models.a; it belongs under `load`, as `context`"),
+        ("load: {temperature: 1}", "`temperature` is not a key of load; it belongs under `defaults`"),
+        ("models: {a: b, c: {model: d, load: {system: e}}}", "models.c.load; it belongs under `defaults`"),
+        ("queue: 1", "under `limits`"),
+        ("limits: {queu: 1}", r"of limits \(did you mean `queue`\?\); the keys are parallel, queue"),
+        ("models: {a: b, c: {load: {}}}", "models.c: .*`model`"),
+        ("models: {a: b, c: 7}", "models.c: Expected `str | object`"),
+        ("models: {a: {model: b, defaults: {top_p: 7}}}", "models.a.defaults.top_p: .*<= 1"),
+        ("mqtt: {clients: {a: {regex: b, choices: [c]}}}", "mqtt.clients.a: .*only one of"),
+        ("mqtt: {protocol: four}", "mqtt.protocol must be one of .*auto.*, not 'four'"),
+        ("load: {kv: q4}", "kv must be one of f16, q8"),
+        ("focus: sometimes", "focus must be true or false, not 'sometimes'"),
+        ("http_cert_key_file: a", "needs http_cert_file"),
         ("mqtt: {node: a/b}", "node's name"),
         ("mqtt: {node: '+'}", "node's name"),
         ("mqtt: {clients: {'a#': {}}}", "mqtt.clients"),
@@ -116,6 +130,17 @@ def test_flags_override_the_file_and_its_phases(read):
     chosen = config_file.override(file, {"model": "b", "socket": None}, {"node": "m"}, {"threads": 1})
     assert (chosen.model, chosen.socket, chosen.mqtt.node, chosen.mqtt.prefix) == ("b", "s", "m", "p")
     assert chosen.load == {"kv": "q8", "threads": 1, "decode": {"batch": 8}}
+
+
+def test_a_models_defaults_go_over_the_common_ones_and_a_flag_over_both(read):
+    file = read(
+        "focus: true\ndefaults: {temperature: 1, max_tokens: 9}\n"
+        "models: {a: {model: b, defaults: {temperature: 0, reasoning: true}}, c: d}"
+    )
+    common = {"focus": True, "temperature": 1, "max_tokens": 9, "reasoning": None}
+    assert file.defaults_for("c") == file.defaults_for(None) == common
+    assert file.defaults_for("a") == common | {"temperature": 0, "reasoning": True}
+    assert config_file.override(file, {"reasoning": False}, {}, {}).defaults_for("a")["reasoning"] is False
 
 
 def test_a_password_is_read_but_never_shown():

@@ -1,5 +1,8 @@
 """Embeddings and reranking beside a chat model in one daemon, with the stock clients and a real broker."""
 
+import base64
+import hashlib
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -9,17 +12,22 @@ import openai
 import pytest
 
 import edge
-from tests.daemon.parts import CHAT, Daemon, call, short_folder
+from edge.daemon.openai import token_ids
+from tests.daemon.parts import CHAT, Daemon, call, short_folder, until
 from tools.fixtures.real_models import CROSS_ENCODER, MINILM
 
 TEXTS = ["The kettle is in the kitchen.", "Berlin has 3,520,031 inhabitants."]
 QUERY = "How many people live in Berlin?"
+CL100K_URL = b"https://openaipublic.blob.core.windows.net/encodings/cl100k_base.tiktoken"
+CL100K_HASH = "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7"
 
 
 @pytest.fixture(scope="module")
 def served(broker, model_name):
     config = {
+        "http": "127.0.0.1:0",
         "models": {"mini": MINILM, "judge": CROSS_ENCODER},
+        "limits": {"parallel": 1, "queue": 0},
         "mqtt": {"url": broker.url, "prefix": "vec"},
     }
     with short_folder() as path, Daemon(path, model_name, config=config) as running:
@@ -48,8 +56,8 @@ def test_openais_client(served, vectors):
         assert len(client.embeddings.create(model="mini", input="a", dimensions=32).data[0].embedding) == 32
         with pytest.raises(openai.BadRequestError, match="takes 256 tokens"):
             client.embeddings.create(model="mini", input="a " * 300)
-        with pytest.raises(openai.BadRequestError, match="must be text"):
-            client.embeddings.create(model="mini", input=[[1, 2]])
+        with pytest.raises(openai.BadRequestError, match="cl100k_base from 0 to 100255"):
+            client.embeddings.create(model="mini", input=[[1, 100256]])
 
 
 def test_ollamas_client(served, vectors):
@@ -60,6 +68,42 @@ def test_ollamas_client(served, vectors):
     long = {"model": "mini", "input": ["a", "a " * 300]}
     assert call(served.socket, "/api/embed", long)[1]["truncated"] == [1]
     assert call(served.socket, "/api/embed", long | {"truncate": False})[0] == 400
+
+
+def test_langchains_embeddings(served, vectors, tmp_path, monkeypatch):
+    from langchain_ollama import OllamaEmbeddings
+    from langchain_openai import OpenAIEmbeddings
+
+    # tiktoken takes this file in place of its download only if it has the hash of OpenAI's own.
+    ranks = b"".join(
+        b"%s %d\n" % (base64.b64encode(token), at) for at, token in enumerate(token_ids.vocabulary())
+    )
+    assert hashlib.sha256(ranks).hexdigest() == CL100K_HASH
+    (tmp_path / hashlib.sha1(CL100K_URL).hexdigest()).write_bytes(ranks)
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+
+    [url] = re.findall(r"http://127\.0\.0\.1:\d+", served.log.read_text())
+    openais = OpenAIEmbeddings(model="mini", base_url=f"{url}/v1", api_key="none")
+    for embeddings in (openais, OllamaEmbeddings(model="mini", base_url=url)):
+        assert embeddings.embed_documents(TEXTS) == vectors
+        assert embeddings.embed_query(TEXTS[0]) == vectors[0]
+    assert (
+        openais.embed_query("Ça va 🙂 東京")
+        == edge.Client(served.socket).embed(["Ça va 🙂 東京"], model="mini")[0]
+    )
+    assert (
+        "read as OpenAI's cl100k_base" in served.log.read_text() and "ignored" not in served.log.read_text()
+    )
+
+
+def test_token_ids_without_their_vocabulary_name_the_cure(monkeypatch):
+    def offline():
+        raise edge.ModelError("the hub is out of reach")
+
+    monkeypatch.setattr(token_ids, "vocabulary", offline)
+    with pytest.raises(edge.RequestError, match=r"out of reach.*check_embedding_ctx_length=False"):
+        token_ids.texts_of([[1]], 100)
 
 
 def test_reranking(served, scores):
@@ -79,13 +123,13 @@ def test_edges_client_on_both_transports(served, broker, vectors, scores):
 
 
 def test_an_index_holds_up_neither_a_chat_nor_a_query(served):
+    """The daemon has one place for a chat, and no queue."""
     client = edge.Client(served.socket)
     client.embed([], model="mini")
     with ThreadPoolExecutor(1) as pool:
-        index = pool.submit(client.embed, ["note " * 100] * 600, model="mini")
-        while not (client.status()[0]["running"] or index.done()):
-            pass
+        index = pool.submit(client.embed, ["note " * 50] * 1000, model="mini")
+        until(lambda: client.status()[0]["running"] or index.done())
         assert client.generate(CHAT, max_tokens=2).tokens
         assert len(client.embed([QUERY], model="mini")) == 1
         assert not index.done()
-        assert len(index.result()) == 600
+        assert len(index.result()) == 1000

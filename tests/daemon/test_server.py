@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from edge.board.detect import Board
+from edge.daemon.server import cpu_limits
 from tests.daemon.parts import DEADLINE, ENDLESS, Daemon, Device, call, finished, send
 
 
@@ -38,7 +40,8 @@ def test_a_bad_model_is_one_line_and_leaves_no_socket(folder):
     (folder / "bad.gguf").write_bytes(b"not a model")
     daemon = Daemon(folder, str(folder / "bad.gguf"))
     done = finished(*daemon.command)
-    _, last = done.stderr.splitlines()
+    *others, last = done.stderr.splitlines()
+    assert all(line.startswith(("listening", "the affinity mask", "a CPU quota")) for line in others)
     assert done.returncode == 1 and last.startswith("error: ") and "bad.gguf" in last
     assert not daemon.socket.exists()
 
@@ -46,5 +49,15 @@ def test_a_bad_model_is_one_line_and_leaves_no_socket(folder):
 def test_only_the_worker_pays_for_numpy(broker, folder, model_name):
     with Daemon(folder, model_name, "--mqtt", broker.url, "--prefix", "lean") as daemon:
         assert call(daemon.socket, "/v1/completions", {"prompt": "a", "max_tokens": 1})[0] == 200
+        assert call(daemon.socket, "/api/tags")[0] == 200
         pids = daemon.process.pid, call(daemon.socket, "/status")[1]["worker"]
         assert ["/numpy/" in Path(f"/proc/{pid}/maps").read_text() for pid in pids] == [False, True]
+
+
+def test_the_log_names_what_limits_the_threads():
+    cores = dict.fromkeys(range(4), "0x41/0xd0b")
+    assert cpu_limits(Board(cores, (0, 1, 2, 3), quota=4)) == []
+    assert cpu_limits(Board(cores, (1, 2, 3), quota=1.5)) == [
+        "the affinity mask allows 3 of 4 CPUs: 1, 2, 3",
+        "a CPU quota of 1.5 limits the threads to 2, from 3",
+    ]

@@ -1,10 +1,13 @@
-"""Who may use the TCP port: those with the key or, on loopback, any program but a web page."""
+"""Who may use the TCP port: those with the key or, on loopback, any program but a web page. And its TLS."""
 
 import hmac
 import ipaddress
+import os
 import re
 import socket
+import ssl
 from collections.abc import Mapping
+from pathlib import Path
 from urllib.parse import unquote
 
 from edge.daemon.config import Config
@@ -29,7 +32,7 @@ class UnauthorizedError(RequestError):
 
 
 class ForbiddenError(RequestError):
-    """A request comes from a web page that the config doesn't list."""
+    """A request comes from a web page that the config doesn't list, or asks for what it doesn't allow."""
 
     code = "forbidden"
 
@@ -38,6 +41,7 @@ class Access:
     def __init__(self, config: Config) -> None:
         self._key = None if config.http_key_file is None else _read_key(config.http_key_file)
         self.origins = dict(map(_origin, config.http_origins))  # maps each allowed origin to its host
+        self.tls = _tls(config.http_cert_file, config.http_cert_key_file) if config.http_cert_file else None
 
     def check_listener(self, host: str) -> None:
         address = ipaddress.ip_address(host)
@@ -78,7 +82,7 @@ class Access:
 
 
 def check(config: Config) -> None:
-    """Check the key, the origins and the address before any port is opened."""
+    """Check the key, the certificate, the origins and the address before any port is opened."""
     access = Access(config)
     if config.http is not None:
         access.check_listener(tcp_address(config.http)[0])
@@ -95,6 +99,31 @@ def _read_key(path: str) -> str:
             f"the key in {path} must be at least {_SHORTEST} ASCII characters, without spaces; {_MAKE_ONE}"
         )
     return key
+
+
+def _tls(certificate: str, key: str | None) -> ssl.SSLContext:
+    certificate, key = os.path.expanduser(certificate), key and os.path.expanduser(key)
+
+    def refuse_passphrase() -> str:
+        raise SettingsError(
+            f"the key in {key or certificate} has a passphrase, which the daemon can't ask for"
+        )
+
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        for path in filter(None, (certificate, key)):
+            Path(path).read_bytes()  # OpenSSL's own error wouldn't say which file is missing
+        context.load_cert_chain(certificate, key, refuse_passphrase)
+    except ssl.SSLError as error:
+        where = key or "the same file, since there is no http_cert_key_file"
+        raise SettingsError(
+            f"http_cert_file, {certificate}, must be a PEM certificate, with its own key in {where}: {error}"
+        ) from None
+    except OSError as error:
+        raise SettingsError(
+            f"can't read {error.filename}, for TLS on the TCP port: {error.strerror}"
+        ) from None
+    return context
 
 
 def _origin(url: str) -> tuple[str, str]:

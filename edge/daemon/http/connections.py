@@ -2,9 +2,11 @@
 
 import asyncio
 import socket
+import ssl
 import struct
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from typing import cast
 
 import msgspec
@@ -14,7 +16,8 @@ from edge.daemon.openai import replies as openai
 from edge.protocol.errors import UnavailableError
 
 IDLE_TIMEOUT = 60.0  # seconds for a client to read the rest of a reply and send all of its next request
-HELD_REQUESTS = 16  # a listener may buffer this many requests of the largest size, plus one reply buffer
+# A listener may buffer this many times `request_bytes` and `image_bytes`, plus one reply buffer.
+HELD_REQUESTS, HELD_IMAGES = 16, 4
 
 _FEW_BYTES = 1 << 14  # smaller buffers are not counted, since `limits.connections` bounds their sum
 
@@ -22,9 +25,14 @@ _FEW_BYTES = 1 << 14  # smaller buffers are not counted, since `limits.connectio
 class ConnectionPool:
     """One for each listener, so that a flood on the TCP port can't lock clients out of the Unix socket."""
 
-    def __init__(self, handler: Callable[[], asyncio.Protocol], limits: Callable[[], Limits]) -> None:
+    def __init__(
+        self,
+        handler: Callable[[], asyncio.Protocol],
+        limits: Callable[[], Limits],
+        tls: Callable[[], ssl.SSLContext | None],
+    ) -> None:
         self._handler = handler
-        self.limits = limits
+        self.limits, self.tls = limits, tls
         self.open: set[Connection] = set()
 
     def connection(self) -> "Connection":
@@ -44,7 +52,11 @@ class ConnectionPool:
 
     def trim(self) -> None:
         limits = self.limits()
-        most = HELD_REQUESTS * limits.request_bytes + limits.reply_buffer_bytes
+        most = (
+            HELD_REQUESTS * limits.request_bytes
+            + HELD_IMAGES * limits.image_bytes
+            + limits.reply_buffer_bytes
+        )
         held = {each: each.held for each in self.open if each.held > _FEW_BYTES}
         while len(held) > 1 and sum(held.values()) > most:
             victim = max(held, key=held.__getitem__)
@@ -59,6 +71,8 @@ class Connection(asyncio.Protocol):
         self._pool = pool
         self._inner = inner
         self._timer: asyncio.TimerHandle | None = None
+        self._handshake: asyncio.Task[None] | None = None  # until TLS is set up
+        self._early: list[bytes] = []  # what arrived with the handshake's end
         self.idle_since: float | None = None  # None while a request is being answered
         self.received = 0  # bytes of requests that have not reached the service's queue
 
@@ -68,7 +82,6 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._transport.set_write_buffer_limits(1 << 40)  # never block; `keeps_up` enforces the limit
         peer = transport.get_extra_info("socket")
         self.is_local: bool = peer.family == socket.AF_UNIX
         if self.is_local:
@@ -78,19 +91,26 @@ class Connection(asyncio.Protocol):
             self.client = f"http/{user}/{process}"
         else:
             self.client = f"http/{(transport.get_extra_info('peername') or ['gone'])[0]}"
-        self._inner.connection_made(transport)
+        # TLS starts here, not in the listener, so that the limits count a connection during its handshake.
+        if not self.is_local and (context := self._pool.tls()):
+            self._handshake = asyncio.create_task(self._start_tls(context))
+        else:
+            self._serve()
         self._start_idle_timer()
         self._pool.admit(self)
 
     def data_received(self, data: bytes) -> None:
         self.hold(len(data))
-        if self in self._pool.open:
+        if self._handshake:
+            self._early.append(data)
+        elif self in self._pool.open:
             self._inner.data_received(data)
 
     def connection_lost(self, error: Exception | None) -> None:
         self._pool.open.discard(self)
         self.mark_busy()
-        self._inner.connection_lost(error)
+        if not self._handshake:
+            self._inner.connection_lost(error)
 
     def hold(self, count: int) -> None:
         self.received += count
@@ -120,11 +140,34 @@ class Connection(asyncio.Protocol):
     def drop(self, cause: str | None) -> None:
         """Close the connection. `cause` is sent as a 503, unless that would land inside another reply."""
         self._pool.open.discard(self)
-        if cause and self.idle_since is not None and not self._transport.get_write_buffer_size():
+        is_quiet = self.idle_since is not None and not (
+            self._handshake or self._transport.get_write_buffer_size()
+        )
+        if cause and is_quiet:
             body = msgspec.json.encode(openai.error_body(UnavailableError(cause)))
             head = b"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Type: application/json"
             self._transport.write(b"%s\r\nContent-Length: %d\r\n\r\n%s" % (head, len(body), body))
         self._transport.abort()
+
+    def _serve(self) -> None:
+        self._transport.set_write_buffer_limits(1 << 40)  # never block; `keeps_up` enforces the limit
+        self._inner.connection_made(self._transport)
+
+    async def _start_tls(self, context: ssl.SSLContext) -> None:
+        secure = None
+        if self in self._pool.open:
+            with suppress(OSError):  # the client spoke plain HTTP, refused the certificate or went away
+                secure = await asyncio.get_running_loop().start_tls(
+                    self._transport, self, context, server_side=True
+                )
+        if secure is None or self not in self._pool.open:
+            self.drop(None)
+            self.mark_busy()
+            return
+        self._transport, self._handshake = secure, None
+        self._serve()
+        while self._early:
+            self._inner.data_received(self._early.pop(0))
 
     def _start_idle_timer(self) -> None:
         self.mark_busy()

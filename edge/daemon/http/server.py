@@ -15,7 +15,15 @@ from aiohttp.typedefs import Handler
 from edge.daemon.config import Config
 from edge.daemon.http.access import KEY_PREFIX, Access, ForbiddenError, UnauthorizedError, without_key
 from edge.daemon.http.connections import ConnectionPool
-from edge.daemon.http.routes import embeddings, kobold, monitoring, ollama, openai
+from edge.daemon.http.routes import (
+    embeddings,
+    kobold,
+    monitoring,
+    ollama,
+    ollama_models,
+    ollama_store,
+    openai,
+)
 from edge.daemon.http.routes.common import STATE, AppState, connection_of, json_response
 from edge.daemon.openai import replies
 from edge.daemon.service.service import Service
@@ -26,8 +34,8 @@ log = logging.getLogger(__name__)
 # aiohttp would log each malformed request with its bytes, which may hold a prompt. Its sender gets a 400.
 log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
-_TABLES = (monitoring.routes, openai.routes, ollama.routes, embeddings.routes, kobold.routes)
-_ROUTES = [route for table in _TABLES for route in table if isinstance(route, web.RouteDef)]
+_MODULES = (monitoring, openai, ollama, ollama_models, ollama_store, embeddings, kobold)
+_ROUTES = [route for module in _MODULES for route in module.routes if isinstance(route, web.RouteDef)]
 
 # The HTTP status for each class of error. The first match wins, so subclasses come first.
 _STATUS = {
@@ -76,7 +84,7 @@ class HttpServer:
         self._thread.start()
 
     def reload(self, config: Config) -> None:
-        """Apply the new limits, and read the key again. If this raises, nothing has changed."""
+        """Take the new limits, key and certificate. If this raises, nothing has changed."""
         access = Access(config)
         for host in self._hosts:
             access.check_listener(host)
@@ -105,7 +113,7 @@ class HttpServer:
         server.request_handler = partial(_check_expectation, server.request_handler)
         servers = {}
         for listener in listeners:
-            pool = ConnectionPool(server, lambda: self._state.limits)
+            pool = ConnectionPool(server, lambda: self._state.limits, lambda: self._access.tls)
             made = await self._loop.create_server(
                 pool.connection, sock=listener, backlog=128, start_serving=listener not in held
             )

@@ -29,7 +29,7 @@ _IMAGES = re.compile(
 JSON_DEPTH = 64
 
 
-class _ImageUrl(msgspec.Struct):
+class ImageUrl(msgspec.Struct):
     url: str
     detail: str | None = None
 
@@ -37,7 +37,7 @@ class _ImageUrl(msgspec.Struct):
 class Part(msgspec.Struct, omit_defaults=True):
     type: str
     text: str | None = None
-    image_url: str | _ImageUrl | None = None
+    image_url: str | ImageUrl | None = None
 
 
 class Message(msgspec.Struct):
@@ -60,7 +60,7 @@ class _NamedSchema(msgspec.Struct):
     schema: dict[str, Any] | None = None
 
 
-class _Format(_NamedSchema, kw_only=True):
+class Format(_NamedSchema, kw_only=True):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: _NamedSchema | None = None
 
@@ -86,13 +86,12 @@ class Body(Options, dict=True):
     stream_options: _StreamOptions | None = None
     return_tokens: bool | None = None
     progress: bool | None = None
-    response_format: _Format | None = None
+    response_format: Format | None = None
     json_schema: dict[str, Any] | None = None
     # The fields below are not supported. Ignoring them would change the answer, so they are refused.
     functions: Any = None
     grammar: Any = None
     best_of: int | None = None
-    logit_bias: Any = None
     echo: bool | None = None
     suffix: str | None = None
     modalities: list[str] | None = None

@@ -4,14 +4,18 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from edge.daemon.openai import token_ids
+from edge.daemon.openai.bodies import ignored_in
+from edge.daemon.openai.fields import ignoring
 from edge.daemon.requests import Request
 from edge.errors import RequestError
 from edge.protocol.errors import UnsupportedRequestError
 
 
-class _Common(Struct, kw_only=True):
-    model: Any = None  # anything but a configured model's name means the default
+class _Common(Struct, kw_only=True, dict=True):
+    model: Any = None  # anything but a model's name means the default
     truncate: bool | None = None
+    images: Any = None  # refused, since the vectors would leave them out
 
 
 class EmbeddingBody(_Common):
@@ -38,11 +42,8 @@ class RerankBody(_Common):
 
 def embedding_request(body: EmbeddingBody) -> Request:
     texts = [body.input] if isinstance(body.input, str) else body.input
-    if any(isinstance(each, int | list) for each in texts):
-        raise UnsupportedRequestError(
-            "`input` must be text, since token ids would be another model's;"
-            " with LangChain's OpenAIEmbeddings, set check_embedding_ctx_length=False"
-        )
+    if token_ids.has_ids(texts):
+        raise UnsupportedRequestError(f"only /v1/embeddings takes token ids as `input`; {token_ids.CURE}")
     return _request(body, texts, {"dimensions": body.dimensions, "prefix": body.prefix})
 
 
@@ -53,5 +54,6 @@ def rerank_request(body: RerankBody) -> Request:
 
 
 def _request(body: _Common, texts: list[Any], options: dict[str, Any]) -> Request:
-    model = body.model if isinstance(body.model, str) else None
-    return Request(texts, options, model=model, truncate=bool(body.truncate), encodes=True)
+    UnsupportedRequestError.refuse_any({"`images` for an encoder, which reads only text": body.images})
+    model, warnings = body.model if isinstance(body.model, str) else None, ignoring(ignored_in(body))
+    return Request(texts, options, model=model, truncate=bool(body.truncate), encodes=True, warnings=warnings)

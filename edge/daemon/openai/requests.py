@@ -6,9 +6,10 @@ import msgspec
 
 from edge.daemon.openai.bodies import Body, Message, Reasoning, ignored_in
 from edge.daemon.openai.fields import ignoring
-from edge.daemon.requests import Prompt, Request, with_images
+from edge.daemon.requests import Prompt, Request, with_images, with_system
 from edge.errors import RequestError
 from edge.protocol.errors import UnsupportedRequestError
+from edge.protocol.limits import MAX_SEQUENCES
 from edge.protocol.options import Options
 from edge.text.chat.messages import is_chat
 
@@ -20,7 +21,8 @@ def request_from(body: Body, prompt: Prompt) -> Request:
     _refuse_unsupported(body)
     ignored = ignored_in(body)
     if is_chat(prompt) or (prompt == [] and body.conversation is not None):
-        prompt = with_images(_with_system(list(prompt), body.system), body.images)
+        messages: Any = prompt
+        prompt = with_images(with_system(messages, body.system), body.images)
         ignored += ["prompt"] if body.prompt and body.messages else []
         names = (each.name for each in body.messages or () if each.role != "tool")
         ignored += ["messages.name"] if any(names) else []
@@ -47,15 +49,16 @@ def request_from(body: Body, prompt: Prompt) -> Request:
     )
 
 
-def _with_system(messages: list[Any], system: str | None) -> list[dict[str, Any]]:
-    """A top-level `system` goes in front of any system text that the messages open with."""
-    if not system:
-        return messages
-    if not (messages and messages[0]["role"] == "system"):
-        return [{"role": "system", "content": system}, *messages]
-    own = messages[0]["content"] or ""
-    parts = [{"type": "text", "text": own}] if isinstance(own, str) else own
-    return [messages[0] | {"content": [{"type": "text", "text": f"{system}\n\n"}, *parts]}, *messages[1:]]
+def take_count(body: Body) -> int:
+    """Take `n` out of the body, for a route that can give several replies."""
+    count, body.n = 1 if body.n is None else body.n, None
+    if not 1 <= count <= MAX_SEQUENCES:
+        raise RequestError(f"n must be from 1 to {MAX_SEQUENCES}, not {count}")
+    if count > 1 and body.conversation is not None:
+        raise RequestError("a conversation takes one reply to a turn, so `n` must be 1")
+    if body.best_of == count:  # all of them are returned
+        body.best_of = None
+    return count
 
 
 def _schema(body: Body) -> dict[str, Any] | None:
@@ -92,9 +95,8 @@ def _refuse_unsupported(body: Body) -> None:
         f"`chat_template_kwargs` other than {' and '.join(_SWITCHES)}": variables,
         "`functions` (use `tools`)": body.functions,
         "`grammar`": body.grammar,
-        "`n` other than 1": body.n not in (None, 1),
-        "`best_of` other than 1": body.best_of not in (None, 1),
-        "`logit_bias`": body.logit_bias,
+        "`n` other than 1 here (only the HTTP routes for completions take it)": body.n not in (None, 1),
+        "`best_of` other than `n`": body.best_of not in (None, 1),
         "`echo`": body.echo,
         "`suffix`": body.suffix,
         "`modalities` other than text": set(body.modalities or ()) - {"text"},

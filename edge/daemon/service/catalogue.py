@@ -1,4 +1,4 @@
-"""The configured models: which are loaded, how much memory each takes, and which to evict."""
+"""The models that are served: which are loaded, how much memory each takes, and which to evict."""
 
 import itertools
 from bisect import bisect_right
@@ -12,14 +12,23 @@ from msgspec.structs import replace
 from edge.board.memory import board_memory, show_size
 from edge.config.resolver import usual_cache_mb
 from edge.config.schema import MOST_CACHE_MB, PHASES, check
-from edge.daemon.config import Config
+from edge.daemon.config import Config, NamedModel
 from edge.daemon.worker.messages import Loaded, Size
 from edge.errors import SettingsError
 from edge.formats.file_names import files_of, split_path, stamp_of
-from edge.protocol.status import ModelStatus
+from edge.protocol.status import ModelStatus, model_key
+from edge.store.catalogue import on_hub, resolve
+from edge.store.pulled import pulled
 from edge.util.paths import state_dir
 
 _numbers = itertools.count()
+_FOR_ONE_MODEL = (
+    "quant",
+    "tokenizer",
+    "adapter",
+    "draft",
+    "mmproj",
+)  # keywords that a pulled model doesn't take
 
 
 class ModelSpec(NamedTuple):
@@ -33,11 +42,13 @@ class ModelSpec(NamedTuple):
     budget: int | None  # bytes, for all models together
     sharers: int  # how many models divide the budget; 0 if `edge.load` can be left to fit the board
     profiles: tuple[tuple[str, int], ...]  # each measured profile's path and mtime
+    plain: bool = True  # it has no `load` or `defaults` of its own, so its source is a name for it too
+    pulled: bool = False  # it is served only because it is on disk
 
 
 @dataclass(eq=False)
 class ServedModel:
-    """The service's record of one configured model, loaded or not. Commands name it by `number`."""
+    """The service's record of one model, loaded or not. Commands name it by `number`."""
 
     spec: ModelSpec
     number: int = field(default_factory=_numbers.__next__)
@@ -48,10 +59,12 @@ class ServedModel:
     grown: int = 0  # the enlarged context that a request asked for, or 0
     used: float = 0.0
     crashes: int = 0  # how many workers in a row have died while loading it
+    expires: bool = False  # a client asked that it be unloaded once it is idle
 
     @property
     def name(self) -> str:
-        return self.spec.name or (self.about.name if self.about else self.spec.source)
+        source = self.spec.source
+        return self.spec.name or (self.about.name if self.about and not on_hub(source) else source)
 
     @property
     def may_use_gpu(self) -> bool:
@@ -62,10 +75,10 @@ class ServedModel:
 
     @property
     def memory(self) -> int:
-        """Bytes for the model with one full context and its prefix cache."""
+        """Bytes for the model with one full context, its prefix cache and its vision tower."""
         if self.size is None:
             return 0
-        return self.size.at(self.grown or self.size.context) + (self._cache_mb() << 20)
+        return self.size.at(self.grown or self.size.context) + (self._cache_mb() << 20) + self.size.tower
 
     def context_for(self, asked: int | None) -> int:
         """The context that a request gets: what it asked for, capped by training and by the memory budget."""
@@ -73,7 +86,8 @@ class ServedModel:
         size, budget = self.size, self.spec.budget
         most = min(size.trained, asked or size.context)
         if budget is not None and size.at(1) > size.fixed:
-            most = bisect_right(range(1, most + 1), budget - (self._cache_mb() << 20), key=size.at)
+            room = budget - (self._cache_mb() << 20) - size.tower
+            most = bisect_right(range(1, most + 1), room, key=size.at)
         return min(asked or size.context, max(most, size.context))
 
     def serves(self, asked: int | None) -> bool:
@@ -85,6 +99,8 @@ class ServedModel:
         keywords = dict(self.spec.keywords)
         if self.grown:
             keywords["context"] = self.grown
+        elif self.spec.pulled and self.size and "context" in keywords:
+            keywords["context"] = self.size.context  # the config's, cut to what this model was trained on
         if self.spec.sharers and self.size:
             keywords["cache_mb"] = self._cache_mb()
             if self.size.experts_mb:
@@ -144,39 +160,81 @@ def specs_of(config: Config) -> list[ModelSpec]:
             budget,
             sharers,
             profiles,
+            plain=not isinstance(config.models.get(name or ""), NamedModel),
         )
         for name, each in models.items()
     ]
 
 
+def pulled_specs(config: Config, default: ModelSpec) -> list[ModelSpec]:
+    """A spec for each pulled model, if the config serves those. This reads the disk."""
+    if not config.serve_pulled:
+        return []
+    load = config.load | check(config.load).general
+    shared = default._replace(
+        keywords={key: value for key, value in load.items() if key not in _FOR_ONE_MODEL},
+        sharers=len(config.named_models()) + 1,
+        plain=True,
+        pulled=True,
+    )
+    return [
+        shared._replace(name=each.name, source=each.source, stamp=_stamp(each.source)) for each in pulled()
+    ]
+
+
+def _source_key(name: str) -> str:
+    return model_key(on_hub(name) or name)
+
+
 def _stamp(*sources: str | None) -> str | None:
     with suppress(OSError, ValueError):  # loading the model will report the error
-        names = filter(None, sources)
+        names = map(resolve, filter(None, sources))
         return stamp_of([file for name in names for file in files_of(split_path(name)[0])])
     return None
 
 
 class Catalogue:
     def __init__(self, specs: list[ModelSpec]) -> None:
-        self.current = [ServedModel(spec) for spec in specs]  # the default first
-        self._known = {model.number: model for model in self.current}  # with old ones still in use
+        self.configured = [ServedModel(spec) for spec in specs]  # the default first
+        self.pulled: list[ServedModel] = []
+        self._known = {model.number: model for model in self.configured}  # with old ones still in use
 
     def __getitem__(self, number: int) -> ServedModel:
         return self._known[number]
 
     @property
     def default(self) -> ServedModel:
-        return self.current[0]
+        return self.configured[0]
 
-    def named(self, name: str | None) -> ServedModel:
-        return next((model for model in self.current if model.name == name), self.default)
+    @property
+    def current(self) -> list[ServedModel]:
+        return self.configured + self.pulled
+
+    def named(self, name: str) -> ServedModel | None:
+        """The closest match wins, and the config's models come before the pulled ones."""
+        key, source = model_key(name), _source_key(name)
+        for models in (self.configured, self.pulled):
+            matches = itertools.chain(
+                (each for each in models if each.name == name),
+                (each for each in models if model_key(each.name) == key),
+                (each for each in models if each.spec.plain and _source_key(each.spec.source) == source),
+            )
+            if model := next(matches, None):
+                return model
+        return None
+
+    def set_pulled(self, specs: list[ModelSpec]) -> None:
+        taken = {model_key(model.name) for model in self.configured}
+        self.pulled = self._reusing(self.pulled, [s for s in specs if model_key(s.name or "") not in taken])
 
     def loaded(self) -> list[ServedModel]:
         return [model for model in self._known.values() if model.loaded]
 
     def models_for(self, specs: list[ModelSpec], renew: bool) -> list[ServedModel]:
         """The models for a new config. An unchanged one is reused and stays loaded, unless `renew`."""
-        kept = [] if renew else self.current
+        return self._reusing([] if renew else self.configured, specs)
+
+    def _reusing(self, kept: list[ServedModel], specs: list[ModelSpec]) -> list[ServedModel]:
         models = [
             next((old for old in kept if old.spec == spec), None) or ServedModel(spec) for spec in specs
         ]
@@ -185,7 +243,8 @@ class Catalogue:
 
     def retire(self, in_use: Collection[ServedModel]) -> list[ServedModel]:
         """Remove and return the models that neither the current config nor `in_use` has."""
-        gone = [model for model in self._known.values() if model not in self.current and model not in in_use]
+        staying = {*self.current, *in_use}
+        gone = [model for model in self._known.values() if model not in staying]
         for model in gone:
             del self._known[model.number]
         return gone
@@ -199,20 +258,28 @@ class Catalogue:
         """
         if model.loaded and model in busy:
             return None
-        leaving = [model] if model.loaded else []
+        leaving, fits = self.room_for(model, memory, busy)
+        return [model] * model.loaded + leaving if fits else None
+
+    def room_for(
+        self, model: ServedModel, memory: int, busy: Collection[ServedModel]
+    ) -> tuple[list[ServedModel], bool]:
+        """The other models to unload for that, of those that are idle, and whether they are enough."""
+        leaving: list[ServedModel] = []
         staying = sorted((each for each in self.loaded() if each is not model), key=lambda each: each.used)
         budget = model.spec.budget
         while staying and budget is not None and memory + sum(each.memory for each in staying) > budget:
             if (idle := next((each for each in staying if each not in busy), None)) is None:
-                return None
+                return leaving, False
             staying.remove(idle)
             leaving.append(idle)
-        return leaving
+        return leaving, True
 
     def capacity(self, model: ServedModel) -> int:
         """How many replies the model can generate at once, each with a full context."""
         size, budget, loaded = model.size, model.spec.budget, self.loaded()
-        if not (model.loaded and model.spec.sharers and size and size.per_token and budget):
+        shares = model.spec.sharers or any(each.spec.pulled for each in loaded)
+        if not (model.loaded and shares and size and size.per_token and budget):
             return model.sequences
         free = max(0, budget - sum(each.memory for each in loaded)) // len(loaded)
         return min(model.sequences, 1 + free // (size.per_token * (model.grown or size.context)))

@@ -8,7 +8,7 @@ import logging
 import math
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from edge.daemon.config import Config
@@ -24,6 +24,7 @@ from edge.protocol.reply import Piece, Usage
 log = logging.getLogger(__name__)
 
 PARALLEL = 4  # default number of concurrent replies; four rows in a step cost little more than one
+SLOW_OPEN = 1 << 16  # bytes; a larger request takes long enough to tokenize that others shouldn't wait
 STREAM_INTERVAL, WHOLE_INTERVAL = 0.05, 0.25  # seconds for which the worker buffers a reply's pieces
 ISOLATE_AFTER = 2  # after this many crashes a job runs alone, so that another is known to be its fault
 RETRY = 10.0  # seconds between attempts to load a default model that has failed
@@ -50,6 +51,8 @@ class Dispatcher:
         self.gpu = True
         self.step_down = 0
         self.events: list[tuple[Job, Event]] = []  # for the caller to deliver, in order
+        self.checked: list[Job] = []  # likewise, for their `on_checked`
+        self._keeps_warm = True  # loads the default when nothing is loaded; off after a client's unload
         self._retry_at = math.inf  # no retries until a first config has taken effect
         self._numbers = itertools.count()
         self._open: dict[int, QueuedJob] = {}  # the jobs that the worker knows, by their numbers
@@ -57,8 +60,20 @@ class Dispatcher:
 
     @property
     def parallel(self) -> int:
-        capacity = sum(map(self.catalogue.capacity, self.catalogue.current))
-        return self.config.limits.parallel or min(PARALLEL, capacity)
+        models = self.catalogue.configured + [each for each in self.catalogue.pulled if each.loaded]
+        return self.config.limits.parallel or min(PARALLEL, sum(map(self.catalogue.capacity, models)))
+
+    def places(self, encodes: bool) -> int:
+        """Requests to encoders hold no KV cache, so they have places of their own and never take a chat's."""
+        return PARALLEL if encodes else self.parallel
+
+    def is_full(self, encodes: bool = False) -> bool:
+        count = sum(entry.encodes == encodes for entry in self.jobs)
+        return count >= self.places(encodes) + self.config.limits.queue
+
+    def fill(self, counts: Callable[[QueuedJob], bool] = lambda entry: True) -> None:
+        self.jobs.fill(self.places(False), lambda entry: not entry.encodes and counts(entry))
+        self.jobs.fill(self.places(True), lambda entry: entry.encodes and counts(entry))
 
     def is_open(self, number: int) -> bool:
         return number in self._open
@@ -69,12 +84,12 @@ class Dispatcher:
         before = None
         while before != len(self.jobs):  # repeat, since a refused job frees a place for the next
             before = len(self.jobs)
-            self.jobs.fill(self.parallel)
+            self.fill()
             if send:
                 self._work(now)
         # A load can take an hour, so let the jobs of loaded models use the places of those that wait for it.
         if send and self.in_flight:
-            self.jobs.fill(self.parallel, lambda entry: entry.model.serves(entry.job.request.context))
+            self.fill(lambda entry: entry.model.serves(entry.job.request.context))
             self._work(now)
         commands, self._commands = self._commands, []
         if send:
@@ -82,6 +97,8 @@ class Dispatcher:
                 send(command)
 
     def end(self, entry: QueuedJob, last: Piece | EdgeError, now: float) -> None:
+        if isinstance(last, Piece) and (own := entry.job.request.warnings):
+            last = replace(last, warnings=own + last.warnings)
         self.metrics.record(entry, last, now, self.config.log_requests)
         self._withdraw(entry)
         self.jobs.remove(entry)
@@ -93,6 +110,7 @@ class Dispatcher:
                 self._on_output(entry, event, now)
             case m.Opened(number) if entry := self._open.get(number):
                 entry.opening = None
+                self.checked.append(entry.job)
             case m.Heartbeat(models, level):
                 self.step_down = level
                 for model in self.catalogue.loaded():
@@ -149,11 +167,19 @@ class Dispatcher:
                 engine = about.engine if about else None
                 self.end(entry, Piece("", [], "cancelled", usage, engine=engine), now)
 
-    def _work(self, now: float) -> None:
+    def unload_unwanted(self) -> None:
+        """Unload the idle models that are no longer served, or that a client asked to have unloaded."""
         in_use = [entry.model for entry in self.jobs] + (self.pending.models if self.pending else [])
         in_use += [self.catalogue[self.in_flight.model_id]] if self.in_flight else []
         for model in self.catalogue.retire(in_use):
             self._unload(model)
+        for model in self.catalogue.current:
+            if model.expires and model not in in_use:
+                self._unload(model)
+                model.expires, self._keeps_warm = False, False
+
+    def _work(self, now: float) -> None:
+        self.unload_unwanted()
         if suspect := next((entry for entry in self.jobs if entry.crashes >= ISOLATE_AFTER), None):
             for other in list(self._open.values()):
                 if other is not suspect:
@@ -170,7 +196,7 @@ class Dispatcher:
             waits = entry.number is None and entry.conversation is None
             if waits and entry.model.serves(entry.job.request.context):
                 self._open_job(entry, now)
-        missing = self.unready or not self.catalogue.loaded()
+        missing = self.unready or (self._keeps_warm and not self.catalogue.loaded())
         if missing and not self.pending and now >= self._retry_at:
             self._prepare(self.catalogue.default, None, now)
 
@@ -191,9 +217,11 @@ class Dispatcher:
             return True
         if not model.serves(context):
             return self._prepare(model, context, now)
-        running = [each.model for each in self._open.values() if each.started is not None]
-        fits = self.config.limits.parallel or running.count(model) < self.catalogue.capacity(model)
-        if fits and len(running) < self.parallel:
+        started = [each for each in self._open.values() if each.started is not None]
+        running = [each.model for each in started if each.encodes == entry.encodes]
+        unbounded = entry.encodes or self.config.limits.parallel
+        fits = unbounded or running.count(model) < self.catalogue.capacity(model)
+        if fits and len(running) < self.places(entry.encodes):
             if entry.number is None:
                 self._open_job(entry, now)
             if entry.number is not None:
@@ -213,15 +241,18 @@ class Dispatcher:
         grown, memory = model.grown, model.memory
         if model.size and (wanted := model.context_for(context)) > (grown or model.size.context):
             grown, memory = wanted, memory + model.size.per_token * (wanted - (grown or model.size.context))
-        busy = [entry.model for entry in self._open.values() if entry.started is not None]
-        leaving = self.catalogue.evictions_for(model, memory, busy)
+        leaving = self.catalogue.evictions_for(model, memory, self._busy())
         if leaving is None:
             return False
         for each in leaving:
             self._unload(each)
-        model.grown = grown
-        self._issue(m.Load(model.number, model.spec.source, model.keywords(self.gpu), model.spec.step_down))
+        model.grown, spec = grown, model.spec
+        budget = spec.budget if spec.sharers else None
+        self._issue(m.Load(model.number, spec.source, model.keywords(self.gpu), spec.step_down, budget))
         return True
+
+    def _busy(self) -> list[ServedModel]:
+        return [entry.model for entry in self._open.values() if entry.started is not None]
 
     def _issue(self, command: m.ModelCommand) -> None:
         self.in_flight = command
@@ -256,8 +287,10 @@ class Dispatcher:
         options["sent"] = [*request.sent, *entry.sent_tokens]
         interval = STREAM_INTERVAL if request.stream else WHOLE_INTERVAL
         progress = request.progress and not entry.sent_tokens
+        decodes = entry.image_bytes or (model.about.sees and entry.conversation is not None)
+        slow = bool(decodes) or len(entry.request) > SLOW_OPEN
         command = m.Open(
-            entry.number, model.number, entry.request, options, progress, interval, request.encodes
+            entry.number, model.number, entry.request, options, progress, interval, request.encodes, slow
         )
         self._commands.append(command)
 
@@ -299,10 +332,13 @@ class Dispatcher:
         else:
             model.set_loaded(report)
             model.used = now
+            if report.size.tower:  # its size is known only now, but it takes no memory before its first image
+                for other in self.catalogue.room_for(model, model.memory, self._busy())[0]:
+                    self._unload(other)
             if not (self.pending and model is self.pending.models[0]):
                 log.info("loaded %s, with a context of %d tokens", model.name, report.about.context)
                 if model is self.catalogue.default:
-                    self.unready = None
+                    self.unready, self._keeps_warm = None, True
 
     def _settle_pending(self, error: EdgeError | None) -> None:
         pending, self.pending = self.pending, None
@@ -310,8 +346,8 @@ class Dispatcher:
         if error:
             pending.outcome.set_exception(error)
         else:
-            self.config, self.catalogue.current = pending.config, pending.models
-            self.unready, self._retry_at = None, 0.0
+            self.config, self.catalogue.configured = pending.config, pending.models
+            self.unready, self._retry_at, self._keeps_warm = None, 0.0, True
             pending.outcome.set_result(None)
 
     def _fail(self, model: ServedModel, error: EdgeError, now: float) -> None:

@@ -21,6 +21,7 @@ class QueuedJob:
     focus: bool
     conversation: str | None
     accepted: float
+    image_bytes: int = 0
     sent_tokens: list[int] = field(default_factory=list)  # already passed to the listener
     crashes: int = 0  # how many workers have died while running it, since its last token
 
@@ -30,6 +31,10 @@ class QueuedJob:
     started: float | None = None
     first_token: float | None = None
     cancelling: bool = False
+
+    @property
+    def encodes(self) -> bool:
+        return self.job.request.encodes
 
     def reset_worker_state(self) -> None:
         self.number = self.opening = self.started = self.first_token = None
@@ -78,14 +83,17 @@ class JobQueue:
             self.running.append(heads[client])
             self._move_to_back(client)
 
-    def evictable_for(self, client: str) -> QueuedJob | None:
+    def evictable_for(self, client: str, encodes: bool) -> QueuedJob | None:
         """The job to drop from a full queue to make room for `client`, if any.
 
-        It is the newest waiting job of the client with the most, provided that is at least two more.
+        Of the jobs of its kind, it is the newest waiting one of the client with the most, provided that is at
+        least two more.
         """
-        waiting = [entry for entry in reversed(self._all) if entry not in self.running]
-        entry = max(waiting, key=lambda each: self._clients[each.job.client], default=None)
-        enough = entry and self._clients[entry.job.client] >= self._clients.get(client, 0) + 2
+        alike = [entry for entry in reversed(self._all) if entry.encodes == encodes]
+        counts = Counter(entry.job.client for entry in alike)
+        waiting = [entry for entry in alike if entry not in self.running]
+        entry = max(waiting, key=lambda each: counts[each.job.client], default=None)
+        enough = entry and counts[entry.job.client] >= counts[client] + 2
         return entry if enough else None
 
     def _heads(self, counts: Callable[[QueuedJob], bool]) -> dict[str, QueuedJob]:

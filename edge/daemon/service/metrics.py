@@ -1,11 +1,11 @@
-"""The service's counters and speeds, and the log line for each request."""
+"""The service's counters and speeds, and the log's lines about each request."""
 
 import logging
 from collections import Counter
 
 from edge.daemon.service.job_queue import QueuedJob
 from edge.errors import EdgeError
-from edge.protocol.reply import Piece
+from edge.protocol.reply import Piece, Vectors
 from edge.protocol.status import Counters
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,9 @@ class Metrics:
             self._completion += usage.completion_tokens
             self._drafted += usage.drafted_tokens
             self._accepted += usage.accepted_tokens
-            sizes = f", {usage.prompt_tokens} + {usage.completion_tokens} tokens"
+            sizes = (
+                f", {usage.prompt_tokens} + {usage.completion_tokens} tokens, {usage.cached_tokens} cached"
+            )
             if last.focus:
                 sizes += f", focus: {last.focus.reason} {last.focus.tools}"
             first = now if not (entry.sent_tokens or entry.job.request.sent) else entry.first_token
@@ -40,8 +42,12 @@ class Metrics:
                     self.prefill_speed = prefilled / (first - entry.started)
                 if usage.completion_tokens > 1 and now > first:
                     self.decode_speed = (usage.completion_tokens - 1) / (now - first)
+        client, seconds = entry.job.client, now - entry.accepted
+        for warning in last.warnings if isinstance(last, Piece) else entry.job.request.warnings:
+            log.warning("%r asked %s: %s", client, entry.model.name, warning)
+        if isinstance(last, Vectors) and last.truncated:
+            log.warning("%r asked %s: %d texts were cut", client, entry.model.name, len(last.truncated))
         if logged:
-            client, seconds = entry.job.client, now - entry.accepted
             log.info("%r asked %s: %s%s, %.2f s", client, entry.model.name, outcome, sizes, seconds)
 
     def counters(self) -> Counters:

@@ -14,21 +14,24 @@ from typing import Any
 from edge.board.thermal import Thermometer
 from edge.daemon.config import Config
 from edge.daemon.requests import Job
-from edge.daemon.service.catalogue import Catalogue, specs_of
+from edge.daemon.service.catalogue import Catalogue, ModelSpec, ServedModel, pulled_specs, specs_of
 from edge.daemon.service.dispatcher import Dispatcher, PendingConfig
 from edge.daemon.service.job_queue import QueuedJob
 from edge.daemon.service.process import Spawn, WorkerProcess, spawn
 from edge.daemon.service.rate_limit import RateLimiter
 from edge.daemon.service.supervisor import Supervisor
 from edge.daemon.worker.messages import Output, Report
-from edge.errors import ConflictError, EdgeError, RequestError
+from edge.errors import ConflictError, EdgeError, NotFoundError, RequestError
 from edge.generation.conversations import management
 from edge.protocol.errors import BusyError, UnavailableError
-from edge.protocol.status import State, Status
+from edge.protocol.status import ModelStatus, State, Status
+from edge.store import pulled
 
 log = logging.getLogger(__name__)
 
 _STOPPING = "the daemon is stopping"
+_LONGEST_NAME = 4096
+_QUEUED_IMAGES = 4  # the queue's images may take this many times `limits.image_bytes`
 _THERMOMETER_INTERVAL = 2.0  # seconds
 
 
@@ -37,6 +40,7 @@ class Service:
 
     def __init__(self, config: Config, spawn: Spawn = spawn) -> None:
         self._lock = threading.Lock()  # held only briefly, and never during a callback
+        self._scanning = threading.Lock()  # so that an older scan can't overwrite a newer one
         self._inbox: queue.SimpleQueue[tuple[WorkerProcess, Report | None] | None] = queue.SimpleQueue()
         self._dispatcher = Dispatcher(config, Catalogue(specs_of(config)))
         self._supervisor = Supervisor(
@@ -69,6 +73,39 @@ class Service:
             self._thread.start()
         self._inbox.put(None)
         pending.outcome.result()
+        self.rescan()
+
+    @property
+    def config(self) -> Config:
+        return self._dispatcher.config
+
+    def rescan(self) -> list[tuple[ModelSpec, ModelStatus]]:
+        """Look on disk for models that were pulled or removed. Returns all that are served."""
+        catalogue = self._dispatcher.catalogue
+        with self._scanning:
+            specs = pulled_specs(self.config, catalogue.default.spec)
+            with self._lock:
+                catalogue.set_pulled(specs)
+                models = [self._described(model) for model in catalogue.current]
+        self._inbox.put(None)
+        return models
+
+    def find(self, name: str) -> tuple[ModelSpec, ModelStatus]:
+        """The model of this name, which never means the default. It may read the disk."""
+        model = self._named(name)
+        with self._lock:
+            if model is None:
+                raise self._unknown(name)
+            return self._described(model)
+
+    def unload(self, name: str | None, client: str) -> str:
+        """Unload a model now, or else once its requests have ended. Returns its own name."""
+        model = self._model_for(name, client)
+        with self._lock:
+            model.expires = True
+            self._dispatcher.unload_unwanted()
+        self._inbox.put(None)
+        return model.name
 
     def submit(self, job: Job) -> None:
         """Queue a job, or raise at once if there is no room for it. A refused job's listener is not called.
@@ -113,7 +150,7 @@ class Service:
             running = len(dispatcher.jobs.running)
             return Status(
                 state=state,
-                room=state == "ready" and not self._is_full(),
+                room=state == "ready" and not dispatcher.is_full(),
                 running=running,
                 waiting=len(dispatcher.jobs) - running,
                 models=[model.status(model is models[0]) for model in models],
@@ -152,20 +189,67 @@ class Service:
     def _state(self) -> State:
         return "draining" if self._draining else "loading" if self._dispatcher.unready else "ready"
 
-    def _is_full(self) -> bool:
-        dispatcher = self._dispatcher
-        return len(dispatcher.jobs) >= dispatcher.parallel + dispatcher.config.limits.queue
+    def _described(self, model: ServedModel) -> tuple[ModelSpec, ModelStatus]:
+        return model.spec, model.status(model is self._dispatcher.catalogue.default)
+
+    def _named(self, name: str) -> ServedModel | None:
+        catalogue = self._dispatcher.catalogue
+        if len(name) > _LONGEST_NAME:
+            return None
+        with self._lock:
+            model = catalogue.named(name)
+        if not self.config.serve_pulled or (model and (model.loaded or not model.spec.pulled)):
+            return model
+        # It may have been pulled since the last scan. Or it may be gone, and loading it would download it.
+        found = pulled.find(name)
+        if found or model:
+            self.rescan()
+        with self._lock:
+            return catalogue.named(found.name if found else name)
+
+    def _model_for(self, name: str | None, client: str) -> ServedModel:
+        default = self._dispatcher.catalogue.default
+        if not name or self._dispatcher.unready:
+            return default
+        if model := self._named(name):
+            return model
+        if self.config.strict_models:
+            raise self._unknown(name)
+        log.warning("%r asked for %a, which isn't here, so %s answers", client, name[:100], default.name)
+        return default
+
+    def _unknown(self, name: str) -> NotFoundError:
+        names = ", ".join(model.name for model in self._dispatcher.catalogue.current)
+        more = (
+            "pull it first"
+            if self.config.serve_pulled
+            else "`models` or `serve_pulled` in its config adds more"
+        )
+        return NotFoundError(f"there is no model {name[:100]!r}; this daemon serves {names}; {more}")
 
     def _admit(self, job: Job) -> None:
         dispatcher, request, now = self._dispatcher, job.request, time.monotonic()
-        defaults = {
-            "max_tokens": None,
-            "reasoning": dispatcher.config.reasoning,
-            "focus": dispatcher.config.focus,
-        }
-        options: dict[str, Any] = defaults | request.options
+        with self._lock:
+            limits = dispatcher.config.limits
+            if self._draining:
+                raise UnavailableError(_STOPPING)
+            if dispatcher.unready:
+                raise UnavailableError(f"{dispatcher.unready}; ask again shortly")
+            self._rate_limiter.take(job.client, limits.rate, limits.burst, now)
+        while not self._enqueue(job, self._model_for(request.model, job.client), now):
+            log.debug("a reload replaced the request's model")
+
+    def _enqueue(self, job: Job, model: ServedModel, now: float) -> bool:
+        """Returns False if the model is no longer served."""
+        dispatcher, request = self._dispatcher, job.request
+        defaults = dispatcher.config.defaults_for(model.spec.name)
+        options = defaults | request.options
+        if options["max_tokens"] is None:
+            options["max_tokens"] = defaults["max_tokens"]
         seed, date = options.pop("seed", None), options.pop("date", None)
-        seed = secrets.randbits(48) if seed is None else seed  # 48 bits are exact in any JSON parser
+        seed = (
+            secrets.randbits(48) if seed is None else seed + request.variant
+        )  # 48 bits are exact in any JSON
         date = datetime.now().isoformat(timespec="seconds") if date is None else date
         if request.context is not None and request.context < 1:
             raise RequestError(f"the context must be at least 1, not {request.context}")
@@ -173,22 +257,32 @@ class Service:
             payload = pickle.dumps((request.prompt, options))
         except RecursionError:
             raise RequestError("the request is nested too deeply") from None
+        pinned = seed, date, options["reasoning"], options["focus"]
+        entry = QueuedJob(job, model, payload, *pinned, options.get("conversation"), now, request.image_bytes)
         with self._lock:
-            limits, jobs = dispatcher.config.limits, dispatcher.jobs
             if self._draining:
                 raise UnavailableError(_STOPPING)
-            if dispatcher.unready:
-                raise UnavailableError(f"{dispatcher.unready}; ask again shortly")
-            self._rate_limiter.take(job.client, limits.rate, limits.burst, now)
-            if self._is_full():
-                full = BusyError(f"the queue is full (limits.queue is {limits.queue}); ask again later")
-                if (other := jobs.evictable_for(job.client)) is None:
-                    raise full
-                dispatcher.end(other, full, now)
-            model = dispatcher.catalogue.named(request.model)
-            pinned = seed, date, options["reasoning"], options["focus"]
-            jobs.add(QueuedJob(job, model, payload, *pinned, options.get("conversation"), now))
-            jobs.fill(dispatcher.parallel)
+            if model not in dispatcher.catalogue.current:
+                return False
+            self._make_room(entry, now)
+            job.model, model.expires = model.name, request.unload
+            dispatcher.jobs.add(entry)
+            dispatcher.fill()
+        return True
+
+    def _make_room(self, entry: QueuedJob, now: float) -> None:
+        dispatcher, limits = self._dispatcher, self.config.limits
+        held, most = sum(each.image_bytes for each in dispatcher.jobs), _QUEUED_IMAGES * limits.image_bytes
+        if held and entry.image_bytes and held + entry.image_bytes > most:
+            raise BusyError(
+                f"the queue has no room for more than {most} bytes of images"
+                f" ({_QUEUED_IMAGES} times limits.image_bytes); ask again later"
+            )
+        if dispatcher.is_full(entry.encodes):
+            full = BusyError(f"the queue is full (limits.queue is {limits.queue}); ask again later")
+            if (other := dispatcher.jobs.evictable_for(entry.job.client, entry.encodes)) is None:
+                raise full
+            dispatcher.end(other, full, now)
 
     def _work(self) -> None:
         dispatcher, supervisor = self._dispatcher, self._supervisor
@@ -228,12 +322,17 @@ class Service:
     def _deliver(self) -> None:
         with self._lock:
             events, self._dispatcher.events = self._dispatcher.events, []
+            checked, self._dispatcher.checked = self._dispatcher.checked, []
             seen = (
                 self._state(),
-                self._is_full(),
+                self._dispatcher.is_full(),
                 len(self._dispatcher.jobs),
                 self._dispatcher.catalogue.loaded(),
+                self._dispatcher.catalogue.pulled,
             )
+        for job in checked:
+            if job.on_checked:
+                job.on_checked()
         for job, event in events:
             try:
                 job.listener(event)

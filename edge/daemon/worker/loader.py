@@ -58,6 +58,15 @@ def size_of(verdict: Verdict) -> Size:
     return size
 
 
+def with_tower(size: Size, model: Model, budget: int | None) -> Size:
+    """Count the model's vision tower, and hold its images to what the model leaves of the budget."""
+    if (vision := model.vision) is None:
+        return size
+    limits = [vision.spare_memory, None if budget is None else max(0, budget - size.at(size.context))]
+    vision.spare_memory = spare = min((each for each in limits if each is not None), default=None)
+    return size._replace(tower=vision.usual_memory if spare is None else min(vision.usual_memory, spare))
+
+
 def describe(model: Model) -> ModelStatus:
     info = model.packed
     return ModelStatus(
@@ -81,6 +90,7 @@ def check_options(model: Model, sections: dict[str, dict[str, Any]]) -> None:
     for where, options in sections.items():
         try:
             check_name(options.pop("conversation", "none"))
-            model.stream([0], **options).close()
+            if not model.encodes:  # its requests are then for other models
+                model.stream([0], **options).close()
         except RequestError as error:
             raise SettingsError(f"{where} in the config: {error}") from None

@@ -22,6 +22,7 @@ class Size(NamedTuple):
     experts_mb: int = 0  # the cache of experts that `fixed` counts, if they are read from disk
     per_window_token: int = 0  # more bytes for each of the first `window_tokens`, in sliding-window layers
     window_tokens: int = 0
+    tower: int = 0  # bytes for reading an image, beside the rest; known once the model is loaded
 
     def at(self, context: int) -> int:
         return (
@@ -43,6 +44,7 @@ class Load(NamedTuple):
     source: str
     keywords: dict[str, Any]
     step_down: bool
+    budget: int | None = None  # bytes; an image that would take the model past it is refused
 
 
 class Check(NamedTuple):
@@ -66,6 +68,7 @@ class Open(NamedTuple):
     progress: bool
     interval: float  # seconds for which to buffer pieces
     encodes: bool = False
+    slow: bool = False  # it has images to decode, or much text to tokenize
 
 
 class Start(NamedTuple):

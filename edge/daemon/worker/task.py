@@ -5,14 +5,16 @@ import pickle
 import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
-from edge.daemon.requests import Progress
+from edge.daemon.requests import Progress, Prompt
 from edge.daemon.worker.messages import Open, Output, Report
-from edge.generation.conversations.storage import Turn
+from edge.generation.conversations.storage import Records, Turn, check_name
 from edge.generation.stream import Stream
 from edge.protocol.errors import for_client
 from edge.protocol.reply import Piece, joined
 from edge.runtime.model import Model
+from edge.text.chat.messages import is_chat
 
 PROGRESS_INTERVAL = 1.0  # seconds
 
@@ -29,6 +31,7 @@ class Task:
         self._turn: Turn | None = None
         self._piece_due = self._progress_due = -math.inf
         prompt, options = pickle.loads(command.request)
+        prompt = _with_default_system(prompt, options.pop("system", None), options.get("conversation"))
         options |= command.options | {"cancel": self.cancelled}
         options["progress"] = self._report if command.progress else None
         self.stream = model.stream_unsaved(prompt, options, self._keep)
@@ -65,3 +68,14 @@ class Task:
         if read == total or time.monotonic() >= self._progress_due:
             self._progress_due = time.monotonic() + PROGRESS_INTERVAL
             self._send(Output(self.number, Progress(read, total)))
+
+
+def _with_default_system(prompt: Prompt, system: str | None, conversation: str | None) -> Any:
+    """A chat gets the config's system text, unless it has its own, or its stored conversation has."""
+    if not (system and (is_chat(prompt) or (conversation is not None and prompt == []))):
+        return prompt
+    stored = Records().find(check_name(conversation)) if conversation is not None else None
+    opening: list[Any] = [*prompt[:1], *(stored.messages[:1] if stored else ())]
+    if any(message["role"] in ("system", "developer") for message in opening):
+        return prompt
+    return [{"role": "system", "content": system}, *prompt]

@@ -1,4 +1,4 @@
-"""Carries out the service's commands. Loading, tokenizing and stepping each have a thread."""
+"""Carries out the service's commands. Loads, quick requests, slow ones and steps each have a thread."""
 
 import gc
 import queue
@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 
 from edge.daemon.worker import messages as m
 from edge.daemon.worker.encoder_task import EncoderTask
-from edge.daemon.worker.loader import Loader, check_options, describe
+from edge.daemon.worker.loader import Loader, check_options, describe, with_tower
 from edge.daemon.worker.step_loop import AnyTask, StepLoop
 from edge.daemon.worker.task import Task
 from edge.protocol.errors import for_client
@@ -21,12 +21,16 @@ class Worker:
         self._sending = threading.Lock()
         self._step_loop = StepLoop(self._send)
         self._model_commands: queue.SimpleQueue[m.ModelCommand | m.Unload | None] = queue.SimpleQueue()
+        self._slow_commands: queue.SimpleQueue[m.Command | None] = queue.SimpleQueue()
+        self._slow: dict[int, m.Command] = {}  # for each request with commands in that queue, the latest
+        self._routing = threading.Lock()
         self._opened: dict[int, AnyTask] = {}
         self._started: dict[int, AnyTask] = {}
 
     def run(self) -> None:
         """Run until the service sends None or closes the pipe. A load in progress is abandoned."""
         threading.Thread(target=self._listen, name="orders", daemon=True).start()
+        threading.Thread(target=self._run_slow_commands, name="decoder", daemon=True).start()
         threading.Thread(target=self._run_model_commands, name="loader", daemon=True).start()
         for model in self._step_loop.run(self._forget):
             self._loader.close(model)
@@ -42,7 +46,28 @@ class Worker:
         try:
             with suppress(EOFError, OSError):
                 while (command := self._pipe.recv()) is not None:
-                    self._handle(command)
+                    self._route(command)
+        finally:
+            self._slow_commands.put(None)
+            self._step_loop.stop()
+
+    def _route(self, command: m.Command) -> None:
+        """A slow request holds up no other. Its commands keep their order, and no unload passes them."""
+        if isinstance(command, m.Open | m.Start | m.Cancel):
+            with self._routing:
+                if slow := command.number in self._slow or (isinstance(command, m.Open) and command.slow):
+                    self._slow[command.number] = command
+            if not slow:
+                self._handle(command)
+                return
+        self._slow_commands.put(command)
+
+    def _run_slow_commands(self) -> None:
+        try:
+            while (command := self._slow_commands.get()) is not None:
+                self._handle(command)
+                with self._routing:
+                    self._slow = {number: last for number, last in self._slow.items() if last is not command}
         finally:
             self._model_commands.put(None)
             self._step_loop.stop()
@@ -94,7 +119,9 @@ class Worker:
         try:
             in_use = {key: model.settings[key] for key in ("context", "kv", "engine")}
             in_use["experts_mb"] = model.settings.get("experts_mb", 0)
-            size = self._loader.measure(command.source, command.keywords | in_use)
+            size = with_tower(
+                self._loader.measure(command.source, command.keywords | in_use), model, command.budget
+            )
             loaded = m.Loaded(command.model_id, describe(model), size, model.sequences)
             self._step_loop.add(command.model_id, model, command.step_down)
         except BaseException:

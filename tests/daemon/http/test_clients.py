@@ -216,5 +216,5 @@ def test_num_ctx_bounds_the_prompt_and_the_reply(ollama_client, answer, model):
     earlier = [{"role": "user", "content": "Count. " * 80}, {"role": "assistant", "content": "No."}]
     dropped = ollama_client.chat(model.name, earlier + CHAT, options={"num_ctx": 128})
     assert (dropped.prompt_eval_count, dropped.message.content) == (size, answer.text)
-    with pytest.raises(ollama.ResponseError, match=r"context holds 128 tokens.*400"):
-        ollama_client.chat(model.name, earlier[:1], options={"num_ctx": 128})
+    options = {"num_ctx": 128, "num_predict": 1}
+    assert size < ollama_client.chat(model.name, earlier[:1], options=options).prompt_eval_count < 128

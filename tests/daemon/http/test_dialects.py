@@ -42,7 +42,7 @@ def test_kobold_continues_a_story_as_it_is_edited(site, model):
         "n": 1,
     }
     usual |= {
-        "max_length": 8,
+        "max_length": 8.0,
         "max_context_length": 2048,
         "temperature": 0.7,
         "rep_pen": 1.1,
@@ -51,6 +51,7 @@ def test_kobold_continues_a_story_as_it_is_edited(site, model):
     for story in ("Once upon a time there was a cat. It", "Once upon a time there was a dog"):
         expected = model.generate(story, max_tokens=8, temperature=0.7, repeat_penalty=1.1, seed=5).text
         _, reply = site.call("/api/v1/generate", usual | {"prompt": story})
+        assert "`rep_pen_range`, `sampler_order`," in reply.pop("warnings")[0]
         assert reply == {"results": [{"text": expected, "finish_reason": "length"}]}
 
 
@@ -84,14 +85,16 @@ def test_kobold_keeps_its_memory_and_does_not_enlarge_the_context(site):
         ("/api/v1/generate", {"prompt": "a", "n": 2}, 400, "`n`"),
         ("/api/v1/generate", {"prompt": "a", "max_length": 0}, 400, "max_length"),
         ("/api/v1/story", None, 404, "no route GET /api/v1/story"),
-        ("/api/chat", {"messages": [{"role": "user", "images": ["AA=="]}]}, 400, "`images`"),
+        ("/api/chat", {"messages": [{"role": "user", "images": ["AA=="]}]}, 400, "can't see"),
         ("/api/chat", {"messages": [{"role": "judge"}]}, 400, "role"),
         ("/api/chat", {"messages": CHAT, "format": "yaml"}, 400, "format"),
         ("/api/chat", {"messages": CHAT, "options": {"top_p": 7}}, 400, "top_p"),
         ("/api/chat", {"messages": CHAT, "options": {"num_ctx": 8}, "truncate": False}, 400, "context"),
+        ("/api/chat", {"messages": CHAT, "options": {"num_predict": 30.5}}, 400, "num_predict"),
+        ("/api/v1/generate", {"prompt": "a", "max_length": 30.5}, 400, "max_length"),
         ("/api/generate", {"prompt": "a", "context": [1]}, 400, "`context`"),
         ("/api/generate", {"prompt": "a", "raw": True, "system": "b"}, 400, "`system`"),
-        ("/api/embed", {}, 404, "no route POST /api/embed"),
+        ("/api/copy", {}, 404, "no route POST /api/copy"),
     ],
 )
 def test_an_error_is_in_the_dialect_of_its_route(site, route, body, status, cause):
@@ -108,12 +111,12 @@ def test_each_dialect_chooses_a_model_by_name(site, model, answer):
             == [each.model for each in second.list().models]
             == names
         )
-        assert first.models.retrieve("thinker").id == "thinker"
-        reply = first.chat.completions.create(model="thinker", messages=CHAT)
+        assert first.models.retrieve("Thinker:latest").id == "thinker"
+        reply = first.chat.completions.create(model="THINKER:latest", messages=CHAT)
         assert (reply.model, reply.choices[0].message.content) == ("thinker", "Yes.")
-        reply = second.chat("thinker:latest", CHAT)
+        reply = second.chat("Thinker:latest", CHAT)
         assert (reply.model, reply.message.thinking, reply.message.content) == ("thinker", "Hm.", "Yes.")
-        assert "thinking" in second.show("thinker").capabilities
+        assert "thinking" in second.show("thinkeR").capabilities
         reply = second.chat("unknown", CHAT)
         assert (reply.model, reply.message.content) == (model.name, answer.text)
 

@@ -128,7 +128,7 @@ def test_a_connection_that_waits_for_its_reply_is_never_dropped(model, monkeypat
 
 
 def test_half_sent_requests_share_a_budget(talker):
-    limits = {"request_bytes": 50_000, "reply_buffer_bytes": 50_000}
+    limits = {"request_bytes": 40_000, "image_bytes": 40_000, "reply_buffer_bytes": 50_000}
     with serving(talker, limits=limits) as site, ExitStack() as stack:
         crowd = [stack.enter_context(site.connect()) for _ in range(40)]
         for connection in crowd:

@@ -1,6 +1,5 @@
 import json
 import re
-import select
 import time
 from contextlib import closing
 
@@ -78,10 +77,10 @@ def test_bad_requests_name_their_cause_and_the_next_one_works(daemon, answer, mo
         (CHAT_ROUTE, b'{"messages": [', 400, "bad_request", "not valid JSON"),
         (CHAT_ROUTE, {"messages": "hi"}, 400, "bad_request", "messages"),
         (CHAT_ROUTE, {"messages": CHAT, "top_p": 7}, 400, "bad_request", "top_p"),
-        (CHAT_ROUTE, {"messages": CHAT, "n": 2}, 400, "unsupported", "`n`"),
+        (CHAT_ROUTE, {"messages": CHAT, "echo": True}, 400, "unsupported", "`echo`"),
         (CHAT_ROUTE, b" " * 100_001, 413, "too_large", "100000 bytes"),
         (CHAT_ROUTE, None, 405, "bad_request", f"POST {CHAT_ROUTE}"),
-        ("/v1/embeddings", {}, 404, "bad_request", "no route POST /v1/embeddings"),
+        ("/v1/moderations", {}, 404, "bad_request", "no route POST /v1/moderations"),
         ("/v1/completions", {"prompt": [10**12]}, 400, "bad_request", "token"),
         (
             "/v1/completions",
@@ -110,7 +109,8 @@ def test_health_answers_during_a_prefill_and_a_disconnect_cancels_it(daemon, mod
                 200,
                 {"state": "ready", "model": model.name, "engine": "native", "requests": 1},
             )
-        assert select.select([long.sock], [], [], 0)[0] == []  # not one token yet
+        with closing(long.getresponse()) as response:
+            assert json.loads(response.readline().removeprefix(b"data:"))["choices"][0]["text"] == ""
     daemon.has_requests(0)
 
 

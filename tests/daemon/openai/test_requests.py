@@ -83,7 +83,7 @@ def test_other_faults_are_not_blamed_on_a_surrogate():
 
 def test_harmless_fields_are_ignored():
     harmless = {"model": "gpt-4o", "user": "u", "metadata": {"a": [1]}}
-    harmless |= {"n": 1, "response_format": {"type": "text"}, "logit_bias": {}}
+    harmless |= {"n": 1, "response_format": {"type": "text"}}
     assert chat(**harmless) == chat(model="gpt-4o")
 
 
@@ -112,7 +112,6 @@ def test_developer_is_system_and_text_parts_pass():
         ({"functions": [{"name": "f"}]}, "functions"),
         ({"grammar": "root ::= 'a'"}, "grammar"),
         ({"n": 2}, "`n`"),
-        ({"logit_bias": {"5": 1}}, "logit_bias"),
         ({"echo": True}, "echo"),
         ({"modalities": ["text", "audio"]}, "modalities"),
         ({"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]}, "input_audio"),

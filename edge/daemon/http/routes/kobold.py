@@ -6,6 +6,8 @@ from aiohttp import web
 from msgspec import Struct
 
 from edge.daemon.http.routes.common import complete, json_response, loaded_status, read
+from edge.daemon.openai.bodies import ignored_in
+from edge.daemon.openai.fields import ignoring
 from edge.daemon.requests import Request
 from edge.errors import EdgeError, RequestError
 from edge.protocol.errors import UnsupportedRequestError
@@ -17,7 +19,7 @@ VERSION = "1.2.2"  # the lowest version to which clients send `stop_sequence`
 MAX_LENGTH = 80  # tokens, for a request without `max_length`
 
 
-class _Body(Struct):
+class _Body(Struct, dict=True):
     prompt: str
     max_length: int | None = None
     max_context_length: int | None = None
@@ -62,7 +64,8 @@ async def _length(http: web.Request) -> web.Response:
 async def _generate(http: web.Request) -> web.Response:
     body = await read(http, _Body)
     _, piece = await complete(http, _request(body, loaded_status(http).default.context))
-    return json_response({"results": [{"text": piece.text, "finish_reason": piece.finish_reason}]})
+    results = [{"text": piece.text, "finish_reason": piece.finish_reason}]
+    return json_response({"results": results} | ({"warnings": piece.warnings} if piece.warnings else {}))
 
 
 def error_body(error: EdgeError) -> Json:
@@ -78,14 +81,14 @@ def _request(body: _Body, context: int | None) -> Request:
             raise RequestError(f"{name} must be at least 1")
     options = {
         "max_tokens": body.max_length or MAX_LENGTH,
-        "temperature": body.temperature or 0.0,
+        "temperature": body.temperature,
         "top_k": body.top_k and max(body.top_k, 0),
         "top_p": body.top_p,
         "min_p": body.min_p,
         "repeat_penalty": body.rep_pen,
         "presence_penalty": body.presence_penalty,
         "seed": None if body.sampler_seed == -1 else body.sampler_seed,
-        "stop": [*filter(None, body.stop_sequence or ()), *(["\n"] if body.singleline else [])],
+        "stop": [*filter(None, body.stop_sequence or ()), *(["\n"] if body.singleline else [])] or None,
         "ignore_eos": body.use_default_badwordsids,
         "spare": len(body.memory or ""),
     }
@@ -94,4 +97,5 @@ def _request(body: _Body, context: int | None) -> Request:
         {name: value for name, value in options.items() if value is not None},
         context=min(filter(None, [body.max_context_length, context]), default=None),
         truncate=True,
+        warnings=ignoring(ignored_in(body)),
     )

@@ -1,23 +1,27 @@
 """Turns Ollama's bodies into requests. The model checks the ranges of the values."""
 
+import re
 from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from edge.daemon.requests import Prompt, Request, conversation
+from edge.daemon.openai.bodies import ignored_in
+from edge.daemon.openai.fields import ignoring
+from edge.daemon.requests import Prompt, Request, conversation, with_images, with_system
 from edge.errors import RequestError
 from edge.protocol.errors import UnsupportedRequestError
 
 _AS_THEY_ARE = ("temperature", "top_p", "min_p", "repeat_penalty", "presence_penalty", "frequency_penalty")
+_NO_TIME = re.compile(r"[+-]?(0+(\.0*)?[a-zµ]{0,2})+")  # as a number, or as a duration such as 0m0s
 
 
 class _Options(Struct):
-    """Integers may come as floats (Home Assistant sends 8192.0). A negative one means unset."""
+    """A negative whole number means unset."""
 
-    num_ctx: int | float | None = None
-    num_predict: int | float | None = None
-    seed: int | float | None = None
-    top_k: int | float | None = None
+    num_ctx: int | None = None
+    num_predict: int | None = None
+    seed: int | None = None
+    top_k: int | None = None
     temperature: float | None = None
     top_p: float | None = None
     min_p: float | None = None
@@ -32,8 +36,12 @@ class Named(Struct):
     name: str | None = None  # older clients send this in place of `model`
     stream: bool | None = None
 
+    @property
+    def wanted(self) -> str:
+        return self.model or self.name or ""
 
-class Common(Named):
+
+class Common(Named, dict=True):
     format: Literal["", "json"] | dict[str, Any] | None = None
     options: _Options | None = None
     think: bool | Literal["low", "medium", "high", "max"] | None = None
@@ -42,6 +50,8 @@ class Common(Named):
     top_logprobs: int | None = None
     keep_alive: float | str | None = None
     focus: bool | None = None
+    system: str | None = None
+    images: list[str] | None = None
 
 
 class _Function(Struct):
@@ -71,73 +81,80 @@ class ChatBody(Common):
 
 class GenerateBody(Common):
     prompt: str | None = None
-    system: str | None = None
     raw: bool | None = None
     # The fields below are not supported. Ignoring them would change the answer, so they are refused.
     suffix: str | None = None
     template: str | None = None
-    images: list[str] | None = None
     earlier: list[int] | None = field(default=None, name="context")
 
 
-def chat_request(body: ChatBody, model: str) -> Request:
-    messages = [_message(each, f"messages[{index}]") for index, each in enumerate(body.messages or ())]
-    return _request(body, model, messages, [_tool(tool) for tool in body.tools] if body.tools else None)
+def is_no_time(keep_alive: float | str | None) -> bool:
+    """Whether `keep_alive` asks for the model to be unloaded."""
+    return bool(_NO_TIME.fullmatch(str(keep_alive)[:100]))
 
 
-def generate_request(body: GenerateBody, model: str) -> Request:
+def chat_request(body: ChatBody) -> Request:
+    messages = with_system([_message(each) for each in body.messages or ()], body.system)
+    messages = with_images(messages, body.images)
+    last = messages[-1]
+    continues = last["role"] == "assistant" and "tool_calls" not in last
+    tools = [_tool(tool) for tool in body.tools] if body.tools else None
+    return _request(body, messages, {"tools": tools, "continue_final_message": continues or None})
+
+
+def generate_request(body: GenerateBody) -> Request:
     asked = {
         "`suffix`": body.suffix,
         "`template`": body.template,
-        "`images`": body.images,
         "`context` (send the earlier turns to /api/chat)": body.earlier,
     }
     UnsupportedRequestError.refuse_any(asked)
-    if body.raw and body.system:
-        raise RequestError("a `raw` prompt is continued as it is, so it can't have `system`")
     prompt = body.prompt or ""
-    return _request(body, model, prompt if body.raw else conversation(prompt, body.system), None)
+    if not body.raw:
+        return _request(body, with_images(conversation(prompt, body.system), body.images), {})
+    if body.system or body.images:
+        raise RequestError("a `raw` prompt is continued as it is, so it can't have `system` or `images`")
+    return _request(body, prompt, {})
 
 
-def load_request(body: Common, model: str) -> Request:
+def load_request(body: Common) -> Request:
     """The smallest request that makes the service load a model."""
-    return Request(
-        [0], {"max_tokens": 1}, model=model, context=_whole((body.options or _Options()).num_ctx) or None
-    )
+    context = _set((body.options or _Options()).num_ctx) or None
+    return Request([0], {"max_tokens": 1}, model=body.wanted, context=context)
 
 
-def _request(body: Common, model: str, prompt: Prompt, tools: list[dict[str, Any]] | None) -> Request:
+def _request(body: Common, prompt: Prompt, more: dict[str, Any]) -> Request:
     asked = body.options or _Options()
     options = {name: getattr(asked, name) for name in _AS_THEY_ARE} | {
-        "seed": _whole(asked.seed),
-        "top_k": _whole(asked.top_k),
+        "seed": _set(asked.seed),
+        "top_k": _set(asked.top_k),
         "stop": asked.stop or None,
         "schema": {"type": "object"} if body.format == "json" else None if body.format == "" else body.format,
-        "tools": tools,
+        "max_tokens": _set(asked.num_predict) or None,
         "focus": body.focus,
         "reasoning": None if body.think is None else bool(body.think),
         "logprobs": body.logprobs,
         "top_logprobs": body.top_logprobs,
     }
-    defaults = {"temperature": 0.0, "max_tokens": _whole(asked.num_predict) or None}
     return Request(
         prompt,
-        defaults | {name: value for name, value in options.items() if value is not None},
+        {name: value for name, value in (options | more).items() if value is not None},
         stream=body.stream is not False,
-        model=model,
-        context=_whole(asked.num_ctx) or None,
+        model=body.wanted,
+        context=_set(asked.num_ctx) or None,
         truncate=body.truncate is not False,
+        warnings=ignoring(ignored_in(body)),
+        unload=is_no_time(body.keep_alive),
     )
 
 
-def _whole(number: int | float | None) -> int | None:
-    return None if number is None or number < 0 else min(int(number), 2**63)
+def _set(number: int | None) -> int | None:
+    return None if number is None or number < 0 else min(number, 2**63)
 
 
-def _message(message: _Message, where: str) -> dict[str, Any]:
-    if message.images:
-        raise UnsupportedRequestError(f"this release reads only text, but {where} has `images`")
+def _message(message: _Message) -> dict[str, Any]:
     more = {
+        "images": message.images,
         "reasoning_content": message.thinking,
         "tool_calls": [_call(call) for call in message.tool_calls or ()],
         "tool_call_id": message.tool_call_id,

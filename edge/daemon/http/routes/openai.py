@@ -7,43 +7,62 @@ from aiohttp import web
 
 from edge.daemon.http.routes.common import STATE, answer, connection_of, json_response, loaded_status, read
 from edge.daemon.openai.bodies import Body
-from edge.daemon.openai.replies import Completion, error_body, model_body
-from edge.daemon.openai.requests import messages_of, raw_prompt, request_from
-from edge.errors import RequestError
+from edge.daemon.openai.replies import Completion, model_body
+from edge.daemon.openai.requests import messages_of, raw_prompt, request_from, take_count
+from edge.daemon.openai.responses import ResponsesBody, input_items, responses_request, settings_of
+from edge.daemon.openai.responses_reply import Response
 from edge.protocol.reply_json import Json
 
 routes = web.RouteTableDef()
 
 
-def _bodies(http: web.Request) -> dict[str, Json]:
-    models, started = loaded_status(http).models, http.app[STATE].started
-    return {model.name: model_body(model.name, model.engine, started) for model in models}
-
-
 @routes.get("/v1/models")
 async def _models(http: web.Request) -> web.Response:
-    return json_response({"object": "list", "data": list(_bodies(http).values())})
+    loaded_status(http)
+    models, started = await asyncio.to_thread(http.app[STATE].service.rescan), http.app[STATE].started
+    return json_response(
+        {"object": "list", "data": [model_body(m.name, m.engine, started) for _, m in models]}
+    )
 
 
 @routes.get("/v1/models/{name:.+}")  # a hub name has a slash
 async def _model(http: web.Request) -> web.Response:
-    bodies, name = _bodies(http), http.match_info["name"]
-    if name in bodies:
-        return json_response(bodies[name])
-    unknown = RequestError(f"there is no model {name[:100]!r}; this daemon serves {', '.join(bodies)}")
-    return json_response(error_body(unknown), 404)
+    loaded_status(http)
+    _, model = await asyncio.to_thread(http.app[STATE].service.find, http.match_info["name"])
+    return json_response(model_body(model.name, model.engine, http.app[STATE].started))
 
 
 @routes.post("/v1/chat/completions")
 async def _chat(http: web.Request) -> web.StreamResponse:
-    body = await read(http, Body)
-    return await answer(http, request_from(body, messages_of(body)), partial(Completion, chat=True))
+    count = take_count(body := await read(http, Body))
+    return await answer(http, request_from(body, messages_of(body)), partial(Completion, chat=True), count)
 
 
 @routes.post("/v1/completions")
 async def _completion(http: web.Request) -> web.StreamResponse:
-    body = await read(http, Body)
-    return await answer(http, request_from(body, raw_prompt(body)), partial(Completion, chat=False))
+    count = take_count(body := await read(http, Body))
+    return await answer(http, request_from(body, raw_prompt(body)), partial(Completion, chat=False), count)
+
+
+@routes.post("/v1/responses")
+async def _respond(http: web.Request) -> web.StreamResponse:
+    body, store = await read(http, ResponsesBody), http.app[STATE].responses
+    items = [] if body.previous_response_id is None else store.items(body.previous_response_id)
+    items += input_items(body, store.output_item)
+    keep = (lambda response: None) if body.store is False else partial(store.keep, items)
+    form = partial(Response, settings=settings_of(body), keep=keep)
+    return await answer(http, responses_request(body, items), form)
+
+
+@routes.get("/v1/responses/{id}")
+async def _response(http: web.Request) -> web.Response:
+    return json_response(http.app[STATE].responses.response(http.match_info["id"]))
+
+
+@routes.delete("/v1/responses/{id}")
+async def _delete_response(http: web.Request) -> web.Response:
+    http.app[STATE].responses.delete(http.match_info["id"])
+    return json_response({"id": http.match_info["id"], "object": "response", "deleted": True})
 
 
 @routes.post("/v1/conversations")

@@ -3,8 +3,9 @@
 # Relative paths start at the daemon's working directory, which is /var/lib/edge under systemd.
 version: 1
 
-# The model for requests that name no other: a GGUF or rwkv.cpp file, a safetensors folder, a hub name,
-# or a name under `models`. The service can't see /home, so keep files in /var/lib/edge.
+# The model for requests that name no other: a GGUF or rwkv.cpp file, a safetensors folder, a short name such
+# as qwen3.5:2b, a hub name, or a name under `models`. The service can't see /home, so keep files in
+# /var/lib/edge.
 model: ibm-granite/granite-4.0-350m
 
 # Keywords for edge.load, for every model. The board's profile fills in what is left out.
@@ -13,6 +14,7 @@ load:
   # quant: Q4_0
   # adapter: /srv/adapters/kitchen # LoRA: a PEFT folder, a GGUF file or a hub name
   # draft: HuggingFaceTB/SmolLM2-135M-Instruct:Q4_0 # a far smaller model of the same family, for speed
+  # mmproj: /var/lib/edge/mmproj-F16.gguf # the vision tower of a GGUF file, or off
   # drop_download: true # keep only the packed file of a hub model
   # kv: q8
   # engine: native # or llamacpp
@@ -23,6 +25,21 @@ load:
 models:
   # tiny: HuggingFaceTB/SmolLM2-135M-Instruct
   # raven: {model: raven-1b5.bin, load: {tokenizer: 20b}}
+  # poet: {model: smollm2:360m, defaults: {system: You are a poet., temperature: 0.8}}
+
+# Also serve every model that has been pulled, under its own name. It takes `load` without the keys that
+# belong to one model: quant, tokenizer, adapter, draft and mmproj.
+serve_pulled: true
+
+# Answer an unknown model's name with an error. Otherwise the default model answers, and the log says so.
+strict_models: false
+
+# What every model's requests get for the options that they leave out. An entry under `models` may have its own.
+# It also takes top_k, top_p, min_p, the three penalties, seed, stop, reasoning and focus.
+defaults:
+  # system: You are a helpful assistant. Answer briefly.
+  # max_tokens: 512
+  # temperature: 0.7
 
 # Whether a model reasons before it answers, where it has the choice and a request doesn't say.
 # The default is the model's own.
@@ -35,7 +52,7 @@ focus: false
 # Use fewer threads while the board is too hot, or other programs need its CPUs.
 step_down: true
 
-# Log a line for each request: its client, model, outcome and sizes, but never its text.
+# Log a line for each request: its client, model, outcome and counts of tokens, but never its text.
 log_requests: false
 
 # The Unix socket, for its owner and group only. The default is ~/.local/state/edge/edge.sock.
@@ -45,6 +62,11 @@ log_requests: false
 # The same routes on TCP. Any address but loopback needs a key: `openssl rand -hex 24` makes one.
 # http: 0.0.0.0:8080
 # http_key_file: /etc/edge/http.key
+# TLS on that port: a certificate with its chain, and its key, in PEM.
+# http_cert_file: /etc/edge/http.crt
+# http_cert_key_file: /etc/edge/http-tls.key
+# Let clients of that port pull and delete models, as those of the Unix socket may.
+http_manage_models: false
 # Web pages that may call the port.
 # http_origins: [http://localhost:3000]
 

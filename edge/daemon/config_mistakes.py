@@ -1,0 +1,87 @@
+"""Says where a config is wrong, and what would be right. msgspec's own errors name no entries or choices."""
+
+import difflib
+import reprlib
+from collections.abc import Collection, Iterator
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import msgspec
+
+from edge.config.schema import LoadKeywords
+from edge.daemon.config import Config, Defaults, Limits
+from edge.daemon.config_section import Section
+from edge.daemon.mqtt_config import Mqtt, PlainText
+from edge.errors import SettingsError
+
+# Where a key belongs that was found somewhere else. The first place that has it is named.
+_PLACES: dict[str, Collection[str]] = {
+    "under `load`": LoadKeywords.__annotations__,
+    "under `defaults`": Defaults.__struct_fields__,
+    "at the top level": Config.__struct_fields__,
+    "under `limits`": Limits.__struct_fields__,
+    "under `mqtt`": Mqtt.__struct_fields__,
+    "under `mqtt.plain_text`": PlainText.__struct_fields__,
+}
+_OLLAMAS = {"num_ctx": "context", "num_thread": "threads", "num_predict": "max_tokens", "think": "reasoning"}
+
+
+def converted(document: Any) -> Config:
+    try:
+        return msgspec.convert(document, Config)
+    except (msgspec.ValidationError, SettingsError) as error:
+        raise SettingsError(next(_mistakes(document, Config, ""), str(error))) from None
+
+
+def _mistakes(value: Any, kind: Any, path: str) -> Iterator[str]:
+    """The most exact description comes first."""
+    if path.rpartition(".")[2] == "load" and isinstance(value, dict):
+        misplaced = (key for key in value if key not in LoadKeywords.__annotations__ and _home(key))
+        yield from (_unknown(key, (), path) for key in misplaced)
+    members = list(_members(kind))
+    for member in members if isinstance(value, dict) else ():
+        if isinstance(member, type) and issubclass(member, Section):
+            fields = {each.encode_name: each.type for each in msgspec.structs.fields(member)}
+            yield from (_unknown(key, fields, path) for key in value if key not in fields)
+        elif get_origin(member) is dict:
+            fields = dict.fromkeys(value, get_args(member)[1])
+        else:
+            continue
+        for key, item in value.items():
+            yield from _mistakes(item, fields[key], f"{path}.{key}" if path else key)
+    try:
+        msgspec.convert(value, kind)
+    except (msgspec.ValidationError, SettingsError) as error:
+        choices = [
+            str(each) for member in members if get_origin(member) is Literal for each in get_args(member)
+        ]
+        if choices or bool in members:
+            allowed = f"one of {', '.join(choices)}" if choices else "true or false"
+            yield f"{path} must be {allowed}, not {reprlib.repr(value)}"
+        else:
+            yield str(error) if path in str(error) else f"{path}: {error}"
+
+
+def _members(kind: Any) -> Iterator[Any]:
+    """The types in a union, without their bounds."""
+    if get_origin(kind) is Annotated:
+        yield from _members(get_args(kind)[0])
+    elif get_origin(kind) in (Union, UnionType):
+        for each in get_args(kind):
+            yield from _members(each)
+    else:
+        yield kind
+
+
+def _unknown(key: str, known: Collection[str], path: str) -> str:
+    start = f"`{key}` is not a key {f'of {path}' if path else 'at the top level'}"
+    if home := _home(key):
+        return f"{start}; {home}"
+    near = difflib.get_close_matches(str(key).lower(), known, 1)
+    return f"{start}{f' (did you mean `{near[0]}`?)' if near else ''}; the keys are {', '.join(known)}"
+
+
+def _home(key: str) -> str | None:
+    own = _OLLAMAS.get(key, key)
+    place = next((place for place, keys in _PLACES.items() if own in keys), None)
+    return place and f"it belongs {place}{f', as `{own}`' if own != key else ''}"
