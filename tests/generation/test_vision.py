@@ -4,6 +4,7 @@ import base64
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import edge
 from edge.protocol.images import data_url, image_part
@@ -157,8 +158,8 @@ def smolvlm():
 def test_smolvlm_is_near_to_transformers_on_a_photograph(smolvlm):
     from tools.bench.vision import chat_about, reference_logits, square
 
-    messages = chat_about(image := square(photograph()))
-    tokens, expected = reference_logits(image)
+    messages = chat_about(image := square(Image.open(photograph())))
+    tokens, [expected] = reference_logits([image])
     assert smolvlm.encode(messages) == tokens
     text = np.array(tokens) != smolvlm.tokenize("<image>", special=True)[0]
     assert mean_kl(expected[text], smolvlm.logits(messages)[text]) < 0.01

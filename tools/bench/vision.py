@@ -33,8 +33,8 @@ DESCRIPTION = (
 )
 
 
-def square(path: Path) -> Image.Image:
-    return Image.open(path).convert("RGB").resize((SIDE, SIDE), Image.Resampling.LANCZOS)
+def square(image: Image.Image, box: tuple[float, float, float, float] | None = None) -> Image.Image:
+    return image.convert("RGB").resize((SIDE, SIDE), Image.Resampling.LANCZOS, box)
 
 
 def asking(image: object, text: str) -> list[dict[str, Any]]:
@@ -45,24 +45,25 @@ def chat_about(image: Image.Image) -> list[dict[str, Any]]:
     return [*asking(image, QUESTION), {"role": "assistant", "content": DESCRIPTION}]
 
 
-def reference_logits(image: Image.Image) -> tuple[list[int], Logits]:
+def reference_logits(images: list[Image.Image]) -> tuple[list[int], list[Logits]]:
     """The tokens and the logits of `chat_about`, from transformers' own processor and model, in float32."""
     import torch
     import transformers
 
     folder = hub_folder(SMOLVLM)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    images = transformers.Idefics3ImageProcessorPil(
+    resizer = transformers.Idefics3ImageProcessorPil(
         do_resize=False, do_image_splitting=False, max_image_size={"longest_edge": SIDE}
     )
-    processor = transformers.Idefics3Processor(images, tokenizer, image_seq_len=64)
-    messages = chat_about(image)
+    processor = transformers.Idefics3Processor(resizer, tokenizer, image_seq_len=64)
+    messages = chat_about(images[0])
     messages[0] = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": QUESTION}]}
     text = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-    inputs = processor(text=text, images=[image], return_tensors="pt")
+    inputs = [processor(text=text, images=[image], return_tensors="pt") for image in images]
     model = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
     with torch.no_grad():
-        return inputs["input_ids"][0].tolist(), model(**inputs, use_cache=False).logits[0].numpy()
+        logits = [model(**each, use_cache=False).logits[0].numpy() for each in inputs]
+    return inputs[0]["input_ids"][0].tolist(), logits
 
 
 def around_image(model: edge.Model, tokens: list[int]) -> tuple[list[int], list[int]]:
@@ -71,23 +72,23 @@ def around_image(model: edge.Model, tokens: list[int]) -> tuple[list[int], list[
     return tokens[:start], tokens[start + tokens.count(placeholder) :]
 
 
-def quality(files: tuple[Path, Path], image: Image.Image, threads: int) -> str:
-    tokens, expected = reference_logits(image)
-    results = {}
-    loads: dict[str, Callable[[], edge.Model]] = {
-        "Edge": partial(edge.load, files[0], mmproj=files[1]),
-        "Edge, with kv f16": partial(edge.load, files[0], mmproj=files[1], kv="f16"),
-        "Edge, on its own Q8_0": partial(edge.load, SMOLVLM),
-    }
-    for name, load in loads.items():
-        with load() as model:
-            before, after = around_image(model, tokens)
-            results[name] = model.logits(chat_about(image))[-len(after) :]
+def quality(files: tuple[Path, Path], threads: int) -> str:
+    """One picture's figure is noisy, so this takes the photograph and each of its four corners."""
+    whole = Image.open(photograph())
+    width, height = whole.size
+    corners = [(x, y, x + 0.8 * width, y + 0.8 * height) for x in (0, width / 5) for y in (0, height / 5)]
+    images = [square(whole, box) for box in (None, *corners)]
+    tokens, expected = reference_logits(images)
+    with edge.load(files[0], mmproj=files[1], threads=threads) as model:
+        before, after = around_image(model, tokens)
+        results = {"Edge": [model.logits(chat_about(image))[-len(after) :] for image in images]}
     for flash in (True, False):
+        peer = Peer(*files, threads, flash, logits_all=True)
         name = "llama.cpp" + ", without flash attention" * (not flash)
-        results[name] = Peer(*files, threads, flash, logits_all=True).read(before, image, after)
-    rows = [[name, f"{mean_kl([expected[-len(after) :]], [each]):.5f}"] for name, each in results.items()]
-    return table(["engine", f"mean KL over {len(after)} tokens"], rows)
+        results[name] = [peer.read(before, image, after) for image in images]
+    expected = [each[-len(after) :] for each in expected]
+    rows = [[name, f"{mean_kl(expected, each):.5f}"] for name, each in results.items()]
+    return table(["engine", f"mean KL over {len(images) * len(after)} tokens"], rows)
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -137,9 +138,12 @@ if __name__ == "__main__":
     )
     args = parser.parse_args()
     llamacpp.use_tuned_vision_library()
-    pair, tile = (llamacpp.gguf_file(SMOLVLM, "Q8_0"), llamacpp.mmproj_file(SMOLVLM)), square(photograph())
+    pair, tile = (
+        (llamacpp.gguf_file(SMOLVLM, "Q8_0"), llamacpp.mmproj_file(SMOLVLM)),
+        square(Image.open(photograph())),
+    )
     parts = {
-        "quality": partial(quality, pair, tile, args.threads),
+        "quality": partial(quality, pair, args.threads),
         "speed": partial(speed, pair, tile, args.threads, args.repeats),
         "variants": partial(variants),
     }
