@@ -124,9 +124,7 @@ def make_one(folder, config):
     return Seeing(folder, folder.with_name(f"mmproj-{folder.name}.gguf"), oracle.requires_grad_(False))
 
 
-@pytest.fixture(scope="session")
-def seeing(tmp_path_factory):
-    root = tmp_path_factory.mktemp("seeing")
+def make_all(root):
     made = {name: make_one(root / name, config) for name, config in configs().items()}
     command = [
         sys.executable,
@@ -137,3 +135,12 @@ def seeing(tmp_path_factory):
     ]
     subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
     return made
+
+
+@pytest.fixture(scope="session")
+def seeing(tmp_path_factory):
+    return make_all(tmp_path_factory.mktemp("seeing"))
+
+
+if __name__ == "__main__":
+    make_all(Path(sys.argv[1]))
