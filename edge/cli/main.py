@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -21,10 +22,12 @@ COMMANDS = {
     "service": "set the daemon up under systemd",
     "ask": "ask a daemon",
     "status": "show a daemon's state, or the boards behind a broker",
+    "ps": "list the models that a daemon has loaded",
     "conversations": "list, print or delete named conversations",
     "bench": "measure a model's speed",
     "doctor": "show what was detected, where each setting comes from, and what to fix",
 }
+ALIASES = {"list": ["ls"], "remove": ["rm"]}
 
 
 def guarded(function: Callable[[], int]) -> int:
@@ -54,8 +57,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = importlib.import_module(f"edge.cli.{name}")
-        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        subparser = subparsers.add_parser(
+            name, aliases=ALIASES.get(name, []), help=summary, description=summary
+        )
         command.add_arguments(subparser)
-        subparser.set_defaults(command=command.run)
-    args = parser.parse_args(argv)
+        subparser.set_defaults(command=command.run, refuse=subparser.error)
+    args, rest = parser.parse_known_args(argv)
+    # argparse takes no more words once a flag has come between them, as in `edge run MODEL --raw TEXT`.
+    flags, plain = (rest[: rest.index("--")], rest[rest.index("--") + 1 :]) if "--" in rest else (rest, [])
+    if "words" in args and not any(re.fullmatch(r"-\S+", word) for word in flags):
+        args.words = [*args.words, *flags, *plain]
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     return guarded(lambda: args.command(args))

@@ -17,7 +17,7 @@ def cpu_list(text: str) -> list[int]:
     return cpus
 
 
-MODEL_HELP = "a GGUF or rwkv.cpp file, a safetensors folder, or a hub name such as owner/model:Q4_K_M"
+MODEL_HELP = "a short name such as qwen3.5:2b, a hub name such as owner/model:Q4_K_M, or a file or folder"
 
 # keyword: (type, placeholder, help)
 _Flags = dict[str, tuple[Any, str, str]]

@@ -4,11 +4,10 @@ import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    what = parser.add_mutually_exclusive_group(required=True)
-    what.add_argument(
-        "model", nargs="?", metavar="MODEL", help="a name from edge list; without its tag, all of it"
+    parser.add_argument(
+        "words", nargs="*", metavar="MODEL", help="a name from edge list; without its tag, all of it"
     )
-    what.add_argument("--leftovers", action="store_true", help="the files that can't be used any more")
+    parser.add_argument("--leftovers", action="store_true", help="the files that can't be used any more")
     parser.add_argument("--quant", metavar="TYPE", help="only this quantisation, like the tag in MODEL:TYPE")
 
 
@@ -17,8 +16,12 @@ def run(args: argparse.Namespace) -> int:
     from edge.errors import SettingsError
     from edge.store.library import remove
 
+    if bool(args.words) == args.leftovers:
+        args.refuse("give a MODEL or --leftovers, but not both")
     if args.leftovers and args.quant:
         raise SettingsError("--quant needs a model")
-    for item in remove(args.model, args.quant):
-        print(f"removed {item.name} ({item.kind}, {show_size(item.size)})")
+    for name in args.words or [None]:
+        for item in remove(name, args.quant):
+            kind = f"{item.kind}, vision tower" if item.tower else item.kind
+            print(f"removed {item.name} ({kind}, {show_size(item.size)})")
     return 0

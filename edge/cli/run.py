@@ -14,6 +14,7 @@ from edge.cli.options import (
     model_keywords,
     sampling_keywords,
 )
+from edge.cli.piped import question
 
 if TYPE_CHECKING:
     from edge.runtime.model import Model
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", metavar="MODEL", help=f"{MODEL_HELP} (optional)")
-    parser.add_argument("--prompt", metavar="TEXT", help="answer this and exit")
+    summary = "answer this, after any text piped in, and exit; - is all of stdin"
+    parser.add_argument("words", nargs="*", metavar="TEXT", help=summary)
+    parser.add_argument("--prompt", metavar="TEXT", help="answer this and exit, and leave stdin unread")
     terminal.add_prompt_options(parser)
     add_sampling_options(parser)
     add_model_options(parser)
@@ -30,11 +33,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from edge.config.schema import DEFAULT_MODEL
 
-    if args.raw and args.prompt is None:
+    if args.words and args.prompt is not None:
+        args.refuse("give TEXT or --prompt, but not both")
+    text = question(args.words) if args.words else args.prompt
+    if args.raw and text is None:
         raise edge.SettingsError("--raw needs --prompt, the text to continue")
     options = sampling_keywords(args) | terminal.prompt_keywords(args)
     system = terminal.system_from(args)
-    prompt = None if args.prompt is None else terminal.prompt_from(args.prompt, args)
+    prompt = None if text is None else terminal.prompt_from(text, args)
     images = terminal.image_parts(args) if prompt is None else []
     with edge.load(DEFAULT_MODEL if args.model is None else args.model, **model_keywords(args)) as model:
         if prompt is None:
@@ -75,6 +81,9 @@ def _chat(model: "Model", system: str, images: list[dict[str, Any]], options: di
 
 
 def _read_line() -> str:
-    if sys.stdin.isatty():
-        print("> ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline()
+    """Empty at the end."""
+    if not sys.stdin.isatty():
+        return sys.stdin.readline()
+    print("> ", end="", file=sys.stderr, flush=True)
+    line = sys.stdin.readline()
+    return "" if line.strip() == "/bye" else line  # as in Ollama

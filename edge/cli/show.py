@@ -10,7 +10,7 @@ from edge.cli.options import MODEL_HELP, add_model_options, model_keywords
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("--json", action="store_true", help="print the facts as JSON, with sizes in bytes")
-    add_model_options(parser, "context", "quant", "kv", "tokenizer", "engine", "experts_mb")
+    add_model_options(parser, "context", "quant", "kv", "tokenizer", "engine", "experts_mb", "mmproj")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -52,4 +52,14 @@ def _as_text(facts: dict[str, Any]) -> str:
     if experts := facts.get("experts"):
         size, cache = show_size(experts["size"]), show_size(experts["cache"])
         lines["experts"] = f"{size}, read from disk into a cache of {cache}"
+    if tower := facts.get("tower"):
+        lines["vision tower"] = (
+            f"can't be used: {tower['error']}"
+            if "error" in tower
+            else f"{show_size(tower['size'])} more, from the first image on"
+            + " (not downloaded)" * (not tower["on_disk"])
+        )
+    more = {"from": facts.get("source"), "for": ", ".join(facts.get("uses", ())), "draft": facts.get("draft")}
+    more["not applied"] = facts.get("ignored") and f"its Modelfile's parameters, {facts['ignored']}"
+    lines |= {label: value for label, value in more.items() if value}
     return "\n".join(f"{label:17}{value}" for label, value in lines.items())

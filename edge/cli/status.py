@@ -46,7 +46,7 @@ def _fleet(boards: list[_Status]) -> str:
         ]
         for board in boards
     ]
-    return f"{_table(heading, rows)}\n\nSpeeds and threads are for prefill / decode."
+    return f"{printable_table(heading, rows)}\n\nSpeeds and threads are for prefill / decode."
 
 
 def _daemon(status: _Status) -> str:
@@ -67,7 +67,7 @@ def _daemon(status: _Status) -> str:
         ]
         for model in status["models"]
     ]
-    lines += ["", _table(["model", "engine", "quant", "context", "loaded", "fingerprint"], rows)]
+    lines += ["", printable_table(["model", "engine", "quant", "context", "loaded", "fingerprint"], rows)]
     for model in status["models"]:
         if model["loaded"] and (settings := model["settings"]):
             phases = _phases(settings)
@@ -94,7 +94,7 @@ def _listed(settings: dict[str, Any]) -> str:
     return ", ".join(f"{key} {value}" for key, value in settings.items())
 
 
-def _table(heading: list[str], rows: list[list[Any]]) -> str:
+def printable_table(heading: list[str], rows: list[list[Any]]) -> str:
     def shown(value: Any) -> str:
         """Escape control characters, since any client of the broker could publish a status."""
         text = "" if value is None else str(value)

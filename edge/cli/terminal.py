@@ -103,7 +103,7 @@ def prefill_progress() -> Callable[[int, int], None]:
 
 
 def show(pieces: Iterable[Piece]) -> str:
-    """Write the answer to stdout, and return it. Reasoning and speed go to stderr."""
+    """Write the answer to stdout, and return it. Reasoning, warnings and speed go to stderr."""
     text = ""
     reasoning = False  # True while reasoning is being printed, until the answer starts
     start = time.perf_counter()
@@ -126,6 +126,8 @@ def show(pieces: Iterable[Piece]) -> str:
             print(file=sys.stderr)
         if text:
             print(flush=True)
+    for warning in piece.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
     print(_summary(arrivals, piece), file=sys.stderr)
     return text
 

@@ -6,7 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from edge.errors import ModelError
+from edge.errors import ModelError, UnsupportedError
+from edge.formats import ollama_gguf, ollama_tower
 from edge.formats.checkpoint import Checkpoint
 from edge.formats.file_names import FOLDER_SUFFIXES, files_of, gguf_name, gguf_parts, stamp_of
 from edge.formats.files import first_bytes
@@ -52,6 +53,20 @@ class Source:
     @cached_property
     def checkpoint(self) -> Checkpoint:
         """The parsed headers and mapped tensors. The files are read the first time that this is used."""
+        return (ollama_tower.vision_tower if self.tower else ollama_gguf.language_model)(self._stored)
+
+    @property
+    def in_ollamas_dialect(self) -> bool:
+        """Whether llama.cpp would refuse or misread it. Only a file with the name of a blob is opened."""
+        if not self.path.resolve().name.startswith("sha256-"):
+            return False
+        try:
+            return self.checkpoint is not self._stored
+        except UnsupportedError:
+            return True
+
+    @cached_property
+    def _stored(self) -> Checkpoint:
         checkpoint = _READERS[self.format](self.path)
         if checkpoint.metadata.get("general.type") == "adapter":
             raise only_an_adapter(self.path)

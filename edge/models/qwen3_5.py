@@ -143,9 +143,10 @@ def _linear_heads(source: Source) -> LinearHeads:
     value_heads = source.count("ssm.time_step_rank", "linear_num_value_heads", 32)
     if value_heads % key_heads:
         raise source.error(f"{value_heads} value heads can't share {key_heads} key heads equally")
-    if source.is_gguf:  # its converter reorders the value heads, so that they take the key heads in turn
+    if source.is_gguf:  # its converters reorder the value heads, so that they take the key heads in turn
+        run = 1 if source.flag("ssm.v_head_reordered", "", True) else value_heads // key_heads
         return LinearHeads(
-            key_heads, key_size, value_heads, source.count("ssm.inner_size", "") // value_heads, 1
+            key_heads, key_size, value_heads, source.count("ssm.inner_size", "") // value_heads, run
         )
     value_size = source.count("", "linear_value_head_dim", 128)
     return LinearHeads(key_heads, key_size, value_heads, value_size, value_heads // key_heads)

@@ -27,6 +27,10 @@ def with_engine(
             cause = str(error)
     if not files.is_gguf:
         raise refusal(cause, f"the llamacpp engine reads only GGUF files, and {files.found.name} isn't one")
+    if not files.hub and files.source.in_ollamas_dialect:
+        raise refusal(
+            cause, f"the llamacpp engine can't read {files.source.name}, which is in Ollama's own layout"
+        )
     if files.adapter:
         raise refusal(cause, f"the llamacpp engine applies no adapter, so it can't use {files.adapter.path}")
     return llamacpp(cause)

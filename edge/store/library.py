@@ -40,7 +40,7 @@ _INCOMPLETE = ".incomplete"  # the hub client's suffix
 @dataclass(frozen=True)
 class Item:
     name: str  # as `edge remove` takes it; `edge run` takes it too, if the item is a usable model
-    kind: str  # "download", "packed", or "other" for the rest of a repository, such as a tokenizer
+    kind: str  # "download", "packed", "ollama", or "other" for the rest of a repository
     files: tuple[Path, ...]
     size: int
     source: Path | None = None  # the real path of the model that it is, or was packed from
@@ -62,6 +62,11 @@ def items() -> list[Item]:
             item = _packed(path)
             found.append(replace(item, name=names[item.source]) if item.source in names else item)
     return sorted(found, key=lambda item: (item.name.lower(), item.kind, item.tower))
+
+
+def in_ollama() -> list[Item]:
+    """These aren't in the cache, and are never removed."""
+    return [Item(model.name, "ollama", (model.weights,), model.size) for model in ollama.models()]
 
 
 def remove(name: str | None, quant: str | None = None) -> list[Item]:

@@ -72,6 +72,14 @@ class ModelFiles:
         """Raises `UnsupportedError` if the native engine doesn't have the architecture."""
         return (describe_tower if self.source.tower else describe)(self.source.checkpoint)
 
+    def as_named(self, packed: Packed) -> Packed:
+        """A name in Ollama's store also stands for a Modelfile."""
+        if not self.ollama:
+            return packed
+        from edge.store.modelfile import with_modelfile  # jinja2 is slow to import
+
+        return with_modelfile(packed, self.ollama)
+
 
 def locate(
     name: str | os.PathLike[str],

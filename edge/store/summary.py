@@ -7,10 +7,13 @@ from typing import Any
 
 from edge.config.resolver import LLAMACPP_KV
 from edge.config.schema import RequestedSettings, check
-from edge.errors import SettingsError
+from edge.errors import ModelError, SettingsError
+from edge.store.catalogue import entry_for
 from edge.store.engine_choice import with_engine
+from edge.store.estimate import planned_weights
 from edge.store.locate import ModelFiles, locate
 from edge.store.preview import preview
+from edge.store.towers import find_tower, packed_tower, tower_source
 from edge.store.verdict import Verdict
 from edge.text.tokenizers.from_checkpoint import text_spec
 
@@ -24,7 +27,37 @@ def summarise(model: str, **keywords: Any) -> dict[str, Any]:
     llamacpp = requested.with_general(engine="llamacpp", kv=asked("kv", LLAMACPP_KV))
     with preview(remote) if remote else nullcontext(found) as files:
         facts = partial(_facts, files, not remote)
-        return with_engine(files, asked("engine"), lambda: facts(native), lambda _: facts(llamacpp))
+        known = with_engine(files, asked("engine"), lambda: facts(native), lambda _: facts(llamacpp))
+        if known["engine"] == "native" and (tower := _tower(files, known["quant"], asked("mmproj"))):
+            known["tower"] = tower
+    if (entry := entry_for(model)) and found.hub:
+        known |= {"source": found.hub.name, "uses": entry.uses, "draft": entry.draft}
+    if found.ollama:
+        known |= {
+            "source": str(found.ollama.manifest),
+            "ignored": found.ollama.text("params").strip() or None,
+        }
+    return known
+
+
+def _tower(files: ModelFiles, quant: str, mmproj: str | None) -> dict[str, Any] | None:
+    """Its packed size, or why it can't be used. None if the model has none."""
+    described = files.packed or files.description
+    try:
+        if isinstance(own := find_tower(files, described.architecture, described.config, mmproj), str):
+            return None
+        if packed := packed_tower(own, quant):
+            return {"size": sum(weight.size for weight in packed.weights.values()), "on_disk": True}
+        remote = own.to_download if own.hub and not own.hub.is_here() else None
+        with preview(remote) if remote else nullcontext(own) as headers:
+            source = tower_source(headers.source, quant)
+            weights, _ = planned_weights(ModelFiles(source), source.quant)
+    except ModelError as error:
+        return {"error": str(error)}
+    return {
+        "size": sum(weight.size for weight in weights.values()),
+        "on_disk": not own.hub or own.hub.is_here(),
+    }
 
 
 def _facts(files: ModelFiles, on_disk: bool, requested: RequestedSettings) -> dict[str, Any]:

@@ -1,4 +1,5 @@
 import io
+import json
 import os
 import re
 import sys
@@ -7,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from edge.cli.main import main
+from edge.cli.terminal import show
+from edge.protocol.reply import Piece, Usage
 from tests.conftest import ROOT
 from tests.daemon.parts import CHAT, QUESTION, Daemon, Mosquitto, finished, output_of, short_folder
 
@@ -22,6 +25,43 @@ def test_run_answers_once_with_its_flags(model, model_name, capsys):
     assert out == model.generate(messages, temperature=1.5, seed=4, top_k=20, max_tokens=9).text + "\n"
     assert f"[{len(model.encode(messages))} tokens in" in err
     assert re.search(f"{SPEED}, native engine", err)
+
+
+def test_run_takes_its_question_as_words_or_from_stdin(model, model_name, capsys, monkeypatch):
+    expected = model.generate(CHAT, max_tokens=4).text + "\n"
+    first, *rest = QUESTION.split()
+    monkeypatch.setattr(sys, "stdin", typed(QUESTION.encode("utf-8-sig")))
+    for words in (
+        [first, "--max-tokens=4", *rest],
+        ["--max-tokens=4", "--", QUESTION],
+        ["-", "--max-tokens=4"],
+    ):
+        assert main(["run", model_name, *words]) == 0
+        assert capsys.readouterr().out == expected
+
+
+@pytest.mark.parametrize(
+    "words", [["run", "m", "Hi", "--prompt", "Hi"], ["run", "m", "Hi", "--tpyo"], ["show", "m", "Hi"], ["rm"]]
+)
+def test_wrong_words_are_wrong_flags(words):
+    with pytest.raises(SystemExit, match="2"):
+        main(words)
+
+
+def test_a_replys_warnings_are_shown(capsys):
+    show([Piece("Hi", [1], usage=Usage(1, 0, 1), finish_reason="length", warnings=["It looped."])])
+    out, err = capsys.readouterr()
+    assert out == "Hi\n" and err.startswith("warning: It looped.\n")
+
+
+def test_only_the_short_names_that_fit_are_available(capsys, monkeypatch):
+    monkeypatch.setenv("EDGE_MEMORY", "1400M")
+    assert main(["list", "--available", "--json"]) == 0
+    streamed = {each["name"]: each["experts_from_disk"] for each in json.loads(capsys.readouterr().out)}
+    assert [streamed.get(name) for name in ("qwen3.5:0.8b", "qwen3.5:4b", "qwen3:30b")] == [False, None, True]
+    assert main(["list", "--available"]) == 0
+    out, err = capsys.readouterr()
+    assert re.search(r"\| all-minilm +\| 87 MiB .* embeddings", out) and "EDGE_MEMORY allows" in err
 
 
 def test_an_empty_question_is_refused(capsys):
@@ -81,7 +121,7 @@ def test_pull_says_where_the_model_is(model_name, capsys):
     assert Path(capsys.readouterr().out.partition(" is in ")[2].strip()).is_file()
 
 
-def test_ask_on_the_socket_and_over_mqtt(model, model_name, capsys):
+def test_ask_on_the_socket_and_over_mqtt(model, model_name, capsys, monkeypatch):
     expected = model.generate(CHAT, max_tokens=None, temperature=0).text + "\n"
     with (
         short_folder() as folder,
@@ -92,6 +132,11 @@ def test_ask_on_the_socket_and_over_mqtt(model, model_name, capsys):
             assert main(["ask", QUESTION, *flags]) == 0
             out, err = capsys.readouterr()
             assert out == expected and re.search(SPEED, err)
+            assert main(["ps", *flags]) == 0
+            assert "SmolLM2-135M" in capsys.readouterr().out.splitlines()[2]
+        monkeypatch.setattr(sys, "stdin", typed(QUESTION.encode()))
+        assert main(["ask", *flags]) == 0
+        assert capsys.readouterr().out == expected
 
 
 @pytest.mark.parametrize(

@@ -113,6 +113,21 @@ def hub(tmp_path):
 
 
 @pytest.fixture
+def in_process(hub, monkeypatch, tmp_path):
+    """This process uses the hub too."""
+    from huggingface_hub import constants, hf_api
+
+    address = f"http://127.0.0.1:{hub.server_port}"
+    monkeypatch.setenv("EDGE_HOME", str(tmp_path / "home"))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hf"))
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    monkeypatch.setattr(constants, "ENDPOINT", address)
+    monkeypatch.setattr(hf_api.api, "endpoint", address)
+    template = address + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+
+
+@pytest.fixture
 def pull(hub, tmp_path):
     def run(*arguments, program=("-c", SCRIPT), **variables):
         environment = {"PYTHONPATH": str(ROOT), "PATH": os.environ["PATH"], **hub.environment, **variables}

@@ -30,18 +30,7 @@ def runnable_folder(folder):
 
 
 @pytest.fixture
-def served(hub, monkeypatch, tmp_path):
-    """The hub, for this process."""
-    from huggingface_hub import constants, hf_api
-
-    address = f"http://127.0.0.1:{hub.server_port}"
-    monkeypatch.setenv("EDGE_HOME", str(tmp_path / "home"))
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hf"))
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    monkeypatch.setattr(constants, "ENDPOINT", address)
-    monkeypatch.setattr(hf_api.api, "endpoint", address)
-    template = address + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+def served(hub, in_process):
     runnable_folder(hub.root / "owner/tiny")
     blank_gguf(hub.root / "owner/ggufs/m-Q4_0.gguf", "Q4_0", split_max_tensors=12)
     blank_gguf(hub.root / "owner/ggufs/m-Q8_0.gguf", "Q8_0")

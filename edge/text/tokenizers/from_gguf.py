@@ -24,6 +24,7 @@ def read(architecture: str, metadata: dict[str, Any]) -> TextSpec:
     types = [int(kind) for kind in keys.get("token_type", [NORMAL] * len(tokens))]
     template = msgspec.convert(metadata.get("tokenizer.chat_template", ""), str) or None
     end_ids = [keys[key] for key in ("eos_token_id", "eot_token_id", "eom_token_id") if key in keys]
+    end_ids += keys.get("eos_token_ids", [])  # Ollama's
     if keys["model"] == "rwkv":
         return with_turns(_trie(tokens, types, end_ids), architecture, template)
 
@@ -73,7 +74,10 @@ def _bpe(keys: dict[str, Any], tokens: list[str], types: list[int]) -> tuple[dic
 
     add_bos = True
     if kind == "gpt2":
-        rule = rule_named(keys.get("pre"))
+        name = keys.get("pre")
+        if name in (None, "default") and tokens[128_009:128_010] == ["<|eot_id|>"]:
+            name = "llama-bpe"  # Llama 3's first files name no rule, and Ollama's library still has them
+        rule = rule_named(name)
         tokenizer, add_bos = _byte_level(rule, ids, list(keys["merges"])), rule.add_bos
     elif kind == "llama":
         merges = _merges_by_score(ids, types, [float(score) for score in keys["scores"]])
