@@ -20,7 +20,7 @@ MAX_ENTRIES = 1024
 MAX_BYTES = 4 << 20  # for all cached replies together
 LIFETIME = 600.0  # seconds; kept short because a device that restarts may reuse its ids
 
-_OVERHEAD = 48  # bytes that Python spends on keeping a payload
+_OVERHEAD = 104  # bytes that Python spends on keeping a payload
 
 
 class Transcript:
@@ -31,15 +31,16 @@ class Transcript:
         self.created = time.monotonic()
         self.size = 0
         self._publish = publish
-        self._sent: list[bytes] | None = []
+        self._sent: list[tuple[bytes, bytes | None]] | None = []  # the arguments of `send`
         self._lock = threading.RLock()
 
-    def send(self, payload: bytes) -> None:
+    def send(self, payload: bytes, substitute: bytes | None = None) -> None:
+        """`substitute` is sent in the payload's place if the broker doesn't take that."""
         with self._lock:
-            self._publish(replace(self.address, payload=payload))
+            self._send(payload, substitute)
             if self._sent is not None:
-                self._sent.append(payload)
-                self.size += len(payload) + _OVERHEAD
+                self._sent.append((payload, substitute))
+                self.size += len(payload) + len(substitute or b"") + _OVERHEAD
             if self.size > MAX_BYTES // 4:
                 self.discard()
 
@@ -49,13 +50,20 @@ class Transcript:
             if self._sent is None:
                 return False
             self.address = address
-            for payload in self._sent:
-                self._publish(replace(address, payload=payload))
+            for each in self._sent:
+                self._send(*each)
             return True
 
     def discard(self) -> None:
         with self._lock:
             self._sent, self.size = None, 0
+
+    def message(self, payload: bytes) -> Message:
+        return replace(self.address, payload=payload)
+
+    def _send(self, payload: bytes, substitute: bytes | None) -> None:
+        other = None if substitute is None else self.message(substitute)
+        self._publish(replace(self.address, payload=payload, substitute=other))
 
 
 class ReplyCache:
@@ -67,7 +75,9 @@ class ReplyCache:
 
     @staticmethod
     def key(client: str, payload: bytes) -> bytes:
-        return hashlib.sha256(f"{client}/".encode() + payload).digest()
+        digest = hashlib.sha256(f"{client}/".encode())
+        digest.update(payload)
+        return digest.digest()
 
     def find(self, key: bytes) -> Transcript | None:
         known = self._known.get(key)

@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import threading
-import time
 import uuid
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,8 @@ from edge.daemon.config import Config
 from edge.daemon.mqtt.home_assistant import sensors
 from edge.daemon.mqtt.membership import Membership
 from edge.daemon.mqtt.request_handler import RequestHandler
+from edge.daemon.mqtt.rules import Rules
+from edge.daemon.mqtt.throttle import Throttle
 from edge.daemon.service.service import Service
 from edge.protocol.mqtt.connection import CONNECT_TIMEOUT, Connection, Failure
 from edge.protocol.mqtt.packets import Message
@@ -22,8 +23,9 @@ from edge.protocol.mqtt.topics import Topics
 
 log = logging.getLogger(__name__)
 
-MAX_UNSENT = 8 << 20  # bytes of replies that are kept while the broker is slow or away
-_QUIET = 60.0  # seconds between warnings of one kind
+MAX_UNSENT = 8 << 20  # bytes of replies that are kept while the broker is stalled or away
+STALLED_AFTER = 5.0  # seconds without an acknowledgement
+_BURST = 8  # times as much may wait while the broker keeps up: embeddings, or images for another board
 _FIXED = ("url", "protocol", "prefix", "node")  # a change to these keys needs a restart
 
 
@@ -39,7 +41,8 @@ class MqttFrontend:
         self._membership = Membership(mqtt.node)
         self._settled = threading.Event()  # set once the first attempt to connect has succeeded or failed
         self._failure = ""  # the last one logged, so that retries don't repeat it
-        self._warned: dict[str, float] = {}
+        self._throttle = Throttle(log)
+        self._rule_topics: set[str] = set()  # the rules' filters that this connection has subscribed to
         self._closing = False
         self._announcing = threading.Lock()
 
@@ -51,6 +54,10 @@ class MqttFrontend:
         self._connection = Connection(mqtt.broker(), identifier, self, mqtt.version, resend=True)
         self._handler = RequestHandler(
             service, config, self._membership, self._connection.publish, self._congested
+        )
+        self._connection.known_limit = mqtt.max_packet
+        self._rules = Rules(
+            service, config, self._membership, self._connection.publish, self._connection.wake
         )
         service.watch(self._connection.wake)
 
@@ -70,6 +77,9 @@ class MqttFrontend:
         new = msgspec.structs.replace(new, prefix=old.prefix, node=old.node)
         before = self._sensors()
         self._handler.config = msgspec.structs.replace(config, mqtt=new)
+        self._connection.known_limit = new.max_packet
+        self._rules.reload(self._handler.config)
+        self._connection.wake()
         if before != (after := self._sensors()):
             for message in [replace(each, payload=b"") for each in before] + after:
                 self._connection.publish(message)
@@ -80,6 +90,7 @@ class MqttFrontend:
 
     def close(self) -> None:
         # A clean disconnection discards the will, so publish `offline` here, after the last replies.
+        self._rules.close()
         self._connection.flush()
         with self._announcing:
             self._closing = True
@@ -92,6 +103,8 @@ class MqttFrontend:
     def connected(self) -> None:
         topics, node, connection = self._topics, self._node, self._connection
         self._membership.reset()
+        self._rules.connected()
+        self._rule_topics = set()
         connection.subscribe(topics.subscriptions(node))
         self._handler.index.refresh(self._handler.conversations)
         for message in (self._conversations(), *self._sensors()):
@@ -107,6 +120,9 @@ class MqttFrontend:
         self._settled.set()
 
     def received(self, message: Message) -> None:
+        if not self._topics.reserved(message.topic):
+            self._rules.receive(message)
+            return
         node = self._topics.node_of(message.topic)
         if message.topic == self._topics.status(node):
             self._membership.receive(BoardStatus.read(node, message.payload), retained=message.retained)
@@ -116,13 +132,19 @@ class MqttFrontend:
         elif message.topic == self._topics.claims(node):
             if node in self._membership.peers:
                 self._handler.claims.receive(node, message.payload)
+        elif message.topic == self._topics.answered(node):
+            if node in self._membership.peers:
+                self._rules.receive_answered(message.payload)
         else:
+            self._handler.broker_limit = self._connection.max_packet
             self._handler.receive(message)
             self._advertise_conversations()  # now, since the next message may be for the same conversation
 
     def refused(self, topic: str, what: str) -> None:
         self._membership.barred |= topic == self._topics.shared()
-        self._warn("subscription" if "+" in topic else "message", what)
+        if subscription := what.startswith("refused the subscription"):
+            self._rules.refused(topic)
+        self._warn("subscription" if subscription else "message", what)
 
     def tick(self) -> None:
         self._handler.expire()
@@ -130,13 +152,24 @@ class MqttFrontend:
         with self._announcing:
             if self._closing:
                 return
-            join, announcement, leave = self._membership.step(self._service.status())
+            status = self._service.status()
+            self._subscribe_rules()
+            self._rules.step(ready=status.state == "ready", congested=self._congested())
+            join, announcement, leave = self._membership.step(status)
             if join:
                 self._connection.subscribe([self._topics.shared()], then=self._settled.set)
             if announcement:
                 self._connection.publish(self._status(announcement))
             if leave:
                 self._connection.unsubscribe(self._topics.shared())
+
+    def _subscribe_rules(self) -> None:
+        before, self._rule_topics = self._rule_topics, self._rules.subscriptions()
+        if new := self._rule_topics - before:
+            # At QoS 1 a broker sends only a few messages at a time, and drops the newest if its queue fills.
+            self._connection.subscribe(sorted(new), qos=0)
+        for topic in before - self._rule_topics:
+            self._connection.unsubscribe(topic)
 
     def _advertise_conversations(self) -> None:
         if self._handler.index.refresh(self._handler.conversations):
@@ -153,13 +186,12 @@ class MqttFrontend:
         return sensors(mqtt.discovery_prefix, self._topics, self._node) if mqtt.discovery else []
 
     def _congested(self) -> bool:
-        if congested := self._connection.outbox.size > MAX_UNSENT:
+        outbox = self._connection.outbox
+        if congested := outbox.size > MAX_UNSENT * (1 if outbox.stalled_for > STALLED_AFTER else _BURST):
             self._warn(
                 "backlog", f"is {MAX_UNSENT >> 20} MiB behind, so requests are dropped and streams ended"
             )
         return congested
 
     def _warn(self, kind: str, what: str) -> None:
-        if (now := time.monotonic()) >= self._warned.get(kind, 0):
-            self._warned[kind] = now + _QUIET
-            log.warning("the broker at %s %s", self._connection.broker, what)
+        self._throttle.warn(kind, f"the broker at {self._connection.broker} {what}")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from edge.protocol.mqtt.rules import RuleKey
 from edge.protocol.mqtt.status import VERSION, BoardStatus, ModelOffer
 from edge.protocol.status import Status
 from edge.util.version import __version__
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 FIGURES_INTERVAL = 10.0  # seconds between statuses that differ only in speeds, temperature and counts
 FULL_FOR = 0.5  # seconds; any shorter, and a board at its limit would publish twice for each request
 
-_URGENT = ("state", "room", "models", "settings")  # a change in these is announced at once
+_URGENT = ("state", "room", "models", "settings", "rules", "leads")  # a change in these is announced at once
 
 
 class Step(NamedTuple):
@@ -54,6 +55,8 @@ class Membership:
         self.peers: dict[str, BoardStatus] = {}
         self.barred = False  # the broker refused the shared subscription
         self.own: BoardStatus | None = None  # as last announced
+        self.rules: list[RuleKey] = []  # to advertise
+        self.leads: list[RuleKey] = []  # likewise
         self._connection += 1
         self._member = False
         self._resend = False  # a peer has missed our last status, or a will has overwritten it
@@ -106,7 +109,11 @@ class Membership:
             fingerprint=model.fingerprint,
             context=model.context,
             settings=model.settings,
-            models=[ModelOffer(each.name, each.loaded, each.fingerprint) for each in status.models],
+            models=[
+                ModelOffer(each.name, each.loaded, each.fingerprint, each.sees) for each in status.models
+            ],
+            rules=self.rules,
+            leads=self.leads,
             prefill_speed=status.prefill_speed and round(status.prefill_speed, 1),
             decode_speed=status.decode_speed and round(status.decode_speed, 1),
             temperature=status.temperature and round(status.temperature, 1),
@@ -119,7 +126,7 @@ class Membership:
 
     def offline(self, status: Status) -> BoardStatus:
         gone = {"prefill_speed": None, "decode_speed": None, "temperature": None, "running": 0, "waiting": 0}
-        return msgspec.structs.replace(self.describe(status, room=False), state="offline", **gone)
+        return msgspec.structs.replace(self.describe(status, room=False), state="offline", leads=[], **gone)
 
     def _receive_own(self, board: BoardStatus) -> None:
         if not board.online:  # the will of our previous session, delivered late

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from edge.daemon.openai.bodies import JSON_DEPTH, Body, decode
 from edge.daemon.openai.embeddings import EmbeddingBody, RerankBody, embedding_request, rerank_request
+from edge.daemon.openai.fields import ignoring
 from edge.daemon.openai.requests import messages_of, raw_prompt, request_from
 from edge.daemon.requests import Request, conversation
 from edge.errors import RequestError
@@ -32,6 +33,7 @@ class Envelope(_Named):
     expires_in: float | None = None  # seconds after its arrival
     expires_at: float | None = None  # Unix time
     resumable: bool | None = None
+    encoding_format: Any = None  # of embeddings
 
     @property
     def changes(self) -> bool:
@@ -77,10 +79,11 @@ def parse_request(data: bytes, depth: int = JSON_DEPTH) -> Request:
     body = decode(data, _Body, depth)
     if body.prompt is None and body.messages is None and body.conversation is None:
         if body.documents is not None:
-            return rerank_request(decode(data, RerankBody, depth))
+            ranking = decode(data, RerankBody, depth)
+            return _ignoring(rerank_request(ranking), ranking, "top_n", "return_documents")
         if body.input is not None:
             return embedding_request(decode(data, EmbeddingBody, depth))
-    request = _request(body)
+    request = _ignoring(_request(body), body, "input", "documents")
     if (resume := body.resume) is None:
         return request
     if body.conversation is not None:
@@ -108,6 +111,11 @@ def _request(body: Body) -> Request:
     if not isinstance(body.prompt, str):
         raise RequestError("`prompt` must be a string, unless `raw` is true")
     return request_from(body, conversation(body.prompt))
+
+
+def _ignoring(request: Request, body: Struct, *names: str) -> Request:
+    given = [name for name in names if getattr(body, name)]
+    return replace(request, warnings=request.warnings + ignoring(given))
 
 
 def _bare(payload: bytes) -> bytes:

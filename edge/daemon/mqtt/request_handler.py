@@ -69,6 +69,7 @@ class RequestHandler:
         self.config = config
         self.index = ConversationIndex()
         self.claims = Claims()
+        self.broker_limit: int | None = None  # of a packet's bytes
         self._service = service
         self._topics = Topics(config.mqtt.prefix)
         self._membership = membership
@@ -125,16 +126,15 @@ class RequestHandler:
     def _handle_request(self, client: str, message: Message, *, shared: bool, passed: bool) -> None:
         config, payload = self.config, message.payload
         transcript = Transcript(Message(self._topics.reply(client), b""), self._publish)
-        responder = (
-            JsonResponder(payload, transcript, config, client, self._service.status().default.engine)
-            if is_json(payload)
-            else PlainResponder(payload, transcript, config, client)
-        )
+        responder: Responder
+        if is_json(payload) and config.mqtt.plain_text_for(client).payload != "text":
+            engine = self._service.status().default.engine
+            responder = JsonResponder(payload, transcript, config, client, engine, self.broker_limit)
+        else:
+            responder = PlainResponder(payload, transcript, config, client)
         active = _ActiveRequest(client, responder)
         try:
             self._address(client, message, transcript)
-            if len(payload) > config.limits.request_bytes:
-                raise TooLargeError.over(config.limits.request_bytes)
             envelope = responder.open()
             cache, key = self._caches[envelope.changes], ReplyCache.key(client, payload)
             if self._replayed(cache.find(key), transcript, envelope):
@@ -148,7 +148,8 @@ class RequestHandler:
             holder = self.claims.holder(key, self._membership.peers) if shared else None
             if node := holder or self._route(active, request, payload, shared=shared, passed=passed):
                 forwarded = msgspec.msgpack.encode(_Forwarded(VERSION, message))
-                self._publish(Message(self._topics.passed(client, node), forwarded))
+                error = transcript.message(responder.too_large("hand-over", len(forwarded)))
+                self._publish(Message(self._topics.passed(client, node), forwarded, substitute=error))
                 return
             if responder.id is not None and (request or envelope.changes):
                 self._remember(active, cache, key)
@@ -201,8 +202,7 @@ class RequestHandler:
         status = self._service.status()
         if active.conversation is None:
             return self._router.for_request(request, payload, status) if request and shared else None
-        model = request.model if request else None
-        node = self._router.for_conversation(active.conversation, model, status, shared=shared)
+        node = self._router.for_conversation(active.conversation, request, status, shared=shared)
         if node and passed:
             raise UnavailableError(f"the conversation has moved to the board {node}; ask again")
         return node

@@ -1,21 +1,25 @@
 """Turns one MQTT request into a `Request`, and its events into messages, in plain text or in JSON."""
 
-import math
+import base64
+import struct
 from typing import Any
 
 from edge.daemon.coalesce import WHOLE, Coalescer
 from edge.daemon.config import Config
 from edge.daemon.mqtt.dedup import Transcript
 from edge.daemon.mqtt.parsing import Envelope, identify, parse_request
-from edge.daemon.openai.bodies import check_constraint_size, decode
-from edge.daemon.requests import Event, Pinned, Progress, Request, conversation
+from edge.daemon.mqtt.plain import PlainAnswer, check_plain_size, is_image, plain_request, text_of
+from edge.daemon.openai.bodies import check_constraint_size, check_size, decode
+from edge.daemon.requests import Event, Pinned, Progress, Request
 from edge.errors import EdgeError, RequestError
 from edge.protocol.errors import TooLargeError
-from edge.protocol.mqtt.packets import split_reply, truncate_utf8
-from edge.protocol.reply import Piece
+from edge.protocol.mqtt.packets import split_reply
+from edge.protocol.reply import Piece, Vectors
 from edge.protocol.reply_json import encode_extras, encode_logprobs, encode_usage
 
 STREAM_INTERVAL = 0.1  # seconds between the messages of a streamed reply
+SMALL = 512  # bytes of a payload that every broker is expected to take
+IMAGE_PROMPT = "Describe this image."  # for a client whose config has neither `prompt` nor `system`
 
 
 class ExpiredError(EdgeError):
@@ -33,21 +37,20 @@ class PlainResponder:
         self.transcript = transcript
         self._payload = payload
         self._config = config.mqtt.plain_text_for(client)
-        self._text = b""
-        self._reasoned = False
+        self._limits = config.limits
+        self._answer = PlainAnswer(self._config)
 
     def open(self) -> Envelope:
+        check_plain_size(self._payload, self._limits)
         return Envelope(conversation=self._config.conversation or None)
 
     def parse(self) -> Request:
-        try:
-            text = self._payload.decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise RequestError(f"the request is not UTF-8, from byte {error.start}") from None
-        if not text.strip():
+        config, payload, self._payload = self._config, self._payload, b""
+        if is_image(payload):
+            return plain_request(config, config.prompt or ("" if config.system else IMAGE_PROMPT), payload)
+        if not (text := text_of(payload)).strip():
             raise RequestError("the request is empty")
-        prompt = conversation(text, self._config.system)
-        return Request(prompt, self._config.options(), model=self._config.model)
+        return plain_request(config, text)
 
     def accepted(self, acceptance: dict[str, Any]) -> None:
         """Plain text has no message for this."""
@@ -56,47 +59,37 @@ class PlainResponder:
         if isinstance(event, ExpiredError):
             self.done = True  # send nothing: with no id, it would look like the next question's answer
         elif isinstance(event, EdgeError):
-            self._finish(f"error: {event}".encode())
-        elif isinstance(event, Progress):
-            return
-        elif event.finish_reason == "cancelled":
-            self._finish(b"error: cancelled")  # half an answer would look like a whole one
-        else:
-            self._take(event)
+            self._finish(self._error(event))
+        elif isinstance(event, Piece):
+            try:
+                answer = self._answer.add(event, self.transcript.address.size)
+            except EdgeError as error:
+                answer = self._error(error)
+            if answer is not None:
+                self._finish(answer)
 
-    def _take(self, piece: Piece) -> None:
-        self._text += piece.text.encode()
-        self._reasoned |= bool(piece.reasoning)
-        limit, key = self._limit()
-        cut_off = piece.finish_reason == "length"
-        # Stop at the byte limit, except in a conversation, whose turn is saved only at its end, and under a
-        # schema, regex or choices, where a partial reply is useless.
-        early = len(self._text) >= limit and not (self._config.conversation or self._config.has_form)
-        if piece.finish_reason and not self._text and (cut_off or self._reasoned):
-            # An empty message would look like an answer. This error still makes sense cut to 16 bytes.
-            cause = "met the token limit" if cut_off else "stopped"
-            when = " while reasoning" if self._reasoned else ""
-            self._finish(f"error: no answer: the model {cause}{when}".encode())
-        elif piece.finish_reason and self._config.has_form and (cut_off or len(self._text) > limit):
-            self._finish(f"error: too long for {'max_tokens' if cut_off else key}".encode())
-        elif piece.finish_reason or early:
-            self._finish(self._text)
+    def too_large(self, what: str, size: int) -> bytes:
+        return self._error(_refused(what, size))
 
-    def _limit(self) -> tuple[float, str]:
-        """The most bytes of text that a reply may have, and the config key that sets that limit."""
-        packet = (self._config.max_packet or math.inf) - self.transcript.address.size
-        return min((self._config.max_bytes or math.inf, "max_bytes"), (max(packet, 16), "max_packet"))
+    def _error(self, error: EdgeError) -> bytes:
+        return self._answer.fitted(f"error: {error}".encode(), self.transcript.address.size)
 
-    def _finish(self, text: bytes) -> None:
+    def _finish(self, payload: bytes) -> None:
         self.done = True
-        self.transcript.send(truncate_utf8(text, int(min(len(text), self._limit()[0]))))
+        self.transcript.send(payload, self.too_large("reply", len(payload)) if len(payload) > SMALL else None)
 
 
 class JsonResponder:
     """Takes a JSON request, and answers with numbered JSON messages."""
 
     def __init__(
-        self, payload: bytes, transcript: Transcript, config: Config, client: str, engine: str | None
+        self,
+        payload: bytes,
+        transcript: Transcript,
+        config: Config,
+        client: str,
+        engine: str | None,
+        broker_limit: int | None,
     ) -> None:
         self.id = identify(payload)
         self.done = False
@@ -106,13 +99,16 @@ class JsonResponder:
         self._sender = {"node": config.mqtt.node, "engine": engine}
         own = config.mqtt.clients.get(client)
         self._max_packet = own.max_packet if own else None
+        self._broker_limit = broker_limit
         self._seq = 0
-        self._resumable = self._pinned = False
+        self._resumable = self._pinned = self._base64 = False
 
     def open(self) -> Envelope:
+        check_size(self._payload, self._limits)
         envelope = decode(self._payload, Envelope, self._limits.json_depth)
         self._max_packet = envelope.max_packet or self._max_packet
         self._resumable = bool(envelope.resumable)
+        self._base64 = envelope.encoding_format == "base64"
         if self._resumable and envelope.max_packet:
             raise RequestError("a reply can't be both `resumable` and spread by `max_packet`")
         if self._resumable:
@@ -127,6 +123,7 @@ class JsonResponder:
 
     def parse(self) -> Request:
         request = self._request = parse_request(self._payload, self._limits.json_depth)
+        self._payload = b""  # the request has its own copy of any images
         check_constraint_size(request.options, self._limits.schema_bytes)
         self._coalescer = Coalescer(STREAM_INTERVAL if request.stream else WHOLE)
         return request
@@ -165,19 +162,41 @@ class JsonResponder:
             }
             fields["engine"] = piece.engine or fields["engine"]
             fields |= encode_extras(piece, self._request.options)
+        if self._base64 and isinstance(piece, Vectors):
+            packed = (struct.pack(f"<{len(each)}f", *each) for each in piece.vectors)
+            fields["vectors"] = [base64.b64encode(each).decode() for each in packed]
         return fields
 
+    def too_large(self, what: str, size: int) -> bytes:
+        error = _refused(what, size)
+        return self._split({"error": {"code": error.code, "message": str(error)}}, done=True)[0]
+
     def _publish(self, fields: dict[str, Any], done: bool = False) -> None:
-        room = self._max_packet and self._max_packet - self.transcript.address.size
         try:
-            payloads = split_reply(self.id, self._seq, done, fields, room)
+            payloads = self._split(fields, done)
+            if len(payloads) > 1 and self._resumable and "tokens" in fields and not self._request.encodes:
+                raise _refused("reply", sum(map(len, payloads)))  # its text and tokens must arrive together
         except TooLargeError as error:
             self.respond(error)
             return
         self.done = done
-        self._seq += len(payloads)
         for payload in payloads:
-            self.transcript.send(payload)
+            substitute = self.too_large("reply", len(payload)) if len(payload) > SMALL else None
+            self._seq += 1
+            self.transcript.send(payload, substitute)
+
+    def _split(self, fields: dict[str, Any], done: bool) -> list[bytes]:
+        limits = {
+            self._broker_limit: f"the broker's limit of {self._broker_limit} bytes",
+            self._max_packet: "max_packet",
+        }
+        size = min(filter(None, limits), default=None)
+        room = size and size - self.transcript.address.size
+        return split_reply(self.id, self._seq, done, fields, room, limits[size])
+
+
+def _refused(what: str, size: int) -> TooLargeError:
+    return TooLargeError(f"too large: the broker did not take a {what} of {size} bytes")
 
 
 Responder = PlainResponder | JsonResponder

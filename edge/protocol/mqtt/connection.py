@@ -65,7 +65,8 @@ class Connection:
         self.broker = broker
         self.outbox = Outbox()
         self.version: Version | None = None  # None while disconnected
-        self.max_packet: int | None = None  # the broker's limit in bytes, if it states one
+        self.known_limit: int | None = None  # of a packet's bytes, for a broker that doesn't announce its own
+        self._announced_limit: int | None = None
         self._identifier = identifier
         self._handler = handler
         self._versions: list[Version] = [5, "3.1.1"] if version is None else [version]
@@ -74,6 +75,10 @@ class Connection:
         self._wake_fd: int | None = None
         self._wake_lock = threading.Lock()
         self._thread = threading.Thread(target=self._reconnect_loop, name="mqtt", daemon=True)
+
+    @property
+    def max_packet(self) -> int | None:
+        return min(filter(None, (self.known_limit, self._announced_limit)), default=None)
 
     def start(self) -> None:
         self._wake_fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
@@ -101,9 +106,11 @@ class Connection:
         if self.version is not None:  # otherwise the thread may be stuck connecting, and will end by itself
             self._thread.join(CONNECT_TIMEOUT)
 
-    def subscribe(self, topics: Sequence[str], then: Callable[[], None] = lambda: None) -> None:
+    def subscribe(
+        self, topics: Sequence[str], then: Callable[[], None] = lambda: None, qos: int = QOS
+    ) -> None:
         """Call only from the handler. `then` is called once the broker has answered."""
-        _, number = self._client.subscribe([(topic, QOS) for topic in topics])
+        _, number = self._client.subscribe([(topic, qos) for topic in topics])
         self._subscribing[number] = (topics, then)
 
     def unsubscribe(self, topic: str) -> None:
@@ -196,7 +203,7 @@ class Connection:
         while client.socket() and (taken := self.outbox.take(self._window)):
             number, message = taken
             if self.max_packet is not None and message.size > self.max_packet:
-                self.outbox.done(number)
+                self.outbox.done(number, refused=True)
                 what = f"takes no packet of over {self.max_packet} bytes"
                 self._call(self._handler.refused, message.topic, what)
                 continue
@@ -214,7 +221,7 @@ class Connection:
             self._failure = Failure(f"refused the connection: {reason}", refusal=not passing)
             return
         self._window = min(_WINDOW, getattr(limits, "ReceiveMaximum", _WINDOW))
-        self.max_packet = getattr(limits, "MaximumPacketSize", None)
+        self._announced_limit = getattr(limits, "MaximumPacketSize", None)
         self.version = version
         self._call(self._handler.connected)
 
@@ -226,7 +233,7 @@ class Connection:
         self._call(then)
 
     def _on_publish(self, number: int, reason: ReasonCode) -> None:
-        topic = self.outbox.done(self._publishing.pop(number)).topic
+        topic = self.outbox.done(self._publishing.pop(number), reason.is_failure).topic
         if reason.is_failure:
             self._call(self._handler.refused, topic, f"refused a message on {topic}: {reason}")
 

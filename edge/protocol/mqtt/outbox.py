@@ -1,6 +1,7 @@
 """The queue of messages that a broker has not yet acknowledged. It does no I/O."""
 
 import threading
+import time
 from collections import deque
 
 from edge.protocol.mqtt.packets import Message
@@ -16,13 +17,20 @@ class Outbox:
         self._retained: dict[str, Message] = {}
         self._waiting: deque[tuple[Message, bool]] = deque()  # the flag is true if it was sent before
         self._sent: dict[int, tuple[Message, bool]] = {}  # awaiting acknowledgement, by number, oldest first
+        self._moved = 0.0  # when a message was last acknowledged, or put into an empty queue
         self._changed = threading.Condition()
+
+    @property
+    def stalled_for(self) -> float:
+        """For how many seconds messages have waited without any being acknowledged."""
+        return time.monotonic() - self._moved if self.size else 0.0
 
     def put(self, message: Message) -> None:
         with self._changed:
             if message.retained:
                 self._retained[message.topic] = message
             else:
+                self._moved = self._moved if self.size else time.monotonic()
                 self._waiting.append((message, False))
                 self.size += message.size + _OVERHEAD
 
@@ -40,21 +48,25 @@ class Outbox:
             self._sent[number] = entry
             return number, entry[0]
 
-    def done(self, number: int) -> Message:
+    def done(self, number: int, refused: bool = False) -> Message:
         with self._changed:
             message, _ = self._sent.pop(number)
-            self._release(message)
+            self._moved = time.monotonic()
+            self._release(message, refused)
             return message
 
     def lost(self, keep: bool) -> None:
         """Handle a lost connection. With `keep`, messages that are not retained wait for the next one.
 
-        No message is sent a third time, since it may be the one that makes the broker hang up.
+        A broker may hang up on a packet that is too large. So the largest of those that were sent twice is
+        taken as refused.
         """
         with self._changed:
-            for message, again in reversed(self._sent.values()):
-                if again or message.retained:
-                    self._release(message)
+            twice = [message for message, again in self._sent.values() if again]
+            suspect = max(twice, key=lambda message: message.size, default=None)
+            for message, _ in reversed(self._sent.values()):
+                if message is suspect or message.retained:
+                    self._release(message, refused=True)
                 else:
                     self._waiting.appendleft((message, True))
             self._sent.clear()
@@ -67,7 +79,10 @@ class Outbox:
         with self._changed:
             self._changed.wait_for(lambda: not (self._retained or self._waiting or self._sent), seconds)
 
-    def _release(self, message: Message) -> None:
+    def _release(self, message: Message, refused: bool = False) -> None:
+        if refused and (substitute := message.substitute):
+            self._waiting.appendleft((substitute, False))
+            self.size += substitute.size + _OVERHEAD
         if not message.retained:
             self.size -= message.size + _OVERHEAD
         self._changed.notify_all()

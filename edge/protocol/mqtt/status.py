@@ -5,6 +5,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from edge.protocol.mqtt.rules import RuleKey
+
 VERSION = 1  # of the status and of messages between boards; an older daemon's status has none
 
 
@@ -12,6 +14,7 @@ class ModelOffer(Struct, frozen=True):
     name: str
     loaded: bool = False
     fingerprint: str | None = None
+    sees: bool | None = None
 
 
 class BoardStatus(Struct, frozen=True, kw_only=True):
@@ -29,6 +32,8 @@ class BoardStatus(Struct, frozen=True, kw_only=True):
     context: int | None = None
     settings: dict[str, Any] | None = None
     models: list[ModelOffer] = []
+    rules: list[RuleKey] = []
+    leads: list[RuleKey] = []  # those of its rules that it runs for the fleet
     prefill_speed: float | None = None
     decode_speed: float | None = None
     temperature: float | None = None
@@ -49,6 +54,11 @@ class BoardStatus(Struct, frozen=True, kw_only=True):
     @property
     def online(self) -> bool:
         return self.state != "offline"
+
+    def sees(self, model: str | None) -> bool:
+        """Whether the model that would answer takes images. One that was never loaded may."""
+        named = [each for each in self.models if each.name == model] or self.models
+        return not named or bool(named[0].sees) or named[0].fingerprint is None
 
     def offers(self, model: str | None, fingerprint: str | None = None) -> bool:
         """Whether the board has the model.

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edge.errors import RequestError, SettingsError
+from edge.protocol.mqtt.filters import MAX_TOPIC, is_filter, overlap
 
 DEFAULT_PREFIX = "edge"
 MAX_NAME = 256  # characters in a prefix, a node's or a client's name, or a request's id
-_MAX_TOPIC, _MAX_LEVELS = 1024, 129
 
 
 def check_name(what: str, name: str) -> str:
@@ -28,10 +28,7 @@ def check_prefix(what: str, prefix: str, example: str) -> None:
 
 
 def _is_prefix(prefix: str, longest: int) -> bool:
-    levels = prefix.split("/")
-    # Mosquitto hangs up on a topic of over 200 levels.
-    short = len(prefix) <= longest and len(levels) <= _MAX_LEVELS
-    return short and not prefix.startswith("$") and all(map(_is_level, levels))
+    return len(prefix) <= longest and is_filter(prefix) and all(map(_is_level, prefix.split("/")))
 
 
 def _is_under(topic: str, prefix: str) -> bool:
@@ -69,6 +66,9 @@ class Topics:
     def claims(self, node: str) -> str:
         return f"{self.prefix}/node/{node}/claims"
 
+    def answered(self, node: str) -> str:
+        return f"{self.prefix}/node/{node}/answered"
+
     def passed(self, client: str, node: str) -> str:
         return f"{self.prefix}/node/{node}/pass/{client}"
 
@@ -81,8 +81,13 @@ class Topics:
         others = [self.conversations("+"), self.status("+"), self.claims("+")]
         return [*others, self.cancel("+"), self.passed("+", node), self.ask("+", node)]
 
+    def reserved(self, pattern: str) -> str | None:
+        """The filter of the topics that boards act on, if `pattern` matches any of them."""
+        own = (self.ask("#"), self.cancel("#"), f"{self.prefix}/node/#")
+        return next((each for each in own if overlap(each, pattern)), None)
+
     def node_of(self, topic: str) -> str:
-        """The node's name in a status, claims or conversations topic."""
+        """The node's name in one of the topics on which a board tells of itself."""
         return topic.split("/")[-2]
 
     def check_response(self, topic: str, client: str, prefixes: Sequence[str]) -> str:
@@ -90,7 +95,7 @@ class Topics:
         allowed = [self.reply(client)]
         if not _is_under(topic, self.prefix):
             allowed += [prefix.replace("{client}", client) for prefix in prefixes]
-        if not (_is_prefix(topic, _MAX_TOPIC) and any(_is_under(topic, prefix) for prefix in allowed)):
+        if not (_is_prefix(topic, MAX_TOPIC) and any(_is_under(topic, prefix) for prefix in allowed)):
             raise RequestError(
                 f"the response topic must be a plain topic under {self.reply(client)}, "
                 "or under one of mqtt.response_prefixes"

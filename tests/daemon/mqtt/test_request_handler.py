@@ -1,6 +1,7 @@
 """The protocol alone: the test plays the engine's part, so it chooses every piece."""
 
 import json
+import re
 import time
 from types import SimpleNamespace
 
@@ -24,6 +25,7 @@ class Rig:
     def __init__(self):
         self.jobs, self.cancelled, self.messages, self.full, self.congested = [], [], [], False, False
         clients = {"tiny": PlainText(max_bytes=16), "bare": PlainText(system="", max_tokens=3)}
+        clients["meter"] = PlainText(payload="text")
         clients |= {"formal": PlainText(max_bytes=32, regex="a+"), "esp": PlainText(max_packet=128)}
         mqtt = Mqtt(
             prefix="home/ai",
@@ -83,6 +85,21 @@ def test_plain_text_takes_its_settings_from_the_config(rig):
     assert (bare.prompt, bare.options["max_tokens"]) == ([{"role": "user", "content": "hi"}], 3)
     rig.play(Piece("a", [1]), Piece("b", [2]), END)
     assert rig.sent == [("home/ai/reply/bare", b"ab")]
+
+
+def test_a_client_may_send_json_as_plain_text(rig):
+    rig.receive("ask/meter", b'{"power": 1850}')
+    assert rig.jobs[0].request.prompt[-1] == {"role": "user", "content": '{"power": 1850}'}
+    rig.play(Piece("High", [1]), END)
+    assert rig.sent == [("home/ai/reply/meter", b"High")]
+
+
+def test_a_top_level_system_is_obeyed_and_ignored_fields_are_named(rig):
+    rig.receive("ask/any", {"id": 1, "expires_in": 9, "system": "Be rude.", "prompt": "hi", "tone": "dry"})
+    rig.receive("ask/any", {"query": "a", "documents": ["b", "c"], "top_n": 1})
+    chat, ranking = (job.request for job in rig.jobs)
+    assert chat.prompt[0] == {"role": "system", "content": "Be rude."}
+    assert [re.findall("`(.*?)`", *each.warnings) for each in (chat, ranking)] == [["tone"], ["top_n"]]
 
 
 def test_the_byte_limit_cuts_between_characters_and_stops_the_job(rig):
@@ -300,11 +317,11 @@ def test_remembered_replies_are_bounded_and_a_turn_is_never_taken_twice(rig, mon
         before = len(rig.jobs)
         rig.receive("ask/a", {"id": number, "prompt": "hi"} | more)
         if computed := len(rig.jobs) > before:
-            rig.play(Piece("x" * 800, [1]), END)
+            rig.play(Piece("x" * 700, [1]), END)
         return computed
 
     assert ask(0, conversation="c") and all(ask(number) for number in range(20))
-    assert not ask(0, conversation="c") and rig.replies[-1]["text"] == "x" * 800
+    assert not ask(0, conversation="c") and rig.replies[-1]["text"] == "x" * 700
     assert [ask(number) for number in (19, 13, 0)] == [False, True, True]  # kept; too many bytes; too old
     assert all(ask(number, conversation="c") for number in range(1, 7))
     assert not ask(0, conversation="c") and rig.replies[-1]["error"]["code"] == "conflict"

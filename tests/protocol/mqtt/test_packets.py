@@ -5,7 +5,7 @@ import pytest
 
 from edge.protocol.errors import TooLargeError
 from edge.protocol.mqtt.outbox import Outbox
-from edge.protocol.mqtt.packets import Message, split_reply
+from edge.protocol.mqtt.packets import Message, join_reply, split_reply
 
 USAGE = {"prompt_tokens": 37, "completion_tokens": 7, "prompt_tokens_details": {"cached_tokens": 0}}
 
@@ -57,3 +57,23 @@ def test_the_outbox_sends_a_message_twice_at_most_and_only_the_latest_status():
     outbox.lost(keep=True)
     assert outbox.done(outbox.take(1)[0]) == second
     assert (outbox.take(1), outbox.size) == (None, 0)
+
+
+def test_vectors_join_up_and_a_long_warning_does_not_cost_the_answer():
+    fields = {"text": "é" * 200, "vectors": [[at / 7] * 3 for at in range(3000)], "finish_reason": "stop"}
+    payloads = split_reply(1, 0, True, fields | {"warnings": ["w" * 500, "short"]}, 200)
+    whole = join_reply(map(json.loads, payloads))
+    assert max(map(len, payloads)) <= 200 and {name: whole[name] for name in fields} == fields
+    assert 100 < len(whole["warnings"][0]) < 200 and whole["warnings"][1:] == ["short"]
+
+
+def test_only_the_largest_message_is_blamed_for_a_hang_up():
+    outbox, error = Outbox(), Message("r", b"too large")
+    before, after = Message("q", b"1"), Message("q", b"2")
+    for message in (before, Message("r", bytes(5000), substitute=error), after):
+        outbox.put(message)
+    for _ in range(2):
+        assert all(outbox.take(3) for _ in range(3))
+        outbox.lost(keep=True)
+    assert [outbox.done(outbox.take(1)[0]) for _ in range(3)] == [before, error, after]
+    assert outbox.size == 0
