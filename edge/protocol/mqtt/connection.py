@@ -6,6 +6,7 @@ import random
 import select
 import ssl
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 CONNECT_TIMEOUT = 5.0  # seconds to wait for a connection, and for the last messages at the end
 FIRST_DELAY, LONGEST_DELAY = 0.25, 15.0  # seconds of back-off between attempts
 _WINDOW = 20  # unacknowledged messages at a time, unless the broker allows fewer
+_READ_FOR = 0.01  # seconds
 _UNSUPPORTED_VERSION = 0x84
 
 
@@ -193,11 +195,24 @@ class Connection:
             ready = dict(poll.poll(0 if decrypted else 1000))
             if ready.pop(self._wake_fd, None):
                 os.eventfd_read(self._wake_fd)
-            if (ready or decrypted) and (client.loop_read() or client.loop_write()):
+            if (ready or decrypted) and (self._read(client, connection) or client.loop_write()):
                 return
             client.loop_misc()
         with suppress(OSError):
             client.disconnect()
+
+    def _read(self, client: Client, connection: Any) -> bool:
+        """Read a burst with no `tick` for each packet, since a broker drops what a slow client leaves.
+
+        Returns whether the connection has ended.
+        """
+        end = time.monotonic() + _READ_FOR
+        poll = select.poll()
+        poll.register(connection, select.POLLIN)
+        while not client.loop_read():
+            if time.monotonic() >= end or not poll.poll(0):
+                return False
+        return True
 
     def _send(self, client: Client) -> None:
         while client.socket() and (taken := self.outbox.take(self._window)):
