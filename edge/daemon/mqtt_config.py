@@ -14,6 +14,7 @@ from edge.protocol.mqtt.broker import FILES, Broker, Version
 from edge.protocol.mqtt.packets import MIN_PACKET
 from edge.protocol.mqtt.rules import RuleKey, looping
 from edge.protocol.mqtt.topics import DEFAULT_PREFIX, Topics, check_name, check_prefix
+from edge.protocol.status import model_key
 
 _FORMS = ("schema", "regex", "choices")
 
@@ -139,7 +140,7 @@ class Mqtt(Section, frozen=True):
 
     def check_models(self, names: Collection[str]) -> None:
         for where, each in self._sections().items():
-            if each.model is not None and each.model not in names:
+            if each.model is not None and model_key(each.model) not in map(model_key, names):
                 raise SettingsError(f"{where}.model is {each.model!r}, which is not a name under `models`")
 
     def plain_text_options(self) -> dict[str, dict[str, Any]]:

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from edge.protocol.mqtt.rules import RuleKey
+from edge.protocol.status import model_key
 
 VERSION = 1  # of the status and of messages between boards; an older daemon's status has none
 
@@ -57,15 +58,19 @@ class BoardStatus(Struct, frozen=True, kw_only=True):
 
     def sees(self, model: str | None) -> bool:
         """Whether the model that would answer takes images. One that was never loaded may."""
-        named = [each for each in self.models if each.name == model] or self.models
-        return not named or bool(named[0].sees) or named[0].fingerprint is None
+        offer = self._named(model) or next(iter(self.models), None)
+        return offer is None or bool(offer.sees) or offer.fingerprint is None
 
     def offers(self, model: str | None, fingerprint: str | None = None) -> bool:
         """Whether the board has the model.
 
         One that was never loaded has no fingerprint yet, so it matches.
         """
-        offer = next((each for each in self.models if each.name == model), None)
+        offer = self._named(model)
         if fingerprint is None:
             return offer is not None
         return offer.fingerprint in (fingerprint, None) if offer else self.fingerprint == fingerprint
+
+    def _named(self, model: str | None) -> ModelOffer | None:
+        alike = [each for each in self.models if model and model_key(each.name) == model_key(model)]
+        return min(alike, key=lambda each: each.name != model, default=None)

@@ -152,3 +152,8 @@ def test_a_claim_ends_when_it_is_taken_back_or_pushed_out_or_its_board_restarts(
     assert [claims.holder(key, {"b": board}) for key in (b"old", b"kept")] == [None, "b"]
     assert claims.holder(b"kept", {}) is None
     assert claims.holder(b"kept", {"b": msgspec.structs.replace(board, started=1.0)}) is None
+
+
+def test_a_model_is_offered_in_any_letter_case():
+    board = Membership("a").describe(status(models=("m", "Acme/Two")), room=True)
+    assert [board.offers(name) for name in ("acme/two:latest", "acme", None)] == [True, False, False]

@@ -28,8 +28,7 @@ TEXTS = [f"Note {number}" for number in range(40)]
 
 @contextmanager
 def board(model, folder, broker, limits=None, node="pi", **keys):
-    named = {"models": {name: name for name in model}} if isinstance(model, dict) else {}
-    config = Config(**named, limits=limits or Limits(), mqtt=Mqtt(broker.url, node=node, **keys))
+    config = Config(limits=limits or Limits(), mqtt=Mqtt(broker.url, node=node, **keys))
     with quick_service(model, config) as service, closing(MqttFrontend(service, config, folder)) as link:
         link.start()
         yield link
@@ -92,6 +91,8 @@ def test_a_bare_image_is_asked_the_clients_question(broker, folder, seer):
             (saved(noise(200, 200)), "limits.image_bytes"),
         ):
             assert re.match(f"error: .*{error}", door.ask(payload).decode())
+        body = {"prompt": "a", "max_tokens": 1, "tone": "dry"}
+        assert "`tone`" in json.loads(other.ask(body))["warnings"][0]
         assert not other.ask("RIFF and GIF89a are what?").startswith(b"error")
 
 
@@ -151,17 +152,19 @@ def test_a_reply_over_the_brokers_limit_does_not_vanish(folder, talker, setting,
         assert device.ask("Hello") == b"OK"
 
 
-def test_embeddings_are_spread_over_packets(folder, talker, embedder):
+def test_embeddings_are_spread_over_packets(folder, embedder):
     expected = embedder.embed(TEXTS)
     with (
         broker_with(folder, "max_packet_size 5000") as broker,
-        board({"talker": talker, "mini": embedder}, folder, broker),
+        board(embedder, folder, broker),
         Device(broker) as device,
     ):
-        device.publish("ask", {"id": 1, "model": "mini", "input": TEXTS, "encoding_format": "base64"})
+        device.publish("ask", {"id": 1, "input": TEXTS, "encoding_format": "base64"})
         reply = join_reply(device.read_to_end())
         data = b"".join(map(base64.b64decode, reply["vectors"]))
         assert np.array_equal(np.frombuffer(data, "<f4").reshape(len(TEXTS), -1), expected)
         assert "warnings" not in reply
-        error = json.loads(device.ask({"model": "mini", "input": TEXTS}))["error"]
+        error = json.loads(device.ask({"input": TEXTS}))["error"]
         assert error["message"] == "the broker's limit of 5000 bytes is too small for `vectors`"
+        short = edge.Client(mqtt=broker.url).embed(TEXTS, dimensions=64)
+        assert short == embedder.embed(TEXTS, dimensions=64).tolist()

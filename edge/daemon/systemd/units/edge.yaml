@@ -96,6 +96,8 @@ mqtt:
   # key_file: /etc/edge/board.key
   protocol: auto # or 3.1.1, or 5
   prefix: edge
+  # The broker's largest packet in bytes, if it has a limit that it doesn't announce.
+  # max_packet: 262144
   # This board's name in topics. The default is its host name, and each board needs its own.
   # node: kitchen
   # Where an MQTT 5 request may ask for its reply, beside edge/reply/<client>.
@@ -123,3 +125,18 @@ mqtt:
     # lamp:
     #   system: Say whether the lamp should now be on or off.
     #   choices: [on, off] # or `regex`, or a JSON `schema`
+    # camera:
+    #   prompt: Is there a parcel at the door? # asked about a bare JPEG or PNG
+    #   choices: [Yes, No]
+    #   detail: low # or high
+    # meter:
+    #   payload: text # even a payload that starts with { is plain text
+
+  # Rules answer devices that publish on topics of their own. They also take `system`, `model`, the limits and a form.
+  rules:
+    # heater:
+    #   topic: zigbee2mqtt/bedroom_sensor # + and # match as in MQTT
+    #   prompt: "The bedroom is at {{ value_json.temperature }} °C. Should its heater be on?"
+    #   choices: [ON, OFF]
+    #   reply_topic: zigbee2mqtt/bedroom_heater/set/state
+    #   interval: 60 # the fewest seconds between answers for one topic
