@@ -5,7 +5,8 @@
    With 0 as THREADS, the threads and their CPUs change from step to step.
    A recording (tools/fixtures/replay.py writes them) is a header, the operations, the buffers but the first, the
    layers of experts if they are to be read from disk (--stream), and steps.
-   A buffer is its size and how many bytes follow; a step is its number of rows, and the rows. */
+   A buffer is its size and how many bytes follow; a step is its number of rows, and the rows.
+   An encoder has no logits, so what comes out is its last operation's result, the hidden states. */
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stdio.h>

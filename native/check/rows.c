@@ -23,6 +23,15 @@ static void scale(const trial *t)
     output(y, 4 * n);
 }
 
+static void divide(const trial *t)
+{
+    size_t n = head_size(t);
+    float *y = guarded(4 * n), *x = random_floats(t, n), divisor = uniform(1, 4000);
+    while (again(t, (double)n))
+        t->kernels->divide(y, x, divisor, n);
+    output(y, 4 * n);
+}
+
 static void rms_norm(const trial *t)
 {
     size_t n = width(t);
@@ -73,13 +82,32 @@ static void quantise(const trial *t)
     output(staged, blocks * sizeof *staged);
 }
 
-static void hadamard(const trial *t)
+static void quantise_quads(const trial *t)
 {
-    size_t n = head_size(t);
-    float *y = guarded(4 * n), *x = random_floats(t, n);
-    while (again(t, (double)n))
-        t->kernels->hadamard(y, x, n);
-    output(y, 4 * n);
+    edge_quads q = {.count = divide_up(width(t), EDGE_BLOCK), .block_step = 1, .x_step = EDGE_BLOCK};
+    q.stride = q.count * EDGE_BLOCK + 16 * below(3);
+    if (!t->timing && below(2))
+        q.stride = EDGE_BLOCK + 16 * below(3), q.x_step = EDGE_QUAD * q.stride, q.block_step = 2;
+    size_t bytes = ((q.count - 1) * q.block_step + 1) * sizeof *q.blocks;
+    q.blocks = (edge_block *)random_bytes(bytes);
+    q.x = random_floats(t, (q.count - 1) * q.x_step + (EDGE_QUAD - 1) * q.stride + EDGE_BLOCK);
+    while (again(t, (double)(q.count * EDGE_QUAD * EDGE_BLOCK)))
+        t->kernels->quantise_quads(&q);
+    output(q.blocks, bytes);
+}
+
+static void quantise_heads(const trial *t)
+{
+    edge_heads heads = {.size = head_size(t)};
+    heads.transformed = t->timing || below(2);
+    for (int i = 0; i < EDGE_QUAD; i++)
+        heads.x[i] = random_floats(t, heads.size), heads.q[i] = guarded(heads.size);
+    while (again(t, (double)(EDGE_QUAD * heads.size)))
+        t->kernels->quantise_heads(&heads);
+    for (int i = 0; i < EDGE_QUAD; i++)
+        output(heads.q[i], heads.size);
+    output(heads.scale, sizeof heads.scale);
+    output(heads.sum, sizeof heads.sum);
 }
 
 static void to_int8(const trial *t)
@@ -186,8 +214,8 @@ static void read_lines(const trial *t)
 #define CHECK(label, function) {.name = label, .run = function}
 const named_check ROW_CHECKS[] = {
     CHECK("bonus", wkv_bonus),   CHECK("scale", scale),       CHECK("rms_norm", rms_norm),
-    CHECK("layer_norm", layer_norm),
-    CHECK("rope", rope),         CHECK("quantise", quantise), CHECK("hadamard", hadamard), CHECK("to_int8", to_int8),
+    CHECK("layer_norm", layer_norm), CHECK("quantise_quads", quantise_quads), CHECK("quantise_heads", quantise_heads),
+    CHECK("rope", rope),         CHECK("quantise", quantise), CHECK("divide", divide),     CHECK("to_int8", to_int8),
     CHECK("to_f16", narrow),     CHECK("merge", merge),       CHECK("max", max),           CHECK("find", find),
     CHECK("weigh", weigh),       CHECK("mass", mass),         CHECK("read", read_lines),   {0},
 };

@@ -16,43 +16,55 @@ static uint8_t *head_page(const edge_program *p, const edge_op *op, edge_ref cac
     return address(p, cache, page_number(p, group, sequence, position)) + head * edge_head_bytes(op->format, op->width);
 }
 
+/* These take up to a quad of heads, which lie side by side in the row and in the page. */
 static void store_kv_f16(const edge_kernels *k, uint8_t *page, size_t slot, const float *key, const float *value,
-                         size_t size)
+                         size_t size, size_t count)
 {
-    uint16_t narrow[EDGE_MAX_HEAD], *keys = (uint16_t *)page, *values = keys + EDGE_PAGE * size;
-    k->to_f16(narrow, key, size);
-    for (size_t i = 0; i < size; i++)
-        keys[i * EDGE_PAGE + slot] = narrow[i];
-    k->to_f16(values + slot * size, value, size);
+    for (; count > 0; count--, key += size, value += size, page += 2 * edge_keys_bytes(EDGE_KV_F16, size)) {
+        uint16_t narrow[EDGE_MAX_HEAD], *keys = (uint16_t *)page, *values = keys + EDGE_PAGE * size;
+        k->to_f16(narrow, key, size);
+        for (size_t i = 0; i < size; i++)
+            keys[i * EDGE_PAGE + slot] = narrow[i];
+        k->to_f16(values + slot * size, value, size);
+    }
 }
 
 static void store_kv_q8(const edge_kernels *k, uint8_t *page, size_t slot, const float *key, const float *value,
-                        size_t size)
+                        size_t size, size_t count)
 {
-    float spread[EDGE_MAX_HEAD];
-    int8_t q[EDGE_MAX_HEAD];
-    float *key_scales = (float *)page, *value_scales = (float *)(page + edge_keys_bytes(EDGE_KV_Q8, size));
-    int8_t *keys = (int8_t *)(key_scales + EDGE_PAGE), *values = (int8_t *)(value_scales + EDGE_PAGE);
-
-    k->hadamard(spread, key, size);
-    key_scales[slot] = k->to_int8(q, spread, size);
-    for (size_t i = 0; i < size; i += 4)
-        memcpy(keys + i * EDGE_PAGE + 4 * slot, q + i, 4);
-    /* Finite even after an overflow: rows that can't see this slot still multiply its scale by zero. */
-    value_scales[slot] = smaller(k->to_int8(q, value, size), 0x1p100f);
-    values += slot / 4 * 4 * size + slot % 4;
-    for (size_t i = 0; i < size; i += 16)
-        UNROLL for (size_t j = 0; j < 16; j++)
-            values[4 * (i + j)] = q[i + j];
+    _Alignas(EDGE_LINE) int8_t q[2][EDGE_QUAD][EDGE_MAX_HEAD];
+    edge_heads new_keys = {.size = size, .transformed = true}, new_values = {.size = size};
+    for (size_t t = 0; t < EDGE_QUAD; t++) {
+        size_t at = min_size(t, count - 1) * size;
+        new_keys.x[t] = key + at, new_keys.q[t] = q[0][t];
+        new_values.x[t] = value + at, new_values.q[t] = q[1][t];
+    }
+    k->quantise_heads(&new_keys);
+    k->quantise_heads(&new_values);
+    for (size_t t = 0, half = edge_keys_bytes(EDGE_KV_Q8, size); t < count; t++, page += 2 * half) {
+        float *key_scales = (float *)page, *value_scales = (float *)(page + half);
+        int8_t *keys = (int8_t *)(key_scales + EDGE_PAGE) + 4 * slot;
+        int8_t *values = (int8_t *)(value_scales + EDGE_PAGE) + slot / 4 * 4 * size + slot % 4;
+        key_scales[slot] = new_keys.scale[t];
+        /* Finite even after an overflow: rows that can't see this slot still multiply its scale by zero. */
+        value_scales[slot] = smaller(new_values.scale[t], 0x1p100f);
+        for (size_t i = 0; i < size; i += 16) {
+            UNROLL for (size_t j = 0; j < 16; j += 4)
+                memcpy(keys + (i + j) * EDGE_PAGE, q[0][t] + i + j, 4);
+            UNROLL for (size_t j = 0; j < 16; j++)
+                values[4 * (i + j)] = q[1][t][i + j];
+        }
+    }
 }
 
 void edge_store_kv(const edge_program *p, const edge_op *op, size_t row)
 {
     const edge_row *r = &p->rows[row];
-    for (size_t head = 0; head < op->kv_heads; head++)
+    for (size_t head = 0; head < op->kv_heads; head += EDGE_QUAD)
         (op->format == EDGE_KV_Q8 ? store_kv_q8 : store_kv_f16)(
             p->kernels, head_page(p, op, op->out, r->sequence, r->position, head), r->position % EDGE_PAGE,
-            floats(p, op->a, row) + head * op->width, floats(p, op->b, row) + head * op->width, op->width);
+            floats(p, op->a, row) + head * op->width, floats(p, op->b, row) + head * op->width, op->width,
+            min_size(EDGE_QUAD, op->kv_heads - head));
 }
 
 static size_t first_seen(const edge_op *op, size_t position)
@@ -92,7 +104,7 @@ static edge_partial *split_partial(const edge_program *p, const edge_op *op, siz
 
 static void finish(const edge_program *p, const edge_op *op, size_t row, size_t head, const edge_partial *all)
 {
-    p->kernels->scale(floats(p, op->out, row) + head * op->width, all->out, reciprocal(all->total), op->width);
+    p->kernels->divide(floats(p, op->out, row) + head * op->width, all->out, all->total, op->width);
 }
 
 void edge_join_spans(const edge_program *p, const edge_op *op, size_t row)
@@ -106,28 +118,36 @@ void edge_join_spans(const edge_program *p, const edge_op *op, size_t row)
     }
 }
 
-static void prepare_query(const edge_kernels *k, const edge_op *op, edge_query *query, const float *x)
-{
-    size_t size = op->width;
-    if (op->format == EDGE_KV_F16) {
-        k->scale(query->f, x, op->value, size);
-        return;
-    }
-    float spread[EDGE_MAX_HEAD], inverse_run = from_bits((127u - (uint32_t)__builtin_ctzl(size)) << 23);
-    int32_t sum = 0;
-    k->hadamard(spread, x, size);
-    query->scale = k->to_int8(query->q, spread, size) * (op->value * inverse_run);
-    for (size_t i = 0; i < size; i++)
-        sum += query->q[i];
-    query->offset = -128 * sum;
-}
-
 /* Queries that share one key head, in the order of their positions. */
 typedef struct {
     edge_query queries[TASK_QUERIES];
     partial_room all[TASK_QUERIES]; /* the spans so far */
     size_t rows[TASK_QUERIES], heads[TASK_QUERIES], count, kv_head;
 } query_set;
+
+static const float *query_values(const edge_program *p, const edge_op *op, const query_set *set, size_t index)
+{
+    return floats(p, op->a, set->rows[index]) + set->heads[index] * op->width;
+}
+
+static void prepare_queries(const edge_program *p, const edge_op *op, query_set *set)
+{
+    if (op->format == EDGE_KV_F16) {
+        for (size_t i = 0; i < set->count; i++)
+            p->kernels->scale(set->queries[i].f, query_values(p, op, set, i), op->value, op->width);
+        return;
+    }
+    float inverse_run = from_bits((127u - (uint32_t)__builtin_ctz(op->width)) << 23);
+    edge_heads heads = {.size = op->width, .transformed = true};
+    for (size_t index = 0; index < set->count; index += EDGE_QUAD) {
+        edge_query *queries = &set->queries[index]; /* there is room for a whole quad */
+        for (size_t t = 0; t < EDGE_QUAD; t++)
+            heads.x[t] = query_values(p, op, set, min_size(index + t, set->count - 1)), heads.q[t] = queries[t].q;
+        p->kernels->quantise_heads(&heads);
+        for (size_t t = 0; t < EDGE_QUAD; t++)
+            queries[t].scale = heads.scale[t] * (op->value * inverse_run), queries[t].offset = -128 * heads.sum[t];
+    }
+}
 
 /* A quad of the set, from `index` on, against one span. `next` is what the thread will probably read afterwards. */
 static void attend_quad(const edge_program *p, const edge_op *op, query_set *set, size_t index, size_t span,
@@ -168,8 +188,7 @@ static void attend_set(const edge_program *p, const edge_op *op, query_set *set,
     size_t last = last_seen(p, op, &p->rows[set->rows[set->count - 1]]) / EDGE_SPAN;
     if (p->split_spans && (split_span < first || split_span > last))
         return;
-    for (size_t i = 0; i < set->count; i++)
-        prepare_query(p->kernels, op, &set->queries[i], floats(p, op->a, set->rows[i]) + set->heads[i] * op->width);
+    prepare_queries(p, op, set);
 
     for (size_t span = p->split_spans ? split_span : first; span <= (p->split_spans ? split_span : last); span++) {
         const uint8_t *next = head_page(p, op, op->b, first_row->sequence, (span < last ? span + 1 : first) * EDGE_SPAN,

@@ -63,5 +63,6 @@ void edge_sum_experts(const edge_program *p, const edge_op *op, size_t row)
     float *sum = floats(p, op->out, row);
     p->kernels->scale(sum, floats(p, op->a, choices->place), choices->weight, op->width);
     for (const edge_choice *c = choices + 1; c < choices + op->count; c++)
-        p->kernels->map[EDGE_ADD_SCALED](sum, sum, floats(p, op->a, c->place), sum, c->weight, op->width);
+        p->kernels->map[EDGE_ADD_SCALED](
+            &(edge_map){{sum, 0}, {sum, 0}, {floats(p, op->a, c->place), 0}, {sum, 0}, 1, op->width, c->weight});
 }

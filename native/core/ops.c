@@ -11,43 +11,57 @@ static void interleave(float *restrict quad, const float *restrict x, size_t str
             quad[i * EDGE_QUAD + t] = cut(x[t * stride + i]);
 }
 
-/* `row` is the first of a quad, and `rows` at most a quad. */
-static void quantise_input(const edge_program *p, const edge_op *op, size_t row, size_t rows, size_t column,
+static void quantise_input(const edge_kernels *k, const edge_op *op, uint8_t *quad, edge_columns x, size_t rows,
                            size_t count)
 {
-    const float *x = floats(p, op->a, row) + column;
-    size_t stride = op->a.stride / sizeof(float);
-    void *quad = address(p, op->out, row / EDGE_QUAD) + edge_input_bytes(op->format, column);
-    if (!is_float(op->format))
-        for (size_t t = 0; t < rows; t++)
-            p->kernels->quantise(quad, t, x + t * stride, count);
-    else if (rows == 1) /* a stride of 0 repeats the row, so nothing past it is read */
-        interleave(quad, x, 0, count);
-    else
-        interleave(quad, x, stride, count);
+    size_t row = 0;
+    if (!is_float(op->format) && count == EDGE_BLOCK && rows >= EDGE_QUAD) {
+        k->quantise_quads(&(edge_quads){(edge_block *)quad, x.first, x.stride, rows / EDGE_QUAD,
+                                        op->out.stride / sizeof(edge_block), EDGE_QUAD * x.stride});
+        row = rows - rows % EDGE_QUAD;
+    }
+    for (; row < rows; row += EDGE_QUAD) {
+        void *out = quad + row / EDGE_QUAD * op->out.stride;
+        const float *from = x.first + row * x.stride;
+        if (is_float(op->format) && rows - row == 1) /* a stride of 0 repeats the row, so nothing past it is read */
+            interleave(out, from, 0, count);
+        else if (is_float(op->format))
+            interleave(out, from, x.stride, count);
+        else if (rows - row >= EDGE_QUAD)
+            k->quantise_quads(&(edge_quads){out, from, x.stride, count / EDGE_BLOCK, 1, EDGE_BLOCK});
+        else
+            for (size_t t = 0; t < rows - row; t++)
+                k->quantise(out, t, from + t * x.stride, count);
+    }
 }
 
-void edge_run_columns(const edge_program *p, const edge_op *op, edge_chunk rows, size_t column, size_t count)
+void edge_run_columns(const edge_program *p, const edge_op *op, edge_chunk rows, size_t column, size_t count,
+                      edge_temporary *temporaries)
 {
     const edge_kernels *k = p->kernels;
-    size_t first = rows.first, end = rows.end;
+    const edge_ref refs[] = {op->out, op->a, op->b, op->c};
+    size_t first = rows.first, tokens = rows.end - first;
+    edge_columns at[4];
+    UNROLL for (int i = 0; i < 4; i++) {
+        int stand_in = temporaries ? p->stand_ins[op - p->ops][i] : 0;
+        at[i] = stand_in ? (edge_columns){(float *)temporaries[stand_in - 1], SLICE}
+                         : (edge_columns){floats(p, refs[i], first) + column, refs[i].stride / sizeof(float)};
+    }
     if (op->code == EDGE_OP_MATMUL) {
         k->matmul[op->format](&(edge_product){
             .weights = matrix_for(p, op, rows, column),
             .tiles = divide_up(count, EDGE_TILE),
             .columns = op->count,
             .input = address(p, op->a, first / EDGE_QUAD),
-            .tokens = end - first,
-            .out = floats(p, op->out, first) + column,
-            .stride = op->out.stride / sizeof(float),
+            .tokens = tokens,
+            .out = at[0].first,
+            .stride = at[0].stride,
         });
     } else if (op->code == EDGE_OP_QUANTISE_INPUT) {
-        for (size_t row = first; row < end; row += EDGE_QUAD)
-            quantise_input(p, op, row, min_size(EDGE_QUAD, end - row), column, count);
+        uint8_t *quad = address(p, op->out, first / EDGE_QUAD) + edge_input_bytes(op->format, column);
+        quantise_input(k, op, quad, at[1], tokens, count);
     } else if (op->code == EDGE_OP_MAP) {
-        for (size_t row = first; row < end; row++)
-            k->map[op->format](floats(p, op->out, row) + column, floats(p, op->a, row) + column,
-                               floats(p, op->b, row) + column, floats(p, op->c, row) + column, op->value, count);
+        k->map[op->format](&(edge_map){at[0], at[1], at[2], at[3], tokens, count, op->value});
     } else {
         __builtin_trap(); /* program.c puts no other operation in a column stage */
     }
@@ -114,7 +128,7 @@ static void run_row(const edge_program *p, const edge_op *op, size_t row)
 void edge_run_rows(const edge_program *p, const edge_op *op, size_t first, size_t end)
 {
     if (op->code == EDGE_OP_MAP || op->code == EDGE_OP_QUANTISE_INPUT)
-        edge_run_columns(p, op, (edge_chunk){.first = (uint32_t)first, .end = (uint32_t)end}, 0, op->width);
+        edge_run_columns(p, op, (edge_chunk){.first = (uint32_t)first, .end = (uint32_t)end}, 0, op->width, NULL);
     else
         for (size_t row = first; row < end; row++)
             run_row(p, op, row);

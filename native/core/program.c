@@ -89,6 +89,43 @@ static void plan(edge_program *p, size_t op_count)
     }
 }
 
+/* Which of an operation's operands are `ref`, as bits. Activations share memory only as a whole. */
+static unsigned uses(const edge_op *op, edge_ref ref)
+{
+    unsigned bits = 0;
+    for (int i = 0; i < OPERANDS; i++)
+        bits |= (unsigned)(operand(op, i).buffer == ref.buffer && operand(op, i).offset == ref.offset) << i;
+    return bits;
+}
+
+/* Whether the rest of its strip turns a product into other values, and nothing after the strip reads it. */
+static bool is_temporary(const edge_op *product, const edge_op *end, const edge_op *program_end)
+{
+    const edge_op *last = end - 1;
+    while (!uses(last, product->out))
+        last--;
+    if (uses(last, product->out) & OUT)
+        return false;
+    for (const edge_op *op = end; op < program_end; op++)
+        if (uses(op, product->out))
+            return !(uses(op, product->out) & edge_operations[op->code].reads);
+    return true;
+}
+
+static void plan_temporaries(edge_program *p, const edge_op *strip, const edge_op *end, const edge_op *program_end)
+{
+    uint8_t taken = 0;
+    for (const edge_op *product = strip; product < end && taken < TEMPORARIES; product++) {
+        if (product->code != EDGE_OP_MATMUL || !is_temporary(product, end, program_end))
+            continue;
+        taken++;
+        for (const edge_op *op = product; op < end; op++)
+            for (size_t i = 0; i < sizeof(edge_stand_ins); i++)
+                if (uses(op, product->out) >> i & 1)
+                    p->stand_ins[op - p->ops][i] = taken;
+    }
+}
+
 static void *copy(const void *source, size_t bytes)
 {
     void *memory = malloc(bytes);
@@ -115,6 +152,7 @@ edge_status edge_program_new(edge_program **program, const edge_kernels *kernels
     p->limits = *limits;
     p->ops = copy(ops, op_count * sizeof *ops);
     p->buffers = copy(buffers, buffer_count * sizeof *buffers);
+    p->stand_ins = calloc(op_count, sizeof *p->stand_ins);
     p->stages = calloc(2 * op_count, sizeof *p->stages);
     p->rows = calloc(limits->max_rows, sizeof *p->rows);
     p->groups = calloc(limits->max_rows + 1, sizeof *p->groups);
@@ -125,13 +163,16 @@ edge_status edge_program_new(edge_program **program, const edge_kernels *kernels
     p->log_offsets = calloc(op_count, sizeof *p->log_offsets);
     p->pool = edge_pool_new();
     if (!p->ops || !p->buffers || !p->stages || !p->rows || !p->groups || !p->chunks || !p->sources || !p->partials ||
-        !p->logs || !p->log_offsets || !p->pool) {
+        !p->logs || !p->log_offsets || !p->pool || !p->stand_ins) {
         edge_program_free(p);
         return EDGE_NO_MEMORY;
     }
     for (size_t i = 0; i < op_count; p->log_bytes += edge_log_bytes(&ops[i++]))
         p->log_offsets[i] = p->log_bytes;
     plan(p, op_count);
+    for (const edge_stage *stage = p->stages; stage < p->stages + p->stage_count; stage++)
+        for (const edge_op *strip = stage->first; strip < stage->end; strip = strip_end(stage, strip))
+            plan_temporaries(p, strip, strip_end(stage, strip), p->ops + op_count);
     *program = p;
     return EDGE_OK;
 }
@@ -153,6 +194,7 @@ void edge_program_free(edge_program *p)
     free(p->groups);
     free(p->rows);
     free(p->stages);
+    free(p->stand_ins);
     free(p->buffers);
     free(p->ops);
     free(p);

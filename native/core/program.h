@@ -12,9 +12,18 @@ typedef struct {
 } edge_stage;
 
 enum {
-    SPLIT_ROWS = 8,  /* up to this many rows, each span of attention is a task of its own */
-    CHUNK_ROWS = 128 /* few enough that their quantised input stays in the second-level cache */
+    SPLIT_ROWS = 8,   /* up to this many rows, each span of attention is a task of its own */
+    CHUNK_ROWS = 128, /* few enough that their quantised input stays in the second-level cache */
+    SLICE = 32,       /* columns of a task: whole tiles, whole blocks and whole panels */
+    TEMPORARIES = 2
 };
+
+/* A product that nothing reads after its strip need never reach the activations, where each line would be a cache
+   miss. A task keeps its slice of it here, on the stack. */
+typedef float edge_temporary[CHUNK_ROWS][SLICE];
+
+/* For an operation's out, a, b and c: 0, or 1 + the index of the temporary that can stand for it. */
+typedef uint8_t edge_stand_ins[4];
 
 /* Rows that go through a column stage together, and so use the same matrices. */
 typedef struct {
@@ -29,6 +38,7 @@ struct edge_program {
     edge_limits limits;
     edge_op *ops;
     uint8_t **buffers;
+    edge_stand_ins *stand_ins; /* by operation */
     edge_stage *stages;
     size_t stage_count;
     edge_pool *pool;
@@ -71,6 +81,15 @@ INLINE const uint8_t *matrix_for(const edge_program *p, const edge_op *op, edge_
     return (const uint8_t *)matrix + edge_matrix_bytes(op->format, column, op->count);
 }
 
+/* A strip is a run of operations of one width in a column stage. */
+INLINE const edge_op *strip_end(const edge_stage *stage, const edge_op *strip)
+{
+    const edge_op *op = strip;
+    while (op < stage->end && op->width == strip->width)
+        op++;
+    return op;
+}
+
 INLINE bool given(edge_ref ref) { return ref.buffer || ref.stride || ref.offset; }
 
 INLINE uint32_t page_number(const edge_program *p, const edge_cache_group *group, uint32_t sequence, size_t position)
@@ -85,9 +104,10 @@ INLINE const edge_kernels *head_kernels(const edge_program *p, const edge_op *op
 }
 
 /* ops.c: one operation on rows [first, end), where `first` starts a quad. Element-wise ones and products take a
-   range of columns too. */
+   range of columns too. `temporaries` is NULL unless that range is one slice. */
 void edge_run_rows(const edge_program *p, const edge_op *op, size_t first, size_t end);
-void edge_run_columns(const edge_program *p, const edge_op *op, edge_chunk rows, size_t column, size_t count);
+void edge_run_columns(const edge_program *p, const edge_op *op, edge_chunk rows, size_t column, size_t count,
+                      edge_temporary *temporaries);
 
 /* step.c: appends chunks of about equal size that cover `rows`. */
 void edge_add_chunks(edge_program *p, edge_chunk rows);

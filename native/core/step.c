@@ -4,18 +4,8 @@
 
 #include "program.h"
 
-enum { SLICE = 32 }; /* columns of a task: whole tiles, whole blocks and whole panels */
-
-/* A column stage's tasks go through chunks of rows; in each chunk through its strips, which are runs of
-   operations of one width; and in each strip through its slices. */
-static const edge_op *strip_end(const edge_stage *stage, const edge_op *strip)
-{
-    const edge_op *op = strip;
-    while (op < stage->end && op->width == strip->width)
-        op++;
-    return op;
-}
-
+/* A column stage's tasks go through chunks of rows; in each chunk through its strips; and in each strip through its
+   slices. */
 static size_t count_slices(const edge_stage *stage)
 {
     size_t slices = 0;
@@ -57,8 +47,9 @@ static bool has_allowed_token(const uint32_t *allowed, size_t column)
 
 static void run_strip(const edge_program *p, const edge_op *strip, edge_chunk rows, size_t column, size_t count)
 {
+    _Alignas(EDGE_LINE) edge_temporary temporaries[TEMPORARIES];
     for (const edge_op *op = strip, *last = strip_end(p->stage, strip); op < last; op++)
-        edge_run_columns(p, op, rows, column, count);
+        edge_run_columns(p, op, rows, column, count, count <= SLICE ? temporaries : NULL);
 }
 
 /* Neighbouring slices run as one, as long as their results stay in the cache for the operations that follow. */

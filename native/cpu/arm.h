@@ -26,6 +26,9 @@ INLINE vu load_bytes(const void *p)
     return (vu)vqtbl1q_u8((uint8x16_t)splat_word(p, 0), (uint8x16_t)places);
 }
 
+INLINE vf even_lanes(vf a, vf b) { return (vf)vuzp1q_f32((float32x4_t)a, (float32x4_t)b); }
+INLINE vf odd_lanes(vf a, vf b) { return (vf)vuzp2q_f32((float32x4_t)a, (float32x4_t)b); }
+
 INLINE vf swap_lanes(vf v, int distance)
 {
     return (vf)(distance == 1 ? vrev64q_f32((float32x4_t)v) : vextq_f32((float32x4_t)v, (float32x4_t)v, 2));

@@ -26,6 +26,9 @@ INLINE void store_int8(int8_t *p, vi a, vi b)
     _mm_storeu_si128((__m128i *)p, _mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
 }
 
+INLINE vf even_lanes(vf a, vf b) { return _mm256_shuffle_ps(a, b, 0x88); }
+INLINE vf odd_lanes(vf a, vf b) { return _mm256_shuffle_ps(a, b, 0xdd); }
+
 INLINE vf swap_lanes(vf v, int distance)
 {
     return _mm256_permutevar8x32_ps(v, (__m256i)((vi){0, 1, 2, 3, 4, 5, 6, 7} ^ distance));

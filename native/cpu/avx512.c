@@ -23,6 +23,20 @@ INLINE void store_int8(int8_t *p, vi a, vi b)
     _mm_storeu_si128((__m128i *)p + 1, _mm512_cvtepi32_epi8((__m512i)b));
 }
 
+/* Packing leaves four values of each token in each 128 bits, and a block wants eight. */
+#define OWN_STORE_HALF_BLOCK
+
+INLINE void store_half_block(int8_t *q, vi (*whole)[1])
+{
+    const vi order = {0, 4, 1, 5, 2, 6, 3, 7, 8, 12, 9, 13, 10, 14, 11, 15};
+    __m512i bytes = _mm512_packs_epi16(_mm512_packs_epi32((__m512i)whole[0][0], (__m512i)whole[1][0]),
+                                       _mm512_packs_epi32((__m512i)whole[2][0], (__m512i)whole[3][0]));
+    _mm512_storeu_si512(q, _mm512_permutexvar_epi32((__m512i)order, bytes));
+}
+
+INLINE vf even_lanes(vf a, vf b) { return _mm512_shuffle_ps(a, b, 0x88); }
+INLINE vf odd_lanes(vf a, vf b) { return _mm512_shuffle_ps(a, b, 0xdd); }
+
 INLINE vf swap_lanes(vf v, int distance)
 {
     const vi lanes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

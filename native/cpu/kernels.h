@@ -3,6 +3,8 @@
 #ifndef EDGE_KERNELS_H
 #define EDGE_KERNELS_H
 
+#include <stdbool.h>
+
 #include "edge.h"
 
 #define INLINE static inline __attribute__((always_inline))
@@ -25,6 +27,14 @@ typedef struct {
     float scale[EDGE_QUAD];
     int32_t offset[3][EDGE_QUAD]; /* -128 times the sum of q, which undoes any power-of-two zero point */
 } edge_block;
+
+/* Any `count` of blocks to fill for all four tokens, whose rows are `stride` apart. The steps lead from one block to
+   the next: along the rows, or down to the next quad. */
+typedef struct {
+    edge_block *blocks;
+    const float *x;
+    size_t stride, count, block_step, x_step;
+} edge_quads;
 
 typedef struct {
     const uint8_t *weights;
@@ -90,6 +100,28 @@ typedef struct {
     edge_partial *results[EDGE_QUAD];
 } edge_attention;
 
+/* Four heads that become int8, each with a scale of its own. A head may be given more than once. */
+typedef struct {
+    const float *x[EDGE_QUAD];
+    int8_t *q[EDGE_QUAD];
+    size_t size;
+    bool transformed; /* by the Hadamard transform, first */
+    float scale[EDGE_QUAD];
+    int32_t sum[EDGE_QUAD]; /* of q */
+} edge_heads;
+
+/* Some columns of each of several rows. */
+typedef struct {
+    float *first;
+    size_t stride;
+} edge_columns;
+
+typedef struct {
+    edge_columns y, a, b, c;
+    size_t rows, n; /* any number of rows */
+    float value;
+} edge_map;
+
 #define USE_MAP(name, operands) kernels->map[EDGE_##name] = map_##name;
 
 enum { EDGE_OPERANDS = 6 }; /* a to f */
@@ -102,7 +134,7 @@ INLINE size_t edge_strip_width(uint32_t recurrence, size_t width)
 }
 
 struct edge_kernels {
-    void (*map[EDGE_FUNCTIONS])(float *y, const float *a, const float *b, const float *c, float value, size_t n);
+    void (*map[EDGE_FUNCTIONS])(const edge_map *map);
     void (*rms_norm)(float *y, const float *x, const float *weight, size_t n, float epsilon);
     void (*layer_norm)(float *y, const float *x, size_t n, float epsilon);
     void (*wkv_bonus)(float *y, const float *a, const float *b, const float *c, size_t n);
@@ -110,15 +142,17 @@ struct edge_kernels {
     /* One position of one head. n and m are the operation's `width` and `window`. */
     void (*recur[EDGE_RECURRENCES])(float *y, float *state, const float *const *operands, size_t n, size_t m);
     void (*quantise)(edge_block *blocks, size_t token, const float *x, size_t n); /* n: whole blocks */
+    void (*quantise_quads)(const edge_quads *quads);
     void (*matmul[EDGE_LAYOUTS])(const edge_product *product);
     void (*sketch[2])(const edge_sketch_product *product); /* by its bits, less one */
 
-    void (*hadamard)(float *y, const float *x, size_t n);
+    void (*quantise_heads)(edge_heads *heads);
     float (*to_int8)(int8_t *q, const float *x, size_t n); /* returns the scale */
     void (*to_f16)(uint16_t *h, const float *x, size_t n);
     void (*attend[EDGE_KV_FORMATS])(const edge_attention *attention);
     void (*merge)(edge_partial *into, const edge_partial *part, size_t n);
     void (*scale)(float *y, const float *x, float factor, size_t n);
+    void (*divide)(float *y, const float *x, float divisor, size_t n); /* scales by its reciprocal */
 
     /* For sampling; any n. They read what isn't a number as zero. */
     float (*max)(const float *x, size_t n);

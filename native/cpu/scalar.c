@@ -8,6 +8,8 @@ static void scale(float *y, const float *x, float factor, size_t n)
         y[i] = cut(x[i]) * factor;
 }
 
+static void divide(float *y, const float *x, float divisor, size_t n) { scale(y, x, reciprocal(divisor), n); }
+
 static void rms_norm(float *y, const float *x, const float *weight, size_t n, float epsilon)
 {
     float sums[PARTIAL_SUMS] = {0};
@@ -94,6 +96,13 @@ static void quantise(edge_block *block, size_t token, const float *x, size_t n)
     }
 }
 
+static void quantise_quads(const edge_quads *q)
+{
+    for (size_t i = 0; i < q->count; i++)
+        for (size_t token = 0; token < EDGE_QUAD; token++)
+            quantise(q->blocks + i * q->block_step, token, q->x + i * q->x_step + token * q->stride, EDGE_BLOCK);
+}
+
 static void narrow(uint16_t *h, const float *x, size_t n)
 {
     for (size_t i = 0; i < n; i++)
@@ -113,6 +122,19 @@ static void hadamard(float *y, const float *x, size_t n)
                 y[i] = a + b;
                 y[i + distance] = a - b;
             }
+}
+
+static void quantise_heads(edge_heads *h)
+{
+    for (int t = 0; t < EDGE_QUAD; t++) {
+        float spread[EDGE_MAX_HEAD];
+        if (h->transformed)
+            hadamard(spread, h->x[t], h->size);
+        h->scale[t] = to_int8(h->q[t], h->transformed ? spread : h->x[t], h->size);
+        h->sum[t] = 0;
+        for (size_t i = 0; i < h->size; i++)
+            h->sum[t] += h->q[t][i];
+    }
 }
 
 static float max(const float *x, size_t n)
@@ -157,7 +179,8 @@ void edge_use_scalar(edge_kernels *kernels)
 {
     *kernels = (edge_kernels){
         .scale = scale, .rms_norm = rms_norm, .layer_norm = layer_norm, .wkv_bonus = wkv_bonus, .rope = rope,
-        .quantise = quantise, .to_int8 = to_int8, .to_f16 = narrow, .hadamard = hadamard,
+        .quantise = quantise, .quantise_quads = quantise_quads, .quantise_heads = quantise_heads,
+        .to_int8 = to_int8, .to_f16 = narrow, .divide = divide,
         .max = max, .find = find, .weigh = weigh, .mass = mass, .read = read_lines,
     };
     edge_use_scalar_maps(kernels);

@@ -38,12 +38,19 @@ INLINE float apply(edge_function function, float a, float b, float c, float valu
     __builtin_trap();
 }
 
-#define MAP(name, operands)                                                                                          \
-    static void map_##name(float *y, const float *a, const float *b, const float *c, float value, size_t n)          \
-    {                                                                                                                \
-        for (size_t i = 0; i < n; i++)                                                                               \
-            y[i] = apply(EDGE_##name, cut(a[i]), operands > 1 ? cut(b[i]) : 0, operands > 2 ? cut(c[i]) : 0, value); \
-    }
+INLINE float operand(edge_columns x, size_t row, size_t i) { return cut(x.first[row * x.stride + i]); }
+
+INLINE void map(edge_function function, int operands, const edge_map *m)
+{
+    for (size_t row = 0; row < m->rows; row++)
+        for (size_t i = 0; i < m->n; i++)
+            m->y.first[row * m->y.stride + i] =
+                apply(function, operand(m->a, row, i), operands > 1 ? operand(m->b, row, i) : 0,
+                      operands > 2 ? operand(m->c, row, i) : 0, m->value);
+}
+
+#define MAP(name, operands) \
+    static void map_##name(const edge_map *m) { map(EDGE_##name, operands, m); }
 EDGE_FUNCTION_LIST(MAP)
 
 void edge_use_scalar_maps(edge_kernels *kernels) { EDGE_FUNCTION_LIST(USE_MAP) }

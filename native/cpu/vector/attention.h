@@ -80,47 +80,62 @@ INLINE void score_page(uint32_t format, int count, const edge_attention *a, cons
     }
 }
 
-static void cap_scores(float *scores, size_t n, float cap) { map(EDGE_SOFTCAP, scores, scores, scores, scores, cap, n); }
-
-/* Masks what a query can't see of scores [first, end), and returns the largest of them. */
-static float mask_scores(float *scores, const edge_query *query, int32_t first, int32_t end)
+static void cap_scores(float *scores, size_t n, float cap)
 {
-    for (int32_t i = first, until = query->first < end ? query->first : end; i < until; i++)
-        scores[i] = MASKED;
-    for (int32_t i = query->end > first ? query->end : first; i < end; i++)
-        scores[i] = MASKED;
+    edge_columns all = {scores, 0};
+    map(EDGE_SOFTCAP, (edge_map){all, all, all, all, 1, n, cap});
+}
+
+INLINE void mask_vector(float *scores, const edge_query *query, int32_t at)
+{
+    vi positions = lane_numbers() + at, seen = (positions >= query->first) & (positions < query->end);
+    store(scores + at, (vf)((vi)keep(seen, load(scores + at)) | (vi)keep(~seen, splat(MASKED))));
+}
+
+/* Masks what a query can't see of scores [first, end), and returns each lane's largest. */
+static vf mask_scores(float *scores, const edge_query *query, int32_t first, int32_t end)
+{
+    for (int32_t i = first, until = query->first < end ? query->first : end; i < until; i += LANES)
+        mask_vector(scores, query, i);
+    for (int32_t i = query->end > first ? query->end & -LANES : first; i < end; i += LANES)
+        mask_vector(scores, query, i);
     vf tops[4] = {splat(MASKED), splat(MASKED), splat(MASKED), splat(MASKED)};
     for (int32_t i = first; i < end; i += 4 * LANES)
         UNROLL for (int k = 0; k < 4; k++)
             tops[k] = vlarger(tops[k], load(scores + i + k * LANES));
-    return cut(across_max(vlarger(vlarger(tops[0], tops[1]), vlarger(tops[2], tops[3]))));
+    return vlarger(vlarger(tops[0], tops[1]), vlarger(tops[2], tops[3]));
+}
+
+/* Lane t has the largest of v[t], for the first `count`. */
+INLINE vf maxima(int count, const vf *v)
+{
+    return count == 1 ? splat(across_max(v[0])) : quad_max((const vf[]){v[0], v[1], v[2 % count], v[3 % count]});
 }
 
 /* Turns a page's scores into weights, in place, and adds them to `totals`. For q8, they then take in their values'
-   scales, and the result is the largest of them. */
-INLINE float weigh_page(uint32_t format, float *scores, float max, vf *totals, const float *scales)
+   scales, and the result is each lane's largest. */
+INLINE vf weigh_page(uint32_t format, float *scores, float max, vf *totals, const float *scales)
 {
     vf top = {0}, sums[PARTS];
     UNROLL for (int part = 0; part < PARTS; part++)
         sums[part] = totals[part];
-    for (int slot = 0; slot < EDGE_PAGE; slot += EDGE_TILE) {
-        vf weights[PARTS];
-        UNROLL for (int part = 0; part < PARTS; part++)
-            weights[part] = load(scores + slot + part * LANES) - max;
-        powers_of_two(weights, PARTS);
-        UNROLL for (int part = 0; part < PARTS; part++) {
-            sums[part] += weights[part];
+    const int n = CHAINS;
+    for (int slot = 0; slot < EDGE_PAGE; slot += CHAINS * LANES) {
+        vf weights[CHAINS];
+        EACH_VECTOR weights[k] = load(scores + slot + k * LANES) - max;
+        powers_of_two(weights, n);
+        EACH_VECTOR {
+            sums[k % PARTS] += weights[k];
             if (format == EDGE_KV_Q8) {
-                weights[part] *= load(scales + slot + part * LANES);
-                top = vlarger(top, weights[part]);
+                weights[k] *= load(scales + slot + k * LANES);
+                top = vlarger(top, weights[k]);
             }
         }
-        UNROLL for (int part = 0; part < PARTS; part++)
-            store(scores + slot + part * LANES, weights[part]);
+        EACH_VECTOR store(scores + slot + k * LANES, weights[k]);
     }
     UNROLL for (int part = 0; part < PARTS; part++)
         totals[part] = sums[part];
-    return across_max(top);
+    return top;
 }
 
 /* A page's weights, as each format's inner loop takes them. */
@@ -155,17 +170,19 @@ INLINE void mix_page(uint32_t format, int count, const edge_attention *a, const 
 {
     page_weights w;
     page_matrix values = {page, 2 * a->size, EDGE_PAGE, ahead};
+    vf tops[EDGE_QUAD];
     w.f = scores;
     for (int t = 0; t < count; t++)
-        w.scale[t] = weigh_page(format, scores + t * EDGE_SPAN, a->results[t]->max, totals[t], (const float *)page);
+        tops[t] = weigh_page(format, scores + t * EDGE_SPAN, a->results[t]->max, totals[t], (const float *)page);
     if (format == EDGE_KV_Q8) {
         values = (page_matrix){page + EDGE_PAGE * sizeof(float), 4 * a->size, EDGE_PAGE / 4, ahead};
         UNROLL for (size_t i = 0; i < EDGE_PAGE * sizeof(float); i += EDGE_LINE)
             prefetch(page + i, ahead);
-        for (int t = 0; t < count; t++) {
+        vf largest = maxima(count, tops), factors = int8_factors(largest);
+        store_quad(w.scale, (vu)int8_scales(largest));
+        UNROLL for (int t = 0; t < count; t++) {
             const float *weights = scores + t * EDGE_SPAN;
-            float factor = int8_factor(w.scale[t]);
-            w.scale[t] = int8_scale(w.scale[t]);
+            float factor = factors[t];
             UNROLL for (int i = 0; i < EDGE_PAGE; i += 2 * LANES)
                 store_int8(w.q[t] + i, vnearest(load(weights + i) * factor),
                            vnearest(load(weights + i + LANES) * factor));
@@ -174,6 +191,8 @@ INLINE void mix_page(uint32_t format, int count, const edge_attention *a, const 
     size_t channel = 0;
     for (; channel + WIDE <= a->size; channel += WIDE)
         mix_channels(format, count, ATTENTION_VECTORS, a, values, channel, &w);
+    for (; WIDE / EDGE_TILE > 2 && channel + 2 * LANES <= a->size; channel += 2 * LANES)
+        mix_channels(format, count, 2, a, values, channel, &w);
     for (; WIDE / EDGE_TILE > 1 && channel < a->size; channel += LANES)
         mix_channels(format, count, 1, a, values, channel, &w);
 }
@@ -181,7 +200,7 @@ INLINE void mix_page(uint32_t format, int count, const edge_attention *a, const 
 INLINE void attend_queries(uint32_t format, int count, const edge_attention *a)
 {
     float scores[EDGE_QUAD * EDGE_SPAN] __attribute__((aligned(EDGE_LINE)));
-    vf totals[EDGE_QUAD][PARTS] = {0};
+    vf totals[EDGE_QUAD][PARTS] = {0}, tops[EDGE_QUAD];
     size_t keys_bytes = edge_keys_bytes(format, a->size);
 
     for (size_t page = a->first_page; page < a->end_page; page++) {
@@ -193,10 +212,13 @@ INLINE void attend_queries(uint32_t format, int count, const edge_attention *a)
         if (a->softcap != 0.0f)
             cap_scores(scores + t * EDGE_SPAN + a->first_page * EDGE_PAGE, (a->end_page - a->first_page) * EDGE_PAGE,
                        a->softcap);
-        a->results[t]->max = mask_scores(scores + t * EDGE_SPAN, &a->queries[t], (int32_t)a->first_page * EDGE_PAGE,
-                                         (int32_t)a->end_page * EDGE_PAGE);
+        tops[t] = mask_scores(scores + t * EDGE_SPAN, &a->queries[t], (int32_t)a->first_page * EDGE_PAGE,
+                              (int32_t)a->end_page * EDGE_PAGE);
         memset(a->results[t]->out, 0, a->size * sizeof(float));
     }
+    vf largest = vcut(maxima(count, tops));
+    UNROLL for (int t = 0; t < count; t++)
+        a->results[t]->max = largest[t];
     for (size_t page = a->first_page; page < a->end_page; page++) {
         const uint8_t *values = a->pages[page] + keys_bytes;
         const uint8_t *next = page + 1 < a->end_page ? a->pages[page + 1] + keys_bytes : a->next;

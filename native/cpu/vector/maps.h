@@ -4,35 +4,33 @@
 
 #include "arithmetic.h"
 
-#define EACH_OF_TILE UNROLL for (int i = 0; i < PARTS; i++)
-
-INLINE void powers(vf *x)
+INLINE void powers(vf *x, int n)
 {
-    EACH_OF_TILE x[i] = vsmaller(x[i], splat(EXP2_LIMIT));
-    powers_of_two(x, PARTS);
+    EACH_VECTOR x[k] = vsmaller(x[k], splat(EXP2_LIMIT));
+    powers_of_two(x, n);
 }
 
-INLINE void sigmoids(vf *x)
+INLINE void sigmoids(vf *x, int n)
 {
-    EACH_OF_TILE x[i] *= -LOG2_E;
-    powers(x);
-    EACH_OF_TILE x[i] += 1.0f;
-    reciprocals(x, PARTS);
+    EACH_VECTOR x[k] *= -LOG2_E;
+    powers(x, n);
+    EACH_VECTOR x[k] += 1.0f;
+    reciprocals(x, n);
 }
 
 /* ln(1 + 2 ^ x), for x <= 0, as its two factors: `z` and the series, which replaces x. */
-INLINE void logarithms(vf *x, vf *z)
+INLINE void logarithms(vf *x, vf *z, int n)
 {
-    powers_of_two(x, PARTS);
-    EACH_OF_TILE z[i] = 2.0f + x[i];
-    reciprocals(z, PARTS);
-    EACH_OF_TILE z[i] *= x[i], x[i] = splat(ATANH_TERMS[0]);
+    powers_of_two(x, n);
+    EACH_VECTOR z[k] = 2.0f + x[k];
+    reciprocals(z, n);
+    EACH_VECTOR z[k] *= x[k], x[k] = splat(ATANH_TERMS[0]);
     UNROLL for (int term = 1; term < 7; term++)
-        EACH_OF_TILE x[i] = vfused(x[i], z[i] * z[i], splat(ATANH_TERMS[term]));
+        EACH_VECTOR x[k] = vfused(x[k], z[k] * z[k], splat(ATANH_TERMS[term]));
 }
 
 /* A function has three parts: `before` gives the argument of its exponential or sigmoid, if it has one; those are
-   computed for a whole tile together; and `after` makes the result of that, which it gets as `chained`. */
+   computed for several vectors together; and `after` makes the result of that, which it gets as `chained`. */
 INLINE vf before(edge_function function, vf a, const float *b, float value)
 {
     switch (function) {
@@ -71,21 +69,39 @@ INLINE vf after(edge_function function, vf chained, vf z, vf a, const float *b, 
     __builtin_trap();
 }
 
-INLINE void map(edge_function function, float *y, const float *a, const float *b, const float *c, float value, size_t n)
+INLINE float *nth(edge_columns x, size_t k) { return x.first + k * x.stride; }
+
+/* On n vectors, each a stride from the one before. */
+INLINE void map_vectors(edge_function function, int n, edge_columns y, edge_columns a, edge_columns b, edge_columns c,
+                        float value)
 {
-    for (size_t i = 0; i < n; i += EDGE_TILE) {
-        vf first[PARTS], x[PARTS], z[PARTS] = {0};
-        EACH_PART_OF_TILE first[part] = load_cut(a + i + at);
-        EACH_PART_OF_TILE x[part] = before(function, first[part], b + i + at, value);
-        if (function == EDGE_EXP2)
-            powers(x);
-        else if (function == EDGE_SOFTPLUS)
-            logarithms(x, z);
-        else if (function >= EDGE_SIGMOID && function != EDGE_ADD_SCALED && function != EDGE_CLAMP)
-            sigmoids(x);
-        EACH_PART_OF_TILE x[part] = after(function, x[part], z[part], first[part], b + i + at, c + i + at, value);
-        store_tile(y + i, x);
-    }
+    vf first[CHAINS], x[CHAINS], z[CHAINS] = {0};
+    EACH_VECTOR first[k] = load_cut(nth(a, k));
+    EACH_VECTOR x[k] = before(function, first[k], nth(b, k), value);
+    if (function == EDGE_EXP2)
+        powers(x, n);
+    else if (function == EDGE_SOFTPLUS)
+        logarithms(x, z, n);
+    else if (function >= EDGE_SIGMOID && function != EDGE_ADD_SCALED && function != EDGE_CLAMP)
+        sigmoids(x, n);
+    EACH_VECTOR x[k] = after(function, x[k], z[k], first[k], nth(b, k), nth(c, k), value);
+    EACH_VECTOR store(nth(y, k), x[k]);
+}
+
+INLINE void map(edge_function function, edge_map m)
+{
+    size_t row = 0;
+    /* Where a tile is a single vector, the chains come from several rows. */
+#define DOWN(x) (edge_columns){nth(m.x, row) + i, m.x.stride}
+    for (; PARTS == 1 && row + CHAINS <= m.rows; row += CHAINS)
+        for (size_t i = 0; i < m.n; i += EDGE_TILE)
+            map_vectors(function, CHAINS, DOWN(y), DOWN(a), DOWN(b), DOWN(c), m.value);
+#define ACROSS(x) (edge_columns){nth(m.x, row) + i, LANES}
+    for (; row < m.rows; row++)
+        for (size_t i = 0; i < m.n; i += EDGE_TILE)
+            map_vectors(function, PARTS, ACROSS(y), ACROSS(a), ACROSS(b), ACROSS(c), m.value);
+#undef DOWN
+#undef ACROSS
 }
 
 #endif

@@ -1,12 +1,10 @@
 /* The kernels that work on one row. ../scalar.c defines them. */
 #include "maps.h"
+#include "quantise.h"
 #include "recurrences.h"
 
-#define MAP(name, operands)                                                                                 \
-    static void map_##name(float *y, const float *a, const float *b, const float *c, float value, size_t n) \
-    {                                                                                                       \
-        map(EDGE_##name, y, a, b, c, value, n);                                                             \
-    }
+#define MAP(name, operands) \
+    static void map_##name(const edge_map *m) { map(EDGE_##name, *m); }
 EDGE_FUNCTION_LIST(MAP)
 
 static void scale(float *y, const float *x, float factor, size_t n)
@@ -17,6 +15,8 @@ static void scale(float *y, const float *x, float factor, size_t n)
         store_tile(y + i, scaled);
     }
 }
+
+static void divide(float *y, const float *x, float divisor, size_t n) { scale(y, x, reciprocal(divisor), n); }
 
 static void rms_norm(float *y, const float *x, const float *weight, size_t n, float epsilon)
 {
@@ -73,48 +73,6 @@ static void rope(float *x, const float *angles, size_t n)
         rotate(&x[i], &x[j], angles[i], angles[j]);
 }
 
-static float to_int8(int8_t *q, const float *x, size_t n)
-{
-    vf top = {0};
-    for (size_t i = 0; i < n; i += LANES)
-        top = vlarger(top, vmagnitude(load(x + i)));
-    float largest = across_max(top), factor = int8_factor(largest);
-    size_t i = 0;
-    for (; i + 2 * LANES <= n; i += 2 * LANES)
-        store_int8(q + i, vnearest(load(x + i) * factor), vnearest(load(x + i + LANES) * factor));
-    for (; i < n; i++)
-        q[i] = (int8_t)nearest(x[i] * factor);
-    return int8_scale(largest);
-}
-
-static void quantise(edge_block *block, size_t token, const float *x, size_t n)
-{
-    for (; n > 0; n -= EDGE_BLOCK, x += EDGE_BLOCK, block++) {
-        vf top = vmagnitude(load(x));
-        UNROLL for (int i = 1; i < 2 * PARTS; i++)
-            top = vlarger(top, vmagnitude(load(x + i * LANES)));
-        float largest = across_max(top), factor = int8_factor(largest);
-        vi whole[2 * PARTS];
-        vu sums[2] = {0}; /* unsigned, since input that isn't finite makes them wrap */
-        int8_t q[EDGE_BLOCK];
-        UNROLL for (int i = 0; i < 2 * PARTS; i++) {
-            whole[i] = vnearest(load(x + i * LANES) * factor);
-            sums[i / PARTS] += (vu)whole[i];
-        }
-        UNROLL for (int i = 0; i < 2 * PARTS; i += 2)
-            store_int8(q + i * LANES, whole[i], whole[i + 1]);
-        UNROLL for (int i = 0; i < 4; i++)
-            memcpy(block->q[i][token], q + 8 * i, 8);
-        /* Each half's sum fits in 16 bits, so one pass across the lanes adds both. */
-        int32_t both = across_int((vi)(sums[0] + sums[1] * 65536)), first = (int16_t)both;
-        int32_t second = (int32_t)((uint32_t)both - (uint32_t)first) >> 16;
-        block->scale[token] = int8_scale(largest);
-        block->offset[0][token] = -128 * first;
-        block->offset[1][token] = -128 * second;
-        block->offset[EDGE_WHOLE][token] = -128 * (first + second);
-    }
-}
-
 static void narrow(uint16_t *h, const float *x, size_t n)
 {
     for (size_t i = 0; i < n; i += LANES) {
@@ -122,26 +80,6 @@ static void narrow(uint16_t *h, const float *x, size_t n)
         v = keep(vmagnitude(v) >= F16_MIN, v);
         store_f16(h + i, vlarger(vsmaller(v, splat(F16_MAX)), splat(-F16_MAX)));
     }
-}
-
-static void hadamard(float *y, const float *x, size_t n)
-{
-    static const int32_t NUMBERS[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    for (size_t i = 0; i < n; i += LANES) {
-        vf v = load_cut(x + i);
-        UNROLL for (int distance = 1; distance < LANES; distance *= 2) {
-            vf signs = 1.0f + keep((load_int(NUMBERS) & distance) != 0, splat(-2.0f));
-            v = vfused(v, signs, swap_lanes(v, distance));
-        }
-        store(y + i, v);
-    }
-    for (size_t distance = LANES; distance < hadamard_run(n); distance *= 2)
-        for (size_t start = 0; start < n; start += 2 * distance)
-            for (float *p = y + start; p < y + start + distance; p += LANES) {
-                vf a = load(p), b = load(p + distance);
-                store(p, a + b);
-                store(p + distance, a - b);
-            }
 }
 
 static void merge(edge_partial *into, const edge_partial *part, size_t n)
@@ -232,15 +170,14 @@ static void use_rows(edge_kernels *kernels)
 {
     EDGE_FUNCTION_LIST(USE_MAP)
     use_recurrences(kernels);
+    use_quantisers(kernels);
     kernels->scale = scale;
     kernels->rms_norm = rms_norm;
     kernels->layer_norm = layer_norm;
     kernels->wkv_bonus = wkv_bonus;
     kernels->rope = rope;
-    kernels->quantise = quantise;
-    kernels->to_int8 = to_int8;
+    kernels->divide = divide;
     kernels->to_f16 = narrow;
-    kernels->hadamard = hadamard;
     kernels->merge = merge;
     kernels->max = max;
     kernels->find = find;

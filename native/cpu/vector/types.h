@@ -9,6 +9,7 @@
      across_sum(v)             adds by halves
      any(mask)
      swap_lanes(v, distance)   lane i takes lane i ^ distance
+     even_lanes(a, b)  odd_lanes(a, b)    in each four lanes: those two of a, then those two of b
      lookup(table, codes)      on bytes
      bytes_right(v, n)         shifts bytes; what enters at the top doesn't matter
      operand(x, word)          four int8 at x + 4 * word, ready for dot. x is 16-byte aligned; word is constant
