@@ -1,5 +1,6 @@
 """Renders a benchmark's report as text."""
 
+from edge.bench.encoder import EncoderReport
 from edge.bench.suite import Report, Result
 from edge.bench.text import TextResult
 from edge.util.table import table
@@ -34,6 +35,21 @@ def render(report: Report) -> str:
     if report.logits_hash:
         parts[-1] += f"\nLogits hash: {report.logits_hash}"
     return "\n\n".join(parts)
+
+
+def render_encoder(report: EncoderReport) -> str:
+    settings = report.settings
+    rows = [
+        [f"texts of {each.tokens} tokens", f"{each.texts_per_second:.1f}", f"{each.tokens_per_second:.0f}"]
+        for each in report.results
+    ]
+    return (
+        f"{report.model}: {settings['quant']}, {settings['isa']}, {settings['kv']} cache, "
+        f"threads: {settings['prefill']['threads']}\n"
+        f"Median (lowest to highest) of {report.repeats} repeats\n\n"
+        + table(["work", "texts/s", "tokens/s"], rows)
+        + f"\n\nPeak memory: {report.peak_memory_bytes / 1e6:.0f} MB\nVectors hash: {report.vectors_hash}"
+    )
 
 
 def render_text(result: TextResult) -> str:

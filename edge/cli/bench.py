@@ -4,9 +4,13 @@ import argparse
 import json
 import sys
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from edge.cli.options import MODEL_HELP, add_model_options, model_keywords
 from edge.errors import SettingsError
+
+if TYPE_CHECKING:
+    from edge.runtime.model import Model
 
 
 def count(text: str) -> int:
@@ -50,6 +54,8 @@ def run(args: argparse.Namespace) -> int:
         raise SettingsError("--draft needs --text, since the other figures are taken without speculation")
 
     with edge.load(args.model, cache=False, speculate=False, **model_keywords(args)) as model:
+        if model.encodes:
+            return _run_encoder(model, args)
         # For a peer, a download that was dropped is fetched again.
         files = locate(args.model, args.quant, args.tokenizer, "llamacpp" if args.vs else None)
         file = None if files.packed else stored_gguf(model, files.source)
@@ -67,6 +73,19 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _run_encoder(model: "Model", args: argparse.Namespace) -> int:
+    from edge.bench.encoder import measure_encoder
+    from edge.bench.report import render_encoder
+
+    if given := [flag for flag in ("vs", "depth", "text") if getattr(args, flag)]:
+        raise SettingsError(f"--{given[0]} is for a model that generates, and {model.name} is an encoder")
+    if not args.prefill:
+        raise SettingsError("for an encoder, --prefill is the longest text's tokens, and must be at least 1")
+    report = measure_encoder(model, args.prefill, args.repeats)
+    print(json.dumps(asdict(report), indent=2) if args.json else render_encoder(report))
+    return 0
+
+
 def _run_text(args: argparse.Namespace) -> int:
     import edge
     from edge.bench.prompts import EARLIER_PROSE, PROSE
@@ -81,6 +100,8 @@ def _run_text(args: argparse.Namespace) -> int:
     keywords = model_keywords(args)
     keywords["disk_cache_mb"] = 0
     with edge.load(args.model, speculate=True, **keywords) as speculating:
+        if speculating.encodes:
+            return _run_encoder(speculating, args)
         if not speculating.settings["speculate"]:
             raise SettingsError(f"--text needs the native engine, and {speculating.name} runs on llama.cpp")
         for number, question in enumerate(EARLIER_PROSE, 1):

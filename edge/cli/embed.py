@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     use.add_argument("--query", metavar="TEXT", help="with a cross-encoder, score each text against this")
     use.add_argument("--prefix", metavar="NAME", help="one of the model's own prefixes, such as query")
     parser.add_argument("--truncate", action="store_true", help="cut a text that is too long")
-    add_model_options(parser, "quant", "context", "kv", "isa", "threads", "cpus")
+    add_model_options(parser, "quant", "context", "kv", "isa", "threads", "cpus", "gpu", "gpu_layers")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -4,7 +4,6 @@ import hashlib
 import logging
 import time
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,8 +16,9 @@ from edge.engines.block_table import BlockTable
 from edge.engines.expert_cache import ExpertCache
 from edge.engines.kv_cache import KVCache
 from edge.engines.memory import Allocator, HostMemory
-from edge.engines.program import Program, ProgramSpec, Row
+from edge.engines.program import Program, ProgramSpec
 from edge.engines.protocol import Mask, Run
+from edge.engines.rows import ROW, Rows, fill_rows, place_vectors
 from edge.engines.snapshots import Snapshots, pages_within
 from edge.errors import ContextError, DeviceError, EdgeError, ModelError, RequestError
 from edge.formats.packed import Packed
@@ -32,8 +32,6 @@ if TYPE_CHECKING:
     from edge.engines.gpu.split import Placement
 
 log = logging.getLogger(__name__)
-
-_LOGITS, _HIDDEN_STATE = lib.EDGE_LOGITS, lib.EDGE_HIDDEN_STATE
 
 
 class NativeEngine:
@@ -164,7 +162,7 @@ class NativeEngine:
     def step(self, runs: Sequence[Run], phase: Phase) -> NDArray[np.float32]:
         program, cache = self.program, self._cache
         starts = [cache.lengths[run.sequence] for run in runs]
-        rows: list[Row] = []
+        rows, filled = np.zeros(sum(len(run.tokens) for run in runs), ROW), 0
         try:
             for run, start in zip(runs, starts, strict=True):
                 self._require_intact(run.sequence)
@@ -172,21 +170,22 @@ class NativeEngine:
                     raise RequestError(f"{self.packed.name} is an encoder, which has no logits")
                 if (end := start + len(run.tokens)) > self.context:
                     raise ContextError(f"{end} tokens don't fit in a context of {self.context}")
-                own = _rows(run, start, len(rows), program.vectors)
+                if start and self.graph.whole_sequences:
+                    raise RequestError(f"{self.packed.name} is an encoder, which takes a text in one step")
+                own = rows[filled : filled + len(run.tokens)]
+                fill_rows(own, run, start)
+                if run.vectors is not None:
+                    place_vectors(own, run, filled, program.vectors)
                 if self.recurrent and (run.tentative or run.sequence in self._logged):
-                    own = self._with_log(own, run, start)
-                if run.rope_shifts:
-                    own = [
-                        (*(*row, 0, 0)[:8], shift) for row, shift in zip(own, run.rope_shifts, strict=True)
-                    ]
-                cache.extend(run.sequence, len(run.tokens))
-                rows += own
+                    self._fill_log(own, run, start)
+                cache.extend(run.sequence, len(own))
+                filled += len(own)
             program.hidden_states = []
             program.wants_hidden_states = any(run.hidden_states for run in runs)
             if failure := cache.failure or self._states.failure:
                 raise failure
             if self.experts:
-                self.experts.before_step(len(rows), sum(row[3] != 0 for row in rows), program.buffers)
+                self.experts.before_step(len(rows), int(np.count_nonzero(rows["outputs"])), program.buffers)
             program.step(rows, phase)
         except DeviceError as error:
             self._lose(error)
@@ -206,7 +205,7 @@ class NativeEngine:
         self.bytes_read += self.bytes_per_token - (0 if count else self.head_bytes)
         self.bytes_read += sum(self.cache_bytes_read(start) + self.state_bytes for start in starts)
         if count and program.wants_hidden_states:  # every row with an output has had a row of logits made
-            wanted = [row[3] & lib.EDGE_LOGITS != 0 for row in rows if row[3]]
+            wanted = rows["outputs"][rows["outputs"] != 0] & lib.EDGE_LOGITS
             return program.logits[np.flatnonzero(wanted), : self.vocabulary]
         return program.logits[:count, : self.vocabulary]
 
@@ -233,15 +232,17 @@ class NativeEngine:
 
     def hidden_states(self) -> NDArray[np.float32]:
         """Those that the last step's runs asked for, in order: [rows, width]."""
-        return np.array(self.program.hidden_states, np.float32)
+        parts = self.program.hidden_states or [np.empty((0, 0), np.float32)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _with_log(self, rows: list[Row], run: Run, start: int) -> list[Row]:
-        """Adds each row's `logged` and `tentative`."""
+    def _fill_log(self, rows: Rows, run: Run, start: int) -> None:
+        """Sets each row's `logged` and `tentative`."""
         logged, final = self._logged.get(run.sequence, 0), start + len(rows) - run.tentative
         if final < start - logged or run.tentative > lib.EDGE_MAX_TENTATIVE * self.takes_back:
             raise RequestError(f"this recurrent model can't keep {run.tentative} positions tentative")
-        afterwards = [max(0, row[1] + 1 - final) for row in rows]
-        return [(*row, *counts) for row, counts in zip(rows, pairwise([logged, *afterwards]), strict=True)]
+        counts = np.maximum(0, np.arange(start, start + len(rows) + 1) - final)
+        counts[0] = logged
+        rows["logged"], rows["tentative"] = counts[:-1], counts[1:]
 
     def _set_logged(self, sequence: int, count: int) -> None:
         self._logged.pop(sequence, None)
@@ -301,24 +302,3 @@ class NativeEngine:
 def share_of_tiles(allowed: Mask) -> float:
     """Of the output head's tiles, those that hold an allowed token. A tile has 16 rows."""
     return int(np.count_nonzero(allowed.view(np.uint16))) / (2 * len(allowed))
-
-
-def _rows(run: Run, start: int, first_row: int, vectors: NDArray[np.float32]) -> list[Row]:
-    """Also copies the run's input vectors, each to its row's place in `vectors`."""
-    sequence, tokens, logits, hidden_states, own_vectors, causal, *_ = run
-    count, own_vectors = len(tokens), own_vectors or {}
-    for index, vector in own_vectors.items():
-        if not 0 <= index < min(count, len(vectors) - first_row) or vector.shape != vectors.shape[1:]:
-            raise RequestError(f"an input vector needs a token to replace, and {vectors.shape[1]} values")
-        vectors[first_row + index] = vector
-    return [
-        (
-            sequence,
-            start + index,
-            token,
-            (index >= count - logits) * _LOGITS | (index >= count - hidden_states) * _HIDDEN_STATE,
-            first_row + index + 1 if index in own_vectors else 0,
-            0 if causal else count - 1 - index,
-        )
-        for index, token in enumerate(tokens)
-    ]

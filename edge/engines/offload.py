@@ -20,16 +20,18 @@ from edge.errors import DeviceError
 log = logging.getLogger(__name__)
 
 
-def offload(engine: NativeEngine, phases: Sequence[Phase], allow_close: bool = False) -> dict[str, Any]:
+def offload(
+    engine: NativeEngine, phases: Sequence[Phase], allow_close: bool = False, what: str = "the model"
+) -> dict[str, Any]:
     """Place the layers that any of `phases` wants, as far as a GPU can run them.
 
     Returns what must change in each phase to match the outcome, besides a smaller number of layers.
     """
     asked, most = max(phase.gpu_layers for phase in phases), layers_before_experts(engine.graph)
     if not most:
-        return _stay(engine, "its first layer has experts, which only the CPU runs")
+        return _stay(engine, what, "its first layer has experts, which only the CPU runs")
     phases = [replace(phase, gpu_layers=min(phase.gpu_layers, most)) for phase in phases]
-    changes = _place(engine, phases, allow_close)
+    changes = _place(engine, phases, allow_close, what)
     if engine.placement and asked > most:
         log.warning(
             "gpu_layers is %d in place of %d, since the next layer has experts, which only the CPU runs",
@@ -39,12 +41,14 @@ def offload(engine: NativeEngine, phases: Sequence[Phase], allow_close: bool = F
     return changes
 
 
-def _place(engine: NativeEngine, phases: Sequence[Phase], allow_close: bool) -> dict[str, Any]:
+def _place(engine: NativeEngine, phases: Sequence[Phase], allow_close: bool, what: str) -> dict[str, Any]:
     api = phases[0].gpu
     gpu = find_gpu(api)
     if gpu is None:
         return _stay(
-            engine, "; ".join(dict.fromkeys(_absence(each, api) for each in APIS if api in (each, ANY_GPU)))
+            engine,
+            what,
+            "; ".join(dict.fromkeys(_absence(each, api) for each in APIS if api in (each, ANY_GPU))),
         )
     try:
         changes: dict[str, Any] = {"gpu": gpu.api}
@@ -65,10 +69,12 @@ def _place(engine: NativeEngine, phases: Sequence[Phase], allow_close: bool) -> 
                 if finding.verdict == "close"
                 else "`edge doctor` has the details"
             )
-            return _stay(engine, f"the self-check of {gpu} is {finding.verdict}: {finding.cause}; {way}")
+            return _stay(
+                engine, what, f"the self-check of {gpu} is {finding.verdict}: {finding.cause}; {way}"
+            )
         engine.place(placement, used)
     except DeviceError as error:
-        return _stay(engine, f"{gpu} can't be used: {error}")
+        return _stay(engine, what, f"{gpu} can't be used: {error}")
     return changes
 
 
@@ -122,7 +128,7 @@ def _absence(api: str, asked: str) -> str:
     return advice(api, found)
 
 
-def _stay(engine: NativeEngine, cause: str) -> dict[str, Any]:
-    log.warning("the model runs on the CPU: %s", cause)
+def _stay(engine: NativeEngine, what: str, cause: str) -> dict[str, Any]:
+    log.warning("%s runs on the CPU: %s", what, cause)
     engine.place(None)
     return {"gpu": "off", "gpu_layers": 0}

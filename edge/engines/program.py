@@ -15,13 +15,11 @@ from edge.engines.block_pool import Bytes, HostPart, Part
 from edge.engines.expert_cache import ExpertCache
 from edge.engines.memory import Allocator, HostMemory
 from edge.engines.protocol import Mask
+from edge.engines.rows import Row, Rows, as_rows
 from edge.errors import DeviceError, ModelError, RequestError, SettingsError
 from edge.models.cache_group import pages_for
 from edge.models.graph import Graph, Value
 from edge.models.ops import CACHES, Buffer, Ref
-
-# The fields of edge_row: sequence, position, token and outputs, and then any of those that follow.
-Row = tuple[Any, ...]
 
 
 class ProgramSpec(NamedTuple):
@@ -72,7 +70,7 @@ class Program:
         )
         self.vectors = self.buffers[Buffer.VECTORS].view(np.float32).reshape(self.max_rows, -1)
         self.wants_hidden_states = False  # set it when any row may, so that other steps needn't look
-        self.hidden_states: list[NDArray[np.float32]] = []
+        self.hidden_states: list[NDArray[np.float32]] = []  # [rows, width] for each part of a step
         self._hidden_state = graph.hidden_state
         self.page_tables = self.buffers[Buffer.PAGE_TABLE].view(np.uint32).reshape(-1, sequences, pages)
         shapes = [*zip(CACHES, pools, strict=False), (Buffer.STATE, (sequences, graph.state_bytes))]
@@ -110,20 +108,24 @@ class Program:
             lib.edge_program_stream(self._program, self._experts.handle)
 
     def step(
-        self, rows: Sequence[Row], phase: Phase, first_layer: int = 0, end_layer: int | None = None
+        self, rows: Rows | Sequence[Row], phase: Phase, first_layer: int = 0, end_layer: int | None = None
     ) -> None:
-        end = self.layers if end_layer is None else end_layer
-        status = lib.edge_step(self._program, rows, len(rows), first_layer, end, _placement(phase)[0])
+        rows, end = as_rows(rows), self.layers if end_layer is None else end_layer
+        if len(rows) > self.max_rows:
+            raise RequestError(f"a step has more tokens than it can hold: {len(rows)}, for {self.max_rows}")
+        records = ffi.from_buffer("edge_row[]", rows.view(np.uint8))
+        status = lib.edge_step(self._program, records, len(rows), first_layer, end, _placement(phase)[0])
         if self._experts and status == lib.EDGE_READ_FAILED:
             raise self._experts.failure()
         _check(status, phase)
         if self.wants_hidden_states and end == self.layers:
             self._read_hidden_states(rows)
 
-    def _read_hidden_states(self, rows: Sequence[Row]) -> None:
+    def _read_hidden_states(self, rows: Rows) -> None:
         """Add to `hidden_states` what these rows, which have just been through the last layer, asked for."""
-        wants = [row[3] & lib.EDGE_HIDDEN_STATE != 0 for row in rows if row[3]]
-        self.hidden_states += list(self._head_input[: len(wants)][wants])
+        outputs = rows["outputs"]
+        wants = outputs[outputs != 0] & lib.EDGE_HIDDEN_STATE != 0
+        self.hidden_states.append(self._head_input[: len(wants)][wants])
 
     def run_head(self, states: NDArray[np.float32], phase: Phase, allowed: Mask | None) -> None:
         self._head_input[: len(states)] = states
@@ -188,4 +190,4 @@ def _check(status: int, phase: Phase) -> None:
     if status == lib.EDGE_NO_MEMORY:
         raise SettingsError("out of memory; try fewer replies at once, or set speculate to false")
     if status == lib.EDGE_BAD_ROW:
-        raise RequestError("a step has a token outside the vocabulary, or more tokens than it can hold")
+        raise RequestError("a step has a token outside the vocabulary, or a position outside the context")

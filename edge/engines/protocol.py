@@ -19,10 +19,12 @@ class Run(NamedTuple):
     logits: int  # how many of the last tokens want logits
     # The native engine alone takes the rest.
     hidden_states: int = 0  # how many of the last tokens want the output head's input
-    vectors: Mapping[int, NDArray[np.float32]] | None = None  # in place of embeddings, by index in `tokens`
+    # In place of embeddings: some, by their index in `tokens`, or an array with a row for every token.
+    vectors: Mapping[int, NDArray[np.float32]] | NDArray[np.float32] | None = None
     causal: bool = True  # if not, each of these tokens attends to all the others too
     tentative: int = 0  # how many of the sequence's last positions `truncate` may take back afterwards
-    rope_shifts: Sequence[Sequence[int]] = ()  # for each token, what each axis of a rope adds to its position
+    # For each token, what each axis of a rope adds to its position.
+    rope_shifts: Sequence[Sequence[int]] | NDArray[np.int64] = ()
 
 
 class Engine(Protocol):

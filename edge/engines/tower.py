@@ -1,12 +1,15 @@
 """Runs a vision tower: from a tile's pixels to the vectors that stand for it in a prompt."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from edge.config.phase import Phase
 from edge.engines.native import NativeEngine
 from edge.engines.protocol import Run
-from edge.errors import DeviceError
+from edge.engines.text_encoder import whole_sequences
 from edge.formats.packed import Packed
 from edge.models.ops import Buffer
 from edge.models.vision import TOWERS, record_tower
@@ -18,7 +21,8 @@ _LEVELS = ((2 * np.arange(256) - 255) / 255).astype(np.float32)  # every family 
 class Tower:
     """Only one thread at a time may call `encode`. Its memory is taken only when it is first used."""
 
-    def __init__(self, packed: Packed, kv: str, isa: str) -> None:
+    def __init__(self, packed: Packed, kv: str, isa: str, language_layers: int = 0) -> None:
+        self._language_layers = language_layers
         self.family, self._config = TOWERS[packed.architecture], packed.config
         self.engine, self._projector = (
             NativeEngine(packed, context=graph.context, kv=kv, isa=isa, graph=graph)
@@ -28,6 +32,8 @@ class Tower:
         table = packed.weights["positions"]
         mapped = self._projector.program.buffers[Buffer.WEIGHTS][table.offset :][: 4 * table.columns]
         self._positions = mapped.view(np.float32).reshape(-1, self._config["width"])
+        self._gpu_request: Phase | None = None
+        self._gpu_changes: dict[str, Any] = {}
 
     @property
     def fingerprint(self) -> str:
@@ -46,9 +52,26 @@ class Tower:
         """The bytes that encoding such a tile takes, with the weights."""
         patches: int = view.tile_height * view.tile_width // self._config["patch"] ** 2
         graph, weights = self.engine.graph, self.engine.packed.weights
-        per_row = graph.activation_bytes // graph.max_rows + 3 * 4 * graph.ops[0].width
         cache = sum(group.size(patches) for group in graph.cache_groups)
-        return sum(weight.size for weight in weights.values()) + patches * per_row + cache
+        return sum(weight.size for weight in weights.values()) + patches * graph.bytes_per_row + cache
+
+    def follow(self, prefill: Phase) -> Phase:
+        """Places the layers after the language model's `prefill`, and returns the phase to run them in.
+
+        A tile is a single chunk, so the GPU and the CPU can't work at once, and the faster should take it
+        all. That is the GPU if it has most of the language model's layers.
+        """
+        layers = self._config["layers"] if 2 * prefill.gpu_layers > self._language_layers else 0
+        request = (
+            Phase(1, (), 1, layers, prefill.gpu, prefill.gpu_tile, prefill.gpu_group) if layers else None
+        )
+        if request != self._gpu_request:  # each is tried once, so a GPU that was refused or lost stays unused
+            from edge.engines.offload import offload  # slow to import, and needless on the CPU
+
+            self.engine.place(None)
+            self._gpu_changes = offload(self.engine, [request], what="the vision tower") if request else {}
+            self._gpu_request = request
+        return replace(replace(prefill, gpu_layers=layers), **self._gpu_changes)
 
     def encode(self, pixels: NDArray[np.uint8], phase: Phase) -> Floats:
         """`pixels` is [rows, columns, 3]. Returns [tokens, width]."""
@@ -57,24 +80,16 @@ class Tower:
         inputs = np.zeros((rows * columns, self.engine.graph.ops[0].width), np.float32)
         inputs[:, : 3 * patch**2] = grouped(_LEVELS[pixels], patch).reshape(rows * columns, -1)
         inputs[:, -self._config["width"] :] = self.family.positions(self._positions, rows, columns)
-        shifts = [(0, at // columns - at, at % columns - at) for at in range(rows * columns)]
-        try:
-            states = _states(self.engine, inputs, shifts, phase)
-        except DeviceError:  # the GPU failed, and its layers are now on the CPU
-            states = _states(self.engine, inputs, shifts, phase)
+        at = np.arange(rows * columns)
+        shifts = np.column_stack([at, at // columns, at % columns]) - at[:, None]
+        states = whole_sequences(self.engine, [_run(inputs)._replace(rope_shifts=shifts)], self.follow(phase))
         merged = self.family.merged(states.reshape(rows, columns, -1), self._config["merge"])
-        return _states(self._projector, merged, [], phase)
+        return whole_sequences(self._projector, [_run(merged)], phase)
 
     def close(self) -> None:
         self.engine.close()
         self._projector.close()
 
 
-def _states(engine: NativeEngine, inputs: Floats, shifts: list[tuple[int, int, int]], phase: Phase) -> Floats:
-    count, sequence = len(inputs), engine.open()
-    try:
-        vectors = dict(enumerate(inputs))
-        engine.step([Run(sequence, [0] * count, 0, count, vectors, causal=False, rope_shifts=shifts)], phase)
-    finally:
-        engine.release(sequence)
-    return engine.hidden_states()
+def _run(inputs: Floats) -> Run:
+    return Run(0, [0] * len(inputs), 0, len(inputs), inputs, causal=False)

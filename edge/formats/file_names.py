@@ -8,6 +8,11 @@ from pathlib import Path
 FOLDER_SUFFIXES = (".safetensors", ".json", ".jinja")  # the files of a folder that make the model
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"  # PEFT's
 POOLING_CONFIG = "1_Pooling/config.json"  # sentence-transformers'
+DENSE_FOLDERS = ("2_Dense", "3_Dense")  # and its Dense modules'
+MODULE_FILES = (
+    POOLING_CONFIG,
+    *(f"{folder}/{file}" for folder in DENSE_FOLDERS for file in ("config.json", "model.safetensors")),
+)
 TAG = re.compile(
     r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d|BF16|FP?16|FP?32|(?:MX|NV)FP4)(?:_[A-Z0-9]+)*(?![A-Z0-9])"
 )
@@ -31,7 +36,7 @@ def gguf_name(path: Path) -> str:
 def files_of(path: Path) -> list[Path]:
     if path.is_dir():
         files = sorted(file for file in path.iterdir() if file.suffix in FOLDER_SUFFIXES)
-        return files + [path / POOLING_CONFIG] * (path / POOLING_CONFIG).exists()
+        return files + [path / name for name in MODULE_FILES if (path / name).exists()]
     return gguf_parts(path)
 
 

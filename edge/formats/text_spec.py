@@ -24,6 +24,15 @@ class BpeTables(msgspec.Struct, frozen=True):
     texts: bytes
 
 
+class Frame(msgspec.Struct, frozen=True):
+    """The control tokens that an encoder was trained with: before a text, after it, and within a pair."""
+
+    before: tuple[int, ...]
+    after: tuple[int, ...]
+    between: tuple[int, ...] = ()
+    segments: bool = False  # whether what follows `between` is a segment of its own
+
+
 class TextSpec(msgspec.Struct, frozen=True):
     # JSON. For BPE, a tokenizer.json that cuts text into words, and those into the symbols that merging
     # starts from. For a trie, a list of every token's name. For an encoder, a whole tokenizer.json.
@@ -41,6 +50,7 @@ class TextSpec(msgspec.Struct, frozen=True):
     controls: tuple[Control, ...]
     chat_stops: tuple[str, ...] = ()  # text that ends a chat's reply, where no token marks the end of a turn
     spaced_controls: bool = False  # drop a space that follows a control token, since encoding adds one
+    frame: Frame | msgspec.UnsetType = msgspec.UNSET  # of an encoder that has `tables`
 
 
 NO_TEXT = TextSpec("", None, "bytes", False, 1, None, {}, None, None, False, (), ())  # a vision tower's

@@ -10,6 +10,7 @@ from edge.formats.checkpoint import DRAFT_HEAD, Checkpoint, Description
 from edge.formats.packed import Packed, PackedWeight
 from edge.models import (
     bert,
+    embedding_gemma,
     gemma3,
     gemma4,
     gemma4_assistant,
@@ -17,10 +18,12 @@ from edge.models import (
     lfm2,
     llama,
     mistral,
+    nomic_bert,
     phi3,
     qwen2,
     qwen3,
     qwen3_5,
+    qwen3_embedding,
     rwkv4,
     rwkv5,
     rwkv6,
@@ -30,10 +33,12 @@ from edge.models import (
 )
 from edge.models.graph import Graph
 from edge.models.ops import PackedAdapter
+from edge.protocol.limits import MAX_BATCH
 
 # By GGUF's general.architecture and by config.json's model_type.
 ARCHITECTURES: dict[str, ModuleType] = {
     "bert": bert,
+    "gemma-embedding": embedding_gemma,
     "gemma2": gemma3,
     "gemma3": gemma3,
     "gemma3_text": gemma3,
@@ -54,6 +59,8 @@ ARCHITECTURES: dict[str, ModuleType] = {
     "llama": llama,
     "ministral": mistral,
     "mistral": mistral,
+    "nomic-bert": nomic_bert,
+    "nomic_bert": nomic_bert,
     "phi3": phi3,
     "qwen2": qwen2,
     "qwen3": qwen3,
@@ -74,6 +81,8 @@ ARCHITECTURES: dict[str, ModuleType] = {
     "smolvlm": smolvlm,
     "xlm-roberta": bert,
 }
+# Encoders that go by a language model's name, and that `recognises` tells from it.
+_ENCODERS: dict[str, ModuleType] = {"gemma3_text": embedding_gemma, "qwen3": qwen3_embedding}
 _REPACK = "; if its packed file is damaged, `edge remove` the model and load it again"
 
 
@@ -84,6 +93,8 @@ def describe(checkpoint: Checkpoint) -> Description:
             f"{checkpoint.path}: unknown architecture {checkpoint.architecture!r}; "
             f"Edge runs: {', '.join(ARCHITECTURES)}"
         )
+    if (encoder := _ENCODERS.get(checkpoint.architecture)) and encoder.recognises(checkpoint):
+        module = encoder
     description: Description = module.describe(checkpoint)
     return description
 
@@ -100,6 +111,10 @@ def record(
     graph = Graph(own, kv, context)
     graph.adapter = adapter
     with recording(graph, architecture):
+        if "encoder" in config:
+            graph.take_whole_sequences()
+        elif config.get("bidirectional_images"):
+            graph.longest_run = MAX_BATCH
         ARCHITECTURES[architecture].build(graph, config)
     logits = graph.ops[-1].width if graph.head_matrix else config["vocabulary"]  # an encoder has none
     if not config["vocabulary"] == graph.ops[0].number == logits:

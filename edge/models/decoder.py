@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from edge.errors import ModelError
-from edge.models import rope
+from edge.models import encoder, rope
 from edge.models.graph import Gated, Graph, Value
 
 
@@ -35,7 +35,8 @@ class Decoder:
         window, softcap = config["windows"][layer], config.get("attention_softcap")
         cache = graph.store_kv(k, v, config["kv_heads"], window)
         self.drop_rows_if_last(layer, x, q, *gates)
-        mixed = graph.attend(q, cache, window, config["attention_scale"], softcap)
+        ahead = window - 1 if window and graph.whole_sequences else None  # an encoder's reaches both ways
+        mixed = graph.attend(q, cache, window, config["attention_scale"], softcap, ahead)
         for gate in gates:  # it has a factor for each value, or for each head
             per_value = gate.width == mixed.width
             mixed = (
@@ -105,5 +106,9 @@ class Decoder:
         return rope.steady_gains(self.graph, self.config["rope"], self.config["head_size"])
 
     def logits(self, normalised: Value) -> None:
+        """An encoder has none, and ends in its hidden state."""
+        if "encoder" in self.config:
+            encoder.finish(self.graph, self.config, normalised)
+            return
         head = "embedding" if self.config["tied"] else "head"
         self.graph.logits(normalised, head, self.config.get("logit_softcap"))

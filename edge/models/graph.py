@@ -233,13 +233,14 @@ class Graph(Recorder):
                 f"heads have {size} values; "
                 f"Edge needs a multiple of {lib.EDGE_TILE}, up to {lib.EDGE_MAX_HEAD}"
             )
-        number = 1 if window else 0
+        number = 1 if window and not self.whole_sequences else 0
         if number == len(self.cache_groups):
             self.cache_groups.append(CacheGroup(0))
-        offset, widest = self.cache_groups[number]
+        taken, widest = self.cache_groups[number]
+        offset = 0 if self.whole_sequences else taken
         cache = Cache(Ref(CACHES[number], offset=offset), kv_heads, size, window)
-        page_bytes = offset + kv_heads * lib.edge_head_bytes(self._kv, size)
-        self.cache_groups[number] = CacheGroup(page_bytes, max(widest, window))
+        page_bytes = max(taken, offset + kv_heads * lib.edge_head_bytes(self._kv, size))
+        self.cache_groups[number] = CacheGroup(page_bytes, max(widest, window) if number else 0)
         self.last_caches[bool(window)] = cache
         out = Value(cache.ref, size)
         self._emit("KV_STORE", out, keys.ref, values.ref, format=self._kv, kv_heads=kv_heads)

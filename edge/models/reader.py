@@ -238,7 +238,7 @@ class Reader:
             "biased": self._biased,
             "tied": self._head is None,
         }
-        if source.setting("", "vision_config"):
+        if source.setting("vision.block_count", "vision_config"):
             config["has_tower"] = True
         source.finish("rotary_emb.inv_freq")
         return Description(architecture, config | own, self.weights)

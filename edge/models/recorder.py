@@ -65,6 +65,8 @@ class Recorder:
         self.expert_layers: list[ExpertLayer] = []
         self.lookup_tables: list[PackedWeight] = []  # embeddings of which a token reads only its own row
         self.max_rows = MAX_BATCH  # in one step
+        self.whole_sequences = False  # each sequence is run in one step, and nothing of it is kept
+        self.longest_run = 0  # of rows that need each other, and so can't be cut into chunks
         self._kv = getattr(lib, f"EDGE_KV_{kv.upper()}")
         self._layer = 0
         self._last_lookup = 0  # the index of the last embedding or angles, which the CPU always makes
@@ -86,6 +88,12 @@ class Recorder:
         recurrences = (op for op in self.ops if op.code == lib.EDGE_OP_RECURRENCE)
         return sum(lib.edge_log_bytes(ffi.new("edge_op *", op.fields())) for op in recurrences)
 
+    @property
+    def bytes_per_row(self) -> int:
+        """Of an encoder's step: activations, and two copies each of the input vector and the hidden state."""
+        assert self.hidden_state
+        return self.activation_bytes // self.max_rows + 8 * (self.ops[0].width + self.hidden_state.width)
+
     def finish(self) -> None:
         ops = [each for i, op in enumerate(self.ops) for each in (op, *self._quantised.get(i, {}).values())]
         inputs = [op.refs[1] for op in ops if op.refs[0].buffer == Buffer.LOGITS][:1]
@@ -96,8 +104,12 @@ class Recorder:
         )
 
     def take_whole_sequences(self) -> None:
-        """Call it first, in an encoder. Its rows attend to later ones, so one step must hold the context."""
+        """Call it first, in an encoder. One step then holds a whole context.
+
+        No later step reads a layer's keys and values, so all the layers share one part of the KV cache.
+        """
         assert not self.ops
+        self.whole_sequences, self.longest_run = True, self.context
         self.max_rows = self._rows = max(MAX_BATCH, self.context + -self.context % lib.EDGE_TILE)
 
     def layers(self, count: int) -> Iterator[int]:

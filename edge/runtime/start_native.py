@@ -69,6 +69,8 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
         engine.experts.preload_dense_weights()
     offloading = Offloading(engine)
     offloading.request(settings, requested.general.get("gpu_close", False))
+    if not isinstance(vision, str):  # now, so that the first image doesn't wait for a GPU's self-check
+        vision.tower.follow(offloading.applied(settings).prefill)
     if offloading.inexact:  # a later run must not load this GPU's inexact states as if they were the CPU's
         settings = replace(settings, disk_cache_mb=0)
     prefixes = disk = None
@@ -93,12 +95,10 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
 
 
 def _for_encoder(requested: RequestedSettings, quant: str) -> RequestedSettings:
-    """Nothing of one text serves another, and the GPU's kernels attend only to earlier tokens."""
+    """Nothing of one text serves another."""
     if quant in FLOAT_TYPES and "kv" not in requested.general:  # or the cache would be the largest error
         requested = requested.with_general(kv="f16")
-    on_cpu = {"gpu": "off", "gpu_layers": 0}
-    phases = {name: phase | on_cpu for name, phase in requested.phases.items()}
-    return replace(requested.with_general(cache=False, speculate=False, draft=OFF), phases=phases)
+    return requested.with_general(cache=False, speculate=False, draft=OFF)
 
 
 def _warn_of_slow_disk(name: str, experts: ExpertCache) -> None:

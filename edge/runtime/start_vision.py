@@ -32,7 +32,9 @@ def start_vision(
         from edge.engines.tower import Tower
         from edge.generation.vision import Vision  # only a model that sees pays for importing Pillow
 
-        return Vision(Tower(packed, engine.kv, engine.isa), engine, tokenizer, remembers)
+        return Vision(
+            Tower(packed, engine.kv, engine.isa, engine.packed.config["layers"]), engine, tokenizer, remembers
+        )
     except EdgeError as error:
         if mmproj is not None:
             raise ModelError(f"mmproj: {error}") from error

@@ -18,6 +18,7 @@ from edge.formats.packed import FORMAT_VERSION, PackedWeight
 from edge.formats.plan import plan, stored_type
 from edge.models import record
 from edge.models.cache_group import PAGE, CacheGroup
+from edge.protocol.limits import MAX_BATCH, MAX_SEQUENCES
 from edge.store.engine_choice import with_engine
 from edge.store.locate import ModelFiles
 from edge.util.paths import cache_dir, replacing
@@ -27,6 +28,7 @@ from edge.util.version import __version__
 PYTHON = 56 << 20
 _FIRST_RUN = 24 << 20  # what downloading and packing leave in the process
 _TOKENIZER = 400  # bytes for each token; most is for grammars, and for what packing leaves behind
+_LIBRARY_TOKENIZER = 1400  # the BERT family's, which the `tokenizers` library holds
 _LLAMACPP_TOKENIZER = 1024
 _LLAMACPP = 128 << 20  # its libraries and compute buffers
 
@@ -47,6 +49,7 @@ class MemoryEstimate:
     working: int  # activations, logits, and recurrent state with its log
     program: int  # Python and the tokenizer
     experts: ExpertSizes  # all 0 unless they can be streamed
+    per_row: int = 0  # what an encoder adds to `working` for each row of a step, which holds a whole text
 
     @property
     def endless(self) -> bool:
@@ -62,8 +65,11 @@ class MemoryEstimate:
     def cache(self, context: int) -> int:
         return sum(group.size(min(context, self.trained)) for group in self.cache_groups)
 
+    def working_at(self, context: int) -> int:
+        return self.working + self.per_row * max(MAX_BATCH, min(context, self.trained))
+
     def total(self, context: int) -> int:
-        return self.weights + self.cache(context) + self.working + self.program
+        return self.weights + self.cache(context) + self.working_at(context) + self.program
 
     def longest_context(self, limit: int | None) -> int:
         """The longest that fits in `limit` bytes, or 0 if none does."""
@@ -135,6 +141,10 @@ def _estimate_packed(
     architecture: str, config: dict[str, Any], weights: dict[str, PackedWeight], quant: str, kv: str
 ) -> MemoryEstimate:
     graph = record(architecture, config, weights, kv, config["context"])
+    working = graph.activation_bytes + graph.logits_stride + graph.state_bytes + graph.log_bytes
+    if graph.whole_sequences:  # each text of a step may start a page
+        working = MAX_SEQUENCES * graph.cache_groups[0].page_bytes
+    tokenizer = _LIBRARY_TOKENIZER if architecture == "bert" else _TOKENIZER
     return MemoryEstimate(
         architecture=architecture,
         engine="native",
@@ -145,9 +155,10 @@ def _estimate_packed(
         weights=graph.bytes_per_token + graph.idle_expert_bytes,
         per_token=graph.bytes_per_token,
         cache_groups=graph.cache_groups,
-        working=graph.activation_bytes + graph.logits_stride + graph.state_bytes + graph.log_bytes,
-        program=PYTHON + _FIRST_RUN + _TOKENIZER * config["vocabulary"],
+        working=working,
+        program=PYTHON + _FIRST_RUN + tokenizer * config["vocabulary"],
         experts=expert_sizes(graph),
+        per_row=graph.bytes_per_row if graph.whole_sequences else 0,
     )
 
 

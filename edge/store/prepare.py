@@ -20,7 +20,7 @@ def prepare(
 
 
 def pack(files: ModelFiles, tokenizer: str | None = None) -> Packed:
-    return files.packed or find_packed(files.source, tokenizer) or _write(files, tokenizer)
+    return files.as_named(files.packed or find_packed(files.source, tokenizer) or _write(files, tokenizer))
 
 
 def _write(files: ModelFiles, tokenizer: str | None) -> Packed:

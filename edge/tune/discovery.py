@@ -94,6 +94,8 @@ def build_space(
     native = model.engine.name == "native"
     untuned = _resolved(model, {**keywords, "profile": False, "gpu": "off"})
     farthest = (trial_context(model) - PROMPT_TOKENS - 1) // PAGE * PAGE
+    if model.encodes:  # every text starts a sequence
+        farthest = 0
     if not native:
         farthest = min(farthest, int(_prefill_speed(model) * PREFILL_SHARE * budget) // PAGE * PAGE)
     shallow, deep = min(SHALLOW if native else PAGE, farthest), min(TRIAL_DEEP, farthest)
@@ -114,6 +116,7 @@ def build_space(
         most_cores=most_cores,
         native=native,
         cpu_layers=_layers(model) - most_gpu_layers(model),
+        phases=PHASES[:1] if model.encodes else PHASES,
     )
 
 
@@ -121,7 +124,7 @@ def current_settings(model: Model, keywords: Mapping[str, Any], space: SearchSpa
     """What a load would choose now, found without starting a GPU."""
     now = _resolved(model, keywords if space.native else {**keywords, "gpu": "off"})
     pair = {}
-    for name in PHASES:
+    for name in space.phases:
         phase = getattr(now, name)
         if not space.native:
             asked = resolver.gpu_request(check({**keywords, "engine": "llamacpp"}), model.packed)
@@ -131,8 +134,9 @@ def current_settings(model: Model, keywords: Mapping[str, Any], space: SearchSpa
         if setting.gpu == ANY_GPU or not space.most_gpu_layers:
             setting = setting._replace(gpu=space.gpus[0]) if space.gpus else setting.on_cpu()
         pair[name] = setting if setting.gpu_layers else setting.on_cpu(setting.gpu)
-    # Decode trials have one row, so the batch size has no effect on them.
-    return pair | {"decode": pair["decode"]._replace(batch=space.default.batch)}
+    if "decode" in pair:  # its trials have one row, so the batch size has no effect on them
+        pair["decode"] = pair["decode"]._replace(batch=space.default.batch)
+    return pair
 
 
 def trial_context(model: Model) -> int:

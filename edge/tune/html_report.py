@@ -7,7 +7,6 @@ from statistics import median
 from edge.bench.stats import Stats
 from edge.board.memory import show_size
 from edge.board.sysfs import show_cpus
-from edge.config.schema import PHASES
 from edge.tune.charts import Series, chart
 from edge.tune.labels import describe, gpu_name, plural
 from edge.tune.reasons import logits_text, reason
@@ -54,24 +53,23 @@ def as_html(result: TuneResult) -> str:
         _p(" · ".join([result.board, *result.gpus.values()]), "aside"),
         _p(summary(result)),
         _table(heading, rows, [row[1] == "after" for row in rows]),
-        *(_p(reason(result, phase)) for phase in PHASES),
+        *(_p(reason(result, phase)) for phase in result.space.phases),
         *(_p(f"{note}.", "aside") for note in result.search.trials.notes),
         "<h2>Threads and GPU layers</h2>",
-        _pair([_heat_map(result, phase) for phase in PHASES]),
+        _pair([_heat_map(result, phase) for phase in result.space.phases]),
         _p(
             "Greener is better, and the winner is framed. Every figure is fitted to all the trials, with each"
             " column's best batch and kernels. Hatched cells never ran: they are estimates.",
             "aside",
         ),
-        "<h2>Speed against depth</h2>",
-        _pair([_by_depth(result, phase) for phase in PHASES]),
+        *(_against_depth(result) if "decode" in result.winners else ()),
         "<h2>Speed and temperature over time</h2>",
-        _pair([*(_by_time(result, phase) for phase in PHASES), *_sensors(result)]),
+        _pair([*(_by_time(result, phase) for phase in result.space.phases), *_sensors(result)]),
         "<h2>Memory</h2>",
         *_memory(result),
         "<h2>Measurements</h2>",
         _p(logits_text(result)),
-        *(_measurements(result, phase) for phase in PHASES),
+        *(_measurements(result, phase) for phase in result.space.phases),
         _p(f"Saved in {result.profile}", "aside") if result.profile else "",
     ]
     head = '<meta charset="utf-8">\n<meta name="viewport" content="width=device-width">'
@@ -130,6 +128,10 @@ def _columns(result: TuneResult, phase: str, best: Setting) -> list[Setting]:
         return []
     wanted = dict.fromkeys([best.gpu_layers, *(space.layers_for(part / 4) for part in range(1, 5)), *counts])
     return [best._replace(gpu_layers=count) for count in sorted(list(wanted)[:MOST_COLUMNS])]
+
+
+def _against_depth(result: TuneResult) -> list[str]:
+    return ["<h2>Speed against depth</h2>", _pair([_by_depth(result, phase) for phase in result.winners])]
 
 
 def _by_depth(result: TuneResult, phase: str) -> str:

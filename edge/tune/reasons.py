@@ -28,7 +28,8 @@ def metric_text(result: TuneResult) -> str:
 
 def logits_text(result: TuneResult) -> str:
     if result.space.native:
-        return "Every trial that counts gave the reference's logits, bit for bit."
+        outputs = "logits" if "decode" in result.winners else "vectors"
+        return f"Every trial that counts gave the reference's {outputs}, bit for bit."
     return (
         "llama.cpp's logits change with its settings, so no hash was compared."
         f" Each trial's had only to resemble the reference's,"

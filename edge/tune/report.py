@@ -5,11 +5,10 @@ from typing import Any
 
 from edge.bench.stats import Stats
 from edge.config.resolver import phase_dict
-from edge.config.schema import PHASES
 from edge.tune.labels import describe, describe_briefly, plural
 from edge.tune.reasons import logits_text, metric_text, reason
 from edge.tune.result import UNITS, TuneResult
-from edge.tune.runner import Setting
+from edge.tune.runner import PROMPT_TOKENS, Setting
 from edge.tune.speculation import best_draft
 from edge.tune.trials import Trial
 from edge.util.table import table
@@ -33,15 +32,16 @@ def as_dict(result: TuneResult) -> dict[str, Any]:
         "model": result.model.name,
         "engine": result.engine,
         "profile": str(result.profile),
-        **{phase: settings(phase, setting) for phase, setting in result.winners.items()},
+        "prefill": settings("prefill", result.winners["prefill"]),
+        "decode": settings("decode", result.winners["decode"]) if "decode" in result.winners else None,
         "isa": result.winners["prefill"].isa,
         "goal": result.goal,
         "measure": search.metric,
         "seconds": search.took,
         "depths": list(result.space.depths),
-        "before": {phase: figures(phase, search.before[phase]) for phase in PHASES},
-        "after": {phase: figures(phase, result.winners[phase]) for phase in PHASES},
-        "reasons": {phase: reason(result, phase) for phase in PHASES},
+        "before": {phase: figures(phase, search.before[phase]) for phase in result.space.phases},
+        "after": {phase: figures(phase, result.winners[phase]) for phase in result.space.phases},
+        "reasons": {phase: reason(result, phase) for phase in result.space.phases},
         "notes": search.trials.notes,
         "measurements": {
             phase: [
@@ -53,7 +53,7 @@ def as_dict(result: TuneResult) -> dict[str, Any]:
                 }
                 for setting, trials in result.trials(phase).items()
             ]
-            for phase in PHASES
+            for phase in result.space.phases
         },
         "soak": {
             phase: [
@@ -73,7 +73,7 @@ def as_text(result: TuneResult) -> str:
     paragraphs = [
         f"{result.model.name} on {result.board}\n{summary(result)}",
         table(*before_and_after(result)),
-        "\n".join([*(reason(result, phase) for phase in PHASES), logits_text(result)]),
+        "\n".join([*(reason(result, phase) for phase in result.space.phases), logits_text(result)]),
         *speculation_text(result),
         f"Saved in {result.profile}",
     ]
@@ -100,11 +100,12 @@ def progress_text(trial: Trial, total_seconds: float, with_bar: bool) -> str:
 
 
 def summary(result: TuneResult) -> str:
-    count = sum(len(trials) for phase in PHASES for trials in result.trials(phase).values())
+    count = sum(len(trials) for phase in result.space.phases for trials in result.trials(phase).values())
     depths = " and ".join(f"{depth:,}" for depth in result.space.depths)
+    work = f"at a depth of {depths}" if "decode" in result.winners else f"on texts of {PROMPT_TOKENS}"
     return (
         f"The {result.engine} engine, tuned for {metric_text(result)}:"
-        f" {plural(count, 'trial')} in {result.search.took:.0f} s, at a depth of {depths} tokens."
+        f" {plural(count, 'trial')} in {result.search.took:.0f} s, {work} tokens."
     )
 
 
@@ -112,7 +113,7 @@ def before_and_after(result: TuneResult) -> tuple[list[str], list[list[str]]]:
     """A heading and its rows."""
     unit = UNITS.get(result.search.metric)
     rows = []
-    for phase in PHASES:
+    for phase in result.space.phases:
         before = result.search.before[phase]
         for when, setting in (("before", before), ("after", result.winners[phase])):
             row = [phase, when, describe(setting, result.space, phase)]

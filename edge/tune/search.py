@@ -3,11 +3,11 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import product
+from operator import truediv
 from typing import NamedTuple
 
 import numpy as np
 
-from edge.config.schema import PHASES
 from edge.tune.cost_model import DRIFT_SECONDS, CostModel, Floats, Posterior
 from edge.tune.labels import gpu_name
 from edge.tune.runner import MIN_TRIAL_SECONDS, Setting
@@ -41,14 +41,15 @@ class Search:
         """`before` is what the board uses now. It is measured too, for comparison."""
         self.trials, self.metric = trials, metric
         self.space: SearchSpace = trials.space
-        self.before = before or dict.fromkeys(PHASES, self.space.default)
-        self.times = {phase: CostModel(self.space, phase, timed=True) for phase in PHASES}
+        self.phases = self.space.phases
+        self.before = before or dict.fromkeys(self.phases, self.space.default)
+        self.times = {phase: CostModel(self.space, phase, timed=True) for phase in self.phases}
         self.costs = self.times
         if metric != "seconds":
-            self.costs = {phase: CostModel(self.space, phase, timed=False) for phase in PHASES}
-        self.tried: dict[str, dict[Setting, int]] = {phase: {} for phase in PHASES}  # and how often
+            self.costs = {phase: CostModel(self.space, phase, timed=False) for phase in self.phases}
+        self.tried: dict[str, dict[Setting, int]] = {phase: {} for phase in self.phases}  # and how often
         # The best setting so far with each GPU API, and with "off".
-        self.incumbents: dict[str, dict[str, Setting]] = {phase: {} for phase in PHASES}
+        self.incumbents: dict[str, dict[str, Setting]] = {phase: {} for phase in self.phases}
         self._neighbours: dict[tuple[str, Setting], list[Setting]] = {}
         self._fitted = 0  # how many of the trials the cost models have seen
         self.took = 0.0  # seconds
@@ -62,9 +63,11 @@ class Search:
             self._try(proposal.phase, proposal.setting)
         trials.end += reserved
         if len(self.space.placements) > 1 and any(len(places(each)) < 2 for each in self.tried.values()):
-            trials.note("The budget was too short to compare threads in both phases")
+            trials.note(
+                "The budget was too short to compare threads" + " in both phases" * (len(self.phases) > 1)
+            )
         winners = self.winners()
-        for depth, phase in product(self.space.extra_depths, PHASES[::-1]):
+        for depth, phase in product(self.space.extra_depths, self.phases[::-1]):
             self._measure_at_depth(phase, depth, winners[phase])
         self.took = trials.now
         return self.settle(winners)
@@ -78,31 +81,27 @@ class Search:
 
     def winners(self) -> PhaseSettings:
         """The best tried pair that one loaded model can run. Ties go to the pair that uses least hardware."""
-        prefill, decode = (self.eligible(phase) for phase in PHASES)
-        load = self.space.load_key
-        pairs = [pair for pair in product(prefill, decode) if load(pair[0]) == load(pair[1])]
-        pairs = [pair for pair in pairs if pair[0].gpu == "off" or pair[0].gpu_layers or pair[1].gpu_layers]
+        costs = [self.eligible(phase) for phase in self.phases]
+        pairs = [pair for pair in product(*costs) if len(set(map(self.space.load_key, pair))) == 1]
+        pairs = [pair for pair in pairs if pair[0].gpu == "off" or any(each.gpu_layers for each in pair)]
         if not pairs:
             keep = all(self.space.allows(each) and self.trials.usable(each) for each in self.before.values())
-            return self.before if keep else dict.fromkeys(PHASES, self.space.default)
-        best = min(pairs, key=lambda pair: prefill[pair[0]] * decode[pair[1]])
-        ties = [
-            pair
-            for pair in pairs
-            if max(prefill[pair[0]] / prefill[best[0]], decode[pair[1]] / decode[best[1]]) <= 1 + TIE
-        ]
+            return self.before if keep else dict.fromkeys(self.phases, self.space.default)
+        scores = {pair: [cost[each] for cost, each in zip(costs, pair, strict=True)] for pair in pairs}
+        best = min(scores.values(), key=math.prod)
+        ties = [pair for pair in pairs if max(map(truediv, scores[pair], best)) <= 1 + TIE]
 
-        def price(pair: tuple[Setting, Setting]) -> tuple[float, ...]:
+        def price(pair: tuple[Setting, ...]) -> tuple[float, ...]:
             """Sorts by GPU use, threads and CPUs first, since other programs could use those."""
             return (
                 sum(bool(each.gpu_layers) for each in pair),
                 sum(each.threads for each in pair),
                 sum(len(each.cpus) for each in pair),
                 self.space.isas.index(pair[0].isa),
-                math.log(prefill[pair[0]] * decode[pair[1]]) + _SIZE_PENALTY * math.log2(pair[0].batch),
+                math.log(math.prod(scores[pair])) + _SIZE_PENALTY * math.log2(pair[0].batch),
             )
 
-        return dict(zip(PHASES, min(ties, key=price), strict=True))
+        return dict(zip(self.phases, min(ties, key=price), strict=True))
 
     def eligible(self, phase: str) -> dict[Setting, float]:
         """The estimated costs of the settings that may win."""
@@ -126,7 +125,7 @@ class Search:
     def _initial_trials(self) -> None:
         """Run a short trial of each placement and GPU, so that none is dropped on the prior alone."""
         space, default = self.space, self.space.default
-        for phase in PHASES[::-1]:
+        for phase in self.phases[::-1]:
             self.trials.reference(phase, math.inf)
         if not all(trial.cost(self.metric) for trial in self.trials.done):
             self.trials.note("The power sensor gives no readings, so CPU time is measured instead")
@@ -134,12 +133,14 @@ class Search:
             for api in space.gpus:
                 self.trials.rule_out(api, f"CPU time doesn't show what the {gpu_name(api)} GPU costs")
         self._update_models()
-        for phase in PHASES:
+        for phase in self.phases:
             self.incumbents[phase]["off"] = default
         first_settings = [
             default._replace(threads=threads, cpus=cpus) for threads, cpus in space.placements[::-1]
         ]
-        for setting, phase in product(sorted(first_settings, key=space.capacity, reverse=True), PHASES[::-1]):
+        for setting, phase in product(
+            sorted(first_settings, key=space.capacity, reverse=True), self.phases[::-1]
+        ):
             if (short := space.shortened(phase, setting)) not in self.tried[phase]:
                 self._try_within(0.5 if setting == default else 0.03, phase, short)
         for api in space.gpus:
@@ -162,10 +163,10 @@ class Search:
             trials.rule_out(api, f"The {gpu_name(api)} GPU is left out, since --budget left no time for it")
         if not trials.usable(few) or not trials.start_gpu(few):
             return
-        for phase in PHASES[::-1]:
+        for phase in self.phases[::-1]:
             self._try_within(0.5, phase, few._replace(batch=space.shortened(phase, few.on_cpu()).batch))
             self.incumbents[phase][api] = few
-        for phase in PHASES[::-1]:
+        for phase in self.phases[::-1]:
             most = few._replace(gpu_layers=space.most_gpu_layers)
             self._try_within(0.03, phase, space.shortened(phase, most))
 
@@ -204,12 +205,12 @@ class Search:
         return whole and self.space.allows(setting) and self.trials.usable(setting)
 
     def _best_proposal(self) -> Proposal | None:
-        by_phase = {phase: self._candidates(phase) for phase in PHASES}
+        by_phase = {phase: self._candidates(phase) for phase in self.phases}
         if self.trials.left <= 0 or not all(by_phase.values()):
             return None
         means = {phase: np.log(self.costs[phase].costs(candidates)) for phase, candidates in by_phase.items()}
         # The least log cost for each load key.
-        bests: dict[str, dict[Hashable, float]] = {phase: {} for phase in PHASES}
+        bests: dict[str, dict[Hashable, float]] = {phase: {} for phase in self.phases}
         for phase, candidates in by_phase.items():
             for index in np.argsort(-means[phase]).tolist():  # worst first, so that the best is written last
                 setting = candidates[index]
@@ -217,15 +218,16 @@ class Search:
                 if bool(setting.gpu_layers) == (setting.gpu != "off"):
                     self.incumbents[phase][setting.gpu] = setting
         proposals = []
-        for phase, other in zip(PHASES, PHASES[::-1], strict=True):
+        for phase, other in zip(self.phases, self.phases[::-1], strict=True):
             if sum(self.tried[phase].values()) < MAX_TRIALS:
-                proposals += self._propose(phase, by_phase[phase], means[phase], bests[other])
+                others = bests[other] if other != phase else dict.fromkeys(bests[phase], 0.0)
+                proposals += self._propose(phase, by_phase[phase], means[phase], others)
         return max(proposals, default=None)
 
     def _candidates(self, phase: str) -> list[Setting]:
         """The settings that were tried, and the neighbours of each incumbent."""
         space, incumbents = self.space, self.incumbents[phase]
-        other = self.incumbents[PHASES[phase == PHASES[0]]]
+        other = self.incumbents[self.phases[-1 if phase == self.phases[0] else 0]]
         partners = [space.cpu_partner(incumbents["off"], each) for each in other.values()]
         partners += [space.cpu_partner(incumbents["off"], each) for each in incumbents.values()]
         partners += [incumbents["off"]._replace(isa=isa) for isa in space.isas]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from edge.config.schema import PHASES
 from edge.protocol.limits import MAX_GPU_CHUNK, MAX_THREADS
 from edge.tune.runner import DECODE_TOKENS, PROMPT_TOKENS, Setting
 
@@ -43,6 +44,7 @@ class SearchSpace:
     # False for llama.cpp, which has no kernel variants, and fixes the GPU's layers at load for both phases.
     native: bool = True
     cpu_layers: int = 0  # the last layers, which no GPU can take: those from the first with experts on
+    phases: tuple[str, ...] = PHASES  # an encoder has only the first
 
     @property
     def most_gpu_layers(self) -> int:

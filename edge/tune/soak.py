@@ -57,7 +57,8 @@ def soak(
     trials, results = search.trials, {}
     trials.end = trials.now + seconds
     for phase, share in SHARES.items():
-        if result := _soak_phase(search, phase, winners[phase], trials.now + share * trials.left):
+        end = trials.now + share * trials.left
+        if phase in winners and (result := _soak_phase(search, phase, winners[phase], end)):
             results[phase] = result
     return search.settle(winners | {phase: result.winner for phase, result in results.items()}), results
 

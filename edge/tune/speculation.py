@@ -17,6 +17,7 @@ from edge.config.phase import Phase
 from edge.config.schema import OFF
 from edge.engines.protocol import Engine, Run
 from edge.generation.speculation.step_costs import MAX_ROWS
+from edge.store.catalogue import resolve
 from edge.store.locate import hub_name
 
 NONE = "none"  # no draft model, which leaves a model its own draft head
@@ -66,4 +67,6 @@ def best_draft(speeds: Mapping[str, float]) -> str:
 
 def _from_anywhere(name: str) -> str:
     """A profile is read from any folder, so a path in it must be absolute."""
-    return name if name.lower() == OFF or hub_name(name) else os.path.abspath(os.path.expanduser(name))
+    return (
+        name if name.lower() == OFF or hub_name(name) else os.path.abspath(os.path.expanduser(resolve(name)))
+    )

@@ -17,7 +17,7 @@ from edge.board.thermal import Thermometer
 from edge.config import profile_saving
 from edge.config.profile_file import ProfileError
 from edge.config.resolver import phase_dict
-from edge.errors import EdgeError
+from edge.errors import EdgeError, SettingsError
 from edge.formats.packed import Packed
 from edge.generation.speculation.step_costs import decode_phases
 from edge.runtime.model import Model
@@ -58,7 +58,9 @@ def tune(
     """`keywords` are `edge.load`'s. The profile is written last, so a run that ends early changes nothing."""
     profile_saving.check_writable()
     for draft in plan.drafts:  # fail now, and not after a minute of measuring
-        edge.load(source, **keywords, draft=draft, profile=False, gpu="off", cache=False).close()
+        with edge.load(source, **keywords, draft=draft, profile=False, gpu="off", cache=False) as model:
+            if model.encodes:
+                raise SettingsError(f"--draft is for a model that generates, and {model.name} is an encoder")
     result = explore(source, keywords, plan, watch)
     try:
         result = with_speculation(result, source, keywords, plan)
@@ -126,7 +128,7 @@ def explore(
 
 def with_speculation(result: TuneResult, source: str, keywords: Mapping[str, Any], plan: Plan) -> TuneResult:
     """Adds the costs of rows and the speeds of the drafts, both with the winners' settings."""
-    if not result.space.native:
+    if not result.space.native or "decode" not in result.winners:
         return result
     prefill, decode = (result.winners[name].phase for name in ("prefill", "decode"))
     tuned = {**keywords, "profile": False, "isa": result.winners["prefill"].isa}
@@ -161,7 +163,7 @@ def _phase_keywords(result: TuneResult) -> dict[str, Any]:
             keywords[name]["gpu"] = None
         elif setting.gpu == "off":  # so that the user need only edit `gpu` to turn it on
             keywords[name]["gpu_layers"] = None
-    del keywords["decode"]["batch"]  # it was not measured
+    keywords.get("decode", {}).pop("batch", None)  # it was not measured
     return keywords
 
 

@@ -26,9 +26,11 @@ from edge.engines.native import NativeEngine
 from edge.engines.offload import checked
 from edge.engines.protocol import Engine, Run
 from edge.engines.snapshots import Snapshot
+from edge.engines.text_encoder import pooled
 from edge.errors import DeviceError
 from edge.formats.packed import Packed
 from edge.runtime.loading import load
+from edge.text.tokenizers.encoders import Framed
 from edge.tune.runner import MIN_TRIAL_SECONDS, PROMPT_TOKENS, WARM_SECONDS, Logits, Measurement, Setting
 
 METERED_SECONDS = 0.4  # power sensors answer only a few times a second
@@ -74,7 +76,9 @@ def prepare(
         _place(engine, gpu, replace(phase, gpu_layers=spec.layers))  # a step may then use any number
         phase = replace(phase, gpu_layers=1)
     # This pages the weights in, and grows a GPU's cache. Some drivers compile only at the first launch.
-    for depth in depths:
+    if encoder := _encoder(engine):
+        pooled(encoder, _texts(encoder, engine.room() if gpu else 1), phase)
+    for depth in () if encoder else depths:
         with _sequences(loaded, depth, engine.room() if gpu else 2) as sequences:
             engine.step([Run(each, [0], 0) for each in sequences], phase)
             append(engine, sequences[0], [0], phase)
@@ -85,6 +89,7 @@ def measure(spec: ModelSpec, setting: Setting, work: Workload) -> tuple[Measurem
     loaded = _loaded[setting.gpu, setting.isa]
     meter = _meter(spec.root) if spec.metered else None
     once = _time_prefill if work.phase == "prefill" else _time_decode
+    once = _time_encoder if _encoder(loaded.engine) else once
     watch, logits, token_seconds = _Stopwatch(meter), [], list[float]()
     if setting.gpu_layers and time.monotonic() - _gpu_used.get(setting.gpu, 0) > WARM_SECONDS:
         _warm(loaded.engine, setting.phase, 1 if work.phase == "decode" else _SEED_TOKENS)
@@ -144,6 +149,24 @@ def _time_prefill(loaded: Loaded, phase: Phase, work: Workload, watch: _Stopwatc
         return engine.step([Run(each, [last], 1) for each in sequences], phase).copy()
 
 
+def _time_encoder(loaded: Loaded, phase: Phase, work: Workload, watch: _Stopwatch) -> NDArray[np.float32]:
+    """The texts' vectors stand for the logits."""
+    encoder = _encoder(loaded.engine)
+    assert encoder
+    texts = _texts(encoder, min(work.tokens // PROMPT_TOKENS, encoder.room()))
+    with watch.timing(sum(len(text.tokens) for text in texts)):
+        return pooled(encoder, texts, phase)
+
+
+def _encoder(engine: Engine) -> NativeEngine | None:
+    return engine if isinstance(engine, NativeEngine) and engine.graph.whole_sequences else None
+
+
+def _texts(encoder: NativeEngine, copies: int) -> list[Framed]:
+    length = min(PROMPT_TOKENS, encoder.packed.config["context"])
+    return [Framed(dummy_tokens(length, encoder.vocabulary))] * copies
+
+
 def _time_decode(loaded: Loaded, phase: Phase, work: Workload, watch: _Stopwatch) -> NDArray[np.float32]:
     engine = loaded.engine
     first, *tokens = dummy_tokens(work.tokens + 1, engine.vocabulary)
@@ -181,6 +204,8 @@ def _load_native(spec: ModelSpec, setting: Setting) -> Loaded:
     engine = NativeEngine(
         spec.packed, context=spec.context, kv=spec.kv, isa=setting.isa, expert_bytes=experts
     )
+    if _encoder(engine):
+        return Loaded(engine, lambda _: engine.open())
     if engine.experts:
         engine.experts.preload_dense_weights()
     snapshots = engine.snapshots()

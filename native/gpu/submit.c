@@ -13,7 +13,7 @@ enum {
 
 static size_t count_spans(const edge_launch *launch, const edge_gpu_step *step)
 {
-    return min_size(step->spans, launch->most_spans);
+    return min_size(step->spans, (size_t)launch->most_spans + step->spans_ahead);
 }
 
 static size_t count_items(const edge_launch *launch, const edge_gpu_step *step)

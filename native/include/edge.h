@@ -254,7 +254,7 @@ typedef struct {
     uint32_t span_items; /* and for each span of attention */
     uint32_t tile;       /* rows that an item takes; 0 for all, in order */
     uint32_t most_rows;  /* in one dispatch */
-    uint32_t most_spans; /* that a row sees */
+    uint32_t most_spans; /* that a row sees, up to its own */
     uint32_t selected;   /* it runs on the rows that want logits */
     uint32_t followers;  /* the next launches, which must finish with some rows before it starts on more */
     uint32_t scratch;    /* words that they share, for each row and span */
@@ -267,6 +267,7 @@ typedef struct {
     edge_gpu_buffer *staging; /* what goes in and comes out. Each dispatch adds 1 to its first word */
     uint32_t rows[2], tables[2]; /* how many rows, and their place in the staging buffer: all, then the selected */
     uint32_t spans;
+    uint32_t spans_ahead; /* that a row may see after its own */
     uint32_t scratch, scratch_words;
 } edge_gpu_step;
 

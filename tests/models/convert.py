@@ -1,6 +1,7 @@
 """Runs llama.cpp's converter on each folder named, to make FOLDER.gguf. Only the vocabulary is ours.
 
-After --mmproj, it makes mmproj-FOLDER.gguf, of the vision tower.
+After --mmproj, it makes mmproj-FOLDER.gguf, of the vision tower. After --encoders, the vocabulary is
+the converter's too, under a pre-tokenizer's name that we give it.
 It needs a process of its own, as it brings its own version of the gguf package.
 """
 
@@ -17,8 +18,8 @@ def main():
 
     from tools.fixtures.random_model import add_vocabulary
 
-    towers = sys.argv[1] == "--mmproj"
-    for folder in map(Path, sys.argv[1 + towers :]):
+    towers, encoders = sys.argv[1] == "--mmproj", sys.argv[1] == "--encoders"
+    for folder in map(Path, sys.argv[1 + towers + encoders :]):
         config = ModelBase.load_hparams(folder, is_mistral_format=False, guess=False)
         if towers:
             kind = get_model_class(get_model_architecture(config, ModelType.MMPROJ), mmproj=True)
@@ -30,8 +31,14 @@ def main():
             gguf.LlamaFileType.ALL_F32,
             folder.with_suffix(".gguf"),
             fuse_qkv=folder.parent.name.endswith("-fused"),
+            sentence_transformers_dense_modules=encoders,
         )
-        model.set_vocab = lambda model=model: add_vocabulary(model.gguf_writer, model.hparams["vocab_size"])
+        if encoders:
+            model.get_vocab_base_pre = lambda _: "gpt-2"
+        else:
+            model.set_vocab = lambda model=model: add_vocabulary(
+                model.gguf_writer, model.hparams["vocab_size"]
+            )
         model.write()
 
 

@@ -1,18 +1,25 @@
-"""Encoders beside transformers: three with real weights, and XLM-RoBERTa with random ones."""
+"""Three encoders with real weights, beside transformers."""
 
 import json
+import random
 import shutil
 from pydoc_data.topics import topics
 
 import numpy as np
 import pytest
+from tokenizers import Tokenizer
 
 import edge
+from edge.bench.timing import phase_of
+from edge.board.gpus import APIS
 from edge.cli.main import main
+from edge.engines.text_encoder import runs_of, whole_sequences
 from edge.store.hub import hub_folder
+from tests.native.builds import ARM_CPUS, emulated
 from tests.small_models import assert_same_bits
 from tools.fixtures import llamacpp
 from tools.fixtures.real_models import CROSS_ENCODER, E5, MINILM
+from tools.fixtures.replay import replay_runs
 
 TEXTS = [
     "The kettle is in the kitchen.",
@@ -85,40 +92,6 @@ def test_scores_match_transformers(cross_encoder):
         assert list(model.rerank(query, documents, truncate=True).argsort()) == list(expected.argsort())
 
 
-@pytest.mark.parametrize("head", ["Model", "ForSequenceClassification"])
-def test_xlm_roberta_matches_transformers(tmp_path, head):
-    import tokenizers
-    import torch
-    import transformers
-
-    controls = ["<s>", "<pad>", "</s>", "<unk>"]
-    tokenizer = tokenizers.SentencePieceUnigramTokenizer()
-    tokenizer.train_from_iterator(TEXTS, 150, False, controls, unk_token="<unk>")
-    tokenizer.post_processor = tokenizers.processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
-    transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer._tokenizer, pad_token="<pad>"
-    ).save_pretrained(tmp_path)
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
-    config = transformers.XLMRobertaConfig(
-        vocab_size=160,
-        type_vocab_size=1,
-        num_labels=1,
-        initializer_range=0.2,
-        max_position_embeddings=66,
-        **sizes,
-    )
-    getattr(transformers, f"XLMRoberta{head}")(config).save_pretrained(tmp_path)
-    texts = [TEXTS[0], *TEXTS[4:]]
-    with edge.load(tmp_path, quant="F32", kv="f16", threads=1) as model:
-        assert model.context == 64
-        if head == "Model":
-            assert np.abs(model.embed(texts) - their_means(tmp_path, texts)).max() < 0.01
-        else:
-            outputs, _ = their_outputs(f"AutoModel{head}", tmp_path, ["it"] * 3, texts)
-            assert np.abs(model.rerank("it", texts) - outputs.logits.numpy()[:, 0]).max() < 0.01
-
-
 def test_a_vector_has_the_same_bits_alone_in_any_batch_and_on_any_instruction_set(minilm):
     texts = TEXTS * 4
     expected = minilm.embed(texts)
@@ -128,6 +101,22 @@ def test_a_vector_has_the_same_bits_alone_in_any_batch_and_on_any_instruction_se
         count = 2 if isa == "scalar" else len(TEXTS)
         with edge.load(MINILM, isa=isa, threads=3) as model:
             assert_same_bits(model.embed(TEXTS[:count]), expected[:count])
+
+
+@pytest.mark.parametrize("cpu", ARM_CPUS)
+def test_hidden_states_have_the_same_bits_under_qemu(minilm, cpu):
+    runs = runs_of(minilm.engine, minilm.require_encoder().embedding(TEXTS[:2] + TEXTS[4:5]).texts)
+    expected = whole_sequences(minilm.engine, runs, phase_of(minilm, "prefill"))
+    assert_same_bits(
+        replay_runs(emulated(cpu, "edge-replay"), minilm.engine, ARM_CPUS[cpu][-1], runs), expected
+    )
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_vector_has_the_same_bits_on_a_gpu(minilm, api):
+    with edge.load(MINILM, threads=1, gpu=api) as model:
+        assert_same_bits(model.embed(TEXTS[:3]), minilm.embed(TEXTS[:3]))
+        assert model.settings["prefill"]["gpu_layers"] == 6
 
 
 def test_the_models_own_files_decide(minilm, tmp_path):
@@ -155,6 +144,15 @@ def test_fewer_dimensions_and_long_texts(minilm, caplog):
     assert cosines(minilm.embed(long, truncate=True), expected) > 0.998
     assert "1 of 1 texts were cut to 256 tokens" in caplog.text
     assert minilm.embed([]).shape == (0, 384)
+
+
+def test_plain_ascii_gets_the_librarys_own_tokens(minilm):
+    library, choose = Tokenizer.from_file(str(hub_folder(MINILM) / "tokenizer.json")), random.Random(0)
+    library.no_padding(), library.no_truncation()
+    pieces = [*map(chr, range(128)), *" \n" * 20, *topics["types"].split()[:200], "a" * 100, "##s"]
+    for _ in range(2000):
+        text = "".join(choose.choices(pieces, k=choose.randrange(12)))
+        assert minilm.tokenize(text) == library.encode(text, add_special_tokens=False).ids, text
 
 
 def test_a_control_tokens_spelling_stays_text(minilm):

@@ -2,20 +2,23 @@
 
 import argparse
 import json
+import os
 import random
 import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from pydoc_data.topics import topics
-from time import perf_counter
+from timeit import repeat
 
 from edge.bench.stats import Stats
 from edge.util.table import table
 
 TEXTS = 256
 ONNX_REPOSITORY, ONNX_FILE = "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"
-ONNX_BATCHES = (1, 2, 4, 8, 32)
+ONNX_BATCHES = (1, 2, 4, 8, 16, 32)  # texts
+LLAMACPP_BATCHES = (160, 256, 512)  # tokens; fewer would cut the longest text
+PASSES = 3  # in each process, of which the fastest counts
 
 Embed = Callable[[list[str]], object]
 
@@ -33,12 +36,11 @@ def with_edge(file: str, threads: int) -> Embed:
     return edge.load(file, threads=threads).embed
 
 
-def with_llamacpp(file: str, threads: int) -> Embed:
+def with_llamacpp(file: str, threads: int, batch: int, flash: bool) -> Embed:
     from llama_cpp import Llama
 
-    embed: Embed = Llama(
-        file, embedding=True, n_threads=threads, n_threads_batch=threads, verbose=False
-    ).embed
+    sizes = {"n_threads": threads, "n_threads_batch": threads, "n_batch": batch, "n_ubatch": batch}
+    embed: Embed = Llama(file, embedding=True, flash_attn=flash, verbose=False, **sizes).embed
     return embed
 
 
@@ -87,9 +89,7 @@ def measure(engine: str, *arguments: str | int) -> tuple[float, float]:
 def child(engine: str, *arguments: str | int) -> None:
     embed, work = ENGINES[engine](*arguments), texts()
     embed(work[:16])
-    started = perf_counter()
-    embed(work)
-    seconds = perf_counter() - started
+    seconds = min(repeat(lambda: embed(work), number=1, repeat=PASSES))
     status = Path("/proc/self/status").read_text()
     print(json.dumps([TEXTS / seconds, int(status.partition("VmHWM:")[2].split()[0]) / 1024]))
 
@@ -101,28 +101,36 @@ def compare(threads: int, repeats: int) -> str:
     from tools.fixtures.real_models import MINILM
 
     llamacpp.use_tuned_library()
+    os.environ["RAYON_NUM_THREADS"] = str(threads)  # with which the tokenizers library takes a batch
     gguf, folder = str(llamacpp.gguf_file(MINILM, "Q8_0")), llamacpp.FOLDER.with_name("onnx")
     _, onnx = (
         hf_hub_download(ONNX_REPOSITORY, name, local_dir=folder) for name in ("tokenizer.json", ONNX_FILE)
     )
-    batch = max(ONNX_BATCHES, key=lambda size: measure("ONNX Runtime", onnx, threads, size)[0])
-    settings: dict[str, tuple[str | int, ...]] = {
-        "Edge": (gguf, threads),
-        "llama.cpp": (gguf, threads),
-        "ONNX Runtime": (onnx, threads, batch),
+    choices: dict[str, list[tuple[str | int, ...]]] = {
+        "llama.cpp": [(gguf, threads, size, flash) for size in LLAMACPP_BATCHES for flash in (False, True)],
+        "ONNX Runtime": [(onnx, threads, size) for size in ONNX_BATCHES],
+    }
+    settings: dict[str, tuple[str | int, ...]] = {"Edge": (gguf, threads)}
+    for name, options in choices.items():
+        settings[name] = max((measure(name, *each)[0], each) for each in options)[1]
+    notes = {
+        "Edge": "",
+        "llama.cpp": "{} tokens a batch, flash attention: {}".format(*settings["llama.cpp"][2:]),
+        "ONNX Runtime": "{} texts a batch".format(*settings["ONNX Runtime"][2:]),
     }
     measure("Edge", gguf, threads)  # packs it
     rounds = [{name: measure(name, *each) for name, each in settings.items()} for _ in range(repeats)]
     rows = [
         [
-            name + f", in batches of {batch}" * (name == "ONNX Runtime"),
+            name,
             f"{Stats.of(each[name][0] for each in rounds).median:.0f}",
             f"{Stats.of(each['Edge'][0] / each[name][0] for each in rounds):.2f}",
             f"{Stats.of(each[name][1] for each in rounds).median:.0f}",
+            notes[name],
         ]
         for name in settings
     ]
-    return table(["engine", "texts/s", "Edge's speed over it", "peak MiB"], rows)
+    return table(["engine", "texts/s", "Edge's speed over it", "peak MiB", "best settings"], rows)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from random import Random
 import numpy as np
 
 import edge
-from edge.engines.program import Row
+from edge.engines.rows import Row
 from tools.fixtures import random_model
 from tools.fixtures.replay import replay
 from tools.fixtures.shapes import SMALL_MIXTURE

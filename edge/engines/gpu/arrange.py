@@ -17,10 +17,8 @@ SPAN = 512  # positions
 SPAN_BYTES = 4 * (SPAN + 4)  # of scratch, for one head of one row
 FIRST_HELD = len(Buffer)  # the number of the first buffer that the driver holds
 
-# The staging buffer holds a count of dispatches, the place of an operation that a kernel didn't know, all the
-# rows, those that want an output, the page tables, and then activations. These are offsets in it.
-ROW_TABLES = (16, 16 + 16 * MAX_GPU_CHUNK)
-PAGE_TABLES = 16 + 32 * MAX_GPU_CHUNK
+# Rows that need each other must be in one chunk. With more than this many, their step stays on the CPU.
+LONGEST_RUN = 4096
 
 _MOST_WEIGHT_BYTES = 256 << 20  # a driver may find no room for a larger buffer
 _SCRATCH = 4 << 20
@@ -52,7 +50,11 @@ class Arrangement:
         """With `shared` memory, the CPU reads the GPU's copy of the weights too."""
         ops = numbered(graph)
         on_gpu = offloaded(ops, layers)
-        self.crossing = {layer: refs for layer, refs in crossing(ops).items() if layer <= layers}
+        results = [graph.hidden_state.ref] if graph.hidden_state and not graph.head_matrix else []
+        self.crossing = {layer: refs for layer, refs in crossing(ops, results).items() if layer <= layers}
+        self.rows = max(
+            MAX_GPU_CHUNK, min(graph.longest_run + -graph.longest_run % 16, LONGEST_RUN)
+        )  # in a chunk
         self.weight_buffers: list[list[Matrix]] = []
         self.layer_buffers: list[LayerBuffer] = []
         self.constants = bytearray(graph.constants)  # and the offloaded layers' vectors
@@ -60,10 +62,15 @@ class Arrangement:
         self._moved: dict[Ref, Ref] = {}
         self._move_weights(graph, weights, on_gpu, min(max_buffer, _MOST_WEIGHT_BYTES))
         self._codebooks = self._add_codebooks(on_gpu)
-        taken = {
-            buffer: self._move_records(ops, Buffer(buffer), size, layers)
-            for buffer, size in graph.block_bytes.items()
-        }
+        taken = dict.fromkeys(graph.block_bytes, 0)
+        on_host = [] if shared else [Buffer.WEIGHTS, Buffer.ADAPTER]
+        if graph.whole_sequences:  # no layer reads another's keys, so each side has a KV cache of its own
+            self._move_records(on_gpu, Buffer.CACHE, graph.block_bytes[Buffer.CACHE], layers)
+            self.layer_buffers = [each._replace(last_reader=each.layer) for each in self.layer_buffers]
+            on_host.append(Buffer.CACHE)
+        else:
+            for buffer, size in graph.block_bytes.items():
+                taken[buffer] = self._move_records(ops, Buffer(buffer), size, layers)
 
         self.host = copy.copy(graph)
         self.host.constants = self.constants
@@ -72,8 +79,7 @@ class Arrangement:
             for group, buffer in zip(graph.cache_groups, CACHES, strict=False)
         ]
         self.host.state_bytes -= taken[Buffer.STATE]
-        weights_on_host = () if shared else (Buffer.WEIGHTS, Buffer.ADAPTER)
-        moved = {old: new for old, new in self._moved.items() if old.buffer not in weights_on_host}
+        moved = {old: new for old, new in self._moved.items() if old.buffer not in on_host}
         self.host.ops = [op._replace(refs=tuple(map(moved.get, op.refs, op.refs))) for op in ops]
 
         # `work` holds the constants, activations, scratch, and then the table of operations.
@@ -84,11 +90,16 @@ class Arrangement:
         self.scratch_bytes = max(min(_SCRATCH, span * MAX_GPU_CHUNK * 2), span * -(-graph.context // SPAN))
         self.table = self.scratch + self.scratch_bytes
         # In each of a sequence's page tables. It has one for each cache group, side by side.
-        self.pages = pages_for(graph.context) if any(map(taken.get, CACHES)) else 0
+        self.pages = (
+            pages_for(graph.context) if any(each.buffer in CACHES for each in self.layer_buffers) else 0
+        )
         self.ops = [self._as_launched(op) for op in map(self._with_page_table, on_gpu)]
 
-        self._values = PAGE_TABLES + 4 * MAX_SEQUENCES * len(graph.cache_groups) * self.pages
-        self.staging_bytes = self._values + MAX_GPU_CHUNK * max(
+        # The staging buffer holds a count of dispatches, the place of an operation that a kernel didn't know,
+        # all the rows, those that want an output, the page tables, and then activations.
+        self.row_tables, self.page_tables = (16, 16 + 16 * self.rows), 16 + 32 * self.rows
+        self._values = self.page_tables + 4 * MAX_SEQUENCES * len(graph.cache_groups) * self.pages
+        self.staging_bytes = self._values + self.rows * max(
             sum(ref.stride for ref in refs) for refs in self.crossing.values()
         )
 
@@ -100,7 +111,7 @@ class Arrangement:
         places, offset = [], self._values
         for ref in self.crossing[layer]:
             places.append((ref, offset))
-            offset += ref.stride * MAX_GPU_CHUNK
+            offset += ref.stride * self.rows
         return places
 
     def moves(self, layer: int) -> list[Op]:
@@ -136,7 +147,7 @@ class Arrangement:
         for ref in sorted(used | crossing):
             stride = ref.stride // lib.EDGE_QUAD if ref in quantised else ref.stride
             self._activations[ref] = Ref(ref.buffer, stride, offset)
-            offset += stride * MAX_GPU_CHUNK
+            offset += stride * self.rows
         return offset
 
     def _with_page_table(self, op: Op) -> Op:

@@ -37,8 +37,11 @@ class _Group:
     ops: list[Op] = field(default_factory=list)
 
 
-def lower(ops: Sequence[Op], first: int) -> tuple[list[Op], list[Launch]]:
-    """The operations as kernels read them, and their launches. `first` is their place in the GPU's list."""
+def lower(ops: Sequence[Op], first: int, rows: int = MAX_GPU_CHUNK) -> tuple[list[Op], list[Launch]]:
+    """The operations as kernels read them, and their launches.
+
+    `first` is their place in the GPU's list, and `rows` the most in a chunk.
+    """
     groups: list[_Group] = []
     for op in _with_sums(ops):
         kernel = op.gpu_kernel
@@ -49,7 +52,7 @@ def lower(ops: Sequence[Op], first: int) -> tuple[list[Op], list[Launch]]:
     table: list[Op] = []
     launches: list[Launch] = []
     for group in groups:
-        launches += _launches(str(group.kind[0]), group.ops, first + len(table))
+        launches += _launches(str(group.kind[0]), group.ops, first + len(table), rows)
         table += map(_padded, group.ops)
     return table, launches
 
@@ -108,9 +111,9 @@ def _padded(op: Op) -> Op:
     return op._replace(refs=(*op.refs, op.refs[1], op.refs[1])) if op.code == lib.EDGE_OP_MAP else op
 
 
-def _launches(kernel: str, ops: list[Op], first: int) -> list[Launch]:
+def _launches(kernel: str, ops: list[Op], first: int, rows: int) -> list[Launch]:
     """`work` is rough. It only has to keep submissions short."""
-    launch = Launch(kernel, first, len(ops), len(ops), _held(ops[0]))
+    launch = Launch(kernel, first, len(ops), len(ops), _held(ops[0]), most_rows=rows)
     columns = [op.width * max(op.number, 1) for op in ops]
     if kernel == "columns":
         return [launch._replace(sides=1, items=-(-max(columns) // 32), work=64 * sum(columns))]

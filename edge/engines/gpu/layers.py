@@ -1,6 +1,6 @@
 """Where a list of operations can be cut between the GPU and the CPU, and what crosses each cut."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from edge._core import lib
 from edge.errors import DeviceError
@@ -42,9 +42,9 @@ def offloaded(ops: Sequence[Op], layers: int) -> list[Op]:
     return chosen
 
 
-def crossing(ops: Sequence[Op]) -> dict[int, list[Ref]]:
-    """For each layer, the activations that those after it read."""
-    live: set[Ref] = set()
+def crossing(ops: Sequence[Op], results: Iterable[Ref]) -> dict[int, list[Ref]]:
+    """For each layer, the activations that those after it read. `results` are read after the last."""
+    live = set(results)
     result = {ops[-1].layer: sorted(live)}
     for before, op in zip(ops[-2::-1], ops[::-1], strict=False):
         live = live - op.activations("writes") | op.activations("reads")

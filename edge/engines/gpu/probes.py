@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from edge._core import lib
 from edge.engines.gpu.variants import KernelSpec
-from edge.engines.program import Row
+from edge.engines.rows import Row
 from edge.formats.blocks import BLOCK_TYPES
 from edge.formats.checkpoint import Tensor
 from edge.formats.floats import FLOAT_TYPES, narrow
@@ -164,8 +164,8 @@ def _attention(maker: _Maker, spec: KernelSpec) -> list[Value]:
     graph, (queries, keys, values) = maker.graph, maker.inputs(4 * spec.size, 2 * spec.size, 2 * spec.size)
     cache = graph.store_kv(keys, values, 2)
     graph.select_output_rows(queries)
-    cases = ((0, None), (70, None), (9, None), (0, 0.5), (9, 50.0))
-    results = [graph.attend(queries, cache, window, softcap=softcap) for window, softcap in cases]
+    cases = ((0, None, None), (70, None, 20), (9, None, None), (0, 0.5, 0), (9, 50.0, 5))
+    results = [graph.attend(queries, cache, window, None, softcap, ahead) for window, softcap, ahead in cases]
     maker.move_to_cpu()  # where a layer may share the KV cache of one on the GPU
     return [*results, graph.attend(queries, cache)]
 
@@ -229,8 +229,10 @@ _OUTPUTS = {1: lib.EDGE_LOGITS, 2: lib.EDGE_HIDDEN_STATE, 7: lib.EDGE_LOGITS | l
 _SOME = [_rows(0, 0, 9, lambda at: _OUTPUTS.get(at, 0)), _rows(0, 9, 10), _rows(0, 10, 11)]
 _LONG = [_rows(0, 0, MAX_GPU_CHUNK), _rows(1, 0, 1), _rows(0, MAX_GPU_CHUNK, MAX_GPU_CHUNK + 1)]
 _DEEP = [
-    *(_rows(1, at, at + MAX_GPU_CHUNK, {0, 66, 511}.__contains__) for at in range(0, 512, MAX_GPU_CHUNK)),
-    _rows(0, 0, 3) + _rows(1, 512, 530, {512, 529}.__contains__),
+    *(_rows(1, at, at + 125, {0, 66, 499}.__contains__) for at in range(0, 500, 125)),
+    # These rows attend to later ones too, across the end of a span.
+    _rows(0, 0, 3)
+    + [(*row, 0, 529 - row[1]) for row in _rows(1, 500, 530, {500, 511, 512, 529}.__contains__)],
     _rows(1, 530, 531),
     _rows(1, 531, 532),
 ]

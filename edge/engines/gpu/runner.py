@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from edge._core import ffi, lib
 from edge.config.phase import Phase
 from edge.engines.block_pool import Bytes
-from edge.engines.gpu.arrange import OP_BYTES, PAGE_TABLES, ROW_TABLES, SPAN, Arrangement, Matrix
+from edge.engines.gpu.arrange import OP_BYTES, SPAN, Arrangement, Matrix
 from edge.engines.gpu.device import Device, GrowingBuffer, Memory
 from edge.engines.gpu.launches import Launch, lower
 from edge.engines.gpu.variants import KernelSpec, Variant, spec_of
-from edge.engines.program import Row
+from edge.engines.rows import Rows
 from edge.errors import DeviceError
 from edge.models.ops import Buffer, Op
 
@@ -24,7 +24,7 @@ class Chunk(NamedTuple):
 
     slot: int
     layers: int
-    rows: Sequence[Row]  # those that come back
+    rows: Rows  # those that come back
     dispatches: int
 
 
@@ -61,26 +61,29 @@ class Runner:
     def submit(
         self,
         slot: int,
-        rows: Sequence[Row],
+        rows: Rows,
         layers: int,
         phase: Phase,
         activations: Bytes,
         page_tables: NDArray[np.uint32],
     ) -> Chunk:
         """`activations` hold the rows' embeddings. The layer buffers must have been handed to the GPU."""
-        arrangement, wanted = self._arrangement, [row for row in rows if row[3]]
+        arrangement, wanted = self._arrangement, rows[rows["outputs"] != 0]
         staging = self._staging[slot].view()
         words = staging.view(np.uint32)
         words[:2] = 0
-        tables = {}
-        for sequence, last in {row[0]: row[1] for row in rows}.items():
-            tables[sequence] = start = PAGE_TABLES // 4 + sequence * len(page_tables) * arrangement.pages
+        lasts = rows["position"] + rows["ahead"]
+        stride = len(page_tables) * arrangement.pages  # from one sequence's page tables to the next's
+        for sequence, last in dict(zip(rows["sequence"].tolist(), lasts.tolist(), strict=True)).items():
+            start = arrangement.page_tables // 4 + sequence * stride
             count = min(last // lib.EDGE_PAGE + 1, arrangement.pages)
             for group, table in enumerate(page_tables):
                 words[start + group * arrangement.pages :][:count] = table[sequence, :count]
-        for offset, listed in zip(ROW_TABLES, (rows, wanted), strict=True):
-            records = [word for row in listed for word in (row[0], row[1], tables[row[0]], row[3])]
-            words[offset // 4 :][: len(records)] = records
+        for offset, listed in zip(arrangement.row_tables, (rows, wanted), strict=True):
+            records = words[offset // 4 :][: 4 * len(listed)].reshape(-1, 4)  # as kernels/common.h reads them
+            records[:, 0], records[:, 1] = listed["sequence"], listed["position"]
+            records[:, 2] = arrangement.page_tables // 4 + listed["sequence"] * stride
+            records[:, 3] = listed["outputs"] | listed["ahead"] << 2
         for ref, offset in arrangement.in_staging(0):
             staging[offset:][: ref.stride * len(rows)] = activations[ref.offset :][: ref.stride * len(rows)]
 
@@ -93,8 +96,9 @@ class Runner:
             "work": self._work.buffer,
             "staging": self._staging[slot].hand_over(),
             "rows": (len(rows), len(wanted)),
-            "tables": [offset // 4 for offset in ROW_TABLES],
-            "spans": max(row[1] for row in rows) // SPAN + 1,
+            "tables": [offset // 4 for offset in arrangement.row_tables],
+            "spans": int(lasts.max()) // SPAN + 1,
+            "spans_ahead": int((lasts // SPAN - rows["position"] // SPAN).max()),
             "scratch": arrangement.scratch // 4,
             "scratch_words": arrangement.scratch_bytes // 4,
         }
@@ -142,7 +146,7 @@ class Runner:
         return (self._arrangement.table + OP_BYTES * index) // 4
 
     def _lower(self, ops: Sequence[Op]) -> list[Launch]:
-        table, launches = lower(ops, len(self._ops))
+        table, launches = lower(ops, len(self._ops), self._arrangement.rows)
         self._ops += table
         return launches
 

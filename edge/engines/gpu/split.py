@@ -1,10 +1,13 @@
 """A program whose first layers can run on a GPU. While the CPU ends one chunk, the GPU starts the next."""
 
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from edge._core import lib
 from edge.board.gpus import Gpu
@@ -13,7 +16,8 @@ from edge.engines.gpu.arrange import FIRST_HELD, Arrangement
 from edge.engines.gpu.device import Device, Memory
 from edge.engines.gpu.runner import Chunk, Runner
 from edge.engines.gpu.variants import KernelSpec, Variant
-from edge.engines.program import Program, ProgramSpec, Row
+from edge.engines.program import Program, ProgramSpec
+from edge.engines.rows import Row, Rows, as_rows
 from edge.errors import DeviceError
 from edge.models.ops import CACHES, Buffer
 from edge.protocol.limits import MAX_GPU_CHUNK
@@ -47,35 +51,37 @@ class SplitProgram(Program):
             self.close()
             raise
         layer_buffers = list(zip(arrangement.layer_buffers, self.runner.layer_buffers, strict=True))
-        for buffer, parts in self.parts.items():
+        for buffer, parts in () if graph.whole_sequences else self.parts.items():  # an encoder keeps nothing
             parts[:0] = [part for layer_buffer, part in layer_buffers if layer_buffer.buffer == buffer]
 
     def step(
-        self, rows: Sequence[Row], phase: Phase, first_layer: int = 0, end_layer: int | None = None
+        self, rows: Rows | Sequence[Row], phase: Phase, first_layer: int = 0, end_layer: int | None = None
     ) -> None:
         """Always runs all the layers."""
         assert not first_layer and end_layer is None
-        # A row that attends to later ones needs them in the same chunk, so such a step stays on the CPU.
-        layers = 0 if any(any(row[5:6]) for row in rows) else min(phase.gpu_layers, self._most_layers)
+        rows, layers = as_rows(rows), min(phase.gpu_layers, self._most_layers)
+        size = MAX_GPU_CHUNK if layers == self._model_layers else phase.gpu_chunk
+        chunks = self._chunks(rows, size) if layers else []
+        if any(len(chunk) > self._arrangement.rows for chunk in chunks):
+            layers = 0
         # This runs no layer, but refuses a bad row before any work.
         super().step(rows, _alone(phase) if layers else phase, 0, 0)
-        if not rows:
+        if not len(rows):
             return
         self._assign_layer_buffers(rows, layers)
         if not layers:
             super().step(rows, phase)
             return
-        size = MAX_GPU_CHUNK if layers == self._model_layers else phase.gpu_chunk
         # The GPU can't write a KV cache while the CPU reads it, so with such a cache the two take turns.
         shared = self._read_across_the_cut(layers)
         most_under_way = 1 if shared else lib.EDGE_GPU_SLOTS
         under_way: deque[Chunk] = deque()
         logits = 0
         try:
-            for number, start in enumerate(range(0, len(rows), size)):
+            for number, chunk in enumerate(chunks):
                 if len(under_way) == most_under_way:
                     logits += self._finish(under_way, logits, phase, shared)
-                chunk, slot = rows[start : start + size], number % lib.EDGE_GPU_SLOTS
+                slot = number % lib.EDGE_GPU_SLOTS
                 super().step(chunk, _alone(phase), 0, 1)
                 activations = self.buffers[Buffer.ACTIVATIONS]
                 under_way.append(
@@ -99,13 +105,28 @@ class SplitProgram(Program):
         if self._own_device:
             self._own_device.close()
 
-    def _assign_layer_buffers(self, rows: Sequence[Row], layers: int) -> None:
+    def _chunks(self, rows: Rows, size: int) -> list[Rows]:
+        """Of up to `size` rows, but for longer runs of rows that need each other.
+
+        Those are rows that attend to later ones, and in an encoder all of a sequence's.
+        """
+        may_cut = rows["ahead"][:-1] == 0
+        if self._arrangement.host.whole_sequences:
+            may_cut &= rows["position"][1:] == 0
+        ends, chunks, start = [*(np.flatnonzero(may_cut) + 1).tolist(), len(rows)], [], 0
+        while start < len(rows):
+            end = ends[max(bisect_right(ends, start), bisect_right(ends, start + size) - 1)]
+            chunks.append(rows[start:end])
+            start = end
+        return chunks
+
+    def _assign_layer_buffers(self, rows: Rows, layers: int) -> None:
         """Give each layer's KV cache and state to the side that runs it, with room for these rows."""
         counts = {
-            buffer: 1 + max(table.item(row[0], row[1] // lib.EDGE_PAGE) for row in rows)
+            buffer: 1 + int(table[rows["sequence"], rows["position"] // lib.EDGE_PAGE].max())
             for buffer, table in zip(CACHES, self.page_tables, strict=False)
         }
-        counts[Buffer.STATE] = 1 + max(row[0] for row in rows)
+        counts[Buffer.STATE] = 1 + int(rows["sequence"].max())
         layer_buffers = zip(self._arrangement.layer_buffers, self.runner.layer_buffers, strict=True)
         for number, (layer_buffer, part) in enumerate(
             layer_buffers, FIRST_HELD + len(self.runner.weight_buffers)
@@ -131,13 +152,13 @@ class SplitProgram(Program):
         chunk = under_way.popleft()
         self.runner.collect(chunk, self.buffers[Buffer.ACTIVATIONS])
         self.bind(Buffer.LOGITS, self.buffers[Buffer.LOGITS][logits * self._arrangement.host.logits_stride :])
-        if chunk.rows:
+        if len(chunk.rows):
             for number, memory in shared.items():
                 self.bind(number, memory.view(writable=False))
             super().step(chunk.rows, phase, chunk.layers + 1)
             for memory in shared.values():
                 memory.hand_over()
-        return sum(row[3] != 0 for row in chunk.rows)
+        return int(np.count_nonzero(chunk.rows["outputs"]))
 
 
 def _alone(phase: Phase) -> Phase:

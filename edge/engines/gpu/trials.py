@@ -16,7 +16,8 @@ from edge.engines.gpu.probes import CONTEXT, Floats, Probe, probes
 from edge.engines.gpu.split import Placement, SplitProgram
 from edge.engines.gpu.variants import KernelSpec, Variant
 from edge.engines.gpu.verdicts import Finding
-from edge.engines.program import Program, ProgramSpec, Row
+from edge.engines.program import Program, ProgramSpec
+from edge.engines.rows import Row
 from edge.models.graph import Graph
 from edge.models.ops import Buffer
 from edge.protocol.limits import MAX_BATCH, MAX_GPU_CHUNK
@@ -45,12 +46,13 @@ def try_variant(gpu: Gpu, variant: Variant, helpers: Mapping[KernelSpec, Variant
 def try_layers(
     graph: Graph, weights: Path, isa: str, placement: Placement, phases: Sequence[Phase]
 ) -> Finding:
-    """A prompt and a token of reply, through the model's own layers, with each of `phases`."""
+    """A prompt and a token of reply, or an encoder's text, through the model's own layers in each phase."""
     spec = ProgramSpec(graph, weights, isa, lib.EDGE_PAGE, 1)
-    expected = _logits(Program(spec), graph, phases[0])
+    results = _hidden_states if graph.whole_sequences else _logits
+    expected = results(Program(spec), graph, phases[0])
     program = SplitProgram(spec, placement, _device(placement.gpu))
     return compare(
-        expected * len(phases), [rows for phase in phases for rows in _logits(program, graph, phase)]
+        expected * len(phases), [rows for phase in phases for rows in results(program, graph, phase)]
     )
 
 
@@ -95,3 +97,16 @@ def _logits(program: Program, graph: Graph, phase: Phase) -> list[Floats]:
         program.step(step, phase)
         results.append(program.logits[: sum(row[3] for row in step), :vocabulary].copy())
     return results
+
+
+def _hidden_states(program: Program, graph: Graph, phase: Phase) -> list[Floats]:
+    """Every other row brings a vector, and each attends to all the others."""
+    program.vectors[:_PROMPT] = np.random.default_rng(0).uniform(-1, 1, program.vectors[:_PROMPT].shape)
+    program.hidden_states, program.wants_hidden_states = [], True
+    tokens = [(1009 + 7919 * at) % graph.ops[0].number for at in range(_PROMPT)]
+    rows: list[Row] = [
+        (0, at, token, lib.EDGE_HIDDEN_STATE, at % 2 * at, _PROMPT - 1 - at)
+        for at, token in enumerate(tokens)
+    ]
+    program.step(rows, phase)
+    return program.hidden_states

@@ -19,9 +19,9 @@ Codec = Bpe | Trie | EncoderCodec
 
 
 def _codec_for(spec: TextSpec) -> Codec:
-    if spec.tables:
-        return Bpe(spec, spec.tables)
-    return EncoderCodec(spec) if spec.alphabet == "encoder" else Trie(spec)
+    if spec.frame or spec.alphabet == "encoder":
+        return EncoderCodec(spec)
+    return Bpe(spec, spec.tables) if spec.tables else Trie(spec)
 
 
 class Tokenizer:

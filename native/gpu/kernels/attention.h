@@ -8,6 +8,7 @@
 #define KEYS_WORDS (FORMAT == EDGE_KV_Q8 ? SLOTS + SLOTS * SIZE / 4u : SLOTS * SIZE / 2u)
 
 #define FIRST_SEEN(position) (WINDOW != 0u && (position) >= WINDOW ? (position) + 1u - WINDOW : 0u)
+#define LAST_SEEN(row) (POSITION(row) + (GIVEN(D) ? min(AHEAD(row), WORD(work, PLACE(D, 0u))) : AHEAD(row)))
 #define HEAD_PAGE(operand, row, position, kv_head) (PLACE(operand, PAGE(row, position)) + (kv_head) * 2u * KEYS_WORDS)
 #define KEYS(row, position, head) HEAD_PAGE(B, row, position, (head) / (COUNT / KV_HEADS))
 

@@ -38,7 +38,8 @@
 #define POSITION(row) WORD(staging, launch.table + 4u * (row) + 1u)
 /* A sequence has a page table for each cache group. Operand F gives the offset of the operation's own. */
 #define PAGE(row, position) WORD(staging, WORD(staging, launch.table + 4u * (row) + 2u) + PLACE(F, 0u) + (position) / 64u)
-#define WANTED(row) (WORD(staging, launch.table + 4u * (row) + 3u) != 0u)
+#define WANTED(row) ((WORD(staging, launch.table + 4u * (row) + 3u) & 3u) != 0u)
+#define AHEAD(row) (WORD(staging, launch.table + 4u * (row) + 3u) >> 2)
 
 /* A kernel that has no code for an operation tells the CPU where that operation is, and the step fails. */
 #define REPORT_UNKNOWN_OPERATION WORD(staging, 1u) = op

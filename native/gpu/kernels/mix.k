@@ -26,7 +26,8 @@ void run(WITH uint id, uint op)
 {
     if (IDLE)
         return;
-    uint row = ROW, head = 4u * ITEM / SIZE, channel = 4u * ITEM % SIZE, last = POSITION(row), first = FIRST_SEEN(last);
+    uint row = ROW, head = 4u * ITEM / SIZE, channel = 4u * ITEM % SIZE;
+    uint first = FIRST_SEEN(POSITION(row)), last = LAST_SEEN(row);
     vec4 result = NOUGHT, top = NOUGHT, total = NOUGHT;
     for (uint span = 0u, start = first / SPAN * SPAN; start <= last; span++, start += SPAN) {
         uint weights = SCRATCH(row, head, span);

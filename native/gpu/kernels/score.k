@@ -7,7 +7,7 @@ void run(WITH uint id, uint op)
         return;
     uint row = ROW, head = ITEM / 32u / launch.spans, span = ITEM / 32u % launch.spans, first = FIRST_SEEN(POSITION(row));
     uint start = (first / SPAN + span) * SPAN + ITEM % 32u * 16u, slot = start % SLOTS;
-    if (start > POSITION(row) || start + 16u <= first)
+    if (start > LAST_SEEN(row) || start + 16u <= first)
         return;
     uint query = PLACE(OUT, row) + head * SIZE, keys = KEYS(row, start, head);
     vec4 scores[4];

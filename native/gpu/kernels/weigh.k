@@ -13,7 +13,8 @@ void run(WITH uint id, uint op)
 {
     if (IDLE)
         return;
-    uint row = ROW, head = ITEM / launch.spans, span = ITEM % launch.spans, last = POSITION(row), first = FIRST_SEEN(last);
+    uint row = ROW, head = ITEM / launch.spans, span = ITEM % launch.spans;
+    uint first = FIRST_SEEN(POSITION(row)), last = LAST_SEEN(row);
     uint start = (first / SPAN + span) * SPAN, base = SCRATCH(row, head, span) - start;
     if (start > last)
         return;

@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from edge.formats import sentence_transformers
 from edge.formats.blocks import BLOCK_TYPES, TYPES, stored_size
 from edge.formats.checkpoint import Checkpoint, Tensor
 from edge.formats.floats import FLOAT_TYPES, narrow
@@ -75,7 +76,7 @@ def _damage(random: Random, data: bytearray, span: range) -> str:
 
 
 def raw_bytes(random: Random, path: Path) -> str:
-    file = random.choice(sorted(path.iterdir())) if path.is_dir() else path
+    file = random.choice(sorted(filter(Path.is_file, path.rglob("*")))) if path.is_dir() else path
     data = bytearray(file.read_bytes())
     how = _damage(random, data, range(min(len(data), random.choice((64, 1024, 8192, len(data))))))
     file.write_bytes(data)
@@ -83,7 +84,11 @@ def raw_bytes(random: Random, path: Path) -> str:
 
 
 def tokenizer_json(random: Random, folder: Path) -> str:
-    file = folder / random.choice(("tokenizer.json", "tokenizer.json", "tokenizer_config.json"))
+    """Or one of the files of sentence-transformers."""
+    own = [
+        name for name in sentence_transformers.FILES if name.endswith(".json") and (folder / name).exists()
+    ]
+    file = folder / random.choice(("tokenizer.json", "tokenizer.json", "tokenizer_config.json", *own))
     content = json.loads(file.read_bytes())
     how = _alter(random, content)
     file.write_text(json.dumps(content))

@@ -29,6 +29,7 @@ def make() -> None:
         scratch, made = Path(temporary), Path(temporary, "made")
         made.mkdir()
         _families(scratch, made)
+        _encoders_and_towers(scratch, made)
         quantised_and_recurrent(made)
         made.rename(FOLDER)
 
@@ -65,3 +66,16 @@ def _families(scratch: Path, made: Path) -> None:
     for version in (6, 7):
         shape = random_rwkv.Shape(version, 128, 96, 2, 300)
         random_rwkv.write_gguf(made / f"rwkv{version}.gguf", shape, random_rwkv.checkpoint(shape), "f16")
+
+
+def _encoders_and_towers(scratch: Path, made: Path) -> None:
+    """Folders and GGUF files. A tower's file, mmproj-NAME.gguf, is for the model in the folder NAME."""
+    for module in ("encoding", "seeing"):
+        (root := scratch / module).mkdir()
+        subprocess.run([sys.executable, "-m", f"tests.models.{module}", root], check=True)
+        for path in sorted(root.iterdir()):
+            # A folder has no suffix, and the names must differ from those of the language models.
+            name = path.name.removesuffix(".gguf").replace(".", "_") + f"-{module}"
+            path = path.rename(made / (name if path.is_dir() else f"{name}.gguf"))
+            if path.is_dir() and not (config := path / "tokenizer_config.json").exists():
+                config.write_text('{"add_bos_token": false}')

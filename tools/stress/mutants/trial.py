@@ -11,6 +11,7 @@ import msgspec
 import edge
 from edge.formats.packed import Packed
 from edge.store.prepare import prepare
+from tools.fixtures.pictures import noise
 from tools.stress.mutants.changes import CHANGES
 
 _SUFFIXES = {"gguf": (".gguf",), "safetensors": ("",), "rwkv": (".bin",), "packed": (".gguf", "", ".bin")}
@@ -40,6 +41,8 @@ def make(number: int, originals: Path, folder: Path) -> Mutant:
     }
     target = prepare(path, keywords["quant"], keywords["tokenizer"]).path if format == "packed" else path
     change = random.choice(CHANGES[format])(random, target)
+    if original.name.startswith("mmproj-"):
+        keywords["mmproj"], path = str(path), originals / original.stem.removeprefix("mmproj-")
     return Mutant(format, f"{original.name}: {change}", str(path), keywords)
 
 
@@ -47,6 +50,13 @@ def outcome(mutant: Mutant) -> str:
     """Either "ran", "refused", or the traceback of an error that is not Edge's."""
     try:
         with edge.load(mutant.path, engine="native", gpu="off", cache_mb=8, **mutant.keywords) as model:
+            if model.encodes:
+                _encode(model)
+                return "ran"
+            if model.sees:
+                model.generate(
+                    [{"role": "user", "content": "hi", "images": [noise(24, 24, 0)]}], max_tokens=2
+                )
             vocabulary = model.engine.vocabulary
             model.logits([(vocabulary - 1 - 7 * i) % vocabulary for i in range(min(70, model.context))])
             model.generate("abc, de é", max_tokens=3)
@@ -62,3 +72,11 @@ def outcome(mutant: Mutant) -> str:
     except BaseException:  # a panic in a Rust library is no Exception
         return traceback.format_exc()
     return "ran"
+
+
+def _encode(model: edge.Model) -> None:
+    texts = ["abc, de é", "", "a block " * 70]
+    if model.require_encoder().scores:
+        model.rerank("a name", texts, truncate=True)
+    else:
+        model.embed(texts, truncate=True)
