@@ -52,6 +52,7 @@ class _Resume(Struct):
     tokens: list[int]
     reasoning: bool | None = None
     focus: bool = False
+    engine: str | None = None  # not read, since the fingerprint covers it
 
 
 class _Body(Body):
