@@ -7,5 +7,7 @@ Whatever loads, pulls or shows a model takes the same steps. Each hands its resu
     packed = pack(files, tokenizer)          # prepare.py
     drop_download(files, packed, asked)      # drop.py; on request
 
+A name may be a short one (catalogue.py), one in Ollama's store (ollama.py), a hub name or a path.
+
 `with_engine`, in engine_choice.py, decides whether the later steps are the native engine's or llama.cpp's.
 """

@@ -86,13 +86,12 @@ def resolve(name: str, quant: str | None = None) -> str:
     """
     if "\0" in name or os.path.lexists(split_path(name)[0]):
         return name
-    meant = on_hub(name, quant) or name
+    short = on_hub(name, quant)
     if manifest := ollama.find(name):
-        hub = parse_name(meant)
-        other_quant = quant is not None and tag_spelling(quant) != ollama.quant_of(manifest)
-        if not hub or not (other_quant or is_downloaded(hub, quant)):
+        hub = parse_name(short or name)
+        if not (hub and is_downloaded(hub, quant)) and (not short or ollama.serves(manifest, quant)):
             return str(manifest)
-    return meant
+    return short or name
 
 
 def relatives(name: str) -> list[str]:

@@ -152,7 +152,7 @@ class HubModel:
             path = folder / file
             if path.suffix == ".bin":
                 raise ModelError(f"{self.name} has its headers among its weights; download it with edge pull")
-            if file == "config.json" or file not in _SMALL_FILES:
+            if file in ("config.json", *sentence_transformers.FILES) or file not in _SMALL_FILES:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with path.open("wb") as out, explained(self.repo):
                     out.truncate(self._read_start(file, _HEADER_BYTES[path.suffix], out.write))

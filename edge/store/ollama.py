@@ -151,10 +151,16 @@ def models() -> list[OllamaModel]:
     return [model for model in found.values() if model]
 
 
-def quant_of(manifest: Path) -> str | None:
+def serves(manifest: Path, quant: str | None) -> bool:
+    """Whether the model is in that quantisation, or can be converted to it."""
     with suppress(ModelError):
-        return tag_spelling(read_model(manifest).setting("file_type"))
-    return None
+        return not quant or read_model(manifest).setting("file_type") in (
+            tag_spelling(quant),
+            "F16",
+            "BF16",
+            "F32",
+        )
+    return False
 
 
 def _read(path: Path) -> bytes:

@@ -86,7 +86,7 @@ def _facts(files: ModelFiles, on_disk: bool, requested: RequestedSettings) -> di
             "total": verdict.total,
             "weights": estimate.weights,
             "cache": estimate.cache(verdict.context),
-            "working": estimate.working,
+            "working": estimate.working_at(verdict.context),
             "program": estimate.program,
             "estimated": not native,
         },
