@@ -9,8 +9,8 @@ from edge.errors import EdgeError, RequestError, SettingsError
 from edge.generation.options import check_options
 from edge.protocol.addresses import socket_path
 from edge.protocol.mqtt.broker import Broker
-from edge.store import pulled
 from edge.store.catalogue import resolve
+from edge.store.listing import is_downloaded
 from edge.store.locate import hub_name, local_adapter, local_draft, locate_for
 from edge.store.verdict import Verdict, check_fit
 from edge.text.chat.reasoning import ReplyStart
@@ -45,7 +45,7 @@ def check(config: Config) -> list[str]:
 
 def _checked(spec: ModelSpec) -> str:
     source, requested = spec.source, schema.check(spec.keywords)
-    if hub_name(resolve(source)) and (requested.quant or not pulled.find(source)):
+    if (on_hub := hub_name(resolve(source, requested.quant))) and not is_downloaded(on_hub, requested.quant):
         local_adapter(requested)
         local_draft(requested)
         return f"{source} (a hub name, not looked up)"

@@ -65,6 +65,8 @@ def test_ollamas_client(served, vectors):
     assert client.embed("mini:latest", TEXTS).embeddings == vectors
     assert client.embeddings("mini", TEXTS[0]).embedding == vectors[0]
     assert client.show("mini").capabilities == ["embedding"]
+    [size] = [each.size for each in client.ps().models if each.model == "mini"]
+    assert size < 200 << 20  # an encoder has no prefix cache to count
     long = {"model": "mini", "input": ["a", "a " * 300]}
     assert call(served.socket, "/api/embed", long)[1]["truncated"] == [1]
     assert call(served.socket, "/api/embed", long | {"truncate": False})[0] == 400
@@ -127,7 +129,7 @@ def test_an_index_holds_up_neither_a_chat_nor_a_query(served):
     client = edge.Client(served.socket)
     client.embed([], model="mini")
     with ThreadPoolExecutor(1) as pool:
-        index = pool.submit(client.embed, ["note " * 50] * 1000, model="mini")
+        index = pool.submit(client.embed, ["note " * 30] * 1000, model="mini")
         until(lambda: client.status()[0]["running"] or index.done())
         assert client.generate(CHAT, max_tokens=2).tokens
         assert len(client.embed([QUERY], model="mini")) == 1

@@ -23,7 +23,7 @@ def request_from(body: Body, prompt: Prompt) -> Request:
     if is_chat(prompt) or (prompt == [] and body.conversation is not None):
         messages: Any = prompt
         prompt = with_images(with_system(messages, body.system), body.images)
-        ignored += ["prompt"] if body.prompt and body.messages else []
+        ignored += [name for name in ("prompt", "raw") if body.messages and getattr(body, name)]
         names = (each.name for each in body.messages or () if each.role != "tool")
         ignored += ["messages.name"] if any(names) else []
     elif body.images:

@@ -70,10 +70,14 @@ def input_items(body: ResponsesBody, output_item: Callable[[str], Item]) -> list
         raise RequestError("the request needs `input`")
     if isinstance(body.input, str):
         return [Item(role="user", content=body.input)]
-    return [
-        output_item(item.id) if item.id and item.type in ("item_reference", None) and not item.role else item
-        for item in body.input or ()
-    ]
+    items, seen = list(body.input or ()), set()
+    for index, item in enumerate(items):
+        if item.id and item.type in ("item_reference", None) and not item.role:
+            if item.id in seen:
+                raise RequestError(f"input[{index}] refers to an item for the second time")
+            seen.add(item.id)
+            items[index] = output_item(item.id)
+    return items
 
 
 def settings_of(body: ResponsesBody) -> Json:

@@ -133,7 +133,7 @@ class ServedModel:
 
     def _cache_mb(self) -> int:
         spec = self.spec
-        if spec.keywords.get("cache") is False:
+        if spec.keywords.get("cache") is False or (self.about and self.about.encodes):
             return 0
         if (given := spec.keywords.get("cache_mb")) is not None:
             return int(given)

@@ -207,13 +207,14 @@ class Service:
         with self._lock:
             return catalogue.named(found.name if found else name)
 
-    def _model_for(self, name: str | None, client: str) -> ServedModel:
+    def _model_for(self, name: str | None, client: str, pinned: bool = False) -> ServedModel:
+        """A request that is `pinned` to a fingerprint can't get another model's answer, whatever its name."""
         default = self._dispatcher.catalogue.default
         if not name or self._dispatcher.unready:
             return default
         if model := self._named(name):
             return model
-        if self.config.strict_models:
+        if self.config.strict_models and not pinned:
             raise self._unknown(name)
         log.warning("%r asked for %a, which isn't here, so %s answers", client, name[:100], default.name)
         return default
@@ -236,7 +237,8 @@ class Service:
             if dispatcher.unready:
                 raise UnavailableError(f"{dispatcher.unready}; ask again shortly")
             self._rate_limiter.take(job.client, limits.rate, limits.burst, now)
-        while not self._enqueue(job, self._model_for(request.model, job.client), now):
+        pinned = request.fingerprint is not None
+        while not self._enqueue(job, self._model_for(request.model, job.client, pinned), now):
             log.debug("a reload replaced the request's model")
 
     def _enqueue(self, job: Job, model: ServedModel, now: float) -> bool:

@@ -107,6 +107,17 @@ def test_a_response_is_kept_until_it_is_deleted_or_pushed_out(site, create, monk
                 create(input="e", previous_response_id=gone.id)
 
 
+def test_earlier_items_count_against_the_limits(site, create):
+    long = [{"role": "user", "content": "a " * 300_000}, {"role": "assistant", "content": "b"}]
+    asked = {"input": [*long, {"role": "user", "content": "c"}], "truncation": "auto"}
+    first = create(**asked)
+    assert "was cut" in first.warnings[0]
+    with pytest.raises(openai.APIStatusError, match="request_bytes"):
+        create(**asked, previous_response_id=first.id)
+    with pytest.raises(openai.BadRequestError, match="second time"):
+        create(input=[{"id": first.output[0].id}] * 2)
+
+
 def test_a_reply_that_meets_its_limit_is_incomplete(create):
     reply = create(input="Hi", max_output_tokens=6, text={"verbosity": "low"})
     assert (reply.status, reply.incomplete_details.reason) == ("incomplete", "max_output_tokens")

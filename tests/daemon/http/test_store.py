@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -122,6 +123,21 @@ def test_what_cannot_be_pulled_or_deleted(hub, daemon, client):
         with pytest.raises(ollama.ResponseError, match=r"config uses.*409"):
             client.delete(name)
     assert own.exists()
+
+
+def test_a_stalled_pull_says_that_it_is_alive_and_ends_with_its_client(hub, daemon, client):
+    def children():
+        tasks = Path(f"/proc/{daemon.process.pid}/task")
+        return [child for file in tasks.glob("*/children") for child in file.read_text().split()]
+
+    (hub.root / "Acme/Stalled").mkdir(parents=True)
+    os.mkfifo(file := hub.root / "Acme/Stalled/stalled-Q4_K_M.gguf")
+    before = children()
+    with closing(client.pull("Acme/Stalled", stream=True)) as steps:
+        assert [next(steps).status for _ in range(3)] == ["pulling manifest"] * 3
+        assert len(children()) == len(before) + 1
+    until(lambda: children() == before)
+    os.close(os.open(file, os.O_RDWR))  # lets the hub's thread go
 
 
 def test_a_client_on_tcp_needs_the_configs_leave(hub, daemon):

@@ -3,10 +3,11 @@
 import asyncio
 from functools import partial
 
+import msgspec
 from aiohttp import web
 
 from edge.daemon.http.routes.common import STATE, answer, connection_of, json_response, loaded_status, read
-from edge.daemon.openai.bodies import Body
+from edge.daemon.openai.bodies import Body, check_size
 from edge.daemon.openai.replies import Completion, model_body
 from edge.daemon.openai.requests import messages_of, raw_prompt, request_from, take_count
 from edge.daemon.openai.responses import ResponsesBody, input_items, responses_request, settings_of
@@ -49,6 +50,9 @@ async def _respond(http: web.Request) -> web.StreamResponse:
     body, store = await read(http, ResponsesBody), http.app[STATE].responses
     items = [] if body.previous_response_id is None else store.items(body.previous_response_id)
     items += input_items(body, store.output_item)
+    check_size(
+        msgspec.json.encode(items), http.app[STATE].limits
+    )  # as if the earlier items had been sent too
     keep = (lambda response: None) if body.store is False else partial(store.keep, items)
     form = partial(Response, settings=settings_of(body), keep=keep)
     return await answer(http, responses_request(body, items), form)
