@@ -79,9 +79,11 @@ def quality(files: tuple[Path, Path], threads: int) -> str:
     corners = [(x, y, x + 0.8 * width, y + 0.8 * height) for x in (0, width / 5) for y in (0, height / 5)]
     images = [square(whole, box) for box in (None, *corners)]
     tokens, expected = reference_logits(images)
-    with edge.load(files[0], mmproj=files[1], threads=threads) as model:
-        before, after = around_image(model, tokens)
-        results = {"Edge": [model.logits(chat_about(image))[-len(after) :] for image in images]}
+    results = {}
+    for kv in ("q8", "f16"):
+        with edge.load(files[0], mmproj=files[1], threads=threads, kv=kv) as model:
+            before, after = around_image(model, tokens)
+            results[f"Edge, with kv {kv}"] = [model.logits(chat_about(each))[-len(after) :] for each in images]
     for flash in (True, False):
         peer = Peer(*files, threads, flash, logits_all=True)
         name = "llama.cpp" + ", without flash attention" * (not flash)
