@@ -71,6 +71,7 @@ def _here(as_json: bool) -> int:
         print(json.dumps([_as_dict(item) for item in listed], indent=2))
         return 0
     if listed:
+        listed.sort(key=lambda item: (item.short_name or item.name).lower())
         rows = [
             [item.short_name or item.name, item.kind, show_size(item.size), _note(item)] for item in listed
         ]

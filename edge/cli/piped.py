@@ -4,11 +4,14 @@ import os
 import stat
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 from edge.errors import RequestError
 
 STDIN = "-"  # as a word, it stands for all of stdin
 MOST_BYTES = 16 << 20
+
+_WRAPPERS = (b"timeout", b"time")  # they stay as a command's parent, but read none of its stdin
 
 
 def question(words: list[str]) -> str:
@@ -36,10 +39,20 @@ def _is_piped_in() -> bool:
     if not stat.S_ISFIFO(state.st_mode):
         return False
     with suppress(OSError):  # the parent is another user's
-        if os.path.samestat(state, os.stat(f"/proc/{os.getppid()}/fd/0")):
+        if os.path.samestat(state, os.stat(f"/proc/{_caller()}/fd/0")):
             print(
                 f"stdin is the calling program's, so it is left unread; add {STDIN} to read it",
                 file=sys.stderr,
             )
             return False
     return True
+
+
+def _caller() -> int:
+    """The process that means to run this command."""
+    pid = os.getppid()
+    while True:
+        start, _, rest = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")
+        if start.partition(b"(")[2] not in _WRAPPERS:
+            return pid
+        pid = int(rest.split()[1])

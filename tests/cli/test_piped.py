@@ -23,14 +23,14 @@ def asked(shell, line, folder):
 @pytest.mark.parametrize("shell", ["sh", "bash"])
 def test_what_is_piped_in_comes_before_the_words(shell, tmp_path):
     lines = "ask Sum it; cat lines | ask; (sleep 0.3; cat lines) | ask Sum it;"
-    lines += "ask Sum < lines; true | ask Sum; true"
-    expected = ["Sum it", "a\nb\n", "a\nb\n\nSum it", "a\nb\n\nSum", "Sum"]
+    lines += "ask Sum < lines; true | ask Sum; echo a | timeout 99 ask Sum; true"
+    expected = ["Sum it", "a\nb\n", "a\nb\n\nSum it", "a\nb\n\nSum", "Sum", "a\n\nSum"]
     assert asked(shell, lines, tmp_path).stdout.splitlines() == list(map(ascii, expected))
 
 
 @pytest.mark.parametrize("shell", ["sh", "bash"])
 def test_a_loop_keeps_its_lines(shell, tmp_path):
-    loop = "while read line; do ask $line; done"
+    loop = "while read line; do timeout 99 ask $line; done"
     done = asked(shell, f"{loop} < lines; cat lines | {loop}; cat lines | {{ ask - Sum; true; }}", tmp_path)
     assert done.stdout.splitlines() == list(map(ascii, ["a", "b", "a", "b", "a\nb\n\nSum"]))
     assert "add - to read it" in done.stderr
