@@ -56,10 +56,12 @@ def runs_of(engine: NativeEngine, texts: Sequence[Framed]) -> list[Run]:
         count, vectors = len(tokens), None
         if segments is not None:
             vectors = np.empty((count, segments.shape[1]), np.float32)
-            vectors[:] = segments[0]
-            vectors[count - second_segment :] = segments[:2][-1]  # RoBERTa has one segment for both texts
-            if positions is not None:
-                vectors += positions[:count]
+            first = count - second_segment
+            for segment, rows in enumerate(
+                [slice(0, first), slice(first, count)][: 1 + bool(second_segment)]
+            ):
+                row = segments[min(segment, len(segments) - 1)]  # RoBERTa has one segment for both texts
+                np.add(row, 0 if positions is None else positions[rows], out=vectors[rows])
         wanted = 1 if settings.causal and settings.pooling == "last" else count
         runs.append(Run(0, tokens, 0, wanted, vectors, settings.causal))
     return runs

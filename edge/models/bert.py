@@ -82,6 +82,7 @@ def describe(checkpoint: Checkpoint) -> Description:
         for part, (gguf, module) in (_MATRICES | _NORMS).items():
             names = f"{layer}.{part}", f"blk.{layer}.{gguf}", f"encoder.layer.{layer}.{module}"
             weights |= with_bias(source, *names, *shapes.get(part, (width, width)))
+        del weights[f"{layer}.k.bias"]  # it adds the same to all of a query's scores, which softmax ignores
 
     roberta_head = source.has("", "classifier.out_proj.weight")
     classifier = "classifier.out_proj" if roberta_head else "classifier"

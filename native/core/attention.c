@@ -93,6 +93,9 @@ size_t edge_plan_attention(edge_program *p, const edge_op *op)
     }
     p->groups[p->group_count] = (uint32_t)p->row_count;
     p->split_spans = p->row_count <= SPLIT_ROWS && p->threads > 1 && last >= EDGE_SPAN ? last / EDGE_SPAN + 1 : 0;
+    /* An encoder's short texts have few keys to keep in a core's cache. It matters more that a thread stays with the
+       rows that it had in the stage before. */
+    p->heads_inside = p->rows[0].ahead && last < EDGE_SPAN;
     return op->kv_heads * p->group_count * max_size(1, p->split_spans);
 }
 
@@ -202,11 +205,12 @@ static void attend_set(const edge_program *p, const edge_op *op, query_set *set,
 
 void edge_attention_task(const edge_program *p, const edge_op *op, size_t task)
 {
-    size_t spans = max_size(1, p->split_spans), group = task / spans % p->group_count;
+    size_t spans = max_size(1, p->split_spans), pair = task / spans;
+    size_t group = p->heads_inside ? pair / op->kv_heads : pair % p->group_count;
     size_t sharing = op->count / op->kv_heads;
     query_set set;
     set.count = 0;
-    set.kv_head = task / spans / p->group_count;
+    set.kv_head = p->heads_inside ? pair % op->kv_heads : pair / p->group_count;
     for (size_t row = p->groups[group]; row < p->groups[group + 1]; row++)
         for (size_t head = set.kv_head * sharing; head < (set.kv_head + 1) * sharing; head++) {
             if (set.count == TASK_QUERIES) {

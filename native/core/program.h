@@ -65,6 +65,7 @@ struct edge_program {
     uint32_t *groups; /* attention's group i is rows [groups[i], groups[i + 1]) */
     size_t group_count;
     size_t split_spans; /* 0 unless attention is split */
+    bool heads_inside;  /* neighbouring tasks of attention take the same rows, and not the same head */
 };
 
 INLINE uint8_t *address(const edge_program *p, edge_ref ref, size_t index)

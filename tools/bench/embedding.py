@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from pydoc_data.topics import topics
-from timeit import repeat
+from time import perf_counter
 
 from edge.bench.stats import Stats
 from edge.util.table import table
@@ -18,7 +18,7 @@ TEXTS = 256
 ONNX_REPOSITORY, ONNX_FILE = "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"
 ONNX_BATCHES = (1, 2, 4, 8, 16, 32)  # texts
 LLAMACPP_BATCHES = (160, 256, 512)  # tokens; fewer would cut the longest text
-PASSES = 3  # in each process, of which the fastest counts
+SECONDS = 1.5  # a process goes through the texts again until this long has passed
 
 Embed = Callable[[list[str]], object]
 
@@ -89,9 +89,12 @@ def measure(engine: str, *arguments: str | int) -> tuple[float, float]:
 def child(engine: str, *arguments: str | int) -> None:
     embed, work = ENGINES[engine](*arguments), texts()
     embed(work[:16])
-    seconds = min(repeat(lambda: embed(work), number=1, repeat=PASSES))
+    started, passes = perf_counter(), 0
+    while (elapsed := perf_counter() - started) < SECONDS:
+        embed(work)
+        passes += 1
     status = Path("/proc/self/status").read_text()
-    print(json.dumps([TEXTS / seconds, int(status.partition("VmHWM:")[2].split()[0]) / 1024]))
+    print(json.dumps([passes * TEXTS / elapsed, int(status.partition("VmHWM:")[2].split()[0]) / 1024]))
 
 
 def compare(threads: int, repeats: int) -> str:
