@@ -22,6 +22,8 @@ RELEASE = "9ede5c97f6ddf7fe45165b82df693ab49e47f6cc"
 DEBIAN = "12"  # the only system that its package installs on
 _BUILD = "from tools.dist import deb, wheels; deb.build(wheels.build('aarch64'))"
 _CPU, _NODE, _MODEL = "cortex-a76", "upgraded", "/srv/tiny.gguf"
+_CONTEXT = 384  # added to the profile, as a user may do. No default gives it
+_PHASES = ("prefill", "decode")
 _SHAPE = Shape(64, 128, 2, 2, 1, 300, "Q4_0")  # so small that the tuner gets through it under qemu
 _TEMPLATE = "{% for each in messages %}{{ each.role }}: {{ each.content }}\n{% endfor %}assistant:"
 _CONFIG = """\
@@ -54,8 +56,10 @@ def check(root: Root, port: int) -> None:
     require("python3.11" in _depends(root), "the release's package is installed, over Debian's Python")
     _add_model(root)
     (root / CONFIG).write_text(_CONFIG.format(model=_MODEL, port=port, node=_NODE))
-    tune = ["edge-tune", _MODEL, "--context=384", "--budget=20", "--json"]
+    tune = ["edge-tune", _MODEL, "--max-cores=1", "--budget=10", "--json"]
     tuned = json.loads(root.run(*as_the_daemon(_CPU), *tune, user="edge"))
+    with (root / tuned["profile"]).open("a") as profile:
+        profile.write(f"context: {_CONTEXT}\n")
     chat = edge.Client(mqtt=f"mqtt://127.0.0.1:{port}", node=_NODE, name="speaker").conversation("kitchen")
     with serving(root, _CPU, port, _NODE):
         chat.generate("hello", max_tokens=4)
@@ -74,12 +78,12 @@ def check(root: Root, port: int) -> None:
     require(_stored(root) == stored, "the config, the profile and the conversation have the same bytes")
     require(root.run("systemctl", "is-enabled", "edge") == "enabled\n", "the service is still enabled")
     with serving(root, _CPU, port, _NODE) as status:
-        settings = status["models"][0]["settings"]
-        wanted = {"context": 384} | {phase: tuned[phase]["threads"] for phase in ("prefill", "decode")}
-        used = {"context": settings["context"]} | {
-            phase: settings[phase]["threads"] for phase in ("prefill", "decode")
-        }
-        require(used == wanted, f"the new daemon follows the config, and the profile: {used}")
+        used = [status["context"], *(status["settings"][phase]["threads"] for phase in _PHASES)]
+        wanted = [_CONTEXT, *(tuned[phase]["threads"] for phase in _PHASES)]
+        require(
+            used == wanted,
+            f"the new daemon follows the config, and the profile's context and threads: {used}",
+        )
         reply = chat.generate("again", max_tokens=4)
         turn = [{"role": "user", "content": "again"}, {"role": "assistant", "content": reply.text}]
         require(earlier and chat.messages == [*earlier, *turn], "it continues the conversation over MQTT")
