@@ -183,6 +183,36 @@ def test_other_parameters():
     assert tool_of(plan)["function"]["parameters"]["properties"]["count"] == {"type": "integer", "minimum": 1}
 
 
+def test_a_class_is_a_tool_with_its_own_fields_and_docstring():
+    class Dim(pydantic.BaseModel):
+        level: int = pydantic.Field(description="In percent.", le=100)
+
+    @dataclasses.dataclass
+    class Switch:
+        """Switch a lamp."""
+
+        on: bool
+
+    dim, switch = (tool_of(each)["function"] for each in (Dim, Switch))
+    assert (dim["name"], dim["description"], switch["description"]) == ("Dim", "", "Switch a lamp.")
+    assert dim["parameters"]["properties"]["level"].items() >= {
+        ("description", "In percent."),
+        ("maximum", 100),
+    }
+    assert switch["parameters"] == {
+        "type": "object",
+        "properties": {"on": {"type": "boolean"}},
+        "required": ["on"],
+    }
+
+
+def test_a_field_as_a_default_is_refused():
+    def dim(level: int = pydantic.Field(le=100)): ...
+
+    with pytest.raises(edge.RequestError, match=r"level of the tool dim .* write Annotated"):
+        tool_of(dim)
+
+
 def opaque(client: edge.Client): ...
 
 

@@ -1,9 +1,9 @@
-"""Describes a Python function as a tool, from its signature and docstring."""
+"""Describes a Python function as a tool, from its signature and docstring, or a class from its fields."""
 
 import inspect
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from enum import Enum
 from functools import partial
 from typing import Annotated, Any, get_args, get_origin
@@ -29,25 +29,40 @@ def tool_of(function: Callable[..., Any]) -> dict[str, Any]:
     name = getattr(named, "__name__", "")
     if not name.isidentifier():
         raise RequestError(f"a function needs a name to be a tool, and {function!r} has none")
+    if isinstance(function, type):  # `getdoc` would give the long docstring of pydantic's base class
+        schema = typed_schema(function, f"the tool {name}")[0]
+        schema.pop("title", None)
+        description = _read_docstring(schema.pop("description", ""))[0]
+    else:
+        description, notes = _read_docstring(inspect.getdoc(named) or "")
+        schema = _signature_schema(function, name, filled, notes)
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
+
+
+def _signature_schema(
+    function: Callable[..., Any], name: str, hidden: Container[str], notes: dict[str, str]
+) -> Schema:
     try:
         parameters = inspect.signature(function, eval_str=True).parameters
     except (ValueError, TypeError, NameError, AttributeError, SyntaxError) as error:
         raise RequestError(f"the signature of the tool {name} can't be read: {error}") from None
-    description, notes = _read_docstring(inspect.getdoc(named) or "")
-
     schema: Schema = {"type": "object", "properties": {}, "required": []}
     for key, parameter in parameters.items():
-        if key in filled or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        if key in hidden or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
         where = f"the parameter {key} of the tool {name}"
         if parameter.kind == parameter.POSITIONAL_ONLY:
             raise RequestError(f"{where} is positional only, but a model gives arguments by name")
+        if type(parameter.default).__name__ == "FieldInfo":  # a call without it would get that object
+            raise RequestError(
+                f"{where} has pydantic's Field as its default; write Annotated[TYPE, Field(...)]"
+            )
         schema["properties"][key] = own = _parameter_schema(parameter, notes.get(key), where)
         if "$defs" in own:  # references start from the root
             schema["$defs"] = schema.get("$defs", {}) | own.pop("$defs")
         if parameter.default is parameter.empty:
             schema["required"].append(key)
-    return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
+    return schema
 
 
 def _parameter_schema(parameter: inspect.Parameter, note: str | None, where: str) -> Schema:
