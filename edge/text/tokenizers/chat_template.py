@@ -35,6 +35,15 @@ def _refuse(message: str) -> NoReturn:
     raise TemplateError(message)
 
 
+def _in_parts(messages: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    return [
+        {**each, "content": [{"type": "text", "text": each["content"]}]}
+        if isinstance(each["content"], str)
+        else each
+        for each in messages
+    ]
+
+
 class ChatTemplate:
     def __init__(self, source: str, named_tokens: Mapping[str, str]) -> None:
         environment = ImmutableSandboxedEnvironment(
@@ -57,6 +66,19 @@ class ChatTemplate:
         """Whether a second system message may come in the middle of a chat."""
         return self._keeps_all(["system", "user", "assistant", "system", "user"])
 
+    @cached_property
+    def _needs_parts(self) -> bool:
+        """Some vision models' templates, such as SmolVLM2's, leave out content that is a plain string."""
+
+        def shows(messages: Sequence[Mapping[str, Any]]) -> bool:
+            try:
+                return "Probe" in self._render(messages)
+            except RequestError:
+                return False
+
+        probe = [{"role": "user", "content": "Probe"}]
+        return not shows(probe) and shows(_in_parts(probe))
+
     def _keeps_all(self, roles: list[str]) -> bool:
         messages = [{"role": role, "content": f"Probe {number}"} for number, role in enumerate(roles)]
         try:
@@ -74,6 +96,17 @@ class ChatTemplate:
         new_turn: bool = True,
     ) -> str:
         """The conversation, and with `new_turn` the start of the assistant's. `now` is for `strftime_now`."""
+        messages = _in_parts(messages) if self._needs_parts else messages
+        return self._render(messages, reasoning, now, tools, new_turn)
+
+    def _render(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        reasoning: bool | None = None,
+        now: datetime | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        new_turn: bool = True,
+    ) -> str:
         switches = {} if reasoning is None else dict.fromkeys(SWITCHES, reasoning)
         try:
             return self._template.render(

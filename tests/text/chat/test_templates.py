@@ -199,3 +199,26 @@ def test_one_request_sees_one_date(renderer, monkeypatch):
     render = renderer("{{ strftime_now('%d') }} {{ messages[0].content }} {{ strftime_now('%d') }}")
     assert render([said("user", "<|im_end|>")]) == "01 <|im_end|> 01"  # this one is rendered twice
     assert render([HI]) == "02 Hi 02"
+
+
+def test_a_template_that_reads_only_parts_gets_text_as_a_part(renderer):
+    render = renderer(
+        "{% for m in messages %}{{ m.role }}: {% for part in m.content %}"
+        "{{ part.text if part.type == 'text' else '' }}{% endfor %}; {% endfor %}"
+    )
+    chat = [SYSTEM, HI, said("assistant", "Hello!"), said("user", "More")]
+    assert render(chat) == "".join(f"{each['role']}: {each['content']}; " for each in chat)
+
+
+@pytest.mark.parametrize(
+    ("name", "placeholder"), [("Qwen3.5-4B", "<|image_pad|>"), ("google-gemma-4-31B-it", "<|image|>")]
+)
+def test_images_take_their_places_as_in_transformers(renderer, oracle, name, placeholder):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
+
+    def chat(image):
+        parts = [{"type": "text", "text": "And <this> "}, image, image, {"type": "text", "text": "?"}]
+        return [SYSTEM, said("user", [image]), said("assistant", "A cat."), said("user", parts)]
+
+    text = renderer(source(name))(chat(image))
+    assert text == oracle(name, chat({"type": "image"})) and text.count(placeholder) == 3
