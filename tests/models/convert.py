@@ -1,11 +1,12 @@
 """Runs llama.cpp's converter on each folder named, to make FOLDER.gguf. Only the vocabulary is ours.
 
-After --mmproj, it makes mmproj-FOLDER.gguf, of the vision tower. After --encoders, the vocabulary is
+After --mmproj, it also makes mmproj-FOLDER.gguf, of the vision tower. After --encoders, the vocabulary is
 the converter's too, under a pre-tokenizer's name that we give it.
 It needs a process of its own, as it brings its own version of the gguf package.
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 from tools.fixtures import llamacpp
@@ -16,6 +17,7 @@ def main():
     import gguf
     from conversion import ModelBase, ModelType, get_model_architecture, get_model_class
 
+    from tests.models import seeing
     from tools.fixtures.random_model import add_vocabulary
 
     towers, encoders = sys.argv[1] == "--mmproj", sys.argv[1] == "--encoders"
@@ -24,7 +26,6 @@ def main():
         if towers:
             kind = get_model_class(get_model_architecture(config, ModelType.MMPROJ), mmproj=True)
             kind(folder, gguf.LlamaFileType.ALL_F32, folder.with_name(f"mmproj-{folder.name}.gguf")).write()
-            continue
         architecture = get_model_architecture(config, ModelType.TEXT)
         model = get_model_class(architecture)(
             folder,
@@ -35,6 +36,8 @@ def main():
         )
         if encoders:
             model.get_vocab_base_pre = lambda _: "gpt-2"
+        elif towers:
+            model.set_vocab = partial(seeing.add_vocabulary, model.gguf_writer, folder)
         else:
             model.set_vocab = lambda model=model: add_vocabulary(
                 model.gguf_writer, model.hparams["vocab_size"]

@@ -1,4 +1,4 @@
-"""Small random models that see, as transformers saves them, with llama.cpp's mmproj file of each."""
+"""Small random models that see, as transformers saves them, with llama.cpp's two GGUF files of each."""
 
 import json
 import subprocess
@@ -29,6 +29,7 @@ IDS = {name: 300 + number for number, name in enumerate(SPECIALS)}
 
 class Seeing(NamedTuple):
     folder: Path
+    gguf: Path
     mmproj: Path
     oracle: Any
 
@@ -121,7 +122,25 @@ def make_one(folder, config):
     (folder / "preprocessor_config.json").write_text(
         json.dumps({"image_mean": [0.5] * 3, "image_std": [0.5] * 3})
     )
-    return Seeing(folder, folder.with_name(f"mmproj-{folder.name}.gguf"), oracle.requires_grad_(False))
+    files = folder.with_suffix(".gguf"), folder.with_name(f"mmproj-{folder.name}.gguf")
+    return Seeing(folder, *files, oracle.requires_grad_(False))
+
+
+def add_vocabulary(writer, folder):
+    """The folder's tokenizer and template, for a GGUF file."""
+    from gguf import TokenType
+
+    from tools.fixtures.random_model import tokens_and_merges
+
+    tokens, merges = tokens_and_merges(300)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list(tokens + SPECIALS)
+    writer.add_token_types([TokenType.NORMAL] * len(tokens) + [TokenType.CONTROL] * len(SPECIALS))
+    writer.add_token_merges([" ".join(pair) for pair in merges])
+    writer.add_eos_token_id(2)
+    writer.add_add_bos_token(False)
+    writer.add_chat_template((folder / "chat_template.jinja").read_text())
 
 
 def make_all(root):

@@ -144,8 +144,9 @@ def tower_keys(architecture, mmproj):
     }
 
 
-def test_qwen3_5_with_its_tower_inside_or_as_a_projector(store, seeing, seeing_ggufs, tmp_path):
-    made, plain = seeing["qwen3.5"], seeing_ggufs["qwen3.5"]
+def test_qwen3_5_with_its_tower_inside_or_as_a_projector(store, seeing, tmp_path):
+    made = seeing["qwen3.5"]
+    plain = made.gguf
     keys, tensors = rewrite.read(plain)
     sections = keys.pop("qwen35.rope.dimension_sections")[:3]
     keys |= MARK | {"qwen35.mrope_sections": sections, "qwen35.rope.mrope_interleaved": True}
@@ -178,8 +179,9 @@ def test_qwen3_5_with_its_tower_inside_or_as_a_projector(store, seeing, seeing_g
         assert_same_bits(logits(name, ASKED), expected)
 
 
-def test_gemma4_with_its_towers_inside(store, seeing, seeing_ggufs, tmp_path):
-    made, plain = seeing["gemma4"], seeing_ggufs["gemma4"]
+def test_gemma4_with_its_towers_inside(store, seeing, tmp_path):
+    made = seeing["gemma4"]
+    plain = made.gguf
     keys, tensors = rewrite.read(plain)
     keys |= MARK | tower_keys("gemma4", made.mmproj)
     keys["gemma4.rope.local.freq_base"] = keys.pop("gemma4.rope.freq_base_swa")

@@ -19,10 +19,10 @@ ASKED = [{"role": "user", "content": "What?", "images": [saved(noise(64, 64))]}]
 
 
 @pytest.fixture
-def served(hub, in_process, seeing, seeing_ggufs):
+def served(hub, in_process, seeing):
     (folder := hub.root / NAME).mkdir(parents=True)
     for tag in ("F32", "F16"):
-        shutil.copy(seeing_ggufs["qwen3.5"], folder / f"m-{tag}.gguf")
+        shutil.copy(seeing["qwen3.5"].gguf, folder / f"m-{tag}.gguf")
         shutil.copy(seeing["qwen3.5"].mmproj, folder / f"mmproj-{tag}.gguf")
     shutil.copytree(seeing["qwen3.5"].folder, hub.root / "owner/folder")
     return folder

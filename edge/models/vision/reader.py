@@ -178,6 +178,6 @@ def _unquantised(tensor: Tensor) -> Tensor:
     if tensor.type != "Q8_0":
         values(tensor)  # refuses any other block type
         return tensor
-    blocks = tensor.data.view([("scale", "<f2", 1), ("codes", "i1", _BLOCK)])
+    blocks = tensor.data.view([("scale", "<f2", (1,)), ("codes", "i1", _BLOCK)])
     floats = blocks["scale"].astype(np.float32) * blocks["codes"]
     return replace(tensor, type="F16", data=narrow(floats.ravel(), "F16"))

@@ -1,5 +1,6 @@
 """Each family's tower and language model together, beside transformers with its own image processor."""
 
+import gguf
 import numpy as np
 import pytest
 import torch
@@ -12,6 +13,7 @@ from tests.small_models import assert_same_bits
 from tools.fixtures.pictures import noise
 
 FAMILIES = ["smolvlm", "gemma4", "gemma4-experts", "qwen3.5"]
+Q8_0 = gguf.GGMLQuantizationType.Q8_0
 LIMIT = 0.004  # root mean square; the logits' own spread is about 1
 # Sizes that need no resizing, with little detail and with much. tests/formats/test_images.py covers that.
 SIZES = {
@@ -66,18 +68,20 @@ def case(request, seeing):
     return made, messages, made.oracle(input_ids=tokens, use_cache=False, **inputs).logits[0].numpy()
 
 
-def distance(made, messages, expected, **settings):
-    with edge.load(made.folder, quant="F32", kv="f16", context=1024, **settings) as model:
-        errors = np.sqrt(np.mean((model.logits(messages) - expected) ** 2, axis=1))
-    return np.quantile(errors, 0.98)  # a near tie in a router may go the other way for a row or two
+def distance(made, messages, expected, source=None, quantile=0.98, **settings):
+    with edge.load(source or made.folder, quant="F32", kv="f16", context=1024, **settings) as model:
+        logits = model.logits(messages)
+    # For Gemma, the converter drops the rows that no token has.
+    errors = np.sqrt(np.mean((logits - expected[:, : logits.shape[1]]) ** 2, axis=1))
+    return np.quantile(errors, quantile)  # a near tie in a router may go the other way for a row or two
 
 
 def test_a_folders_tower_matches_transformers(case):
     assert distance(*case) < LIMIT
 
 
-def test_an_mmproj_file_matches_transformers(case):
-    assert distance(*case, mmproj=case[0].mmproj) < LIMIT
+def test_gguf_files_match_transformers(case):
+    assert distance(*case, source=case[0].gguf, mmproj=case[0].mmproj) < LIMIT
 
 
 @pytest.mark.parametrize("case", ["smolvlm"], indirect=True)
@@ -89,6 +93,24 @@ def test_an_older_mmproj_file_with_its_mlps_names_swapped(case, tmp_path):
         for kind in ("weight", "bias")
     }
     assert distance(*case, mmproj=rewrite_gguf(case[0].mmproj, tmp_path / "old.gguf", {}, swaps)) < LIMIT
+
+
+def test_a_quantised_mmproj_file_is_near_to_transformers(case, tmp_path):
+    """The heads of most of these towers need padding, which cuts across Q8_0's blocks."""
+    reader, writer = gguf.GGUFReader(case[0].mmproj), gguf.GGUFWriter(path := tmp_path / "q8.gguf", "clip")
+    for key, field in reader.fields.items():
+        if key.startswith("clip."):
+            writer.add_key_value(key, field.contents(), *field.types)
+    for name, data in ((each.name, each.data) for each in reader.tensors):
+        if data.ndim == 2 and data.shape[1] % 32 == 0 and "_embd" not in name:
+            writer.add_tensor(name, gguf.quantize(data, Q8_0), raw_dtype=Q8_0)
+        else:
+            writer.add_tensor(name, data)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    assert distance(*case, quantile=0.5, mmproj=path) < 0.05
 
 
 def test_the_same_bits_on_every_path(case):
