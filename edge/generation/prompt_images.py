@@ -43,17 +43,15 @@ class PromptImages:
         ends: list[int],
         encode: Encode,
         bidirectional: bool,  # a tile's rows attend to each other, so they must be in one step
-        on_grid: bool,  # the rope places them by row and column, and the text goes on from the larger
+        on_grid: bool,  # the rope gives them a row and a column, as in Qwen's M-RoPE
     ) -> None:
-        self.keys = (
-            keys  # the prompt for the prefix cache: negative hashes of the content in an image's place
-        )
-        self.ends = ends  # of the images
+        self.keys = keys  # the prompt for the prefix cache, with negative hashes in an image's place
+        self.ends = ends  # the position after each image
         self._tiles, self._encode = tiles, encode
         self._bidirectional, self._on_grid = bidirectional, on_grid
 
     def chunk_end(self, start: int, end: int) -> int:
-        """Where a chunk of prefill that should end at `end` does. It has at most one tile to encode."""
+        """Moves a prefill chunk's `end` to encode at most one tile, and cut no bidirectional one."""
         tiles = [each for each in self._tiles if each.start < end and each.end > start]
         if self._bidirectional and tiles:
             return tiles[0].start if tiles[0].start > start else tiles[0].end
@@ -74,6 +72,10 @@ class PromptImages:
         return run._replace(vectors=vectors, causal=causal, rope_shifts=shifts)
 
     def _rope_shift(self, position: int) -> Sequence[int]:
+        """What to add to a position for the rope's time, row and column.
+
+        A tile moves the text after it on by its longer side, and not by its number of tokens.
+        """
         shift = 0
         for start, tile in self._tiles:
             if (index := position - start) < 0:

@@ -12,9 +12,8 @@ from edge.text.chat.prompt import EXACT_CHARACTERS, Encoded
 
 # A text is cut in steps of 1/16 of the limit. The next prompt then usually starts alike, and hits the cache.
 _STEPS = 16
-_SPARED_SHARE = (
-    3 / 4
-)  # of the limit: the most that a text's spared start, or a whole system message, may fill
+# The most of the limit that a text's spared start, or a whole system message, may fill.
+_SPARED_SHARE = 3 / 4
 _CHARACTERS_PER_TOKEN = 8  # a generous estimate; prose has about four
 _LEAST_KEPT = 32  # characters of a message that is cut
 

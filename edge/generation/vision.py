@@ -133,12 +133,13 @@ class Vision:
 
     def _decoded(self, image: _Image) -> list[Tile]:
         views = image.layout.views
-        if self.spare_memory is not None and (need := self.tower.memory(views[0])) > self.spare_memory:
+        sizes = [(view.tile_width * view.across, view.tile_height * view.down) for view in views]
+        need = self.tower.memory(views[0]) + images.decoding_memory(image.file.data, image.name, sizes)
+        if self.spare_memory is not None and need > self.spare_memory:
             raise RequestError(
                 f"{image.name} needs {need >> 20} MiB of memory, but the model leaves"
-                f" {self.spare_memory >> 20}; use a smaller context or less detail"
+                f" {self.spare_memory >> 20}; use a smaller image, less detail or a smaller context"
             )
-        sizes = [(view.tile_width * view.across, view.tile_height * view.down) for view in views]
         decoded = images.decode(image.file.data, image.name, sizes, self.tower.family.FILTER)
         return [
             Tile(*self.tower.grid(view), np.ascontiguousarray(tile))

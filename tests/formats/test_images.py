@@ -1,16 +1,19 @@
 """Image files as cameras and editors save them, and the resizing."""
 
 import hashlib
+import io
 import struct
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from edge import RequestError
-from edge.formats.images import decode, upright_size
+from edge.formats.images import decode, decoding_memory, upright_size
 from edge.formats.resample import resized
-from tools.fixtures.pictures import colour_variants, disc, grey_variants, noise, on_nothing, saved
+from tools.fixtures.pictures import colour_variants, disc, grey_variants, noise, on_nothing, png, saved
 
 FILTERS = {"bicubic": Image.Resampling.BICUBIC, "lanczos": Image.Resampling.LANCZOS}
 CLEAN = disc("red")
@@ -27,12 +30,32 @@ def turned(method, orientation, format="JPEG"):
     return saved(CLEAN.transpose(method), format, exif=exif)
 
 
+def with_text_for_a_resolution(format):
+    """Pillow reads such EXIF data, but can't write it back."""
+    entries = struct.pack(">HHIH2x", 0x0112, 3, 1, 6) + struct.pack(">HHI4s", 0x011A, 2, 3, b"72")
+    return saved(SIDEWAYS, format, exif=b"Exif\0\0MM\0*\0\0\0\x08\0\x02" + entries + bytes(4))
+
+
+def with_exif_after_the_pixels():
+    exif = Image.open(io.BytesIO(turned(T.ROTATE_90, 6))).info["exif"].removeprefix(b"Exif\0\0")
+    return png(SIDEWAYS.size, 8, 2, [row.tobytes() for row in np.asarray(SIDEWAYS)], eXIf=exif)
+
+
 T = Image.Transpose
+SIDEWAYS = CLEAN.transpose(T.ROTATE_90)
 VARIANTS = colour_variants(CLEAN) | {
     "palette with transparency": saved(on_nothing(CLEAN).quantize(8)),
     "upside down": turned(T.ROTATE_180, 3),
     "mirrored": turned(T.FLIP_LEFT_RIGHT, 2),
     "transposed": turned(T.TRANSPOSE, 5),
+    "flipped": turned(T.FLIP_TOP_BOTTOM, 4),
+    "transverse": turned(T.TRANSVERSE, 7),
+    "orientation 0": saved(
+        CLEAN, "JPEG", exif=struct.pack(">6s4sIHHHI8x", b"Exif", b"MM\0*", 8, 1, 0x0112, 3, 1)
+    ),
+    "a mistyped EXIF field": with_text_for_a_resolution("JPEG"),
+    "unreadable EXIF data": saved(CLEAN, "PNG", exif=b"Exif\0\0garbage!"),
+    "EXIF data after the pixels": with_exif_after_the_pixels(),
     "a rotated PNG": turned(T.ROTATE_270, 8, "PNG"),
     "WebP": saved(CLEAN, "WEBP"),
     "GIF": saved(CLEAN, "GIF"),
@@ -50,6 +73,55 @@ def test_a_variant_gives_the_clean_pictures_pixels(name):
 def test_grey_gives_the_same_levels_in_each_colour(name):
     expected = pixels(saved(CLEAN.convert("L").convert("RGB")))
     assert np.abs(pixels(grey_variants(CLEAN)[name]) - expected).mean() < 1
+
+
+@pytest.mark.parametrize(
+    ("bits", "colour_type", "row", "transparent", "opaque"),
+    [
+        (2, 0, "60", "0001", [170] * 3),
+        (4, 0, "52", "0005", [34] * 3),
+        (8, 0, "0520", "0005", [32] * 3),
+        (16, 0, "03e8 e8e8", "03e8", [232] * 3),
+        (16, 2, "03e807d00bb8 e8e8d0d0b8b8", "03e807d00bb8", [232, 208, 184]),
+    ],
+)
+def test_a_pngs_transparent_colour_becomes_white(bits, colour_type, row, transparent, opaque):
+    file = png((2, 1), bits, colour_type, [bytes.fromhex(row)], tRNS=bytes.fromhex(transparent))
+    assert decode(file, "it", [(2, 1)], "bicubic")[0].tolist() == [[[255] * 3, opaque]]
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 60_000), (60_000, 1), (2500, 1100)])
+def test_any_shape_keeps_its_colour(size):
+    assert (pixels(saved(Image.new("RGB", size, (9, 99, 199)))) == (9, 99, 199)).all()
+
+
+def test_a_pngs_size_comes_from_its_header_alone():
+    assert upright_size(png((8000, 8000), 8, 6, []), "it") == (8000, 8000)
+
+
+PEAK = """
+import re, sys
+from edge.formats.images import decode
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
+data, before = sys.stdin.buffer.read(), peak()
+decode(data, "it", [(64, 48)], "bicubic")
+print(peak() - before)
+"""
+
+
+@pytest.mark.parametrize(
+    ("mode", "format", "options"),
+    [
+        ("RGBA", "PNG", {"compress_level": 1}),
+        ("RGB", "JPEG", {"progressive": True, "subsampling": 0}),
+        ("RGB", "WEBP", {"method": 0}),
+    ],
+)
+def test_decoding_keeps_within_the_memory_that_it_asks_for(mode, format, options):
+    file = saved(Image.new(mode, (3000, 3000), "red"), format, **options)
+    taken = int(subprocess.check_output([sys.executable, "-c", PEAK], input=file))
+    assert taken < decoding_memory(file, "it", [(64, 48)]) + (32 << 20)  # for codecs, and pieces under way
 
 
 @pytest.mark.parametrize("filter", FILTERS)

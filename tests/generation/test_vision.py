@@ -9,7 +9,7 @@ from PIL import Image
 import edge
 from edge.protocol.images import data_url, image_part
 from tests.small_models import mean_kl
-from tools.fixtures.pictures import colour_variants, disc, noise, photograph, saved
+from tools.fixtures.pictures import colour_variants, disc, noise, photograph, png, saved
 from tools.fixtures.real_models import SMOLVLM
 
 FILE = saved(noise(100, 80))
@@ -64,6 +64,8 @@ def test_the_daemons_entry_opens_no_path_and_fetches_no_url(small, tmp_path):
         (asked("absent.jpg"), "can't read the image 'absent.jpg': No such file"),
         (asked(7), "must be a path, bytes or a Pillow image, not int"),
         (asked(FILE, b"RIFF....WAVE"), "image 2 is not a JPEG"),
+        (asked(Image.new("F", (9, 9))), "has the mode F, in which white has no fixed value"),
+        (asked(*["absent.jpg"] * 1000), "has 1000 images; the most is 16"),
         (asked(*[FILE] * 17), "has 17 images; the most is 16"),
         (asked(*[FILE] * 5), r"has \d+ tokens, 600 of them for images, but the context holds 512"),
         (with_parts(image_part(data_url(FILE), "most")), "must be one of auto, low, high"),
@@ -96,6 +98,16 @@ def test_an_image_that_does_not_fit_in_memory_is_refused(small):
     small._jobs.vision.spare_memory = 1 << 10
     with pytest.raises(edge.RequestError, match=r"needs \d+ MiB of memory, but the model leaves 0"):
         small.generate(asked(FILE))
+
+
+def test_a_file_too_large_to_decode_is_refused_from_its_header(small):
+    small._jobs.vision.spare_memory = 100 << 20
+    with pytest.raises(edge.RequestError, match=r"needs 2\d\d MiB of memory, but the model leaves 100"):
+        small.generate(asked(png((8000, 8000), 8, 6, [])))
+
+
+def test_a_large_pillow_image_is_not_refused_for_the_size_of_its_png(small):
+    assert small.generate(asked(noise(4000, 3000)), **SHORT).finish_reason == "length"
 
 
 def test_a_typed_placeholder_stays_text(small):

@@ -83,7 +83,9 @@ def quality(files: tuple[Path, Path], threads: int) -> str:
     for kv in ("q8", "f16"):
         with edge.load(files[0], mmproj=files[1], threads=threads, kv=kv) as model:
             before, after = around_image(model, tokens)
-            results[f"Edge, with kv {kv}"] = [model.logits(chat_about(each))[-len(after) :] for each in images]
+            results[f"Edge, with kv {kv}"] = [
+                model.logits(chat_about(each))[-len(after) :] for each in images
+            ]
     for flash in (True, False):
         peer = Peer(*files, threads, flash, logits_all=True)
         name = "llama.cpp" + ", without flash attention" * (not flash)

@@ -7,16 +7,9 @@ from edge.daemon.mqtt_config import Answering
 from edge.daemon.requests import Request, conversation
 from edge.errors import EdgeError, RequestError
 from edge.protocol.errors import TooLargeError
-from edge.protocol.images import data_url, image_part
+from edge.protocol.images import data_url, image_part, is_image
 from edge.protocol.mqtt.packets import truncate_utf8
 from edge.protocol.reply import Piece
-
-_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a", b"RIFF")
-
-
-def is_image(payload: bytes) -> bool:
-    """Text may start like a GIF or a WebP file, but it has no zero byte."""
-    return payload.startswith(_SIGNATURES) and (not payload[:4].isascii() or b"\0" in payload[:64])
 
 
 def check_plain_size(payload: bytes, limits: Limits) -> None:

@@ -8,11 +8,12 @@ from edge.daemon.coalesce import WHOLE, Coalescer
 from edge.daemon.config import Config
 from edge.daemon.mqtt.dedup import Transcript
 from edge.daemon.mqtt.parsing import Envelope, identify, parse_request
-from edge.daemon.mqtt.plain import PlainAnswer, check_plain_size, is_image, plain_request, text_of
+from edge.daemon.mqtt.plain import PlainAnswer, check_plain_size, plain_request, text_of
 from edge.daemon.openai.bodies import check_constraint_size, check_size, decode
 from edge.daemon.requests import Event, Pinned, Progress, Request
 from edge.errors import EdgeError, RequestError
 from edge.protocol.errors import TooLargeError
+from edge.protocol.images import is_image
 from edge.protocol.mqtt.packets import split_reply
 from edge.protocol.reply import Piece, Vectors
 from edge.protocol.reply_json import encode_extras, encode_logprobs, encode_usage

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from edge.daemon.config import Limits
 from edge.daemon.mqtt.backlog import MAX_BYTES, MAX_TOPICS, Backlog, Reading
-from edge.daemon.mqtt.plain import PlainAnswer, check_plain_size, is_image, plain_request, text_of
+from edge.daemon.mqtt.plain import PlainAnswer, check_plain_size, plain_request, text_of
 from edge.daemon.mqtt.throttle import Throttle
 from edge.daemon.mqtt_config import Rule
 from edge.daemon.requests import Event, Job, Progress
@@ -17,6 +17,7 @@ from edge.daemon.rule_prompt import RulePrompt
 from edge.daemon.service.service import Service
 from edge.errors import EdgeError, RequestError
 from edge.protocol.errors import BusyError, UnavailableError
+from edge.protocol.images import is_image
 from edge.protocol.mqtt import filters
 from edge.protocol.mqtt.packets import Message
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from edge.errors import RequestError
-from edge.protocol.images import data_url, image_part
+from edge.protocol.images import check_count, data_url, image_part
 from edge.protocol.limits import MAX_IMAGE_BYTES, MAX_IMAGES
 
 Part = dict[str, Any]
@@ -42,8 +42,7 @@ def check_image(image: object, where: str) -> Part:
 
 def check_totals(messages: Sequence[Mapping[str, Any]], what: str = "the request") -> None:
     images = _images(messages)
-    if len(images) > MAX_IMAGES:
-        raise RequestError(f"{what} has {len(images)} images; the most is {MAX_IMAGES}")
+    check_count(len(images), what)
     if sum(len(each["image_url"]["url"]) for each in images) * 3 // 4 > MAX_IMAGE_BYTES:
         raise RequestError(f"{what} has more than {MAX_IMAGE_BYTES >> 20} MiB of images")
 
@@ -66,20 +65,16 @@ def flattened(messages: Sequence[Part]) -> tuple[list[Part], list[Part]]:
 
 
 def unflattened(messages: Sequence[Part], images: Sequence[Part] | None = None) -> list[Part]:
-    """Without `images`, each becomes the part that chat templates know."""
+    """Undoes `flattened`. Without `images`, each image becomes the bare part that chat templates know."""
+
+    def part(piece: str) -> Part:
+        if not _STAND_IN.match(piece):
+            return {"type": "text", "text": piece}
+        return images[ord(piece) - _FIRST] if images else {"type": "image"}
 
     def parts(text: str) -> str | list[Part]:
-        if len(pieces := _STAND_IN.split(text)) == 1:
-            return text
-        return [
-            {"type": "text", "text": piece}
-            if at % 2 == 0
-            else images[ord(piece) - _FIRST]
-            if images
-            else {"type": "image"}
-            for at, piece in enumerate(pieces)
-            if piece
-        ]
+        pieces = _STAND_IN.split(text)
+        return text if len(pieces) == 1 else [part(piece) for piece in pieces if piece]
 
     return [message | {"content": parts(message["content"])} for message in messages]
 
