@@ -125,7 +125,9 @@ class Program:
         """Add to `hidden_states` what these rows, which have just been through the last layer, asked for."""
         outputs = rows["outputs"]
         wants = outputs[outputs != 0] & lib.EDGE_HIDDEN_STATE != 0
-        self.hidden_states.append(self._head_input[: len(wants)][wants])
+        states = self._head_input[: len(wants)][wants]
+        states += 0  # turns -0 into 0. The contract leaves the sign of an activation's zero open
+        self.hidden_states.append(states)
 
     def run_head(self, states: NDArray[np.float32], phase: Phase, allowed: Mask | None) -> None:
         self._head_input[: len(states)] = states

@@ -29,7 +29,7 @@ INLINE float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); 
 INLINE float magnitude(float x) { return __builtin_fabsf(x); }
 INLINE float larger(float a, float b) { return a > b ? a : b; }
 INLINE float smaller(float a, float b) { return a < b ? a : b; }
-/* Flushes to zero what is smaller than TINY, or is not a number. */
+/* Flushes to +0 what is smaller than TINY, or is not a number. So the sign of an operand's zero never matters. */
 INLINE float cut(float x) { return magnitude(x) >= TINY ? x : 0.0f; }
 
 INLINE uint32_t bits_of(float x)

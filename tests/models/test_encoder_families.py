@@ -18,6 +18,7 @@ from edge.engines.text_encoder import runs_of, whole_sequences
 from edge.errors import DeviceError
 from edge.store.estimate import estimate_memory
 from edge.store.locate import locate
+from tests.engines.gpu.scenes import giving_zeros
 from tests.models.checkpoints import rewrite_gguf
 from tests.models.encoding import CONFIGS, PROSE, encoding  # noqa: F401 - a fixture
 from tests.native.builds import emulated
@@ -89,6 +90,13 @@ def test_the_same_bits_on_a_gpu_with_texts_longer_than_a_chunk(made, name, token
             with patch.object(Runner, "submit", autospec=True, side_effect=Runner.submit) as submit:
                 assert_same_bits(results(model, texts), expected)
             assert max(len(call.args[2]) for call in submit.call_args_list) > tokens
+
+
+def test_a_negative_zero_from_the_gpu_leaves_as_a_positive_one(made):
+    with edge.load(made["nomic-bert"].folder, threads=1, gpu="opencl") as model, giving_zeros(-0.0):
+        run = Run(0, [1, 2, 3], 0, hidden_states=3, causal=False)
+        states = whole_sequences(model.engine, [run], phase_of(model, "prefill"))
+    assert states.any() and not states[0, ::3].view(np.uint32).any()
 
 
 def test_texts_are_encoded_on_the_cpu_once_the_gpu_is_lost(made):

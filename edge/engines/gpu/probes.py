@@ -49,10 +49,10 @@ class _Maker:
         return self.random.standard_normal(shape, np.float32)
 
     def awkward(self, width: int) -> Floats:
-        """Normal values, with some that lie around the contract's cut, zeros and denormals."""
+        """Normal values, with some that lie around the contract's cut, zeros of both signs and denormals."""
         values = self.normal(_TOKENS, width)
         values[:, 5::8] *= np.float32(2**-39)
-        values[::3, 2::8], values[1::3, 2::8] = 0, 1e-41
+        values[::3, 2::8], values[1::3, 2::8], values[::2, 3::16] = 0, 1e-41, -0.0
         return values
 
     def input(self, values: Floats) -> Value:
@@ -113,6 +113,7 @@ def _functions(maker: _Maker, spec: KernelSpec) -> list[Value]:
     operands = maker.normal(3, _TOKENS, width) * sizes
     operands[:, :, 5::16] *= np.float32(2**-38)
     operands[:, :, 6::32], operands[:, 1::2, 7], operands[0, :, 8] = 0, 1e-41, -1000
+    operands[:, ::2, 22] = -0.0
     # Just short of a tie: wrong if the product is rounded, and also if the sum is, even to float64.
     operands[:, :, 0] = np.array([[1 + 2**-23], [(1 - 2**-23) * 2**-24], [1 + 2**-23]])
     operands[:, :, 1] = operands[:, :, 0] * np.array([[-1], [1], [-1]])

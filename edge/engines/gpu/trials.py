@@ -75,7 +75,10 @@ def compare(expected: Iterable[Floats], actual: Iterable[Floats]) -> Finding:
 
 
 def _results(program: Program, probe: Probe, phase: Phase) -> list[Floats]:
-    """The last step but one runs on the CPU, so each side must go on from the other's cache and state."""
+    """The last step but one runs on the CPU, so each side must go on from the other's cache and state.
+
+    These are activations, in which a zero may have either sign. Adding 0 makes it positive.
+    """
     for seed, table in enumerate(program.page_tables):
         table[:] = np.random.default_rng(seed).permutation(table.size).reshape(2, -1)
     results = []
@@ -86,7 +89,7 @@ def _results(program: Program, probe: Probe, phase: Phase) -> list[Floats]:
             if op.layer == 1 and op.code == lib.EDGE_OP_SELECT_ROWS and count:
                 _, stride, offset = op.refs[0]
                 values = program.buffers[Buffer.ACTIVATIONS][offset:][: stride * count].view(np.float32)
-                results.append(values.reshape(count, -1)[:, : op.width].copy())
+                results.append(values.reshape(count, -1)[:, : op.width] + 0)
     return results
 
 

@@ -14,7 +14,7 @@ from edge.models.ops import Op
 from edge.util.paths import cache_dir
 
 KERNELS = Path(sys.modules["edge._core"].__file__ or "").with_name("kernels")
-VERSION = 1  # of the launches, the probes and the files that remember verdicts and compiled kernels
+VERSION = 2  # of the launches, the probes and the files that remember verdicts and compiled kernels
 
 # The family in which each kernel of the operations' table is checked.
 _FAMILIES: dict[str | None, str] = {

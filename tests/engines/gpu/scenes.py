@@ -14,6 +14,7 @@ from edge.board.gpus import discover
 from edge.cli import doctor_gpu
 from edge.config import profile_saving
 from edge.engines.gpu.check import Check
+from edge.engines.gpu.runner import Runner
 from tests.small_models import small_tokens
 
 PROMPT = small_tokens(70)
@@ -84,6 +85,17 @@ def threads_around_a_gpu(path):
             assert model.settings["decode"]["threads"] == phase.threads
             seen.append((phase.gpu, phase.threads))
     return seen
+
+
+def giving_zeros(zero):
+    """Every third value that comes back from the GPU becomes this."""
+
+    def collect(runner, chunk, activations, collect=Runner.collect):
+        collect(runner, chunk, activations)
+        for ref, _ in runner._arrangement.in_staging(chunk.layers):
+            activations[ref.offset :][: ref.stride * len(chunk.rows)].view("f4")[::3] = zero
+
+    return patch.object(Runner, "collect", collect)
 
 
 def check(api, specs):

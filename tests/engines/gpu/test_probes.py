@@ -1,14 +1,17 @@
 """The self-check must fail on a fault in any operation. The faults are edits of the OpenCL source."""
 
+import numpy as np
 import pytest
 
 from edge._core import lib
 from edge.board.gpus import discover
+from edge.config.phase import Phase
 from edge.engines.gpu import device, trials
-from edge.engines.gpu.probes import probes
+from edge.engines.gpu.probes import CONTEXT, _Maker, probes
 from edge.engines.gpu.variants import KernelSpec, Variant, code_of, every_spec
+from edge.engines.program import Program, ProgramSpec
 from edge.errors import DeviceError
-from edge.models.ops import Op
+from edge.models.ops import Buffer, Op
 
 COLUMNS = KernelSpec("columns", 64)
 ATTENTION = KernelSpec("attention", 64, lib.EDGE_KV_F16, 16)
@@ -70,6 +73,40 @@ def test_every_operation_and_format_that_a_gpu_runs_has_a_probe(tmp_path):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_is_found(try_with, fault):
     assert try_with(*FAULTS[fault]).verdict != "exact"
+
+
+def test_an_fma_that_gives_the_other_zero_is_exact(try_with, monkeypatch, tmp_path):
+    """Rusticl's software fma takes this short cut."""
+    program, negative_zeros = trials.SplitProgram, []
+
+    def step(self, *arguments, step=program.step):
+        step(self, *arguments)
+        negative_zeros.append(np.count_nonzero(self.buffers[Buffer.ACTIVATIONS].view(np.uint32) == 1 << 31))
+
+    monkeypatch.setattr(program, "step", step)
+    assert try_with(COLUMNS, "no such text", "").verdict == "exact"
+    usual = sum(negative_zeros)
+    next(tmp_path.glob("columns*.bin")).unlink()
+    short_cut = "return select(fused(a, b, c), a * b, c == NOUGHT);"
+    assert try_with(COLUMNS, "return fused(a, b, c);", short_cut).verdict == "exact"
+    assert sum(negative_zeros) > 2 * usual
+
+
+def test_no_kernel_tells_one_zero_from_the_other(tmp_path, monkeypatch):
+    """So a GPU may give either. Here a fifth of every input is zero."""
+    given = _Maker.input
+
+    def results(zero):
+        def with_zeros(maker, values):
+            return given(maker, np.where(maker.random.random(values.shape) < 0.2, np.float32(zero), values))
+
+        monkeypatch.setattr(_Maker, "input", with_zeros)
+        for spec in every_spec(head=16):
+            for probe in probes(spec, tmp_path):
+                program = Program(ProgramSpec(probe.graph, probe.weights, "scalar", CONTEXT, 2))
+                yield from trials._results(program, probe, Phase(1, (), 256))
+
+    assert trials.compare(list(results(0.0)), list(results(-0.0))).verdict == "exact"
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from edge.engines.program import Program
 from edge.engines.protocol import Run
 from edge.generation.stream import Stream
 from edge.protocol.reply import reply_from
+from tests.engines.gpu.scenes import giving_zeros
 from tests.engines.windows import keeping_every_page, tiny_gemma, walk
 from tests.models.checkpoints import make_one
 from tests.models.test_adapters import adapt
@@ -124,6 +125,16 @@ def test_hidden_states_and_input_vectors(api, family, name):
             assert model.settings["prefill"]["gpu_layers"] == layers
             for actual, right in zip(outputs(model, runs), expected, strict=True):
                 assert_same_bits(actual, right)
+
+
+def test_the_sign_of_a_zero_from_the_gpu_reaches_no_logit(tiny):
+    with edge.load(tiny, threads=1, gpu="opencl") as model:
+        plain, logits = model.logits(small_tokens(9)), []
+        for zero in (0.0, -0.0):
+            with giving_zeros(zero):
+                logits.append(model.logits(small_tokens(9)))
+    assert_same_bits(*logits)
+    assert not np.array_equal(plain, logits[0])
 
 
 @pytest.mark.parametrize("kv", ["q8", "f16"])
