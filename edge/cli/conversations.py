@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 
 from edge.errors import SettingsError
 
@@ -17,8 +18,13 @@ def run(args: argparse.Namespace) -> int:
     if args.name is None:
         if args.delete:
             raise SettingsError("--delete needs a conversation's name")
-        for name in perform({"action": "list"})["conversations"]:
+        listed = perform({"action": "list"})
+        for name in listed["conversations"]:
             print(name)
+        for name in listed.get("damaged", ()):
+            print(f"{name!r} was damaged, and a part of it is set aside", file=sys.stderr)
+        for file in listed.get("unreadable", ()):
+            print(f"the file {file} can't be read; edge doctor --verify says why", file=sys.stderr)
     elif args.delete:
         perform({"action": "delete", "conversation": args.name})
     else:

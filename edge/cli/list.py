@@ -78,7 +78,23 @@ def _here(as_json: bool) -> int:
         print(table(["name", "kind", "size", "note"], rows))
     total = f"{show_size(sum(item.size for item in found))} in" if found else "No models in"
     print(total, cache_dir(), file=sys.stderr)
+    _print_write_budget()
     return 0
+
+
+def _print_write_budget() -> None:
+    from edge.generation.prefix_cache.disk_cache import used_bytes
+    from edge.generation.prefix_cache.write_budget import Spent
+    from edge.store.packed_cache import prefixes_dir
+
+    if (spent := Spent.read(prefixes_dir())).cap:
+        budget = spent.budget(spent.cap)
+        print(
+            f"Saved prompts take {show_size(used_bytes(prefixes_dir()))} more."
+            f" Their write budget has {show_size(budget.left)} left,"
+            f" and gains {show_size(budget.daily)} a day.",
+            file=sys.stderr,
+        )
 
 
 def _as_dict(item: "Item") -> dict[str, object]:

@@ -5,6 +5,7 @@ import json
 import sys
 from typing import Any
 
+from edge.board.memory import show_size
 from edge.cli.client_options import add_daemon_options, client_from
 from edge.util.table import table
 
@@ -57,6 +58,8 @@ def _daemon(status: _Status) -> str:
         lines.append(f"temperature: {status['temperature']:.0f} °C")
     if status["step_down"]:
         lines.append(f"stepped down by {status['step_down']}, for heat or contention")
+    if budget := status.get("write_budget"):  # an older daemon has none
+        lines.append(f"write budget: {show_size(budget['left'])} left, {show_size(budget['daily'])} a day")
     if restarts := status["counters"]["worker_restarts"]:
         lines.append(f"worker restarts: {restarts}{'; the GPU is off' if status['gpu_disabled'] else ''}")
     rows = [

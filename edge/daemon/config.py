@@ -35,6 +35,7 @@ class Limits(Section, frozen=True):
     reply_buffer_bytes: Positive = 1 << 20
     connections: Positive = 256
     memory_mb: Positive | None = None  # for all loaded models
+    conversation_messages: Positive | None = None  # past this many, a conversation's oldest turns are deleted
     hang_seconds: Annotated[float, Meta(gt=0, le=86400)] = 180.0
     drain_seconds: Annotated[float, Meta(ge=0, le=86400)] = 30.0
 

@@ -45,6 +45,13 @@ class Counters(Struct, frozen=True, kw_only=True):
     worker_restarts: int = 0
 
 
+class WriteBudget(Struct, frozen=True, kw_only=True):
+    """What the prefix cache may write to the disk, in bytes."""
+
+    daily: int  # by which `left` grows each day
+    left: int  # now
+
+
 class Status(Struct, frozen=True, kw_only=True):
     state: State
     room: bool  # a request would be accepted now
@@ -56,6 +63,7 @@ class Status(Struct, frozen=True, kw_only=True):
     temperature: float | None = None  # °C
     step_down: int = 0  # how many levels below its settings the engine runs, for heat or contention
     gpu_disabled: bool = False  # after repeated crashes
+    write_budget: WriteBudget | None = None  # None without a disk cache
     worker: int | None = None  # its process id
     counters: Counters = Counters()
 

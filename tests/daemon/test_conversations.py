@@ -14,6 +14,9 @@ import pytest
 
 import edge
 from edge.cli.main import main
+from edge.generation.conversations.file_names import digest
+from edge.generation.conversations.management import perform
+from edge.generation.conversations.storage import Turn
 from tests.daemon.parts import CHAT, ENDLESS, QUESTION, Daemon, Device, call, finished, send
 from tests.text.chat.test_tools import ASKED, LAMP, TOOLS
 
@@ -100,6 +103,25 @@ def test_a_form_in_the_config_is_checked_at_the_start(folder, broker, model_name
     config = {"mqtt": {"url": broker.url, "clients": {"a": {"schema": {"uniqueItems": True}}}}}
     done = finished(*Daemon(folder, model_name, config=config).command)
     assert done.returncode == 1 and "mqtt.clients.a" in done.stderr and "uniqueItems" in done.stderr
+
+
+def test_a_limit_the_write_budget_and_a_long_list_of_conversations(folder, broker, model_name, name, capsys):
+    for number in range(100):
+        Turn(f"{name}/{number}", None, 0, CHAT).save()
+    mqtt = {"url": broker.url, "prefix": name, "node": "a"}
+    with Daemon(folder, model_name, config={"limits": {"conversation_messages": 4}, "mqtt": mqtt}) as daemon:
+        chat = edge.Client(daemon.socket).conversation(name)
+        for text in "abc":
+            chat.generate(text, max_tokens=1)
+        assert [each["content"] for each in chat.messages[::2]] == ["c"]
+        with Device(broker, topic=f"{name}/node/a/changes") as peer:
+            assert peer.read_json()["added"] == [digest(name)]
+        with Device(broker, topic=f"{name}/node/a/status") as peer:
+            assert peer.read_json()["write_budget"]["daily"] == 128 << 20
+        assert main(["status", "--socket", str(daemon.socket)]) == 0
+        assert " left, 128 MiB a day" in capsys.readouterr().out
+    for number in range(100):
+        perform({"action": "delete", "conversation": f"{name}/{number}"})
 
 
 def test_a_plain_device_gets_a_memory_or_a_choice_from_the_config(broker, daemon, model):

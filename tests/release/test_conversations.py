@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 import edge
-from tests.release.released import DATA, EDGE, part_of, run
+from edge.generation.conversations.storage import Records
+from tests.release.released import DATA, EDGE, run
 
 FILES = {
     "Salle à manger/Zoé": "salle-manger-zo-.8d5caf42b14bd47435e9d4b6.json",  # with reasoning, and a speaker
@@ -53,5 +54,5 @@ def test_dropped_turns_stay_dropped_in_the_same_context(model_name, folder):
         reply = model.conversation("capitals").generate(QUESTION["content"], max_tokens=8)
     assert (reply.dropped_messages, reply.usage.prompt_tokens) == (10, 124)
     assert "Athens" in reply.text
-    expected = {"name": "capitals", "dropped": 10, "context": 192}
-    assert part_of(json.loads((folder / FILES["capitals"]).read_bytes()), expected) == expected
+    record = Records().get("capitals")
+    assert (record.dropped, record.context) == (10, 192)

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from edge.daemon.config import Config
+from edge.daemon.mqtt.conversation_index import Update
 from edge.daemon.mqtt.home_assistant import sensors
 from edge.daemon.mqtt.membership import Membership
 from edge.daemon.mqtt.request_handler import RequestHandler
@@ -107,7 +108,7 @@ class MqttFrontend:
         self._rule_topics = set()
         connection.subscribe(topics.subscriptions(node))
         self._handler.index.refresh(self._handler.conversations)
-        for message in (self._conversations(), *self._sensors()):
+        for message in (self._conversations(self._handler.index.listed()), *self._sensors()):
             connection.publish(message)
         how = f"as node {node}, with MQTT {connection.version}"
         log.info("connected to %s %s; ask on %s", connection.broker, how, topics.ask("<client>"))
@@ -125,10 +126,14 @@ class MqttFrontend:
             return
         node = self._topics.node_of(message.topic)
         if message.topic == self._topics.status(node):
-            self._membership.receive(BoardStatus.read(node, message.payload), retained=message.retained)
-        elif message.topic == self._topics.conversations(node):
+            board = BoardStatus.read(node, message.payload)
+            self._membership.receive(board, retained=message.retained)
             if node != self._node:
-                self._handler.index.receive(node, message.payload)
+                self._handler.index.receive_status(board)
+        elif message.topic in (self._topics.conversations(node), self._topics.changes(node)):
+            if node != self._node:
+                whole = message.topic == self._topics.conversations(node)
+                self._handler.index.receive(node, Update(whole, message.payload))
         elif message.topic == self._topics.claims(node):
             if node in self._membership.peers:
                 self._handler.claims.receive(node, message.payload)
@@ -172,11 +177,13 @@ class MqttFrontend:
             self._connection.unsubscribe(topic)
 
     def _advertise_conversations(self) -> None:
-        if self._handler.index.refresh(self._handler.conversations):
-            self._connection.publish(self._conversations())
+        self._handler.index.refresh(self._handler.conversations)
+        if update := self._handler.index.update():
+            self._connection.publish(self._conversations(update))
 
-    def _conversations(self) -> Message:
-        return Message(self._topics.conversations(self._node), self._handler.index.listed(), retained=True)
+    def _conversations(self, update: Update) -> Message:
+        topic = self._topics.conversations if update.whole else self._topics.changes
+        return Message(topic(self._node), update.payload, retained=True)
 
     def _status(self, board: BoardStatus) -> Message:
         return Message(self._topics.status(self._node), msgspec.json.encode(board), retained=True)

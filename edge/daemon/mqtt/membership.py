@@ -96,7 +96,9 @@ class Membership:
         return Step(join, announcement, leave)
 
     def describe(self, status: Status, *, room: bool) -> BoardStatus:
-        model = status.default
+        model, budget = status.default, status.write_budget
+        if budget:  # in whole MiB, or its steady growth would keep an idle board publishing
+            budget = msgspec.structs.replace(budget, left=budget.left >> 20 << 20)
         return BoardStatus(
             version=VERSION,
             state=status.state,
@@ -118,7 +120,9 @@ class Membership:
             decode_speed=status.decode_speed and round(status.decode_speed, 1),
             temperature=status.temperature and round(status.temperature, 1),
             step_down=status.step_down,
+            write_budget=budget,
             release=__version__,
+            follows_changes=True,
             started=self.started,
             connection=self._connection,
             serial=self._serial,

@@ -12,11 +12,12 @@ from typing import Any
 import msgspec
 
 from edge.daemon.config import Config
+from edge.daemon.mqtt.conversation_index import ConversationIndex
 from edge.daemon.mqtt.dedup import Claim, Claims, ReplyCache, Transcript
 from edge.daemon.mqtt.membership import Membership
 from edge.daemon.mqtt.parsing import Envelope, is_json
 from edge.daemon.mqtt.responders import ExpiredError, JsonResponder, PlainResponder, Responder
-from edge.daemon.mqtt.routing import ConversationIndex, Router
+from edge.daemon.mqtt.routing import Router
 from edge.daemon.requests import Event, Job, Progress, Request
 from edge.daemon.service.service import Service
 from edge.errors import ConflictError, EdgeError

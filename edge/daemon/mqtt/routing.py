@@ -2,66 +2,14 @@
 
 import hashlib
 from collections.abc import Iterable
-from contextlib import suppress
 
-import msgspec
-
+from edge.daemon.mqtt.conversation_index import ConversationIndex
 from edge.daemon.mqtt.membership import Membership
 from edge.daemon.requests import Request
-from edge.generation.conversations.storage import Records, digest
+from edge.generation.conversations.file_names import digest
 from edge.protocol.errors import UnavailableError
-from edge.protocol.mqtt.status import VERSION, BoardStatus
+from edge.protocol.mqtt.status import BoardStatus
 from edge.protocol.status import Status
-
-
-class _Listed(msgspec.Struct):
-    version: int
-    digests: frozenset[str]
-
-
-class ConversationIndex:
-    """Which board holds which conversation, by the digests of their names.
-
-    Only `invalidate` may be called from another thread.
-    """
-
-    def __init__(self) -> None:
-        self.own: frozenset[str] = frozenset()
-        self._others: dict[str, frozenset[str]] = {}  # kept even while a board or the broker is offline
-        self._records = Records()
-        self._stored: frozenset[str] = frozenset()
-        self._active: frozenset[str] = frozenset()
-        self._modified: int | None = None
-
-    def invalidate(self) -> None:
-        """Make `refresh` read the folder again. Other processes' changes are noticed by its mtime."""
-        self._modified = None
-
-    def refresh(self, under_way: Iterable[str]) -> bool:
-        """Update `own`, and return whether it changed. It includes first turns that are not yet saved."""
-        opened, modified = frozenset(map(digest, under_way)), 0
-        with suppress(OSError):
-            modified = self._records.folder.stat().st_mtime_ns
-        if (modified, opened) == (self._modified, self._active):
-            return False
-        if modified != self._modified:
-            self._modified = modified
-            self._stored = frozenset(self._records.digests())
-        before, self._active, self.own = self.own, opened, self._stored | opened
-        return self.own != before
-
-    def listed(self) -> bytes:
-        """The payload that advertises `own`. An empty one clears the retained message."""
-        return msgspec.json.encode(_Listed(VERSION, self.own)) if self.own else b""
-
-    def receive(self, node: str, payload: bytes) -> None:
-        self._others.pop(node, None)
-        with suppress(msgspec.DecodeError, ValueError, RecursionError):
-            self._others[node] = msgspec.json.decode(payload, type=_Listed).digests
-
-    def others_with(self, name: str) -> list[str]:
-        key = digest(name)
-        return sorted(node for node, held in self._others.items() if key in held)
 
 
 class Router:

@@ -23,16 +23,18 @@ from edge.daemon.service.supervisor import Supervisor
 from edge.daemon.worker.messages import Output, Report
 from edge.errors import ConflictError, EdgeError, NotFoundError, RequestError
 from edge.generation.conversations import management
+from edge.generation.prefix_cache.write_budget import Spent
 from edge.protocol.errors import BusyError, UnavailableError
 from edge.protocol.status import ModelStatus, State, Status
 from edge.store import pulled
+from edge.store.packed_cache import prefixes_dir
 
 log = logging.getLogger(__name__)
 
 _STOPPING = "the daemon is stopping"
 _LONGEST_NAME = 4096
 _QUEUED_IMAGES = 4  # the queue's images may take this many times `limits.image_bytes`
-_THERMOMETER_INTERVAL = 2.0  # seconds
+_READING_INTERVAL = 2.0  # seconds between readings of the temperature and the write budget
 
 
 class Service:
@@ -51,7 +53,8 @@ class Service:
         self._seen: object = None  # the state when the watchers were last called
         self._thermometer = Thermometer()
         self._temperature: float | None = None
-        self._measured = -_THERMOMETER_INTERVAL
+        self._spent = Spent(1)
+        self._measured = -_READING_INTERVAL
         self._draining = self._closed = False
         self._thread = threading.Thread(target=self._work, name="service", daemon=True)
 
@@ -142,23 +145,27 @@ class Service:
 
     def status(self) -> Status:
         dispatcher, worker = self._dispatcher, self._supervisor.worker
-        if time.monotonic() > self._measured + _THERMOMETER_INTERVAL:
+        if time.monotonic() > self._measured + _READING_INTERVAL:
             self._measured = time.monotonic()
             self._temperature = heat.celsius if (heat := self._thermometer.read()) else None
+            self._spent = Spent.read(prefixes_dir())
         with self._lock:
             state, metrics, models = self._state(), dispatcher.metrics, dispatcher.catalogue.current
             running = len(dispatcher.jobs.running)
+            described = [model.status(model is models[0]) for model in models]
+            cap = max((each.settings or {}).get("disk_cache_mb", 0) for each in described) << 20
             return Status(
                 state=state,
                 room=state == "ready" and not dispatcher.is_full(),
                 running=running,
                 waiting=len(dispatcher.jobs) - running,
-                models=[model.status(model is models[0]) for model in models],
+                models=described,
                 prefill_speed=metrics.prefill_speed,
                 decode_speed=metrics.decode_speed,
                 temperature=self._temperature,
                 step_down=dispatcher.step_down,
                 gpu_disabled=not dispatcher.gpu,
+                write_budget=self._spent.budget(cap) if cap else None,
                 worker=worker.pid if worker else None,
                 counters=metrics.counters(),
             )
@@ -314,7 +321,7 @@ class Service:
             return
         if isinstance(report, Output) and report.turn and self._dispatcher.is_open(report.number):
             try:
-                report.turn.save()
+                report.turn.save(self.config.limits.conversation_messages)
             except EdgeError as error:
                 report = Output(report.number, error)
         self._supervisor.note(report, time.monotonic())

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import cache
 
 from edge.errors import RequestError
-from edge.generation.conversations.storage import Record, Records, Turn
+from edge.generation.conversations.record import Record, split_system
+from edge.generation.conversations.storage import Records, Turn
 from edge.generation.truncation import first_fitting, prompt_size
 from edge.protocol.reply import Piece, message_from
 from edge.text.chat.image_parts import check_totals
@@ -30,16 +31,21 @@ class History:
             )
         self._name, self._context = name, context
         self._save, self._continues = save, continues
-        self._before = Records().find(name)
-        old_system, old = _split_system(self._before.messages if self._before else [])
-        new_system, new = _split_system(check_messages(said))
-        self._system, self._turns = new_system or old_system, old + new
+        new_system, new = split_system(check_messages(said))
+        # The limit on images holds for the dropped messages too, so a turn that brings one reads them all.
+        has_images = any(not isinstance(message["content"], str) for message in new)
+        stored = Records().find_whole(name) if has_images else Records().find(name, context)
+        self._revision = stored.revision if stored else None
+        before = stored or Record(name=name)
+        self._old_system, self._old = split_system(before.messages)
+        self._system, self._turns = new_system or self._old_system, self._old + new
+        self._skipped = before.skipped  # `_old`, `_turns` and `_dropped` start after this many messages
         check_totals(self._turns, f"with this turn, the conversation {name!r}")
         if not self._turns or (self._turns[-1]["role"] == "assistant" and not continues):
             raise RequestError(f"the conversation {name!r} has nothing to answer; send a message")
         # Turns that were dropped stay dropped, unless the context's size has changed.
-        dropped = self._before.dropped if self._before and self._before.context == context else 0
-        self._dropped = dropped if dropped < len(old) else 0
+        dropped = before.dropped - before.skipped if before.context == context else 0
+        self._dropped = dropped if dropped < len(self._old) else 0
 
     def prompt(self, encode: Callable[[Messages], Encoded], max_tokens: int | None) -> Messages:
         """The messages to render. Old turns are dropped if the reply would lack room."""
@@ -63,14 +69,21 @@ class History:
 
     def save_reply(self, whole: Piece) -> int:
         """Save the new messages with their reply. Returns how many messages the prompt left out."""
+        dropped = self._skipped + self._dropped
         if whole.finish_reason != "cancelled":
-            messages = [*self._system, *self._turns]
-            messages.append((messages.pop() if self._continues else {}) | message_from(whole))
-            record = Record(name=self._name, messages=messages, dropped=self._dropped, context=self._context)
-            self._save(Turn(self._before, record))
-        return self._dropped
-
-
-def _split_system(messages: Messages) -> tuple[Messages, Messages]:
-    count = int(bool(messages) and messages[0]["role"] == "system")
-    return messages[:count], messages[count:]
+            turns = list(self._turns)
+            turns += check_messages([(turns.pop() if self._continues else {}) | message_from(whole)])
+            kept = min(len(self._old), len(turns) - 1)
+            changed = self._system != self._old_system
+            turn = Turn(
+                self._name,
+                self._revision,
+                start=self._skipped + kept,
+                messages=turns[kept:],
+                system=self._system[0] if changed else None,
+                dropped=dropped,
+                context=self._context,
+                replaces=(*(self._old_system if changed else ()), *self._old[kept:]),
+            )
+            self._save(turn)
+        return dropped

@@ -8,7 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from edge.errors import ConflictError, RequestError
-from edge.generation.conversations.storage import Record, Records
+from edge.generation.conversations.record import Record
+from edge.generation.conversations.storage import Records
 from edge.text.chat.messages import check_text
 
 READ_ONLY = ("list", "show")  # the other actions change a conversation
@@ -31,7 +32,7 @@ def perform(fields: Mapping[str, Any], scope: str = "") -> dict[str, Any]:
         raise RequestError(f"the request has a wrong field: {error}") from None
     records = Records()
     if asked.action == "list":
-        return {"conversations": [name[len(scope) :] for name in records.names() if name.startswith(scope)]}
+        return _listed(records, scope)
     if asked.conversation is None:
         raise RequestError(f"{asked.action} needs `conversation`, a name")
     name = scope + asked.conversation
@@ -55,6 +56,16 @@ def perform(fields: Mapping[str, Any], scope: str = "") -> dict[str, Any]:
             record = replace(record, name=scope + asked.to)
         records.write(record)
     return {"conversation": record.name[len(scope) :], "length": len(record.messages)}
+
+
+def _listed(records: Records, scope: str) -> dict[str, Any]:
+    names = records.names(scope)
+    faults = {
+        "damaged": [name[len(scope) :] for name in names.damaged],
+        "unreadable": [] if scope else names.unreadable,  # such a file may be another client's
+    }
+    listed = {"conversations": [name[len(scope) :] for name in names.usable]}
+    return listed | {key: each for key, each in faults.items() if each}
 
 
 def _plain(value: Any) -> Any:

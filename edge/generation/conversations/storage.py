@@ -1,35 +1,44 @@
-"""Named conversations on disk: one JSON file each, replaced whole."""
+"""Named conversations on disk: a file for each, to which a turn appends."""
 
 import fcntl
-import hashlib
+import logging
 import os
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from edge.errors import ConflictError, NotFoundError, RequestError, StorageError
-from edge.text.chat.messages import check_messages
-from edge.util.paths import replacing, state_dir
+from edge.generation.conversations import file_format
+from edge.generation.conversations.file_format import END, Entry, Parsed, UnreadableError
+from edge.generation.conversations.file_names import file_name, listing
+from edge.generation.conversations.record import Record, split_system
+from edge.text.chat.messages import Messages
+from edge.util.paths import make_folder, replacing, state_dir, sync_folder
 
-VERSION = 1
+log = logging.getLogger(__name__)
+
 MAX_NAME = 400  # characters; an MQTT client's name is a part of it
+SET_ASIDE = ".damaged"  # the suffix of the file that keeps a conversation's damaged bytes
+_PARTIAL = "next.partial"  # one name for all, so that an abandoned one is found without listing the folder
+_SMALL = 1 << 16  # bytes of a file that is cheap to read whole, and not worth compacting
+_KEPT_SHARE = 3 / 4  # of a limit on the length. Deleting many turns at once makes the rewrites rare
+_MISSING = (FileNotFoundError, NotADirectoryError)
+_MAX_LOOKALIKES = 1 << 15
+
+# By file, the conversations that a list has opened only to find that they have another prefix. A file's
+# name has only the first few Latin letters and digits of the conversation's, so many clients may look alike.
+_lookalikes: dict[str, str] = {}
 
 
-class Record(msgspec.Struct, frozen=True, kw_only=True):
-    version: int = VERSION
-    name: str
-    messages: list[dict[str, Any]] = []
-    # How many messages after the system message are left out of the prompt, to make it fit `context` tokens.
-    dropped: Annotated[int, msgspec.Meta(ge=0)] = 0
-    context: int = 0
-
-
-class _Versioned(msgspec.Struct):
-    version: int
+class Names(NamedTuple):
+    usable: list[str]
+    damaged: list[str]  # those with a part that is set aside
+    unreadable: list[str]  # the names of files, since those of their conversations are not known
 
 
 def check_name(name: object) -> str:
@@ -42,103 +51,280 @@ def check_name(name: object) -> str:
     return str.__str__(name)  # and not a subclass, which can't be written as JSON
 
 
-def digest(name: str) -> str:
-    return hashlib.sha256(name.encode()).hexdigest()[:24]
-
-
 class Records:
-    """Any thread or process may call it. Call `write` and `delete` only inside `changing`."""
+    """Each thread or process makes its own. Call `write`, `append` and `delete` only inside `changing`.
+
+    Whatever meets damage mends the file: it keeps the sound turns, sets the rest aside and logs a warning.
+    """
 
     def __init__(self) -> None:
         self.folder = state_dir() / "conversations"
+        self._changing = False
 
-    def find(self, name: str) -> Record | None:
-        return _read(self._path(name))
+    def find(self, name: str, context: int | None = None) -> Record | None:
+        """Skips the messages that are dropped from the prompt, unless that was for another `context`."""
+        with self._reading(self._path(name)) as file:
+            record = file_format.recent(file, context) if file else None
+        return record if record and record.name == name else self.find_whole(name)
+
+    def find_whole(self, name: str) -> Record | None:
+        return self._whole(self._path(name))
 
     def get(self, name: str) -> Record:
-        if (record := self.find(name)) is None:
+        if (record := self.find_whole(name)) is None:
             raise NotFoundError(f"there is no conversation {name!r}")
         return record
 
-    def names(self) -> list[str]:
-        """Skips files that can't be read. `find` reports their errors."""
-        names = []
-        for path in self.folder.glob("*.json"):
-            try:
-                record = _read(path)
-            except StorageError:
-                continue
-            if record and self._unchecked_path(record.name) == path:
-                names.append(record.name)
-        return sorted(names)
+    def last_entry(self, name: str) -> tuple[Entry | None, int]:
+        """The entry, if the file can be appended to as it is, and the offset of the next."""
+        with self._reading(self._path(name)) as file:
+            offset = file_format.end_of_entries(file) if file else None
+            return (file_format.last_entry(file), offset) if file and offset else (None, 0)
 
-    def digests(self) -> set[str]:
+    def names(self, prefix: str = "") -> Names:
+        """Those that start with `prefix`. Of a large file, only the start is read."""
+        usable, damaged, unreadable = [], [], []
+        if len(_lookalikes) > _MAX_LOOKALIKES:
+            _lookalikes.clear()
+        for file in self._files(prefix):
+            if not _lookalikes.get(file, prefix).startswith(prefix):
+                continue
+            try:
+                name = self._name_in(path := self.folder / file, prefix)
+            except StorageError:
+                unreadable.append(file)
+                continue
+            if name and name.startswith(prefix):
+                usable.append(name)
+                if path.with_suffix(SET_ASIDE).exists():
+                    damaged.append(name)
+            elif name:
+                _lookalikes[file] = name
+        return Names(sorted(usable), sorted(damaged), unreadable)
+
+    def digests(self) -> frozenset[str]:
         """The `digest` of every conversation's name, taken from the file names alone."""
-        return {path.stem.rpartition(".")[2] for path in self.folder.glob("*.json")}
+        try:
+            return listing(self.folder).digests
+        except OSError:
+            return frozenset()
+
+    def verify(self) -> list[str]:
+        """Read every file whole, mend it, and give checksums to one of version 1. Returns what was wrong."""
+        problems = []
+        for path in map(self.folder.joinpath, self._files("")):
+            try:
+                if (parsed := self._parsed(path)) and (
+                    parsed.damage is not None or parsed.version < file_format.VERSION
+                ):
+                    problems += self._mend(path)[1]
+            except StorageError as error:
+                problems.append(str(error))
+        if abandoned := list(self.folder.glob("*.partial")):  # version 1 gave each a name of its own
+            with self.changing():
+                for path in abandoned:
+                    path.unlink(missing_ok=True)
+        return problems
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """Lock the folder against other writers. When the block ends, its changes are on the disk."""
+        """Lock the folder against all others. Each change is on the disk when its method returns."""
+        if self._changing:
+            yield
+            return
         try:
-            self.folder.mkdir(0o700, parents=True, exist_ok=True)
-            folder = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                fcntl.flock(folder, fcntl.LOCK_EX)
-                for abandoned in self.folder.glob("*.partial"):
-                    abandoned.unlink()
+            make_folder(self.folder, 0o700)
+            with self._locked(fcntl.LOCK_EX):
+                self._changing = True
+                (self.folder / _PARTIAL).unlink(missing_ok=True)
                 yield
-                os.fsync(folder)
-            finally:
-                os.close(folder)
         except OSError as error:
             raise StorageError(f"can't save the conversation in {self.folder}: {error.strerror}") from error
+        finally:
+            self._changing = False
 
     def write(self, record: Record) -> None:
-        with replacing(self._path(record.name)) as file:
-            file.write(msgspec.json.encode(record) + b"\n")
+        """Replace the whole file."""
+        assert not record.skipped
+        self._replace(self._path(record.name), file_format.lines_of(replace(record, revision=_revision())))
+
+    def append(self, entry: Entry, offset: int) -> None:
+        line = file_format.line_of(entry)
+        with self._path(entry.name).open("r+b", buffering=0) as file:
+            size = file.seek(0, os.SEEK_END)
+            if size == offset + len(END):  # it is as `write` left it, perhaps killed before this sync
+                sync_folder(self.folder)
+            try:
+                _write_at(file, line + file_format.ending(offset + len(line)), offset)
+                os.fdatasync(file.fileno())
+            except OSError:
+                with suppress(OSError):  # if this fails too, the next reader mends the file
+                    file.truncate(size)
+                    _write_at(file, END.ljust(size - offset), offset)
+                raise
 
     def delete(self, name: str) -> None:
+        path = self._path(name)
+        path.with_suffix(SET_ASIDE).unlink(missing_ok=True)
         try:
-            self._path(name).unlink()
+            path.unlink()
         except FileNotFoundError:
             raise NotFoundError(f"there is no conversation {name!r}") from None
+        sync_folder(self.folder)
 
     def _path(self, name: str) -> Path:
-        return self._unchecked_path(check_name(name))
+        return self.folder / file_name(check_name(name))
 
-    def _unchecked_path(self, name: str) -> Path:
-        hint = re.sub("[^a-z0-9]+", "-", name.lower())[:40]
-        return self.folder / f"{hint}.{digest(name)}.json"
+    def _files(self, prefix: str) -> list[str]:
+        try:
+            return listing(self.folder).candidates(prefix)
+        except _MISSING:
+            return []
+        except OSError as error:
+            raise StorageError(f"can't read {self.folder}: {error.strerror}") from error
+
+    def _name_in(self, path: Path, prefix: str) -> str | None:
+        """A small file whose name has the `prefix` is read whole, so that the list shows its damage."""
+        with self._reading(path) as file:
+            entry = file_format.first_entry(file) if file else None
+            large = file and os.fstat(file.fileno()).st_size > _SMALL
+        if entry and file_name(entry.name) == path.name and (large or not entry.name.startswith(prefix)):
+            return entry.name
+        return record.name if (record := self._whole(path)) else None
+
+    def _whole(self, path: Path) -> Record | None:
+        if (parsed := self._parsed(path)) is None:
+            return None
+        if parsed.damage is None:
+            return parsed.record
+        record, problems = self._mend(path)
+        for problem in problems:
+            log.warning("%s", problem)
+        return record
+
+    def _parsed(self, path: Path) -> Parsed | None:
+        with self._reading(path) as file:
+            if file is None:
+                return None
+            data = file.read()
+        try:
+            parsed = file_format.parse(data)
+        except UnreadableError as error:
+            raise StorageError(f"{path} {error}") from None
+        if (right := file_name(parsed.record.name)) != path.name:
+            raise StorageError(f"{path} holds the conversation {parsed.record.name!r}, whose file is {right}")
+        return parsed
+
+    def _mend(self, path: Path) -> tuple[Record | None, list[str]]:
+        """Write what is sound as a new file. Returns that, and a description of any damage."""
+        with self.changing():
+            if (parsed := self._parsed(path)) is None:  # read again, now that no other can change it
+                return None, []
+            record, problems = parsed.record, []
+            if parsed.damage is not None:
+                aside = path.with_suffix(SET_ASIDE)
+                earlier = aside.read_bytes() if aside.exists() else b""
+                self._replace(aside, [earlier, parsed.damage, b"\n"])
+                record = replace(record, revision=_revision())
+                problems.append(
+                    f"the conversation {record.name!r} was damaged or cut off, and may have lost messages;"
+                    f" {len(record.messages)} sound ones are kept, and the rest is set aside in {aside}"
+                )
+            self._replace(path, file_format.lines_of(record))
+        return record, problems
+
+    def _replace(self, path: Path, chunks: Iterable[bytes]) -> None:
+        with replacing(path, self.folder / _PARTIAL) as file:
+            file.writelines(chunks)
+
+    @contextmanager
+    def _reading(self, path: Path) -> Iterator[BinaryIO | None]:
+        """The file, if there is one. No turn is half appended while it is open."""
+        try:
+            with ExitStack() as stack:
+                file = None
+                with suppress(*_MISSING):
+                    if not self._changing:
+                        stack.enter_context(self._locked(fcntl.LOCK_SH))
+                    file = stack.enter_context(path.open("rb"))
+                yield file
+        except OSError as error:
+            raise StorageError(f"can't read {path}: {error.strerror}") from error
+
+    @contextmanager
+    def _locked(self, kind: int) -> Iterator[None]:
+        folder = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(folder, kind)
+            yield
+        finally:
+            fcntl.flock(folder, fcntl.LOCK_UN)  # closing isn't enough if another thread has forked meanwhile
+            os.close(folder)
 
 
 class Turn(NamedTuple):
-    """A conversation's record before and after one reply. Saving fails if it has changed meanwhile."""
+    """What one reply adds to a conversation. Saving fails if that has changed meanwhile."""
 
-    before: Record | None
-    after: Record
+    name: str
+    revision: str | None  # the one that was answered, or None for a new conversation
+    start: int  # how many stored messages after the system message stay
+    messages: Messages  # the new ones, and the reply
+    system: dict[str, Any] | None = None  # a system message that differs from the stored one
+    dropped: int = 0
+    context: int = 0
+    replaces: tuple[dict[str, Any], ...] = ()  # the stored messages that give way to these
 
-    def save(self) -> None:
-        records, name = Records(), self.after.name
+    def save(self, limit: int | None = None) -> None:
+        """With a `limit`, the oldest turns are deleted once more messages than that follow the system's."""
+        records = Records()
         with records.changing():
-            if records.find(name) != self.before:
-                raise ConflictError(
-                    f"the conversation {name!r} was changed during this reply, which is not saved"
-                )
-            records.write(self.after)
+            last, offset = records.last_entry(self.name)
+            too_long = limit is not None and self.start + len(self.messages) > limit
+            if last and not too_long and last.replaced <= max(_SMALL, offset // 2):
+                self._check(last.revision)
+                records.append(self._entry(last, offset), offset)
+                return
+            before = records.find_whole(self.name)
+            self._check(before.revision if before else None)
+            system, turns = split_system(before.messages if before else [])
+            turns = turns[: self.start] + self.messages
+            cut = _first_kept(turns, limit) if limit and too_long else 0
+            messages = ([self.system] if self.system else system) + turns[cut:]
+            dropped = max(0, self.dropped - cut)
+            records.write(Record(name=self.name, messages=messages, dropped=dropped, context=self.context))
 
-
-def _read(path: Path) -> Record | None:
-    try:
-        text = path.read_text("utf-8-sig")
-        if (version := msgspec.json.decode(text, type=_Versioned).version) > VERSION:
-            raise StorageError(
-                f"{path} has version {version}, but this release reads up to {VERSION}; upgrade Edge"
+    def _check(self, revision: str | None) -> None:
+        if revision != self.revision:
+            raise ConflictError(
+                f"the conversation {self.name!r} was changed during this reply, which is not saved"
             )
-        record = msgspec.json.decode(text, type=Record)
-        return msgspec.structs.replace(record, messages=check_messages(record.messages))
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except OSError as error:
-        raise StorageError(f"can't read {path}: {error.strerror}") from error
-    except (msgspec.DecodeError, UnicodeError, RecursionError, RequestError) as error:
-        raise StorageError(f"{path} is damaged ({error}); correct it, or delete the conversation") from None
+
+    def _entry(self, last: Entry, offset: int) -> Entry:
+        return Entry(
+            name=self.name,
+            revision=_revision(),
+            start=self.start,
+            messages=self.messages,
+            system=self.system,
+            system_at=offset if self.system else last.system_at,
+            dropped=self.dropped,
+            context=self.context,
+            replaced=last.replaced + sum(len(msgspec.json.encode(each)) for each in self.replaces),
+        )
+
+
+def _first_kept(turns: Messages, limit: int) -> int:
+    """Where the oldest turn that stays begins. The last turn always stays."""
+    starts = [0, *(at for at, message in enumerate(turns) if message["role"] == "user")]
+    return next((at for at in starts if len(turns) - at <= limit * _KEPT_SHARE), starts[-1])
+
+
+def _revision() -> str:
+    return secrets.token_hex(8)
+
+
+def _write_at(file: BinaryIO, data: bytes, offset: int) -> None:
+    file.seek(offset)
+    rest = memoryview(data)
+    while rest:
+        rest = rest[file.write(rest) :]

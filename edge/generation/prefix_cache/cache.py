@@ -8,13 +8,13 @@ import numpy as np
 
 from edge.engines.snapshots import Snapshot, Snapshots
 from edge.generation.prefix_cache import checkpoints
+from edge.generation.prefix_cache.admission import WORTH_SAVING, Admission
 from edge.generation.prefix_cache.checkpoints import Checkpoints
 from edge.generation.prefix_cache.disk_cache import DiskCache
 from edge.generation.prefix_cache.tokens import Tokens, shared_length
 from edge.models.cache_group import PAGE
 
 MAX_ENTRIES = 256  # each prompt is compared with all of them
-WORTH_SAVING = 256  # the fewest new tokens for which a file is written
 
 
 class Resumed(NamedTuple):
@@ -27,6 +27,7 @@ class PrefixCache:
     def __init__(self, snapshots: Snapshots, disk: DiskCache | None = None) -> None:
         self._snapshots = snapshots
         self._disk = disk
+        self._admission = Admission()
         self._entries: dict[Snapshot, Tokens] = {}  # the least recently used first
         self._writes: list[tuple[Snapshot, Future[None]]] = []  # under way; their snapshots must stay
 
@@ -92,27 +93,29 @@ class PrefixCache:
                 self._drop(entry)
 
     def _save(self, tokens: Tokens, matches: dict[Snapshot, int], reused: int, planned: Checkpoints) -> None:
-        """Write a finished job's state to the disk cache, if enough is new.
-
-        A prompt that is mostly on disk already may have a tail that differs each time. So the new part of
-        such a prompt is saved only after it has been seen a second time: up to the `reused` tokens.
-        """
+        """Write what has proved worth keeping of a finished job's state, and more of it if that is small."""
         if not self._disk or len(tokens) < WORTH_SAVING:
             return
         saved = self._disk.find(tokens, with_pending=True).length
         self._disk.touch(self._disk.find(tokens))
-        places = {reused}
-        if 2 * saved <= len(tokens):
+        proved = self._admission.worth(tokens[: max(planned, default=0)], saved)
+        places = {proved, reused}
+        if 2 * saved <= len(tokens):  # or else the rest may be a tail that differs each time
             places |= {len(tokens), *(place for place, on_disk in planned.items() if on_disk)}
-        lengths = dict(_longest_usable(matches, place) for place in sorted(places))
-        for snapshot, length in lengths.items():
-            worth = length >= saved + WORTH_SAVING
-            if snapshot and worth and (write := self._disk.save(snapshot, tokens[:length])):
-                self._writes.append((snapshot, write))
-                if (
-                    self._snapshots.state_bytes
-                ):  # each file has a whole state, but only the pages that are new
-                    saved = length
+        usable: dict[Snapshot, list[int]] = {}
+        for place in sorted(places):
+            snapshot, length = _longest_usable(matches, place)
+            if snapshot:
+                usable.setdefault(snapshot, []).append(length)
+        for snapshot, lengths in usable.items():
+            for length in reversed(lengths):  # the longest that can be afforded
+                if length < saved + WORTH_SAVING:
+                    break
+                if write := self._disk.save(snapshot, tokens[:length], proved=length <= proved):
+                    self._writes.append((snapshot, write))
+                    if self._snapshots.state_bytes:  # each file has a whole state, but only the new pages
+                        saved = length
+                    break
 
     def clear_memory(self) -> None:
         """Drop every snapshot. Writes under way hold valid data, so they finish first."""

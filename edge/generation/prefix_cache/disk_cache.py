@@ -17,10 +17,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from edge.board.memory import show_size
 from edge.engines.snapshots import Snapshot, Snapshots
 from edge.errors import EdgeError
-from edge.generation.prefix_cache.snapshot_files import Block, Contents, DamagedError, SnapshotFile
+from edge.generation.prefix_cache.snapshot_files import Block, Contents, DamagedError, SnapshotFile, file_size
 from edge.generation.prefix_cache.tokens import Tokens, shared_length
+from edge.generation.prefix_cache.write_budget import DailyAllowance, Spent, spend
 from edge.models.cache_group import PAGE, pages_for
 from edge.util.lock import writing_in
 from edge.util.paths import replacing
@@ -29,7 +31,7 @@ log = logging.getLogger(__name__)
 
 LEFT_FREE = 256 << 20  # bytes of the disk that the cache leaves to others
 _SUFFIXES = (".state", ".replies")
-_DAY = 24 * 3600
+UNPROVED_BYTES = 16 << 20  # a day, for states that have not proved worth keeping
 _TOUCH_AFTER = 3600  # seconds; a file's modification time records its last use, for eviction
 
 
@@ -50,8 +52,8 @@ class DiskCache:
         self._snapshots = snapshots
         self._writer = ThreadPoolExecutor(1, "disk-cache")
         self._pending: list[tuple[Contents, Future[None]]] = []  # the writes that may be under way
-        self._allowance = float(cap)  # bytes that may be written now; it refills by `cap` bytes a day
-        self._refilled = time.monotonic()
+        self._unproved = DailyAllowance(UNPROVED_BYTES)
+        self._over_budget = False  # whether that has been logged
 
     def find(self, tokens: Tokens, with_pending: bool = False) -> Found:
         """What is found `with_pending` writes can't be loaded."""
@@ -88,7 +90,7 @@ class DiskCache:
                 return sequence
             except DamagedError as error:
                 self._files.pop(file.path, None)
-                _discard(file.path, error)
+                log.warning("%s", _discard(file.path, error))
         self._snapshots.release(sequence)
         return None
 
@@ -105,21 +107,24 @@ class DiskCache:
                 if abs(time.time() - file.path.stat().st_mtime) > _TOUCH_AFTER:
                     os.utime(file.path)
 
-    def save(self, snapshot: Snapshot, tokens: Tokens) -> Future[None] | None:
-        """Start writing what the files lack of `tokens`. Keep the snapshot until the write is done."""
+    def save(self, snapshot: Snapshot, tokens: Tokens, *, proved: bool) -> Future[None] | None:
+        """Start writing what the files lack of `tokens`. Keep the snapshot until the write is done.
+
+        Every write needs room in the budget. One that is not `proved` must also fit in `UNPROVED_BYTES`.
+        """
         matches, firsts, stop = self._matches(tokens, with_pending=True), [], pages_for(len(tokens))
         for number, group in enumerate(self._snapshots.groups):
             first = group.first_seen(snapshot.earliest) if group.page_bytes else stop
             ends = [end // PAGE for start, end in _covered(matches, number) if start <= first]
             firsts.append(max([first, *ends]))
+        contents, page_bytes = Contents(tokens, firsts), [each.page_bytes for each in self._snapshots.groups]
+        size = file_size(contents, page_bytes, self._snapshots.state_bytes)
+        if not (proved or self._unproved.take(size)) or not self._is_in_budget(size):
+            return None
         if (held := self._snapshots.blocks_of(snapshot, [range(first, stop) for first in firsts])) is None:
             return None
         blocks = [*(page for pages in held.pages for page in pages.values()), held.state]
-        size = sum(block.size + 12 for block in blocks) + tokens.nbytes + 160
-        if not self._spend(size):
-            return None
         with suppress(RuntimeError):  # the main thread has ended
-            contents = Contents(tokens, firsts)
             self._pending.append(
                 (contents, write := self._writer.submit(self._write, contents, blocks, size))
             )
@@ -127,10 +132,9 @@ class DiskCache:
         return None
 
     def save_replies(self, path: Path, data: bytes) -> None:
-        """Start writing a memory of replies, which shares this cache's folder, cap and allowance."""
-        if self._spend(len(data)):
-            with suppress(RuntimeError):  # the main thread has ended
-                self._writer.submit(self._write_replies, path, data)
+        """Start writing a memory of replies, which shares this cache's folder, cap and budget."""
+        with suppress(RuntimeError):  # the main thread has ended
+            self._writer.submit(self._write_replies, path, data)
 
     def close(self) -> None:
         """Waits for the writes under way."""
@@ -144,7 +148,7 @@ class DiskCache:
                 try:
                     files[path] = SnapshotFile.open(path, self._fingerprint)
                 except DamagedError as error:
-                    _discard(path, error)
+                    log.warning("%s", _discard(path, error))
         return files
 
     def _matches(self, tokens: Tokens, with_pending: bool) -> dict[Contents, int]:
@@ -153,14 +157,17 @@ class DiskCache:
         files = [contents for contents, _ in self._pending if with_pending] + list(self._files.values())
         return {file: length for file in files if (length := shared_length(file.tokens, tokens))}
 
-    def _spend(self, size: int) -> bool:
-        """Take `size` bytes from the allowance, if it has them."""
-        now = time.monotonic()
-        self._allowance = min(self._cap, self._allowance + (now - self._refilled) * self._cap / _DAY)
-        self._refilled = now
-        if affordable := size <= self._allowance:
-            self._allowance -= size
-        return affordable
+    def _is_in_budget(self, size: int) -> bool:
+        left = Spent.read(self._folder).budget(self._cap).left
+        if size > left and not self._over_budget:
+            log.info(
+                "a prompt's state of %s is kept in memory only, since %s is left of the write budget;"
+                " a larger disk_cache_mb allows more",
+                show_size(size),
+                show_size(left),
+            )
+        self._over_budget |= size > left
+        return size <= left
 
     def _write(self, contents: Contents, blocks: list[Block], size: int) -> None:
         digest = hashlib.sha256(contents.tokens.data).hexdigest()[:16]
@@ -185,11 +192,11 @@ class DiskCache:
             log.warning("the memory of replies is not saved: %s", error)
 
     def _make_room(self, size: int) -> bool:
-        """Evict the least recently used files. The cap is for all models together."""
+        """Charge the budget, and evict the least recently used files. Both are for all models together."""
         files = {path: path.stat() for path in self._folder.iterdir() if path.suffix in _SUFFIXES}
         used = sum(status.st_size for status in files.values())
         limit = min(self._cap, used + shutil.disk_usage(self._folder).free - LEFT_FREE)
-        if size > limit:
+        if size > limit or not spend(self._folder, self._cap, size):
             return False
         for path in sorted(files, key=lambda path: files[path].st_mtime):
             if used + size <= limit:
@@ -198,6 +205,26 @@ class DiskCache:
             path.unlink(missing_ok=True)
             used -= files[path].st_size
         return True
+
+
+def used_bytes(folder: Path) -> int:
+    total = 0
+    for path in folder.glob("*"):
+        with suppress(OSError):  # another process has evicted it
+            total += path.stat().st_size * (path.suffix in _SUFFIXES)
+    return total
+
+
+def verify(folder: Path) -> list[str]:
+    """Read every saved state whole, and delete those that are damaged. Returns what was wrong."""
+    problems = []
+    for path in sorted(folder.glob("*.state")):
+        try:
+            SnapshotFile.open(path, path.name.partition("-")[0]).verify()
+        except DamagedError as error:
+            if path.exists():  # and not just evicted by another process
+                problems.append(_discard(path, error))
+    return problems
 
 
 def _covered(matches: dict[Contents, int], group: int) -> list[tuple[int, int]]:
@@ -226,7 +253,7 @@ def _furthest(found: Found, files: Iterable[Contents]) -> SnapshotFile:
     return file
 
 
-def _discard(path: Path, cause: DamagedError) -> None:
-    log.warning("the saved state in %s will be computed again: %s", path, cause)
+def _discard(path: Path, cause: DamagedError) -> str:
     with suppress(OSError):
         path.unlink()
+    return f"the saved state in {path} will be computed again: {cause}"

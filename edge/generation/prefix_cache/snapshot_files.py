@@ -41,10 +41,19 @@ class Contents:
     firsts: list[int]  # for each cache group, the index of its first page. They go on to the last token
 
 
+def file_size(contents: Contents, page_bytes: Sequence[int], state_bytes: int) -> int:
+    """At most. `page_bytes` has one size for each cache group."""
+    stop, in_header = pages_for(len(contents.tokens)), 12  # bytes for a block's size and checksum
+    pages = zip(page_bytes, contents.firsts, strict=True)
+    rest = state_bytes + contents.tokens.nbytes + 172  # the other fields of the header
+    return sum((size + in_header) * (stop - first) for size, first in pages) + rest
+
+
 @dataclass(frozen=True, eq=False)
 class SnapshotFile(Contents):
     path: Path
     offsets: list[int]  # of the blocks
+    sizes: list[int]
     checksums: list[int]
 
     @classmethod
@@ -78,12 +87,18 @@ class SnapshotFile(Contents):
     @classmethod
     def _from_header(cls, path: Path, header: _Header, size: int) -> "SnapshotFile":
         offsets = list(accumulate(header.sizes[:-1], initial=_START.size + size))
-        return cls(np.frombuffer(header.tokens, np.int32), header.firsts, path, offsets, header.checksums)
+        tokens = np.frombuffer(header.tokens, np.int32)
+        return cls(tokens, header.firsts, path, offsets, header.sizes, header.checksums)
 
     def block_of(self, group: int, index: int) -> int:
         """The place among the file's blocks of the page that has this index in its sequence."""
         before = sum(pages_for(len(self.tokens)) - first for first in self.firsts[:group])
         return before + index - self.firsts[group]
+
+    def verify(self) -> None:
+        """Read every block, with memory for only one."""
+        buffer = np.empty(max(self.sizes), np.uint8)
+        self.read({index: buffer[:size] for index, size in enumerate(self.sizes)})
 
     def read(self, blocks: Mapping[int, Block]) -> None:
         """Fill `blocks`, whose keys are their places in the file. The state's is -1."""

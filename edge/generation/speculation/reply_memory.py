@@ -16,7 +16,7 @@ from edge.generation.speculation.drafter import Drafter, Guess
 log = logging.getLogger(__name__)
 
 SLOTS = 1 << 17  # of eight bytes each
-SAVE_INTERVAL = 600  # seconds; at most one write in this time, to spare an SD card
+SAVE_INTERVAL = 6 * 3600  # seconds; at most one write in this time, to spare an SD card
 # For each length of n-gram, longest first: how many unseen occurrences are assumed to have gone otherwise.
 _DOUBT = {8: 0.3, 3: 1.2, 2: 2.0, 1: 5.0}
 _MOST_SEEN = 60  # counts are halved here, so that the table follows a change of habit
@@ -34,10 +34,11 @@ class ReplyMemory(Drafter):
 
     def __init__(self, disk: DiskCache | None, path: Path) -> None:
         """Without a disk cache, the file at `path` is neither read nor written."""
-        self._disk, self._path, saved = disk, path, None
+        self._disk, self._path, table = disk, path, None
         with suppress(OSError):
-            saved = path.read_bytes() if disk else None
-        self._slots = array("Q", _unpacked(saved))
+            if disk and (table := _unpacked(path.read_bytes())) is None:
+                log.warning("the saved memory of replies is damaged, so it starts empty")
+        self._slots = array("Q", table or bytes(8 * SLOTS))
         self._changed, self._saved = False, -math.inf
 
     def guess(self, context: Sequence[int]) -> Guess | None:
@@ -80,15 +81,22 @@ class ReplyMemory(Drafter):
             self._changed, self._saved = False, time.monotonic()
 
 
-def _unpacked(data: bytes | None) -> bytes:
-    """An empty table, unless `data` is a sound file of this version."""
-    if data and data.startswith(_HEADER):
-        try:
-            stream = zlib.decompressobj()
-            table = stream.decompress(data[len(_HEADER) :], 8 * SLOTS + 1)
-            if stream.eof and len(table) == 8 * SLOTS:
-                return table
-        except zlib.error:
-            pass
-        log.warning("the saved memory of replies is damaged, so it starts empty")
-    return bytes(8 * SLOTS)
+def verify(folder: Path) -> list[str]:
+    """Delete the saved memories that are damaged. Returns what was wrong."""
+    problems = []
+    for path in sorted(folder.glob("*.replies")):
+        with suppress(OSError):
+            if _unpacked(path.read_bytes()) is None:
+                problems.append(f"the memory of replies in {path} was damaged, so it starts empty")
+                path.unlink()
+    return problems
+
+
+def _unpacked(data: bytes) -> bytes | None:
+    """The table, if `data` is a sound file of this version."""
+    with suppress(zlib.error):
+        stream = zlib.decompressobj()
+        table = stream.decompress(data[len(_HEADER) :], 8 * SLOTS + 1)
+        if data.startswith(_HEADER) and stream.eof and len(table) == 8 * SLOTS:
+            return table
+    return None

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from edge.protocol.mqtt.rules import RuleKey
-from edge.protocol.status import model_key
+from edge.protocol.status import WriteBudget, model_key
 
 VERSION = 1  # of the status and of messages between boards; an older daemon's status has none
 
@@ -39,7 +39,9 @@ class BoardStatus(Struct, frozen=True, kw_only=True):
     decode_speed: float | None = None
     temperature: float | None = None
     step_down: int = 0
+    write_budget: WriteBudget | None = None
     release: str | None = None
+    follows_changes: bool = False  # it reads the topic of changes to a board's list of conversations
     started: float = 0.0  # Unix time of the daemon's start, by which a restart is noticed
     connection: int = 0  # goes up with each connection to the broker
     serial: int = 0  # goes up with each status that is published

@@ -63,6 +63,9 @@ class Topics:
     def conversations(self, node: str) -> str:
         return f"{self.prefix}/node/{node}/conversations"
 
+    def changes(self, node: str) -> str:
+        return f"{self.prefix}/node/{node}/changes"
+
     def claims(self, node: str) -> str:
         return f"{self.prefix}/node/{node}/claims"
 
@@ -78,7 +81,7 @@ class Topics:
 
     def subscriptions(self, node: str) -> list[str]:
         """A board's filters, except the shared one. Peers' state comes first, so it precedes any request."""
-        others = [self.conversations("+"), self.status("+"), self.claims("+")]
+        others = [self.conversations("+"), self.changes("+"), self.status("+"), self.claims("+")]
         return [*others, self.cancel("+"), self.passed("+", node), self.ask("+", node)]
 
     def reserved(self, pattern: str) -> str | None:

@@ -6,11 +6,12 @@ from collections import deque
 import msgspec
 import pytest
 
+from edge.daemon.mqtt.conversation_index import ConversationIndex
 from edge.daemon.mqtt.dedup import MAX_ENTRIES, Claim, Claims
 from edge.daemon.mqtt.membership import Membership
-from edge.daemon.mqtt.routing import ConversationIndex, Router
+from edge.daemon.mqtt.routing import Router
 from edge.daemon.requests import Request
-from edge.generation.conversations.storage import digest
+from edge.generation.conversations.file_names import digest
 from edge.protocol.errors import UnavailableError
 from edge.protocol.status import ModelStatus, Status
 
@@ -98,6 +99,32 @@ def test_figures_are_announced_seldom_and_a_late_will_is_put_right(caplog):
     assert a.step(warm).announcement.state == "ready"
     a.receive(msgspec.structs.replace(a.own, started=1.0), retained=False)
     assert "another board is also called a" in caplog.text
+
+
+def test_a_new_conversation_among_thousands_publishes_little():
+    fleet, own, other = Simulation("a").fleets["a"], ConversationIndex(), ConversationIndex()
+    own.own = frozenset(digest(f"{number}") for number in range(2000))
+    whole = own.listed()
+    retained, sent = {True: whole}, 0
+    other.receive("a", whole)
+    for number in range(200):
+        own.own = own.own - {digest(f"{number}")} if number % 2 else own.own | {digest(f"new {number}")}
+        update = own.update()
+        retained[update.whole], sent = update, sent + len(update.payload)
+        other.receive("a", update)
+        assert other.others_with(f"new {number - number % 2}") == ["a"] and own.update() is None
+        assert other.others_with(f"{number}") == ([] if number % 2 else ["a"])
+    assert sent < 200 * len(whole.payload) / 20
+    latecomer = ConversationIndex()
+    for each in (retained[False], retained[True]):
+        latecomer.receive("a", each)
+    assert latecomer.others_with("new 198") == ["a"] and latecomer.others_with("199") == []
+
+    board = fleet.describe(status(), room=True)
+    own.receive_status(board)
+    assert own.update() is None
+    own.receive_status(msgspec.structs.replace(board, follows_changes=False))  # as the first release sends it
+    assert set(msgspec.json.decode(own.update().payload)["digests"]) == own.own and own.update() is None
 
 
 def test_boards_agree_on_a_conversations_place():

@@ -144,7 +144,7 @@ def test_version_1_opens(model, folder, text):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [(VERSION_1[:90], "damaged"), ("", "damaged"), ('{"version": 2}', "upgrade"), ("{}", "version")],
+    [(VERSION_1[:90], "damaged"), ("", "damaged"), ('{"version": 3}', "upgrade"), ("{}", "version")],
 )
 def test_a_record_that_cannot_be_read_is_named_and_left_alone(model, folder, text, cause):
     chat = model.conversation("a")
@@ -171,7 +171,7 @@ KILLED = """
 import edge, os, sys
 replace = os.replace
 def dying(source, target):
-    if str(target).endswith(sys.argv[2]):
+    if str(target).endswith(".state"):
         os.truncate(source, 50)
         os.kill(os.getpid(), 9)
     replace(source, target)
@@ -182,13 +182,12 @@ with edge.load(sys.argv[1]) as model:
 """
 
 
-@pytest.mark.parametrize(("saving", "turns"), [(".json", 1), (".state", 2)])
-def test_a_kill_during_a_save(small_folder, tmp_path, saving, turns):
-    assert subprocess.call([sys.executable, "-c", KILLED, small_folder, saving]) == -signal.SIGKILL
+def test_a_kill_while_a_prefix_is_saved(small_folder, tmp_path):
+    assert subprocess.call([sys.executable, "-c", KILLED, small_folder]) == -signal.SIGKILL
     assert list(tmp_path.rglob("*.partial"))
     with edge.load(small_folder) as model, edge.load(small_folder, cache=False) as cold:
         chat = model.conversation("a")
-        assert len(chat.messages) == 2 * turns
+        assert len(chat.messages) == 4
         expected = cold.generate([*chat.messages, user("Third " * 60)], logprobs=True)
         assert chat.generate("Third " * 60, logprobs=True).logprobs == expected.logprobs
     assert not list(tmp_path.rglob("*.partial"))

@@ -84,6 +84,9 @@ def _readings(status: Status, started: int) -> Iterator[tuple[str, str, _Samples
     yield "temperature_celsius", "The board's temperature.", status.temperature
     yield "step_down_level", "Levels below its settings at which the engine runs.", status.step_down
     yield "gpu_disabled", "1 if the GPU was given up after crashes.", status.gpu_disabled
+    if budget := status.write_budget:
+        yield "write_budget_daily_bytes", "What the prefix cache may write to the disk a day.", budget.daily
+        yield "write_budget_left_bytes", "What it may write now.", budget.left
     yield "worker_restarts_total", "Restarts of the engine's process.", counters.worker_restarts
     models = [({"model": each.name}, each) for each in status.models]
     yield "model_loaded", "1 if the model is in memory.", [(labels, each.loaded) for labels, each in models]

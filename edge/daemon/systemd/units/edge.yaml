@@ -83,6 +83,7 @@ limits:
   schema_bytes: 262144 # a request's schema and tools
   reply_buffer_bytes: 1048576 # kept for a client that reads slowly, before it is dropped
   connections: 256
+  # conversation_messages: 1000 # past this many, a conversation's oldest turns are deleted; the default keeps all
   hang_seconds: 180 # a step that takes longer restarts the worker
   drain_seconds: 30 # how long accepted requests may go on after SIGTERM
 
