@@ -35,7 +35,7 @@ def overridden(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
 
 
 def _names_a_gpu(keywords: dict[str, Any]) -> bool:
-    return str(keywords.get("gpu") or "off").lower() != "off"  # YAML reads a bare `off` as false
+    return str(keywords.get("gpu") or "off").lower() != "off"  # false means off too
 
 
 def _without_phases(keywords: Mapping[str, Any]) -> dict[str, Any]:

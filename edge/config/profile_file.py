@@ -6,17 +6,29 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import yaml
 
 from edge.board.detect import Board
+from edge.config.schema import YAML_KINDS
+from edge.config.staleness import Stamp
 from edge.errors import SettingsError
 from edge.util.paths import replacing, state_dir
-from edge.util.yaml_text import load_yaml
+from edge.util.yaml_text import parse_yaml
+from edge.util.yaml_types import typed
 
 VERSION = 2  # version 1 has no sections
-SECTIONS = ("board", "measured")  # a shipped profile has `board`, and a measured one has `measured`
 MAX_BYTES = 64 << 10
 GENERIC = Path(__file__).parent.parent / "boards" / "generic.yaml"
+
+
+class BoardSection(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    compatible: list[str]  # the board matches if its device tree has any of these names
+    cores: dict[str, int]
+
+
+SECTIONS = {"board": BoardSection, "measured": Stamp}  # of a shipped profile, and of a measured one
 
 
 class ProfileError(SettingsError):
@@ -34,28 +46,6 @@ def naming_file(path: Path, remedy: str = "") -> Iterator[None]:
         yield
     except SettingsError as error:
         raise ProfileError(f"profile {path}: {error}{remedy}") from None
-
-
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, where PyYAML would silently keep the last."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = []
-        for key, _ in node.value:
-            if key.value in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-            seen.append(key.value)
-        return super().construct_mapping(node, deep)
-
-    def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
-        """Turns off YAML's octal and base-60 numbers, which would read 064 as 52 and 4:7 as 247."""
-        if ":" in node.value:
-            return str(node.value)
-        return int(node.value) if node.value.isdecimal() else self.construct_yaml_int(node)
-
-
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -80,14 +70,13 @@ def read_bytes(path: Path) -> bytes:
 
 
 def parse(data: bytes) -> dict[str, Any]:
-    content = load_yaml(data, _Loader)
+    content = typed(parse_yaml(data), YAML_KINDS | SECTIONS | {"version": int})
     if not isinstance(content, dict) or "version" not in content:
         raise SettingsError(f"it has no 'version: {VERSION}' line")
     if (version := content.pop("version")) not in range(1, VERSION + 1):
         newer = "; upgrade Edge" if isinstance(version, int) and version > VERSION else ""
-        hint = "; remove the quotes" if isinstance(version, str) and version.isdecimal() else newer
         raise SettingsError(
-            f"version must be the number 1 or {VERSION} in this release, not {reprlib.repr(version)}{hint}"
+            f"version must be the number 1 or {VERSION} in this release, not {reprlib.repr(version)}{newer}"
         )
     return content
 

@@ -105,6 +105,16 @@ _ALLOWED = {key: get_args(hint)[1] for key, hint in LoadKeywords.__annotations__
 PHASE_KEYS = tuple(PhaseKeywords.__annotations__)
 
 
+def _yaml_kind(key: str) -> Any:
+    if key in PHASES:
+        return {each: _yaml_kind(each) for each in PHASE_KEYS}
+    kind = str if key == "isa" else _ALLOWED[key].type
+    return kind | bool if key in ("gpu", "adapter", "draft", "mmproj") else kind  # false means off
+
+
+YAML_KINDS = {key: _yaml_kind(key) for key in _ALLOWED}  # what `yaml_types.typed` reads each setting as
+
+
 @dataclass(frozen=True)
 class RequestedSettings:
     """The checked settings of one source, such as a call or a profile. Keys that it left out are absent."""
@@ -171,4 +181,4 @@ def _builtin(value: Any, allowed: Allowed | None = None) -> Any:
     choices = (OFF,) if allowed in (_ADAPTER, _DRAFT, _MMPROJ) else get_args(allowed.type) if allowed else ()
     if isinstance(value, str) and value.lower() in choices:
         return value.lower()
-    return "off" if value is False and "off" in choices else value  # YAML reads a bare `off` as false
+    return "off" if value is False and "off" in choices else value

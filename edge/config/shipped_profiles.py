@@ -8,13 +8,8 @@ import msgspec
 
 from edge.board.detect import Board
 from edge.config import profile_file
+from edge.config.profile_file import BoardSection
 from edge.errors import SettingsError
-
-
-class _Section(msgspec.Struct, forbid_unknown_fields=True):
-    name: str
-    compatible: list[str]  # the board matches if its device tree has any of these names
-    cores: dict[str, int]
 
 
 class Match(NamedTuple):
@@ -34,12 +29,12 @@ def match(board: Board) -> Match | None:
 
 
 @cache
-def _sections(folder: Path) -> dict[Path, _Section]:
+def _sections(folder: Path) -> dict[Path, BoardSection]:
     sections = {}
     for path in sorted(set(folder.glob("*.yaml")) - {profile_file.GENERIC}):
         with profile_file.naming_file(path):
             try:
-                sections[path] = msgspec.convert(profile_file.read_whole(path).get("board"), _Section)
+                sections[path] = msgspec.convert(profile_file.read_whole(path).get("board"), BoardSection)
             except msgspec.ValidationError as error:
                 raise SettingsError(f"board must have name, compatible and cores: {error}") from None
     return sections

@@ -10,7 +10,7 @@ from msgspec import Meta, field
 
 from edge.config.overrides import overlaid
 from edge.config.schema import DEFAULT_MODEL, check
-from edge.daemon.config_section import Positive, Section, Text
+from edge.daemon.config_section import NOT_A_SWITCH, Load, Positive, Seconds, Section, Text
 from edge.daemon.mqtt_config import Mqtt
 from edge.errors import SettingsError
 from edge.protocol.addresses import tcp_address
@@ -36,8 +36,8 @@ class Limits(Section, frozen=True):
     connections: Positive = 256
     memory_mb: Positive | None = None  # for all loaded models
     conversation_messages: Positive | None = None  # past this many, a conversation's oldest turns are deleted
-    hang_seconds: Annotated[float, Meta(gt=0, le=86400)] = 180.0
-    drain_seconds: Annotated[float, Meta(ge=0, le=86400)] = 30.0
+    hang_seconds: Annotated[Seconds, Meta(gt=0, le=86400)] = 180.0
+    drain_seconds: Annotated[Seconds, Meta(ge=0, le=86400)] = 30.0
 
 
 class Defaults(Section, frozen=True):
@@ -63,14 +63,14 @@ class Defaults(Section, frozen=True):
 
 class NamedModel(Section, frozen=True):
     model: Text
-    load: dict[str, Any] = field(default_factory=dict)
+    load: Load = field(default_factory=dict)
     defaults: Defaults = Defaults()
 
 
 class Config(Section, frozen=True):
     version: Positive = VERSION
     model: Text = ""  # if left out, the first of `models`, or else Edge's default
-    load: dict[str, Any] = field(default_factory=dict)
+    load: Load = field(default_factory=dict)
     models: dict[str, Text | NamedModel] = field(default_factory=dict)
     serve_pulled: bool = False  # also serve every model that has been pulled, under its own name
     strict_models: bool = False  # an unknown name is an error, and doesn't mean the default
@@ -79,7 +79,7 @@ class Config(Section, frozen=True):
     focus: bool = False  # likewise
     step_down: bool = True
     log_requests: bool = False
-    socket: Text | None = None
+    socket: Annotated[Text, NOT_A_SWITCH] | None = None
     http: str | None = None
     http_key_file: Text | None = None
     http_cert_file: Text | None = None  # turns on TLS

@@ -4,60 +4,18 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import yaml
 
 from edge.config.overrides import overlaid
 from edge.daemon.config import VERSION, Config
 from edge.daemon.config_mistakes import converted
-from edge.daemon.config_section import Section
 from edge.errors import SettingsError
-from edge.util.yaml_text import load_yaml
-
-_NULL = "tag:yaml.org,2002:null"
-
-
-def _keys(section: type[Section]) -> set[str]:
-    return set(section.__struct_fields__).union(*map(_keys, section.__subclasses__()))
-
-
-_KEYS = _keys(Section)
-
-
-class _Loader(yaml.SafeLoader):
-    """Reads keys as strings, so that a client may be called `007` or `on`, and refuses duplicate keys."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, value in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
-                if key.value in seen:
-                    raise SettingsError(f"line {key.start_mark.line + 1} repeats the key `{key.value}`")
-                seen.add(key.value)
-                key.tag = self.DEFAULT_SCALAR_TAG
-                if key.value in ("choices", "enum", "const"):
-                    items = value.value if isinstance(value, yaml.SequenceNode) else [value]
-                    self._keep_as_written(items, every=key.value == "choices")
-        # A key with nothing under it, as when its lines are commented out, counts as left out.
-        for key, value in node.value:
-            if key.value in ("clients", "models", "rules") and isinstance(value, yaml.MappingNode):
-                value.value = [entry for entry in value.value if entry[1].tag != _NULL]
-        mapping = super().construct_mapping(node, deep)
-        return {key: value for key, value in mapping.items() if value is not None or key not in _KEYS}
-
-    def _keep_as_written(self, items: list[yaml.Node], every: bool) -> None:
-        """YAML would read `on` and `no` as true and false."""
-        for item in items:
-            if (
-                isinstance(item, yaml.ScalarNode)
-                and item.value
-                and (every or item.value.lower() in ("on", "off", "yes", "no"))
-            ):
-                item.tag = self.DEFAULT_SCALAR_TAG
+from edge.util.yaml_text import parse_yaml
+from edge.util.yaml_types import typed
 
 
 def read(path: Path) -> Config:
     try:
-        document = load_yaml(path.read_bytes(), _Loader)
+        document = typed(parse_yaml(path.read_bytes()), Config)
         # Check the version first, since a newer file may have keys that this release would refuse.
         version = document.get("version") if isinstance(document, dict) else None
         if isinstance(version, int) and version > VERSION:

@@ -3,16 +3,15 @@
 import difflib
 import reprlib
 from collections.abc import Collection, Iterator
-from types import UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
 from edge.config.schema import LoadKeywords
 from edge.daemon.config import Config, Defaults, Limits
-from edge.daemon.config_section import Section
 from edge.daemon.mqtt_config import Mqtt, PlainText
 from edge.errors import SettingsError
+from edge.util.yaml_types import fields_of, members
 
 # Where a key belongs that was found somewhere else. The first place that has it is named.
 _PLACES: dict[str, Collection[str]] = {
@@ -38,39 +37,34 @@ def _mistakes(value: Any, kind: Any, path: str) -> Iterator[str]:
     if path.rpartition(".")[2] == "load" and isinstance(value, dict):
         misplaced = (key for key in value if key not in LoadKeywords.__annotations__ and _home(key))
         yield from (_unknown(key, (), path) for key in misplaced)
-    members = list(_members(kind))
-    for member in members if isinstance(value, dict) else ():
-        if isinstance(member, type) and issubclass(member, Section):
-            fields = {each.encode_name: each.type for each in msgspec.structs.fields(member)}
+    kinds = list(members(kind))
+    for each in kinds if isinstance(value, dict) else ():
+        if (fields := fields_of(each, value)) is not None:
             yield from (_unknown(key, fields, path) for key in value if key not in fields)
-        elif get_origin(member) is dict:
-            fields = dict.fromkeys(value, get_args(member)[1])
-        else:
-            continue
-        for key, item in value.items():
-            yield from _mistakes(item, fields[key], f"{path}.{key}" if path else key)
+            for key, item in value.items():
+                yield from _mistakes(item, fields[key], f"{path}.{key}" if path else key)
     try:
         msgspec.convert(value, kind)
     except (msgspec.ValidationError, SettingsError) as error:
-        choices = [
-            str(each) for member in members if get_origin(member) is Literal for each in get_args(member)
-        ]
-        if choices or bool in members:
-            allowed = f"one of {', '.join(choices)}" if choices else "true or false"
+        if allowed := _allowed(value, kinds):
             yield f"{path} must be {allowed}, not {reprlib.repr(value)}"
         else:
             yield str(error) if path in str(error) else f"{path}: {error}"
 
 
-def _members(kind: Any) -> Iterator[Any]:
-    """The types in a union, without their bounds."""
-    if get_origin(kind) is Annotated:
-        yield from _members(get_args(kind)[0])
-    elif get_origin(kind) in (Union, UnionType):
-        for each in get_args(kind):
-            yield from _members(each)
-    else:
-        yield kind
+def _allowed(value: Any, kinds: list[Any]) -> str | None:
+    """What a wrong value should have been, unless msgspec says that well enough."""
+    if choices := [str(choice) for each in kinds if get_origin(each) is Literal for choice in get_args(each)]:
+        return f"one of {', '.join(choices)}"
+    if bool in kinds:
+        return "true or false"
+    if isinstance(value, str) and int in kinds:
+        return "a whole number, with no unit or separators"
+    if isinstance(value, str) and float in kinds:
+        return "a number such as 0.5, with no unit or comma"
+    if isinstance(value, bool) and str in kinds:
+        return "a name, in quotes if it reads like a switch"
+    return None
 
 
 def _unknown(key: str, known: Collection[str], path: str) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, field
 
-from edge.daemon.config_section import Positive, Section, Text
+from edge.daemon.config_section import NOT_A_SWITCH, JsonSchema, Positive, Section, Text
 from edge.errors import SettingsError
 from edge.protocol.mqtt import filters
 from edge.protocol.mqtt.broker import FILES, Broker, Version
@@ -26,7 +26,7 @@ class Answering(Section, frozen=True):
     max_tokens: Positive | None = None
     max_bytes: Annotated[int, Meta(ge=16)] | None = None  # 16 leaves room for `error: ` and a word
     reasoning: bool | None = None
-    schema: dict[str, Any] | None = None
+    schema: JsonSchema | None = None
     regex: str | None = None
     choices: list[str] | None = None
     model: Text | None = None
@@ -51,7 +51,7 @@ class Answering(Section, frozen=True):
 
 
 class PlainText(Answering, frozen=True):
-    conversation: str | None = None
+    conversation: Annotated[str, NOT_A_SWITCH] | None = None
     prompt: str | None = None  # what is asked about a bare image
     payload: Literal["auto", "text"] | None = None  # with `text`, no payload is a JSON request
 
@@ -95,7 +95,7 @@ class Mqtt(Section, frozen=True):
     node: str = field(default_factory=socket.gethostname)
     plain_text: PlainText = PlainText()
     clients: dict[str, PlainText] = field(default_factory=dict)
-    protocol: Literal["auto", "3.1.1", "5", "5.0"] | float = "auto"  # YAML reads 5 as a number
+    protocol: Literal["auto", "3.1.1", "5", "5.0"] | float = "auto"
     password_file: Text | None = None
     ca_file: Text | None = None
     cert_file: Text | None = None

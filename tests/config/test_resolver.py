@@ -155,12 +155,10 @@ def test_a_profile_edited_by_hand(resolve, encoding):
         ("version: 3\n", "version must be the number 1 or 2 in this release, not 3; upgrade Edge"),
         (MEASURED[:-4], "isn't valid YAML"),
         (b"version: 1\n\xff\x00", "isn't valid YAML"),
-        (MEASURED + "decode: {threads: 1}\n", "decode is given twice"),
+        (MEASURED + "decode: {threads: 1}\n", "repeats the key `decode`"),
         (MEASURED.replace("decode", "decoed"), "unknown setting 'decoed'"),
         (MEASURED.replace("threads: 2", "threads: two"), "decode.threads must be a whole number"),
         (MEASURED + "Threads:\n", "unknown setting 'Threads' (did you mean 'threads'?)"),
-        (MEASURED + "batch: '64'\n", "not '64'; remove the quotes"),
-        ("version: '2'\n", "not '2'; remove the quotes"),
         ("version: 2\nkv:\xa0f16\nbatch: 64\n", "line 3, column 1. It has a no-break space"),
         (MEASURED + "gpu: on\n", "gpu must be one of off, opencl, vulkan"),
         (MEASURED + "batch: 4:7\n", "batch must be a whole number from 1 to 512, not '4:7'"),
@@ -178,8 +176,12 @@ def test_a_damaged_profile_is_named_with_the_cause(resolve, content, cause):
     assert str(profile_file.measured_path(RK3588, HASH)) in str(error.value)
 
 
-def test_a_leading_zero_is_not_octal(resolve):
-    assert resolve("version: 1\nbatch: 064\n").prefill.batch == 64
+def test_the_type_of_a_setting_decides_what_its_value_means(resolve):
+    typed = (
+        "version: '2'\nbatch: 064\ncontext: 1e3\ndecode: {threads: '2'}\nmeasured: {edge: 0.10, model: 7}\n"
+    )
+    assert resolve(typed) == resolve("version: 2\nbatch: 64\ncontext: 1000\ndecode: {threads: 2}\n")
+    assert profile_file.parse(typed.encode())["measured"] == {"edge": "0.10", "model": "7"}
 
 
 def test_every_shipped_profile_suits_its_board():

@@ -98,7 +98,7 @@ def test_client_names_stay_as_written(read):
         ("queue: 1", "under `limits`"),
         ("limits: {queu: 1}", r"of limits \(did you mean `queue`\?\); the keys are parallel, queue"),
         ("models: {a: b, c: {load: {}}}", "models.c: .*`model`"),
-        ("models: {a: b, c: 7}", "models.c: Expected `str | object`"),
+        ("models: {a: b, c: [7]}", "models.c: Expected `str | object`"),
         ("models: {a: {model: b, defaults: {top_p: 7}}}", "models.a.defaults.top_p: .*<= 1"),
         ("mqtt: {clients: {a: {regex: b, choices: [c]}}}", "mqtt.clients.a: .*only one of"),
         ("mqtt: {protocol: four}", "mqtt.protocol must be one of .*auto.*, not 'four'"),
