@@ -15,6 +15,7 @@ from edge.daemon.mqtt_config import Mqtt
 from edge.errors import SettingsError
 from edge.protocol.addresses import tcp_address
 from edge.protocol.limits import MAX_SEQUENCES
+from edge.protocol.status import model_key
 
 VERSION = 1
 MAX_MODEL_NAME = 256
@@ -116,9 +117,9 @@ class Config(Section, frozen=True):
         named = {
             name: NamedModel(each) if isinstance(each, str) else each for name, each in self.models.items()
         }
-        models: dict[str | None, NamedModel] = (
-            {self.model: named.pop(self.model)} if self.model in named else {None: NamedModel(self.model)}
-        )
+        alike = (name for name in named if model_key(name) == model_key(self.model))
+        first = self.model if self.model in named else next(alike, None)
+        models = {first: NamedModel(self.model) if first is None else named.pop(first)}
         return {
             name: msgspec.structs.replace(each, load=overlaid(self.load, each.load))
             for name, each in (*models.items(), *named.items())

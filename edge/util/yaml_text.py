@@ -5,6 +5,7 @@ text, and `yaml_types.typed` then reads each as the type that its key expects.
 """
 
 import io
+import re
 from typing import Any
 
 import yaml
@@ -13,6 +14,11 @@ from edge.errors import SettingsError
 
 MAX_VALUES = 100_000  # with every alias expanded
 _BARE = "tag:edge,2026:bare"
+_HINTS = {
+    rb"\xc2\xa0": "It has a no-break space, as text from a web page does; type a plain one",
+    rb"(?m)^ *\t": "A line is indented with a tab; use spaces",
+    rb"(?m)^```": "Delete the lines that start with ```, which belong to the page that it was copied from",
+}
 
 
 class Bare(str):
@@ -67,6 +73,5 @@ def parse_yaml(data: bytes) -> Any:
         return yaml.load(io.BytesIO(data), _Loader)
     except (yaml.YAMLError, ValueError, KeyError, RecursionError) as error:
         cause = " ".join(str(error).split()).replace('in "<file>",', "at")
-        if "\xa0".encode() in data:
-            cause += ". It has a no-break space, as text from a web page does; type a plain one"
+        cause += "".join(f". {hint}" for sign, hint in _HINTS.items() if re.search(sign, data))
         raise SettingsError(f"it isn't valid YAML: {cause}") from None

@@ -65,6 +65,10 @@ def test_what_is_left_out_takes_its_default(read, text):
     assert read(text) == config.Config()
 
 
+def test_the_default_model_is_found_by_its_name_in_any_letter_case(read):
+    assert list(read("model: Main\nmodels: {tiny: a, main: b}").named_models()) == ["main", "tiny"]
+
+
 def test_client_names_stay_as_written(read):
     clients = read("mqtt: {clients: {007: {max_tokens: 1}, on: {max_tokens: 2}}}").mqtt.clients
     assert list(clients) == ["007", "on"]
@@ -83,6 +87,8 @@ def test_client_names_stay_as_written(read):
         ("model: a\nmodel: b", "line 2 repeats the key `model`"),
         ("model: [a", "line 1"),
         ("model:\xa0a\nhttp: b", "line 2.*no-break space"),
+        ("limits:\n\tqueue: 1", "line 2.*indented with a tab"),
+        ("```yaml\nmodel: a\n```", "Delete the lines that start with ```"),
         pytest.param("model: " + "[" * 5000, "isn't valid YAML", id="deep"),
         ("- a", "Expected `object`"),
         ("mqtt: {url: localhost}", "mqtt://HOST"),
