@@ -14,6 +14,7 @@ from edge.generation.options import check_switch
 from edge.models.encoder import settings_of
 from edge.text.chat.messages import check_text
 from edge.text.tokenizers.encoders import EncoderCodec, Framed
+from edge.text.tokenizers.slices import find_excess
 
 _CHARACTERS_PER_TOKEN = 32  # no more of a text is tokenized than could ever fit; prose has about four
 
@@ -92,13 +93,14 @@ class Encoder:
 
     def _job(self, items: Sequence[Sequence[str]], what: str, width: int, truncate: object) -> EncoderJob:
         context, may_cut = self._engine.context, check_switch("truncate", truncate)
-        job, most = EncoderJob([], [], width), context * _CHARACTERS_PER_TOKEN
+        job = EncoderJob([], [], width)
         for index, texts in enumerate(items):
-            starts = [text[:most] for text in texts]
+            starts = [self._start_of(text) for text in texts]
             parts = [self._codec.encode([start]) for start in starts]
             framed = self._codec.framed(parts)
             if len(framed.tokens) > context or starts != list(texts):
                 if not may_cut:
+                    most = max(map(len, starts))
                     size = (
                         f"{len(framed.tokens)} tokens" if starts == list(texts) else f"over {most} characters"
                     )
@@ -112,6 +114,13 @@ class Encoder:
                 raise ContextError(f"a context of {context} leaves no room for {what}[{index}]")
             job.texts.append(framed)
         return job
+
+    def _start_of(self, text: str) -> str:
+        """The text, or a start of it that is already too long."""
+        context = self._engine.context
+        start = text[: context * _CHARACTERS_PER_TOKEN]
+        excess = find_excess(start, lambda part: self._codec.encode([part]), context)
+        return start[: excess.characters] if excess else start
 
 
 def _checked(texts: object, what: str) -> list[str]:

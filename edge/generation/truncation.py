@@ -8,13 +8,14 @@ from typing import Any
 
 from edge.errors import ContextError
 from edge.text.chat.messages import Messages, check_messages
-from edge.text.chat.prompt import EXACT_CHARACTERS, Encoded
+from edge.text.chat.prompt import Encoded
 
 # A text is cut in steps of 1/16 of the limit. The next prompt then usually starts alike, and hits the cache.
 _STEPS = 16
 # The most of the limit that a text's spared start, or a whole system message, may fill.
 _SPARED_SHARE = 3 / 4
 _CHARACTERS_PER_TOKEN = 8  # a generous estimate; prose has about four
+_READ_BYTES = 1 << 17  # about this much of a text is tokenized, even where far less could fit
 _LEAST_KEPT = 32  # characters of a message that is cut
 
 
@@ -87,7 +88,8 @@ def last_tokens(
     """Cut a text or tokens to at most `limit` tokens. A BOS, or a text's first `spare` characters, stay."""
     unread = 0  # characters of a huge text that are dropped without being tokenized
     if isinstance(prompt, str):
-        most = max(EXACT_CHARACTERS, limit * _CHARACTERS_PER_TOKEN)
+        size = len(prompt.encode(errors="replace")) or 1
+        most = max(_READ_BYTES * len(prompt) // size, limit * _CHARACTERS_PER_TOKEN)
         spare = min(spare, most)
         unread = max(0, len(prompt) - spare - most)
         prompt = prompt[:spare] + prompt[spare + unread :]

@@ -27,15 +27,13 @@ from edge.text.chat.tool_syntaxes import TAGGED, CallSyntax, syntax_of
 from edge.text.chat.tools import with_parsed_calls
 from edge.text.chat.typed_markup import Render, chat_parts
 from edge.text.tokenizers.control_tokens import Parts
+from edge.text.tokenizers.slices import SLICE_CHARACTERS, find_excess
 from edge.text.tokenizers.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from edge.text.tokenizers.chat_template import ChatTemplate
 
 Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
-
-EXACT_CHARACTERS = 1 << 17  # a text up to this long is always counted exactly
-SLICE_CHARACTERS = 1 << 14
 
 
 class Encoded(NamedTuple):
@@ -203,13 +201,7 @@ class PromptEncoder:
         return ChatTemplate(self._spec.template, self._spec.named_tokens)
 
     def _refuse_huge(self, text: str) -> None:
-        """Refuse a text that is far too long after tokenizing only its first slices."""
-        if len(text) <= EXACT_CHARACTERS:
-            return
-        count = 0
-        for end in range(SLICE_CHARACTERS, len(text), SLICE_CHARACTERS):
-            tokens = self._tokenizer.encode(text[end - SLICE_CHARACTERS : end], special=True)
-            # Characters that the vocabulary lacks give no tokens, but still cost time.
-            count += max(len(tokens), SLICE_CHARACTERS // self._spec.longest_token)
-            if count > 2 * self._context:  # far more than cutting words at the slices' ends can add
-                raise _too_long(f"about {count * len(text) // end} tokens", self._context)
+        # Characters that the vocabulary lacks give no tokens, but still cost time.
+        fewest = SLICE_CHARACTERS // self._spec.longest_token
+        if excess := find_excess(text, partial(self._tokenizer.encode, special=True), self._context, fewest):
+            raise _too_long(f"about {excess.tokens * len(text) // excess.characters} tokens", self._context)

@@ -191,16 +191,19 @@ def test_a_long_prompt_is_refused_with_both_sizes(tokenizer):
             prompts.encode(prompt)
 
 
-@pytest.mark.parametrize("unit", [" a", " ", "\x04", "<|im_end|>"])
+@pytest.mark.parametrize("unit", [" a", " ", "\x04", "<|im_end|>", "😀", "語"])
+@pytest.mark.parametrize("count", [130_000, 5_000_000])
 @pytest.mark.parametrize("chat", [False, True])
-def test_a_huge_prompt_is_refused_after_tokenizing_little_of_it(tokenizer, monkeypatch, unit, chat):
+def test_a_huge_prompt_is_refused_after_tokenizing_little_of_it(tokenizer, monkeypatch, unit, count, chat):
+    """The tokenizer's memory follows the most bytes that it is given at once."""
     seen = []
     encode_parts = tokenizer.encode_parts
     monkeypatch.setattr(tokenizer, "encode_parts", lambda parts: seen.append(parts) or encode_parts(parts))
-    text = unit * 5_000_000
+    text = unit * count
     with pytest.raises(ContextError, match=r"about \d+ tokens.* 256 tokens"):
         encoder(tokenizer, context=256).encode([user(text)] if chat else text)
     assert 0 < sum(len(part) for parts in seen for part in parts[::2]) + len(seen) < 200_000
+    assert max(len(part.encode()) for parts in seen for part in parts[::2]) <= 1 << 15
 
 
 def test_a_long_text_that_fits_is_tokenized_whole(tokenizer):
