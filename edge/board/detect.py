@@ -143,8 +143,10 @@ def detect(root: Path = Path("/")) -> Board:
     cores = {cpu: core for cpu, core in listed.items() if cpu not in offline}
 
     here = root == Path("/")
-    if here:  # the process's mask, not the calling thread's, which may be held on a phase's CPUs
-        allowed = tuple(sorted(os.sched_getaffinity(os.getpid())))
+    if here:
+        # The main thread's mask is the process's, but a step may be holding that thread on a phase's CPUs.
+        # The calling thread is not in a step.
+        allowed = tuple(sorted(os.sched_getaffinity(os.getpid()) | os.sched_getaffinity(0)))
     else:
         mask = parse_cpus("".join(re.findall("Cpus_allowed_list:(.*)", read_text(root / "proc/self/status"))))
         allowed = tuple(cpu for cpu in cores if cpu in mask) or tuple(cores)

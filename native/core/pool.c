@@ -237,6 +237,23 @@ void edge_pool_free(edge_pool *pool)
     free(pool);
 }
 
+/* The calling thread, during one job. */
+typedef struct {
+    bool tried, moved;
+    cpu_set_t own; /* its mask from before it was moved */
+} borrowed;
+
+/* The caller's mask belongs to the host program, so it is narrowed only once the thread is found on another CPU.
+   That is rare: the kernel tends to leave a busy thread where the last job put it. */
+static void keep_on(borrowed *caller, const cpu_set_t *cpus)
+{
+    if (caller->tried || CPU_ISSET((size_t)sched_getcpu(), cpus))
+        return;
+    caller->tried = true;
+    caller->moved = sched_getaffinity(0, sizeof caller->own, &caller->own) == 0 &&
+                    sched_setaffinity(0, sizeof *cpus, cpus) == 0;
+}
+
 bool edge_pool_run(edge_pool *pool, const edge_job *job, const edge_placement *placement)
 {
     uint32_t threads = placement->threads;
@@ -245,15 +262,12 @@ bool edge_pool_run(edge_pool *pool, const edge_job *job, const edge_placement *p
         return false;
 
     /* Affinity only changes speed, so a refusal, as when a CPU has gone offline, isn't an error. */
-    cpu_set_t own, cpus;
-    CPU_ZERO(&own);
+    cpu_set_t cpus;
     CPU_ZERO(&cpus);
-    sched_getaffinity(0, sizeof own, &own);
     for (uint32_t i = 0; i < placement->cpu_count; i++)
         CPU_SET(placement->cpus[i], &cpus);
     if (placement->cpu_count == 0)
-        cpus = own;
-    bool moved = !CPU_EQUAL(&cpus, &own) && sched_setaffinity(0, sizeof cpus, &cpus) == 0;
+        sched_getaffinity(0, sizeof cpus, &cpus);
     if (!CPU_EQUAL(&cpus, &pool->cpus))
         for (uint32_t i = 1; i < pool->started; i++)
             pthread_setaffinity_np(pool->members[i].thread, sizeof cpus, &cpus);
@@ -263,14 +277,17 @@ bool edge_pool_run(edge_pool *pool, const edge_job *job, const edge_placement *p
     pool->job = *job;
     set_active(pool, threads);
     atomic_store(&pool->running, true);
+    borrowed caller = {.tried = false};
+    keep_on(&caller, &cpus);
     open_stage(pool);
     for (;;) {
         uint32_t stage = atomic_load(&pool->stage.count);
         if (!atomic_load(&pool->running))
             break;
+        keep_on(&caller, &cpus);
         wait_for_stage(pool, stage, work(pool, 0, threads));
     }
-    if (moved)
-        sched_setaffinity(0, sizeof own, &own);
+    if (caller.moved)
+        sched_setaffinity(0, sizeof caller.own, &caller.own);
     return true;
 }

@@ -1,3 +1,5 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -168,3 +170,14 @@ def test_a_32_bit_system(tmp_path, part, remedy):
 def test_the_device_tree_chooses_the_shipped_profile(tmp_path, files, expected):
     match = shipped_profiles.match(detect(write(tmp_path, files)))
     assert (match and (match.path.stem, match.by)) == expected
+
+
+def test_another_thread_sees_every_cpu_while_a_step_holds_the_main_one():
+    allowed = os.sched_getaffinity(0)
+    with ThreadPoolExecutor(1) as other:
+        other.submit(int).result()  # so that its thread starts with the whole mask
+        os.sched_setaffinity(os.getpid(), {max(allowed)})
+        try:
+            assert set(other.submit(detect).result().allowed) == allowed
+        finally:
+            os.sched_setaffinity(os.getpid(), allowed)

@@ -5,7 +5,9 @@ import random
 import shutil
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -140,6 +142,39 @@ def test_workers_stay_on_their_cpus_sleep_when_idle_and_end_with_the_model(small
         model.logits(small_tokens(50))
         assert workers() - before == ours
     eventually(lambda: not any(task.exists() for task in ours))
+
+
+def test_steps_leave_the_callers_affinity_alone_once_it_is_on_their_cpus(small_folder):
+    allowed, caller = os.sched_getaffinity(0), threading.get_native_id()
+    masks, done = [], threading.Event()
+
+    def watch():  # it gets the GIL mostly while a step runs
+        while not done.wait(0.0002):
+            masks.append(os.sched_getaffinity(caller))
+
+    with edge.load(small_folder, cpus=[max(allowed)], cache=False) as model:
+        (watcher := threading.Thread(target=watch)).start()
+        try:
+            while len(masks) < 500:
+                model.logits(small_tokens(50))
+        finally:
+            done.set()
+            watcher.join()
+    assert masks.count(allowed) > len(masks) / 2
+
+
+def test_a_caller_on_another_cpu_is_moved_for_the_step_and_gets_its_mask_back(small_folder):
+    allowed, caller = os.sched_getaffinity(0), threading.get_native_id()
+    with edge.load(small_folder, cpus=[max(allowed)], cache=False) as model, ThreadPoolExecutor(1) as other:
+        moved = other.submit(eventually, lambda: os.sched_getaffinity(caller) == {max(allowed)})
+        os.sched_setaffinity(0, {min(allowed)})
+        try:
+            while not moved.done():
+                model.logits(small_tokens(50))
+                assert os.sched_getaffinity(0) == {min(allowed)}
+        finally:
+            os.sched_setaffinity(0, allowed)
+        moved.result()
 
 
 FORK = """
