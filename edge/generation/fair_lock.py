@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from types import FrameType
 
 from edge.errors import EdgeError
+from edge.util.forks import no_fork, repair_in_child
 
 
 class FairLock:
-    """Ctrl-C is delayed while the lock is held, so it can't leave the lock held or the work half done."""
+    """Ctrl-C and forks are delayed while it is held, so they can't leave it held or the work half done."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()  # unlike a plain lock, it refuses a release by another thread
@@ -18,6 +19,7 @@ class FairLock:
         self._owner: int | None = None
         # Long work calls this at safe points, to let a delayed Ctrl-C through.
         self.allow_interrupt: Callable[[], None] = lambda: None
+        repair_in_child(self, FairLock._forget_other_threads)
 
     def run(self, work: Callable[[], None], wait: bool = True) -> None:
         """Call `work` under the lock. Without `wait`, skip it if the lock is held, even by this thread."""
@@ -34,7 +36,7 @@ class FairLock:
             elif not self._lock.acquire(blocking=False):
                 return
             self._owner = me
-            with _delaying_interrupts() as self.allow_interrupt:
+            with _delaying_interrupts() as self.allow_interrupt, no_fork():
                 work()
         finally:
             if self._owner == me:
@@ -43,6 +45,12 @@ class FairLock:
                 self._lock.release()
             except RuntimeError:  # this thread never got the lock
                 pass
+
+    def _forget_other_threads(self) -> None:
+        """At a fork they may have been in line, or have had the lock without having begun their work."""
+        self._gate = threading.Lock()
+        if self._owner != threading.get_ident():
+            self._lock, self._owner = threading.RLock(), None
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from functools import partial
 from edge.generation.fair_lock import FairLock
 from edge.generation.job import Job
 from edge.generation.scheduler import Scheduler
+from edge.util.forks import repair_in_child
 
 
 class Runner:
@@ -18,6 +19,7 @@ class Runner:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._lock = FairLock()
+        repair_in_child(scheduler, Scheduler.fail_awaited)
 
     def run(self, jobs: Sequence[Job]) -> None:
         """Step until all of `jobs` have finished."""
@@ -46,7 +48,7 @@ class Runner:
                 job.awaited = False
 
     def abandon(self, jobs: Sequence[Job]) -> None:
-        """Cancel `jobs`, now or after the step under way. It never waits, so a finaliser may call it."""
+        """Cancel `jobs`, now or after the step under way. A finaliser may call it: it skips a held lock."""
         for job in jobs:
             job.abandoned = True
         self._lock.run(self._scheduler.sweep, wait=False)

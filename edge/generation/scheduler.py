@@ -141,6 +141,12 @@ class Scheduler:
                     finally:
                         self.engine.release(sequence)
 
+    def fail_awaited(self) -> None:
+        """For a forked child: the threads that were waiting for jobs have stayed with its parent."""
+        for job in (*self._jobs, *self.arrivals):
+            if job.awaited and not job.finished:
+                job.fail(EdgeError("the request belongs to the process that this one was forked from"))
+
     def check_open(self) -> None:
         if self.closed:
             raise EdgeError("the model is closed")

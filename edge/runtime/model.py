@@ -42,6 +42,7 @@ from edge.text.chat.messages import check_text, is_chat
 from edge.text.chat.prompt import Prompt, check_tokens
 from edge.text.tokenizers.encoders import EncoderCodec
 from edge.text.tokenizers.tokenizer import Tokenizer
+from edge.util.forks import no_fork
 
 if TYPE_CHECKING:
     from edge.generation.vision import Vision
@@ -165,15 +166,18 @@ class Model:
         else:
             change()
 
+    @no_fork()
     def tokenize(self, text: str, special: bool = False) -> list[int]:
         """Adds no BOS. A control token's spelling becomes that token only if `special`."""
         self._scheduler.check_open()
         return self._tokenizer.encode(check_text(text, "the text"), special)
 
+    @no_fork()
     def detokenize(self, tokens: Sequence[int]) -> str:
         self._scheduler.check_open()
         return self._tokenizer.decode(check_tokens(tokens, self.engine.vocabulary))
 
+    @no_fork()
     def encode(self, prompt: Prompt, reasoning: bool | None = None) -> list[int]:
         """The tokens that `generate` would continue."""
         self._scheduler.check_open()
@@ -184,7 +188,9 @@ class Model:
         """[len(tokens), vocabulary], from an empty state. Chat messages stand for the tokens of `encode`."""
         images = None
         if is_chat(tokens):
-            encoded, images = self._jobs.prepared(self._jobs.prompts.encode(inlined(tokens)), self.context)
+            with no_fork():
+                encoded = self._jobs.prompts.encode(inlined(tokens))
+                encoded, images = self._jobs.prepared(encoded, self.context)
             tokens = encoded.tokens
         ids = check_tokens(tokens, self.engine.vocabulary, self.context)
         result = np.empty((len(ids), self.engine.vocabulary), np.float32)
@@ -296,6 +302,7 @@ class Model:
     def _in_use(self) -> Settings:
         return self._offloading.applied(self._settings) if self._offloading else self._settings
 
+    @no_fork()
     def _job(self, prompt: Prompt, keywords: Mapping[str, Any], save: Save = Turn.save) -> Job:
         self._scheduler.check_open()
         if self.encodes:

@@ -38,5 +38,8 @@ def _locked(folder: Path) -> Iterator[None]:
                 print(f"Waiting for another process that is writing to {folder}", file=sys.stderr)
                 fcntl.flock(lock, fcntl.LOCK_EX)
             if os.fstat(lock.fileno()).st_nlink:  # 0 if the last holder removed the folder; then try again
-                yield
+                try:
+                    yield
+                finally:  # closing would not do, if a child that was forked meanwhile has the file open too
+                    fcntl.flock(lock, fcntl.LOCK_UN)
                 return

@@ -14,6 +14,7 @@ from edge.engines.llamacpp import library
 from edge.engines.llamacpp.weights import Weights
 from edge.errors import EdgeError, RequestError
 from edge.protocol.limits import MAX_BATCH
+from edge.util.forks import repair_in_child
 
 Row = tuple[int, int, int, bool]  # sequence, position, token, and whether it wants logits
 Pools = dict[tuple[int, tuple[int, ...]], int]  # thread pools, by their threads and CPUs
@@ -42,9 +43,15 @@ class Context:
         self._pools: Pools = {}
         self.close = weakref.finalize(self, _free, self._pointer, self._batch, self._pools, weights)
         self.close.atexit = False
+        self._inherited = False
+        repair_in_child(self, Context._disown)
 
     def decode(self, rows: Sequence[Row], phase: Phase) -> bool:
         """False if the cache has no room for the rows."""
+        if self._inherited:
+            raise EdgeError(
+                "llama.cpp's threads don't survive a fork; start this process with spawn or forkserver"
+            )
         if len(rows) > MAX_BATCH:  # ctypes would write past the batch's end
             raise RequestError(f"a step holds at most {MAX_BATCH} tokens, not {len(rows)}")
         batch = self._batch
@@ -78,6 +85,11 @@ class Context:
         state = (ctypes.c_uint8 * llama.llama_state_get_size(other._pointer))()
         size = llama.llama_state_get_data(other._pointer, state, len(state))
         return bool(size and llama.llama_state_set_data(self._pointer, state, size))
+
+    def _disown(self) -> None:
+        """In a forked child, using a pool or freeing it would wait for threads that aren't there."""
+        self._inherited = bool(self._pools) or self._inherited
+        self._pools.clear()
 
 
 def _free(context: int, batch: object, pools: Pools, weights: Weights) -> None:

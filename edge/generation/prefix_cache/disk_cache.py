@@ -11,7 +11,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +24,7 @@ from edge.generation.prefix_cache.snapshot_files import Block, Contents, Damaged
 from edge.generation.prefix_cache.tokens import Tokens, shared_length
 from edge.generation.prefix_cache.write_budget import DailyAllowance, Spent, spend
 from edge.models.cache_group import PAGE, pages_for
+from edge.util.forks import BackgroundThread
 from edge.util.lock import writing_in
 from edge.util.paths import replacing
 
@@ -50,7 +51,7 @@ class DiskCache:
         self._fingerprint = fingerprint
         self._cap = cap
         self._snapshots = snapshots
-        self._writer = ThreadPoolExecutor(1, "disk-cache")
+        self._writer = BackgroundThread("disk-cache")
         self._pending: list[tuple[Contents, Future[None]]] = []  # the writes that may be under way
         self._unproved = DailyAllowance(UNPROVED_BYTES)
         self._over_budget = False  # whether that has been logged
