@@ -64,12 +64,12 @@ def _keywords(typed_dict):
 def commands():
     for name, target in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"].items():
         # Each command is stopped where it would parse its arguments, which hands over its finished parser.
-        with mock.patch.object(argparse.ArgumentParser, "parse_args", autospec=True) as parse_args:
-            parse_args.side_effect = SystemExit
+        with mock.patch.object(argparse.ArgumentParser, "parse_known_args", autospec=True) as parse:
+            parse.side_effect = SystemExit
             try:
                 pkgutil.resolve_name(target)()
             except SystemExit:
-                yield from _arguments(name, parse_args.call_args.args[0])
+                yield from _arguments(name, parse.call_args.args[0])
 
 
 def _arguments(command, parser):
