@@ -11,7 +11,8 @@ from edge.errors import RequestError
 STDIN = "-"  # as a word, it stands for all of stdin
 MOST_BYTES = 16 << 20
 
-_WRAPPERS = (b"timeout", b"time")  # they stay as a command's parent, but read none of its stdin
+# These stay as a command's parent, but read none of its stdin.
+_WRAPPERS = (b"timeout", b"time", b"flock", b"sudo", b"runuser", b"uv")
 
 
 def question(words: list[str]) -> str:

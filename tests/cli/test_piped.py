@@ -23,8 +23,9 @@ def asked(shell, line, folder):
 @pytest.mark.parametrize("shell", ["sh", "bash"])
 def test_what_is_piped_in_comes_before_the_words(shell, tmp_path):
     lines = "ask Sum it; cat lines | ask; (sleep 0.3; cat lines) | ask Sum it;"
-    lines += "ask Sum < lines; true | ask Sum; echo a | timeout 99 ask Sum; true"
-    expected = ["Sum it", "a\nb\n", "a\nb\n\nSum it", "a\nb\n\nSum", "Sum", "a\n\nSum"]
+    lines += "ask Sum < lines; true | ask Sum; echo a | timeout 99 ask Sum;"
+    lines += "echo b | flock lines ask Sum; true"
+    expected = ["Sum it", "a\nb\n", "a\nb\n\nSum it", "a\nb\n\nSum", "Sum", "a\n\nSum", "b\n\nSum"]
     assert asked(shell, lines, tmp_path).stdout.splitlines() == list(map(ascii, expected))
 
 
