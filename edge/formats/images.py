@@ -12,6 +12,7 @@ from PIL import Image, UnidentifiedImageError
 from edge.errors import RequestError
 from edge.formats.resample import Pixels, resized
 from edge.protocol.images import check_size
+from edge.protocol.limits import MAX_PIXELS
 from edge.util.rgb import turned_size, upright_rgb
 
 DECODER = f"1 {PIL.__version__}"  # changes whenever a file might give other pixels
@@ -91,7 +92,7 @@ def _opened(data: bytes, what: str) -> Iterator[Image.Image]:
             f"{what} is not a JPEG, PNG, WebP or GIF file, or its header is damaged;"
             f" it starts with {data[:12]!r}"
         ) from None
-    except Image.DecompressionBombError as error:
-        raise RequestError(f"{what} has too many pixels: {error}") from None
+    except Image.DecompressionBombError:  # Pillow's own limit, which is higher
+        raise RequestError(f"{what} has too many pixels; an image may have 1 to {MAX_PIXELS:,}") from None
     except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
         raise RequestError(f"{what} is cut off or damaged: {error}") from None

@@ -156,6 +156,7 @@ def huge_header():
         (saved(noise(200, 200), "JPEG")[:9000], "is cut off or damaged"),
         (saved(noise(200, 200))[:9000], "is cut off or damaged"),
         (huge_header(), "has 8300 x 8200 pixels"),
+        (png((60_000, 60_000), 8, 2, []), "too many pixels; an image may have 1 to 67,108,864"),
         (saved(CLEAN, "GIF", save_all=True, append_images=[disc("blue")]), "is an animation"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
