@@ -11,7 +11,7 @@ from edge.errors import EdgeError
 from edge.formats.file_names import tag_of
 from edge.formats.source_key import source_key
 from edge.store import ollama
-from edge.store.catalogue import Entry, entries, on_hub, plain
+from edge.store.catalogue import Entry, entries, entry_for, on_hub, plain
 from edge.store.folders import packed_dir
 from edge.store.hub_names import (
     Choice,
@@ -54,10 +54,10 @@ def pulled() -> list[Pulled]:
 
 
 def find(name: str) -> Pulled | None:
-    """By any of its names, in any letter case. A path finds nothing."""
+    """By its `source` or any of its names, in any letter case. Any other path finds nothing."""
     models = pulled()
-    manifest = ollama.find(name)
-    return _among(models, name) or next((each for each in models if each.source == str(manifest)), None)
+    sources = (name, str(ollama.find(name)))
+    return _among(models, name) or next((each for each in models if each.source in sources), None)
 
 
 def entry_of(repo: str, choice: Choice) -> Entry | None:
@@ -111,7 +111,7 @@ def _of_repo(repo: str) -> Iterator[Pulled]:
 
 
 def _of_ollama(model: ollama.OllamaModel) -> Pulled:
-    family = model.setting("model_family")
+    family, entry = model.setting("model_family"), entry_for(model.name)
     return Pulled(
         model.name,
         str(model.manifest),
@@ -120,7 +120,9 @@ def _of_ollama(model: ollama.OllamaModel) -> Pulled:
         in_ollama=True,
         quant=model.setting("file_type") or None,
         architecture=family or None,
-        encodes=True if "bert" in family else None,
+        encodes="chat" not in entry.uses if entry else True if "bert" in family else None,
+        reasons="reasoning" in entry.uses if entry else None,
+        sees="images" in entry.uses if entry else None,
     )
 
 

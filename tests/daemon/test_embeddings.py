@@ -120,6 +120,8 @@ def test_edges_client_on_both_transports(served, broker, vectors, scores):
         assert client.rerank(QUERY, TEXTS, model="judge") == scores
         with pytest.raises(edge.RequestError, match="generates text"):
             client.embed(TEXTS)
+        with pytest.raises(edge.NotFoundError, match=r"no model 'nomic-embed-text'; .* serves .*mini"):
+            client.embed(TEXTS, model="nomic-embed-text")
         with pytest.raises(edge.RequestError, match="can't chat"):
             client.generate(CHAT, model="mini")
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from edge.board.thermal import Thermometer
 from edge.daemon.config import Config
-from edge.daemon.requests import Job
+from edge.daemon.requests import Job, Request
 from edge.daemon.service.catalogue import Catalogue, ModelSpec, ServedModel, pulled_specs, specs_of
 from edge.daemon.service.dispatcher import Dispatcher, PendingConfig
 from edge.daemon.service.job_queue import QueuedJob
@@ -89,9 +89,12 @@ class Service:
             specs = pulled_specs(self.config, catalogue.default.spec)
             with self._lock:
                 catalogue.set_pulled(specs)
-                models = [self._described(model) for model in catalogue.current]
         self._inbox.put(None)
-        return models
+        return self.models()
+
+    def models(self) -> list[tuple[ModelSpec, ModelStatus]]:
+        with self._lock:
+            return [self._described(model) for model in self._dispatcher.catalogue.current]
 
     def find(self, name: str) -> tuple[ModelSpec, ModelStatus]:
         """The model of this name, which never means the default. It may read the disk."""
@@ -214,14 +217,16 @@ class Service:
         with self._lock:
             return catalogue.named(found.name if found else name)
 
-    def _model_for(self, name: str | None, client: str, pinned: bool = False) -> ServedModel:
-        """A request that is `pinned` to a fingerprint can't get another model's answer, whatever its name."""
+    def _model_for(self, name: str | None, client: str, request: Request | None = None) -> ServedModel:
         default = self._dispatcher.catalogue.default
         if not name or self._dispatcher.unready:
             return default
         if model := self._named(name):
             return model
-        if self.config.strict_models and not pinned:
+        if request and request.encodes and not (default.about and default.about.encodes):
+            raise self._unknown(name)  # the default could only refuse it, for a reason that hides this one
+        # A request with a fingerprint can't get another model's answer, whatever its name.
+        if self.config.strict_models and not (request and request.fingerprint is not None):
             raise self._unknown(name)
         log.warning("%r asked for %a, which isn't here, so %s answers", client, name[:100], default.name)
         return default
@@ -244,8 +249,7 @@ class Service:
             if dispatcher.unready:
                 raise UnavailableError(f"{dispatcher.unready}; ask again shortly")
             self._rate_limiter.take(job.client, limits.rate, limits.burst, now)
-        pinned = request.fingerprint is not None
-        while not self._enqueue(job, self._model_for(request.model, job.client, pinned), now):
+        while not self._enqueue(job, self._model_for(request.model, job.client, request), now):
             log.debug("a reload replaced the request's model")
 
     def _enqueue(self, job: Job, model: ServedModel, now: float) -> bool:

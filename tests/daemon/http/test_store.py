@@ -13,8 +13,10 @@ import pytest
 
 from tests.daemon.parts import CHAT, DEADLINE, EDGE, Daemon, call, output_of, short_folder, until
 from tests.store.mock_hub import Hub, tiny_chat
+from tests.store.ollama_store import Store
 
 SHORT, FEW = "llama3.2:1b", {"num_predict": 3}
+LISTED = {SHORT, "all-minilm:latest"}
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +34,8 @@ def daemon(hub):
     tiny_chat(hub.root / "Acme/Kept/kept-Q4_K_M.gguf")
     with short_folder() as folder:
         own = tiny_chat(folder / "own.gguf")
-        with Daemon(folder, str(own), config=config, environment=hub.environment) as running:
+        environment = hub.environment | {"OLLAMA_MODELS": str(folder / "ollama")}
+        with Daemon(folder, str(own), config=config, environment=environment) as running:
             yield running
 
 
@@ -54,12 +57,12 @@ def test_a_models_whole_life_by_its_short_name(hub, daemon, client):
     assert (file.stat().st_size,) * 2 in [(each.completed, each.total) for each in steps]
     assert client.pull("All-MiniLM:latest").status == "success"
     listed = sizes(client.list())
-    assert (listed[SHORT], listed["all-minilm"]) == (
+    assert (listed[SHORT], listed["all-minilm:latest"]) == (
         file.stat().st_size,
         (folder / "model.safetensors").stat().st_size,
     )
     assert client.show("all-minilm").capabilities == ["embedding"]
-    assert not {SHORT, "all-minilm"} & sizes(client.ps()).keys()
+    assert not LISTED & sizes(client.ps()).keys()
 
     asked = len(hub.requests)
     reply = client.chat(SHORT.upper(), CHAT, options=FEW)
@@ -67,7 +70,7 @@ def test_a_models_whole_life_by_its_short_name(hub, daemon, client):
     assert (
         len(client.embed("all-minilm", "A note.").embeddings[0]) == 384
     )  # the config's context is too long for it
-    assert {SHORT, "all-minilm"} <= sizes(client.ps()).keys()
+    assert sizes(client.ps()).keys() >= LISTED
 
     maps = Path(f"/proc/{call(daemon.socket, '/status')[1]['worker']}/maps")
     for name in sizes(client.ps()):
@@ -83,7 +86,7 @@ def test_a_models_whole_life_by_its_short_name(hub, daemon, client):
         assert client.delete(name).status == "success"
         with pytest.raises(ollama.ResponseError, match=r"no model.*404"):
             client.delete(name)
-    assert not {SHORT, "all-minilm"} & sizes(client.list()).keys()
+    assert not LISTED & sizes(client.list()).keys()
     until(lambda: ".edge" not in maps.read_text())
     left = Path(hub.environment["EDGE_HOME"], "cache")
     assert not [*left.rglob("*.gguf"), *left.rglob("*.safetensors")] and len([*left.rglob("*.edge")]) == 1
@@ -123,6 +126,20 @@ def test_what_cannot_be_pulled_or_deleted(hub, daemon, client):
         with pytest.raises(ollama.ResponseError, match=r"config uses.*409"):
             client.delete(name)
     assert own.exists()
+
+
+def test_a_model_in_ollamas_store_is_described_before_its_load_and_never_deleted(daemon, client):
+    from langchain_ollama._utils import validate_model
+
+    store, own = Store(daemon.socket.with_name("ollama")), daemon.socket.with_name("own.gguf")
+    for name in ("mario/latest", "embeddinggemma/latest", "qwen3.5/2b"):
+        store.add(name, model=own)
+    for name in ("mario", "mario:latest"):
+        validate_model(client, name)
+    assert client.show("embeddinggemma").capabilities == ["embedding"]
+    assert {"thinking", "vision"} <= set(client.show("qwen3.5:2b").capabilities)
+    with pytest.raises(ollama.ResponseError, match=r"in Ollama's store.*409"):
+        client.delete("mario")
 
 
 def test_a_stalled_pull_says_that_it_is_alive_and_ends_with_its_client(hub, daemon, client):

@@ -30,8 +30,11 @@ async def _tags(http: web.Request) -> web.Response:
 
     def entries() -> list[Json]:
         stock = {each.name: each for each in pulled.pulled()}
-        models = [_with_files(spec, model, state.started, stock) for spec, model in state.service.rescan()]
-        return [_entry(model) | {"modified_at": modified} for model, modified in models]
+        listed = []
+        for spec, model in state.service.rescan():
+            model, modified = _with_files(spec, model, state.started, stock)
+            listed.append(_entry(spec, model) | {"modified_at": modified})
+        return listed
 
     return json_response({"models": await asyncio.to_thread(entries)})
 
@@ -39,10 +42,10 @@ async def _tags(http: web.Request) -> web.Response:
 @routes.get("/api/ps")
 async def _loaded(http: web.Request) -> web.Response:
     entries = [
-        _entry(each)
+        _entry(spec, each)
         | {"size": each.memory or each.bytes or 0, "size_vram": 0}  # a board's GPU shares main memory
         | {"expires_at": _NEVER, "context_length": each.context}
-        for each in http.app[STATE].service.status().models
+        for spec, each in http.app[STATE].service.models()
         if each.loaded
     ]
     return json_response({"models": entries})
@@ -98,10 +101,12 @@ def _parameters(model: ModelStatus, defaults: dict[str, Any]) -> str:
     )
 
 
-def _entry(model: ModelStatus) -> Json:
+def _entry(spec: ModelSpec, model: ModelStatus) -> Json:
+    """Clients look here for a name that they saved from Ollama's list, where every name has a tag."""
+    name = f"{model.name}:latest" if spec.pulled and ":" not in model.name else model.name
     return {
-        "name": model.name,
-        "model": model.name,
+        "name": name,
+        "model": name,
         "size": model.bytes or 0,
         "digest": model.fingerprint or "0" * 64,  # Ollama's command line takes its first 12 characters
         "details": _details(model),
