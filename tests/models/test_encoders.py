@@ -72,6 +72,7 @@ def test_embeddings_match_transformers(name):
         assert vectors.dtype == np.float32
         assert cosines(vectors, expected).min() > least
         assert np.allclose(np.linalg.norm(vectors, axis=1), 1)
+        assert list((vectors @ vectors[4]).argsort()) == list(cosines(expected, expected[4:5]).argsort())
 
 
 def test_a_gguf_file_gives_the_folders_vectors(minilm):
@@ -88,6 +89,7 @@ def test_scores_match_transformers(cross_encoder):
     )
     expected, scores = outputs.logits.numpy()[:, 0], cross_encoder.rerank(query, documents, truncate=True)
     assert np.abs(scores - expected).max() < 0.15
+    assert list(scores.argsort()[-2:]) == list(expected.argsort()[-2:])
     with edge.load(CROSS_ENCODER, quant="F32", threads=1) as model:  # at Q8_0, near ties may change places
         assert list(model.rerank(query, documents, truncate=True).argsort()) == list(expected.argsort())
 
