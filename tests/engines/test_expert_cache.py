@@ -231,7 +231,8 @@ def test_a_slow_disk_gets_a_warning_with_the_speed_to_expect(path, monkeypatch, 
 
 
 def test_the_readers_have_no_race(path):
-    assert races.same_with_changing_threads("native", path, edge.isas()[-1], 10, experts_mb=1)
+    with races.load(path, experts_mb=1) as model:
+        assert [same for _, same in races.check("native", model, edge.isas()[-1:], 10)] == [True]
 
 
 def test_arm_with_larger_pages_gives_the_same_bits(path, expected):

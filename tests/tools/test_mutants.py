@@ -10,7 +10,7 @@ import pytest
 import edge
 from edge.store.prepare import prepare
 from tools.stress.mutants import trial
-from tools.stress.mutants.originals import quantised_and_recurrent
+from tools.stress.small_models import quantised_and_recurrent
 
 
 @pytest.fixture(scope="module")

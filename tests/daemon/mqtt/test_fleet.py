@@ -10,8 +10,11 @@ import edge
 from edge.cli.main import main
 from edge.protocol.reply import reply_from
 from tests.daemon.parts import ENDLESS, QUESTION, Device, Mosquitto, short_folder, until
+from tools.fixtures.real_models import MINILM
 from tools.fixtures.temp_daemon import temp_daemon
-from tools.stress import chaos
+from tools.stress.chaos.cases import cases_of, rule_of
+from tools.stress.chaos.fleet import fleet_of
+from tools.stress.chaos.storm import CORRECT, storm
 
 QUICK = {"prompt": "a", "raw": True, "max_tokens": 1}
 LONG = {"max_tokens": 120, "ignore_eos": True, "temperature": 1, "seed": 3, "stop": " the last"}
@@ -174,9 +177,16 @@ def test_another_board_continues_a_reply_but_not_a_conversation(pair, long_reply
     }
 
 
-def test_a_small_storm(model, model_name):
-    cases = chaos.cases_of(model, 4, tokens=16)
-    with chaos.fleet_of(model_name, clients=12) as fleet:
-        metrics = chaos.storm(fleet, cases, clients=12, requests=60)
-    assert metrics.passed and metrics.outcomes.total() == 60 and metrics.outcomes[chaos.CORRECT] >= 45
-    assert metrics.spanning.total()
+def test_a_small_storm(model, model_name, seeing):
+    """A short run of `make chaos`."""
+    models = {"real": model_name, "qwen3.5": str(seeing["qwen3.5"].folder), "minilm": MINILM}
+    with edge.load(models["qwen3.5"]) as qwen, edge.load(MINILM) as minilm:
+        cases = [*cases_of("real", model, 4, 16), *cases_of("qwen3.5", qwen, 2, 64)]
+        cases += cases_of("minilm", minilm, 1, 0)
+        rules = [rule_of("qwen3.5", qwen, 2)]
+    with fleet_of(models, rules, clients=12) as fleet:
+        tally = storm(fleet, cases, rules, clients=12, requests=60, rounds=1)
+        assert not fleet.tracebacks()
+    assert tally.passed and tally.ended == 60 and len(tally.outcomes) == 5
+    assert sum(tally.outcomes[kind][CORRECT] for kind in {case.kind for case in cases}) >= 45
+    assert tally.resumed.total()

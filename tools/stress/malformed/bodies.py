@@ -1,11 +1,16 @@
 """Valid bodies for each route, and ways to corrupt them. Some stay valid, and those must be answered."""
 
+import base64
 import json
+from collections.abc import Collection
 from copy import deepcopy
 from random import Random
 from typing import Any
 
 from edge.daemon.config import Limits
+from edge.protocol.images import data_url, image_part
+from tools.stress import lineup
+from tools.stress.malformed.images import damaged_image, valid_images
 
 Json = dict[str, Any]
 LIMITS = Limits()
@@ -33,30 +38,83 @@ _TEXTS: list[Json] = [
     {"max_tokens": 2, "prompt": "Hi", "regex": "[ab]+"},
     {"max_tokens": 2, "prompt": "Hi", "choices": ["a", "b"]},
 ]
+_IMAGE = base64.b64encode(valid_images()[0]).decode()
+_URL = data_url(valid_images()[0])
+_SHOWN = [{"role": "user", "content": [image_part(_URL, "low"), {"type": "text", "text": "Hi"}]}]
+_SEEING: list[Json] = [
+    {"max_tokens": 1, "messages": _SHOWN, "stream": True},
+    {"max_tokens": 1, "messages": _CHAT, "images": [_IMAGE, _URL], "choices": ["a", "b"]},
+]
+_FUNCTION = {"type": "function", "name": "f", "parameters": _SCHEMA}
+_ITEMS = [
+    {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "Hi"}]},
+    {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm"}]},
+    {"type": "function_call", "call_id": "1", "name": "f", "arguments": '{"on": true}'},
+    {"type": "function_call_output", "call_id": "1", "output": "ok"},
+]
+_RESPONSE = {"max_output_tokens": 1, "instructions": "Be", "store": True, "metadata": {"a": "b"}}
+_RESPONSE_FORMAT = {"format": {"type": "json_schema", "name": "n", "schema": _SCHEMA}}
+_INPUT_IMAGE = {"type": "input_image", "image_url": _URL, "detail": "auto"}
+_EMBEDDING = {"input": ["Hi", "é"], "dimensions": 2, "truncate": True}
+_EMBEDDINGS: list[Json] = [_EMBEDDING, {"input": "Hi", "encoding_format": "base64", "prefix": None}]
+_RERANKING = {"query": "Hi", "documents": ["a", {"text": "b"}], "top_n": 1, "return_documents": True}
 _RESUME = {"model": "m", "fingerprint": "0", "context": 99, "seed": 1, "date": "2026-01-02", "tokens": [5]}
 _DELIVERIES: list[Json] = [
     {"id": "1", "max_packet": 500, "expires_in": 600},
     {"id": 1, "resumable": True, "expires_at": 9e9},
 ]
 
+
+def _for(models: Collection[str], *bodies: Json) -> list[Json]:
+    """Each body once, with a list of the models that it suits. `addressed` picks from that."""
+    return [body | {"model": list(models)} for body in bodies]
+
+
+def addressed(body: Json) -> list[Json]:
+    models = body.get("model")
+    return [body | {"model": name} for name in models] if isinstance(models, list) else [body]
+
+
+_ALL_CHATS = [
+    *_CHATS,
+    *_for(lineup.CHATTING, *_CHATS[1:], _CHATS[1] | {"max_tokens": 24, "reasoning": False}),
+    *_for(lineup.GENERATING, _CHATS[0]),
+    *_for(lineup.SEEING, *_SEEING),
+]
+_ALL_TEXTS = [*_TEXTS, *_for(lineup.GENERATING, *_TEXTS)]
 ROUTES: dict[str, list[Json]] = {
-    "/v1/chat/completions": _CHATS,
-    "/v1/completions": _TEXTS,
+    "/v1/chat/completions": _ALL_CHATS,
+    "/v1/completions": _ALL_TEXTS,
+    "/v1/responses": [
+        _RESPONSE | {"input": "Hi", "text": _RESPONSE_FORMAT, "include": [], "truncation": "auto"},
+        _RESPONSE | {"input": [{"type": "item_reference", "id": "msg_1"}], "previous_response_id": "resp_1"},
+        *_for(lineup.CHATTING, _RESPONSE | {"input": _ITEMS, "tools": [_FUNCTION], "stream": True}),
+        *_for(lineup.SEEING, _RESPONSE | {"input": [{"role": "user", "content": [_INPUT_IMAGE]}]}),
+    ],
+    "/v1/embeddings": _for(lineup.EMBEDDING, *_EMBEDDINGS),
+    "/v1/rerank": _for(lineup.RERANKING, _RERANKING),
+    "/api/embed": _for(lineup.EMBEDDING, _EMBEDDING | {"keep_alive": "5m", "options": {"num_ctx": 99}}),
+    "/api/embeddings": _for(lineup.EMBEDDING, {"prompt": "Hi"}),
     "/v1/conversations": [_ACTION, _ACTION | {"action": "fork"}, _ACTION | {"action": "rollback"}],
     "/api/chat": [
         {"model": "any", "messages": _CALLED, "tools": _TOOLS, "options": _OPTIONS, "think": False},
         {"messages": _CHAT, "format": _SCHEMA, "options": _OPTIONS, "stream": False, "keep_alive": "1s"},
+        *_for(lineup.SEEING, {"messages": [_CHAT[0] | {"images": [_IMAGE]}], "options": {"num_predict": 1}}),
     ],
     "/api/generate": [
-        {"prompt": "Hi", "system": "Be", "format": "json", "options": _OPTIONS, "top_logprobs": 1}
+        {"prompt": "Hi", "system": "Be", "format": "json", "options": _OPTIONS, "top_logprobs": 1},
+        *_for(lineup.SEEING, {"prompt": "Hi", "images": [_IMAGE], "options": {"num_predict": 1}}),
     ],
-    "/api/show": [{"model": "any"}],
+    "/api/show": [{"model": "any"}, *_for(lineup.MODELS, {"verbose": True})],
     "/api/v1/generate": [
         _SAMPLING | {"prompt": "Hi", "max_length": 1, "max_context_length": 99, "stop_sequence": ["x"]},
         {"prompt": "Hi", "max_length": 1, "rep_pen": 1.1, "sampler_seed": 1, "memory": "Be"},
     ],
 }
-_ASKED: list[Json] = [*_CHATS, *_TEXTS, _ACTION, _TEXTS[0] | {"resume": _RESUME}]
+_ASKED: list[Json] = [
+    *(*_ALL_CHATS, *_ALL_TEXTS, _ACTION, _TEXTS[0] | {"resume": _RESUME}),
+    *(*_for(lineup.EMBEDDING, *_EMBEDDINGS), *_for(lineup.RERANKING, _RERANKING)),
+]
 ASKS = [delivery | each for delivery in _DELIVERIES for each in _ASKED]
 
 _ODD_VALUES: list[Any] = [
@@ -64,6 +122,7 @@ _ODD_VALUES: list[Any] = [
     *(float("nan"), float("inf"), "", " ", "\0", "\ud800", "é🙂\u202e", "<|im_end|>", "../../x", "a/#"),
     *("{{ 1 }}", "%s{0}", "\r\n", "(", "a" * 5000),
     *([], [[]], [None], [-1], [10**30], ["", ""], {}, {"": {}}, {"type": 7}),
+    *("data:", "data:image/png;base64,", "data:;base64,=", "<|image|>", "<|image_pad|>", "<image>", '<|"|>'),
 ]
 _KEYWORDS = (
     *("type", "properties", "required", "items", "prefixItems", "enum", "const", "anyOf", "oneOf", "allOf"),
@@ -79,7 +138,8 @@ _BYTES = (b"\xff", b"\xc3", b"\0", b"\xef\xbb\xbf", b"9" * 5000, *rb'" \ \u { ] 
 
 def corrupted(random: Random, valid: Json) -> tuple[str, bytes]:
     """The kind of fault, and the body."""
-    ways = {_values: 50, _bytes: 24, _form: 14, _oversized: 6, _nested: 6, _costly: 0.2}
+    ways = {_values: 50, _bytes: 24, _form: 14, _oversized: 6, _nested: 6, _costly: 0.2, _other_model: 4}
+    ways[_image] = 60 * bool(_image_places(valid))
     [way] = random.choices(list(ways), list(ways.values()))
     result = way(random, deepcopy(valid))
     return way.__name__[1:], result if isinstance(result, bytes) else json.dumps(result).encode()
@@ -88,6 +148,22 @@ def corrupted(random: Random, valid: Json) -> tuple[str, bytes]:
 def _places(value: Any) -> list[tuple[Any, Any]]:
     keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
     return [place for key in keys for place in ((value, key), *_places(value[key]))]
+
+
+def _image_places(body: Json) -> list[tuple[Any, Any]]:
+    return [(holder, key) for holder, key in _places(body) if holder[key] in (_IMAGE, _URL)]
+
+
+def _image(random: Random, body: Json) -> Json:
+    holder, key = random.choice(_image_places(body))
+    url = data_url(damaged_image(random))
+    holder[key] = url if holder[key] == _URL else url.partition(",")[2]
+    return body
+
+
+def _other_model(random: Random, body: Json) -> Json:
+    """Such as an encoder for a chat, or one that can't see for an image."""
+    return body | {"model": random.choice(list(lineup.MODELS))}
 
 
 def _values(random: Random, body: Json) -> Json:

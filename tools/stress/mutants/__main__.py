@@ -10,12 +10,13 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from tools.packaging.dist.wheels import pip_wheel
-from tools.stress.mutants import WORK, originals
+from tools.stress import small_models
+from tools.stress.mutants import WORK
 
 FINE = ("ran", "refused")
 
@@ -60,17 +61,17 @@ def prove_active(core: Path) -> None:
     print("AddressSanitizer reports a deliberate overrun in a step")
 
 
-def outcomes(core: Path, numbers: range) -> Iterator[tuple[int, str, str, str]]:
-    """Number, format, change and outcome. After a crash or a hang, a new worker goes on."""
+def outcomes(core: Path, numbers: range) -> Iterator[tuple[int, str, str, str, str]]:
+    """Number, format, kind of model, change and outcome. After a crash or a hang, a new worker goes on."""
     number = numbers.start
     while number < numbers.stop:
         with start(core, number, numbers.stop) as worker:
             assert worker.stdout
             crashed = False
             for line in worker.stdout:
-                format, change = json.loads(line)
+                format, kind, change = json.loads(line)
                 crashed = not (ending := worker.stdout.readline())
-                yield number, format, change, _crash_log() if crashed else json.loads(ending)
+                yield number, format, kind, change, _crash_log() if crashed else json.loads(ending)
                 number += 1
         if worker.returncode and not crashed:
             raise SystemExit(f"mutation {number} could not be made:\n{_crash_log()}")
@@ -87,18 +88,20 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=2000)
     args = parser.parse_args()
-    originals.make()
+    small_models.make()
+    WORK.mkdir(exist_ok=True)
     prove_active(core := build())
 
-    counts: Counter[tuple[str, str]] = Counter()
-    for number, format, change, outcome in outcomes(core, range(args.first, args.first + args.count)):
-        counts[format, outcome if outcome in FINE else "failed"] += 1
+    by_format: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    by_kind: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for number, format, kind, change, outcome in outcomes(core, range(args.first, args.first + args.count)):
+        for counts in (by_format[format], by_kind[kind]):
+            counts[outcome if outcome in FINE else "failed"] += 1
         if outcome not in FINE:
             print(f"\nmutation {number} of {change}\n{outcome}", flush=True)
-    formats = sorted({format for format, _ in counts})
-    for format in formats:
-        print(f"{format:12}", *(f"{counts[format, kind]:5} {kind}" for kind in (*FINE, "failed")))
-    return int(any(counts[format, "failed"] for format in formats))
+    for name, counts in (*sorted(by_format.items()), *sorted(by_kind.items())):
+        print(f"{name:20}", *(f"{counts[each]:5} {each}" for each in (*FINE, "failed")))
+    return int(any(counts["failed"] for counts in by_format.values()))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """One mutation: made from its number, then loaded and run."""
 
+import re
 import shutil
 import traceback
 from pathlib import Path
@@ -13,12 +14,24 @@ from edge.formats.packed import Packed
 from edge.store.prepare import prepare
 from tools.fixtures.pictures import noise
 from tools.stress.mutants.changes import CHANGES
+from tools.stress.small_models import STREAMED, STREAMED_MB
 
-_SUFFIXES = {"gguf": (".gguf",), "safetensors": ("",), "rwkv": (".bin",), "packed": (".gguf", "", ".bin")}
+# What a model is counted as: that of the first pattern that is found in its file's name.
+_KINDS = {
+    "-encoding": "encoders",
+    "-seeing|-chatting": "models that see",
+    "streamed": "experts from disk",
+    "gemma4": "Gemma 4",
+    r"qwen3\.5|delta_net": "Qwen3.5",
+    "granite4-h": "Mamba-2",
+    "moe|experts": "other experts",
+    "": "other families",
+}
 
 
 class Mutant(msgspec.Struct):
     format: str
+    kind: str
     change: str
     path: str
     keywords: dict[str, Any]
@@ -26,7 +39,9 @@ class Mutant(msgspec.Struct):
 
 def make(number: int, originals: Path, folder: Path) -> Mutant:
     random, format = Random(number), list(CHANGES)[number % len(CHANGES)]
-    original = random.choice(sorted(each for each in originals.iterdir() if each.suffix in _SUFFIXES[format]))
+    original = random.choice(
+        sorted(each for each in originals.iterdir() if format in (_format(each), "packed"))
+    )
     path = folder / original.name
     (shutil.copytree if original.is_dir() else shutil.copyfile)(original, path)
     keywords: dict[str, Any] = {
@@ -34,16 +49,23 @@ def make(number: int, originals: Path, folder: Path) -> Mutant:
         if original.name.startswith("q4")
         else random.choice((None, None, "F16", "Q4_0", "Q5_1")),
         "kv": random.choice(("f16", "q8")),
-        "context": random.choice((None, 96)),
+        "context": random.choice((None, 160)),
         "threads": 1 + random.randrange(2),
         "isa": edge.isas()[random.randrange(60) % len(edge.isas())],
         "tokenizer": "bytes" if original.suffix == ".bin" else None,
     }
+    if original.name == STREAMED:
+        keywords["experts_mb"] = STREAMED_MB
     target = prepare(path, keywords["quant"], keywords["tokenizer"]).path if format == "packed" else path
     change = random.choice(CHANGES[format])(random, target)
     if original.name.startswith("mmproj-"):
         keywords["mmproj"], path = str(path), originals / original.stem.removeprefix("mmproj-")
-    return Mutant(format, f"{original.name}: {change}", str(path), keywords)
+    kind = next(kind for pattern, kind in _KINDS.items() if re.search(pattern, original.name))
+    return Mutant(format, kind, f"{original.name}: {change}", str(path), keywords)
+
+
+def _format(path: Path) -> str:
+    return "safetensors" if path.is_dir() else {".gguf": "gguf", ".bin": "rwkv"}[path.suffix]
 
 
 def outcome(mutant: Mutant) -> str:

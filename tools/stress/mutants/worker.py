@@ -21,7 +21,7 @@ def overrun() -> None:
     from edge.engines.memory import HostMemory
     from edge.engines.native import NativeEngine
     from edge.models.ops import Buffer
-    from tools.stress.mutants.originals import FOLDER
+    from tools.stress.small_models import FOLDER
 
     model = edge.load(FOLDER / "q4_0.gguf", gpu="off", threads=1)
     assert isinstance(model.engine, NativeEngine)
@@ -33,14 +33,16 @@ def overrun() -> None:
 
 def run(numbers: range) -> None:
     from tools.stress.mutants import trial
-    from tools.stress.mutants.originals import FOLDER
+    from tools.stress.small_models import FOLDER
 
     home = Path(os.environ["EDGE_HOME"])
     for number in numbers:
         shutil.rmtree(home, ignore_errors=True)
         home.mkdir(parents=True)
         mutant = trial.make(number, FOLDER, home)
-        print(json.dumps([mutant.format, f"{mutant.change}, with {mutant.keywords}"]), flush=True)
+        print(
+            json.dumps([mutant.format, mutant.kind, f"{mutant.change}, with {mutant.keywords}"]), flush=True
+        )
         faulthandler.dump_traceback_later(TIMEOUT, exit=True)
         print(json.dumps(trial.outcome(mutant)), flush=True)
         faulthandler.cancel_dump_traceback_later()
