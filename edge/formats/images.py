@@ -13,7 +13,7 @@ from edge.errors import RequestError
 from edge.formats.resample import Pixels, resized
 from edge.protocol.images import check_size
 from edge.protocol.limits import MAX_PIXELS
-from edge.util.rgb import turned_size, upright_rgb
+from edge.util.rgb import DAMAGE, turned_size, upright_rgb
 
 DECODER = f"1 {PIL.__version__}"  # changes whenever a file might give other pixels
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF")
@@ -94,5 +94,5 @@ def _opened(data: bytes, what: str) -> Iterator[Image.Image]:
         ) from None
     except Image.DecompressionBombError:  # Pillow's own limit, which is higher
         raise RequestError(f"{what} has too many pixels; an image may have 1 to {MAX_PIXELS:,}") from None
-    except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
+    except DAMAGE as error:
         raise RequestError(f"{what} is cut off or damaged: {error}") from None

@@ -60,7 +60,7 @@ def url_of(image: object, what: str) -> str:
 
     from PIL import Image  # slow to import
 
-    from edge.util.rgb import upright_rgb
+    from edge.util.rgb import DAMAGE, upright_rgb
 
     if not isinstance(image, Image.Image):
         raise RequestError(f"{what} must be a path, bytes or a Pillow image, not {type(image).__name__}")
@@ -70,7 +70,7 @@ def url_of(image: object, what: str) -> str:
     factor = math.ceil(math.sqrt(image.width * image.height / _SENT_PIXELS))
     try:
         upright_rgb(image, (factor, factor)).save(file := io.BytesIO(), "PNG", compress_level=1)
-    except (OSError, ValueError) as error:
+    except DAMAGE as error:
         raise RequestError(f"{what} can't be read: {error}") from None
     return data_url(file.getvalue())
 

@@ -5,6 +5,9 @@ from itertools import product
 
 from PIL import ExifTags, Image
 
+# What Pillow's parsers raise on a damaged file. It turns some into an OSError, but only in a file's header.
+DAMAGE = (OSError, SyntaxError, ValueError, EOFError, LookupError, TypeError, ArithmeticError, struct.error)
+
 _T = Image.Transpose
 _TURNS = {  # by EXIF orientation
     2: _T.FLIP_LEFT_RIGHT,
@@ -29,6 +32,7 @@ def upright_rgb(image: Image.Image, factors: tuple[int, int]) -> Image.Image:
     Its width and height, as they are stored, are divided by `factors`. It is converted piece by piece, since
     each step would otherwise hold a copy of a large image.
     """
+    image.load()  # first, or the search for a PNG's EXIF data would meet its damage, and pass over it
     turn, (across, down) = _TURNS.get(_orientation(image)), factors
     result = Image.new("RGB", (-(-image.width // across), -(-image.height // down)))
     width, height = (_PIECE + -_PIECE % factor for factor in factors)
@@ -42,7 +46,7 @@ def _orientation(image: Image.Image) -> int:
     """Viewers show an image whose EXIF data is unreadable as it is stored."""
     try:
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-    except (SyntaxError, ValueError, struct.error):
+    except DAMAGE:
         return 1
     return int(orientation) if orientation in _TURNS else 1
 

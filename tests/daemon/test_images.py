@@ -19,7 +19,8 @@ from edge.protocol.images import data_url, image_part
 from tests.daemon.callers import FOREVER, Caller
 from tests.daemon.parts import DEADLINE, quick_service
 from tests.daemon.web import serving
-from tools.fixtures.pictures import disc, noise, saved
+from tools.fixtures.pictures import disc, noise, png, saved
+from tools.fixtures.temp_daemon import temp_daemon
 
 TEXT = "What is this?"
 RED = saved(disc("red"))
@@ -172,3 +173,11 @@ def killing_once(service, listener):
         listener(event)
 
     return listen
+
+
+def test_pillows_warnings_stay_out_of_the_log(seeing):
+    """Each has a size in its text, so a camera's damaged frames would each add one."""
+    with temp_daemon({"model": str(seeing["smolvlm"].folder)}) as daemon:
+        with pytest.raises(edge.RequestError, match="has 10000 x 10000 pixels"):
+            edge.Client(daemon.socket).generate(chat(png((10_000, 10_000), 8, 2, [])))
+        assert "Warning" not in daemon.log.read_text()

@@ -5,6 +5,7 @@ import io
 import struct
 import subprocess
 import sys
+from random import Random
 
 import numpy as np
 import pytest
@@ -13,7 +14,18 @@ from PIL import Image
 from edge import RequestError
 from edge.formats.images import decode, decoding_memory, upright_size
 from edge.formats.resample import resized
-from tools.fixtures.pictures import colour_variants, disc, grey_variants, noise, on_nothing, png, saved
+from edge.protocol.images import url_of
+from tools.fixtures.pictures import (
+    colour_variants,
+    disc,
+    grey_variants,
+    noise,
+    on_nothing,
+    png,
+    png_chunk,
+    saved,
+)
+from tools.stress.malformed.images import damaged_image
 
 FILTERS = {"bicubic": Image.Resampling.BICUBIC, "lanczos": Image.Resampling.LANCZOS}
 CLEAN = disc("red")
@@ -166,16 +178,22 @@ def test_a_bad_file_is_refused_by_name(data, message):
         pixels(data)
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "GIF"])
+@pytest.mark.parametrize("chunk", [(b"iCCP", b"name\0"), (b"gAMA", b"\0"), (b"fdAT", bytes(8))])
+def test_a_damaged_chunk_after_the_pixels(chunk):
+    whole = saved(CLEAN)
+    data = whole[:-12] + png_chunk(*chunk) + whole[-12:]
+    with pytest.raises(RequestError, match="is cut off or damaged"):
+        pixels(data)
+    with pytest.raises(RequestError, match="can't be read"):
+        url_of(Image.open(io.BytesIO(data)), "the image")
+
+
 @pytest.mark.filterwarnings("ignore")
-def test_a_damaged_file_gives_pixels_or_an_error(format):
-    random, whole, refused = np.random.default_rng(0), turned(T.ROTATE_90, 6, format), 0
-    for _ in range(150):
-        data = bytearray(whole)
-        for at in random.integers(min(len(data), 300), size=2):
-            data[at] = random.integers(256)
+def test_seeded_damage_to_files_of_every_kind():
+    refused = 0
+    for seed in range(400):
         try:
-            assert pixels(bytes(data)).shape == (48, 64, 3)
+            assert decode(damaged_image(Random(seed)), "the image", [(8, 8)], "bicubic")[0].shape == (8, 8, 3)
         except RequestError:
             refused += 1
-    assert refused
+    assert 100 < refused < 350

@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import sys
+import warnings
 from multiprocessing.connection import Connection
 
 from edge.daemon import logs
@@ -22,6 +23,7 @@ def main(loader: Loader) -> None:
     for number in (signal.SIGINT, signal.SIGHUP):  # only the daemon handles these
         signal.signal(number, signal.SIG_IGN)
     logs.start()
+    warnings.filterwarnings("ignore", module="PIL")  # or any sender of damaged images could fill the log
     descriptor = int(sys.argv[-1])
     os.set_inheritable(descriptor, False)
     Worker(Connection(descriptor), loader).run()

@@ -2,13 +2,14 @@
 
 They ask for text, about images and for embeddings, of a real model and of small random ones.
 
-It fails at a crash, a hang, a restart of the worker, an `internal` error or a traceback in the log, and if a
-valid request gets another answer afterwards than before.
+It fails at a crash, a hang, a restart of the worker, an `internal` error or a traceback or a library's
+warning in the log, and if a valid request gets another answer afterwards than before.
 """
 
 import argparse
 import os
 import queue
+import re
 import sys
 import time
 from collections import Counter
@@ -50,8 +51,8 @@ def run(count: int, seed: int, model: str) -> list[str]:
             status, log = daemon.get("/status"), daemon.log.read_text()
     if restarts := status["counters"]["worker_restarts"]:
         faults.append(f"the worker restarted {restarts} times")
-    if "Traceback" in log:
-        faults.append(f"the log has a traceback:\n{log[log.index('Traceback') :][:8000]}")
+    if found := re.search(r"Traceback|.*\wWarning: ", log):
+        faults.append(f"the log has Python's own output:\n{log[found.start() :][:8000]}")
     return faults
 
 
