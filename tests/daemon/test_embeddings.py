@@ -70,6 +70,10 @@ def test_ollamas_client(served, vectors):
     long = {"model": "mini", "input": ["a", "a " * 300]}
     assert call(served.socket, "/api/embed", long)[1]["truncated"] == [1]
     assert call(served.socket, "/api/embed", long | {"truncate": False})[0] == 400
+    short = {"model": "mini", "input": "a", "options": {"temperature": 0}}
+    assert "warnings" not in call(served.socket, "/api/embed", short)[1]
+    [warning] = call(served.socket, "/api/embed", short | {"options": {"num_ctx": 64}})[1]["warnings"]
+    assert "ignored `options.num_ctx`" in warning
 
 
 def test_langchains_embeddings(served, vectors, tmp_path, monkeypatch):

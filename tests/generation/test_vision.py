@@ -62,6 +62,7 @@ def test_the_daemons_entry_opens_no_path_and_fetches_no_url(small, tmp_path):
     ("prompt", "message"),
     [
         (asked("absent.jpg"), "can't read the image 'absent.jpg': No such file"),
+        (with_parts(image_part("data:,") | {"type": "text", "text": "x"}), "give the image its own part"),
         (asked(7), "must be a path, bytes or a Pillow image, not int"),
         (asked(FILE, b"RIFF....WAVE"), "image 2 is not a JPEG"),
         (asked(Image.new("F", (9, 9))), "has the mode F, in which white has no fixed value"),

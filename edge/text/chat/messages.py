@@ -123,6 +123,8 @@ def _part(part: object, where: str) -> Part:
         return check_image(part.get("image_url"), f"{where}.image_url")
     if not isinstance(part, Mapping) or part.get("type") != "text":
         raise RequestError(f'{where} must be of the type "text" or "image_url"; Edge reads only those')
+    if part.get("image_url"):
+        raise RequestError(f'{where} has an image_url but is of the type "text"; give the image its own part')
     return {"type": "text", "text": check_text(part.get("text"), f"{where}.text")}
 
 

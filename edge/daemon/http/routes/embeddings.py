@@ -13,6 +13,7 @@ from edge.daemon.http.routes.common import STATE, complete, json_response, read
 from edge.daemon.http.routes.ollama_requests import is_no_time
 from edge.daemon.openai import token_ids
 from edge.daemon.openai.embeddings import EmbeddingBody, RerankBody, embedding_request, rerank_request
+from edge.daemon.openai.fields import ignoring
 from edge.daemon.requests import Request, Served
 from edge.protocol.errors import UnavailableError
 from edge.protocol.reply import Vectors
@@ -26,11 +27,14 @@ class _OllamaBody(EmbeddingBody):
 
     input: str | list[Any] = ""
     keep_alive: float | str | None = None
-    options: Any = None  # those of a chat, which don't bear on a vector
+    options: Any = None  # those of a chat. Only num_ctx, where Ollama cuts a text, bears on a vector
 
     def request(self) -> Request:
         self.input = self.input or []
-        return replace(embedding_request(self), unload=is_no_time(self.keep_alive))
+        request = embedding_request(self)
+        has_limit = isinstance(self.options, dict) and self.options.get("num_ctx")
+        warnings = [*request.warnings, *ignoring(["options.num_ctx"] if has_limit else [])]
+        return replace(request, unload=is_no_time(self.keep_alive), warnings=warnings)
 
 
 class _OneText(_OllamaBody):
