@@ -26,7 +26,7 @@ class Gpu:
     name: str
     driver: str
     software: bool  # it runs on the CPU
-    shared: bool  # its buffers are the CPU's memory too
+    shared: bool  # the driver says that its buffers are the CPU's memory too
     dots: tuple[str, ...]
     float64: bool
     max_group: int

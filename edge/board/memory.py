@@ -44,8 +44,16 @@ def board_memory(root: Path = Path("/")) -> Memory:
 
 def peak_memory(pid: int) -> int:
     """Peak resident bytes, mapped files included. `ru_maxrss` would start from the parent's figure."""
-    status = Path(f"/proc/{pid}/status").read_bytes()
-    return 1024 * int(status.partition(b"VmHWM:")[2].split()[0])
+    return _status_size(pid, b"VmHWM:")
+
+
+def anonymous_memory() -> int:
+    """This process's resident bytes, without mapped files and devices."""
+    return _status_size(os.getpid(), b"RssAnon:")
+
+
+def _status_size(pid: int, key: bytes) -> int:
+    return 1024 * int(Path(f"/proc/{pid}/status").read_bytes().partition(key)[2].split()[0])
 
 
 def _parse(text: str) -> int | None:

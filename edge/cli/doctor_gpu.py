@@ -20,6 +20,12 @@ _MEANINGS = {
     "wrong": "it is never used for a model that needs what failed, until `edge doctor --check-gpu` clears it",
     "unchecked": "it is checked at its first use, or by `edge doctor --check-gpu`",
 }
+_TWICE = "so a layer that only one of prefill and decode runs there is held twice"
+_MAPPINGS = {
+    "shared": "the CPU uses the GPU's own buffers",
+    "copied": f"the driver copies a buffer for the CPU, {_TWICE}",
+    "uncached": f"the CPU reads the GPU's buffers slowly, {_TWICE}",
+}
 
 
 def gather(root: Path, check: bool) -> list[dict[str, Any]]:
@@ -52,6 +58,8 @@ def lines(gpus: list[dict[str, Any]]) -> list[str]:
         if gpu["software"]:
             result.append(f"  software: it runs on the CPU, and is used only if gpu is {gpu['api']}")
         result.append(f"  {gpu['verdict']}: {_MEANINGS[gpu['verdict']]}")
+        if gpu["mapping"]:
+            result.append(f"  {gpu['mapping']} memory: {_MAPPINGS[gpu['mapping']]}")
         if counts := Counter(finding["verdict"] for finding in gpu["variants"].values()):
             result.append(f"  kernel variants: {', '.join(f'{n} {kind}' for kind, n in counts.items())}")
         for name, finding in gpu["variants"].items():
@@ -78,7 +86,8 @@ def _entry(gpu: Gpu, details: dict[str, Any]) -> dict[str, Any]:
         "api": gpu.api,
         "driver": gpu.driver,
         "software": gpu.software,
-        "shared_memory": gpu.shared,
+        "shared_memory": verdicts.mapping == "shared" if verdicts.mapping else gpu.shared,
+        "mapping": verdicts.mapping,
         "dots": list(gpu.dots),
         **details,
         "verdict": verdicts.overall() or "unchecked",

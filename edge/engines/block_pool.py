@@ -4,6 +4,7 @@ With layers on a GPU, each block is in several parts: one for each such layer, a
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -19,8 +20,10 @@ class Part(Protocol):
     def size(self) -> int:
         """The bytes that it holds of each block."""
 
-    def blocks(self, count: int) -> Bytes:
-        """[at least count, size], for the CPU to use until the next step or call."""
+    def block(self, index: int) -> Bytes:
+        """For the CPU to use until the next step or call."""
+
+    def copy(self, index: int, source: int) -> None: ...
 
 
 class HostPart(NamedTuple):
@@ -30,8 +33,12 @@ class HostPart(NamedTuple):
     def size(self) -> int:
         return int(self.memory.shape[1])
 
-    def blocks(self, count: int) -> Bytes:
-        return self.memory
+    def block(self, index: int) -> Bytes:
+        own: Bytes = self.memory[index]
+        return own
+
+    def copy(self, index: int, source: int) -> None:
+        self.memory[index] = self.memory[source]
 
 
 class BlockPool:
@@ -45,20 +52,22 @@ class BlockPool:
     def read(self, index: int) -> Bytes:
         """The block itself if it is all in the host's memory, or else a copy."""
         if isinstance(first := self._parts[0], HostPart):
-            own: Bytes = first.memory[index]
-            return own
+            return first.block(index)
         block = np.zeros(self.size, np.uint8)
-        for span, blocks in self._spans(index):
-            block[span] = blocks[index]
+        with self._noting_failure():
+            for span, part in self._spans():
+                block[span] = part.block(index)
         return block
 
     def write(self, index: int, block: Bytes) -> None:
-        for span, blocks in self._spans(index):
-            blocks[index] = block[span]
+        with self._noting_failure():
+            for span, part in self._spans():
+                part.block(index)[:] = block[span]
 
     def copy(self, index: int, source: int) -> None:
-        for _, blocks in self._spans(max(index, source)):
-            blocks[index] = blocks[source]
+        with self._noting_failure():
+            for part in self._parts:
+                part.copy(index, source)
 
     def move(self, parts: Sequence[Part], kept: Iterable[int]) -> None:
         old, self._parts = BlockPool(self._parts), parts
@@ -66,10 +75,14 @@ class BlockPool:
             self.write(index, old.read(index))
         self.failure = self.failure or old.failure
 
-    def _spans(self, index: int) -> Iterator[tuple[slice, Bytes]]:
+    def _spans(self) -> Iterator[tuple[slice, Part]]:
         end = 0
+        for part in self._parts:
+            yield slice(end, end := end + part.size), part
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
         try:
-            for part in self._parts:
-                yield slice(end, end := end + part.size), part.blocks(index + 1)
+            yield
         except DeviceError as error:
             self.failure = error

@@ -1,10 +1,10 @@
-"""Where a program's buffers come from, other than those that a GPU's driver holds."""
+"""Where a program's buffers come from, other than those that a GPU's driver holds, and what both hold."""
 
 import mmap
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,18 @@ from edge.errors import ModelError, SettingsError
 from edge.formats.packed import PackedWeight
 
 _MAP_NORESERVE = 0x4000  # Python names it from 3.13 on
+
+
+class Copies(NamedTuple):
+    """The bytes that are held twice, by the CPU and by a GPU that doesn't share its buffers."""
+
+    fixed: int = 0  # weights, and pages of the prefix cache
+    per_sequence: int = 0  # its KV cache at the full context, and its recurrent state
+
+    @property
+    def total(self) -> int:
+        """With one sequence."""
+        return self.fixed + self.per_sequence
 
 
 class Allocator(Protocol):

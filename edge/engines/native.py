@@ -15,7 +15,7 @@ from edge.engines.block_pool import BlockPool
 from edge.engines.block_table import BlockTable
 from edge.engines.expert_cache import ExpertCache
 from edge.engines.kv_cache import KVCache
-from edge.engines.memory import Allocator, HostMemory
+from edge.engines.memory import Allocator, Copies, HostMemory
 from edge.engines.program import Program, ProgramSpec
 from edge.engines.protocol import Mask, Run
 from edge.engines.rows import ROW, Rows, fill_rows, place_vectors
@@ -79,6 +79,7 @@ class NativeEngine:
         ).hexdigest()[:32]
         self.fingerprint = self.exact_fingerprint  # unless a GPU that is only close takes part
         self.placement: Placement | None = None
+        self.copies = Copies()
         self.losses = 0  # how often a GPU was lost, and every sequence's state with it
 
         self._program: Program | None = program
@@ -259,7 +260,7 @@ class NativeEngine:
         for table, entries, buffer in zip(self._cache.tables, program.page_tables, CACHES, strict=False):
             table.move(entries, program.parts[buffer], with_states)
         self._states.move(program.parts[Buffer.STATE], self._cache.lengths if with_states else ())
-        self.fingerprint = self.exact_fingerprint
+        self.fingerprint, self.copies = self.exact_fingerprint, Copies()
         old.close()
 
     def _lose(self, error: DeviceError) -> None:

@@ -8,8 +8,10 @@ from typing import Any
 
 from edge.board.gpu_advice import advice
 from edge.board.gpus import APIS, Gpu, discover
+from edge.board.memory import show_size
 from edge.config.phase import ANY_GPU, Phase
 from edge.engines.gpu.check import Check, Subject
+from edge.engines.gpu.copies import copies_for
 from edge.engines.gpu.layers import layers_before_experts, numbered, offloaded
 from edge.engines.gpu.split import Placement
 from edge.engines.gpu.variants import folder_name, specs_of
@@ -21,9 +23,15 @@ log = logging.getLogger(__name__)
 
 
 def offload(
-    engine: NativeEngine, phases: Sequence[Phase], allow_close: bool = False, what: str = "the model"
+    engine: NativeEngine,
+    phases: Sequence[Phase],
+    allow_close: bool = False,
+    what: str = "the model",
+    room: int | None = None,
 ) -> dict[str, Any]:
     """Place the layers that any of `phases` wants, as far as a GPU can run them.
+
+    `room` is the spare bytes of memory, if there is a limit.
 
     Returns what must change in each phase to match the outcome, besides a smaller number of layers.
     """
@@ -31,7 +39,7 @@ def offload(
     if not most:
         return _stay(engine, what, "its first layer has experts, which only the CPU runs")
     phases = [replace(phase, gpu_layers=min(phase.gpu_layers, most)) for phase in phases]
-    changes = _place(engine, phases, allow_close, what)
+    changes = _place(engine, phases, allow_close, what, room)
     if engine.placement and asked > most:
         log.warning(
             "gpu_layers is %d in place of %d, since the next layer has experts, which only the CPU runs",
@@ -41,7 +49,9 @@ def offload(
     return changes
 
 
-def _place(engine: NativeEngine, phases: Sequence[Phase], allow_close: bool, what: str) -> dict[str, Any]:
+def _place(
+    engine: NativeEngine, phases: Sequence[Phase], allow_close: bool, what: str, room: int | None
+) -> dict[str, Any]:
     api = phases[0].gpu
     gpu = find_gpu(api)
     if gpu is None:
@@ -62,7 +72,7 @@ def _place(engine: NativeEngine, phases: Sequence[Phase], allow_close: bool, wha
             if finding.verdict != "wrong":
                 log.warning("%s: gpu_tile is 1, since %s", gpu, cause)
         if finding.verdict == "close" and allow_close:
-            return changes | _place_close(engine, gpu, max(used, key=lambda phase: phase.gpu_layers))
+            return changes | _place_close(engine, gpu, max(used, key=lambda phase: phase.gpu_layers), room)
         if finding.verdict != "exact":
             way = (
                 "set gpu_close to use it anyway"
@@ -72,7 +82,7 @@ def _place(engine: NativeEngine, phases: Sequence[Phase], allow_close: bool, wha
             return _stay(
                 engine, what, f"the self-check of {gpu} is {finding.verdict}: {finding.cause}; {way}"
             )
-        engine.place(placement, used)
+        _place_within(engine, placement, [replace(phase, **changes) for phase in phases], room)
     except DeviceError as error:
         return _stay(engine, what, f"{gpu} can't be used: {error}")
     return changes
@@ -92,7 +102,7 @@ def checked(engine: NativeEngine, gpu: Gpu, phases: Sequence[Phase]) -> tuple[Pl
     specs = {spec for phase in phases for spec in specs_of(offloaded(ops, phase.gpu_layers), phase)}
     with Check(gpu) as check:
         variants, finding = check.choose(specs)
-        placement = Placement(gpu, layers, variants)
+        placement = Placement(gpu, layers, variants, check.mapping())
         if finding.verdict != "wrong":
             subject = Subject(
                 engine.packed.name, engine.exact_fingerprint, engine.graph, engine.packed.path, engine.isa
@@ -102,14 +112,28 @@ def checked(engine: NativeEngine, gpu: Gpu, phases: Sequence[Phase]) -> tuple[Pl
     return placement, finding
 
 
-def _place_close(engine: NativeEngine, gpu: Gpu, phase: Phase) -> dict[str, Any]:
+def _place_within(
+    engine: NativeEngine, placement: Placement, phases: Sequence[Phase], room: int | None
+) -> None:
+    copies = copies_for(engine.graph, engine.packed.path, engine.snapshot_bytes, placement, phases)
+    if room is not None and copies.total > max(0, room):
+        raise DeviceError(
+            f"the CPU can't share its buffers, so what both use would take {show_size(copies.total)} more,"
+            f" and {show_size(max(0, room))} of memory is spare. Give prefill and decode the same gpu_layers,"
+            " or use fewer layers, a smaller context or a smaller cache_mb"
+        )
+    engine.place(placement, [phase for phase in phases if phase.gpu_layers])
+    engine.copies = copies
+
+
+def _place_close(engine: NativeEngine, gpu: Gpu, phase: Phase, room: int | None) -> dict[str, Any]:
     """For a GPU that rounds differently: every row takes the same kernels, so that answers still repeat."""
     placement, finding = checked(engine, gpu, [phase])
     if finding.verdict == "wrong":
         raise DeviceError(finding.cause)
     chosen = placement.variants
     variants = {spec: chosen.get(spec._replace(tile=phase.gpu_tile), chosen[spec]) for spec in chosen}
-    engine.place(placement._replace(variants=variants), [phase])
+    _place_within(engine, placement._replace(variants=variants), [phase], room)
     facts = (
         engine.exact_fingerprint,
         folder_name(gpu),

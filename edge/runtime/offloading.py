@@ -9,8 +9,9 @@ from edge.errors import SettingsError
 
 
 class Offloading:
-    def __init__(self, engine: NativeEngine) -> None:
-        self._engine = engine
+    def __init__(self, engine: NativeEngine, room: int | None) -> None:
+        """`room` is the bytes that a GPU's copies may take, if memory has a limit."""
+        self._engine, self._room = engine, room
         self._request: list[tuple[object, ...]] = []
         self._changes: dict[str, Any] = {}
 
@@ -31,7 +32,8 @@ class Offloading:
         if request := _request(settings):
             from edge.engines.offload import offload  # slow to import, and needless on the CPU
 
-            self._changes = offload(self._engine, (settings.prefill, settings.decode), allow_close)
+            phases = (settings.prefill, settings.decode)
+            self._changes = offload(self._engine, phases, allow_close, room=self._room)
         else:
             self._engine.place(None)
         self._request = request

@@ -67,8 +67,11 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
     if engine.experts:
         _warn_of_slow_disk(packed.name, engine.experts)
         engine.experts.preload_dense_weights()
-    offloading = Offloading(engine)
+    offloading = Offloading(engine, None if spare is None else spare - (settings.cache_mb << 20))
     offloading.request(settings, requested.general.get("gpu_close", False))
+    if spare is not None:
+        spare -= engine.copies.total
+        settings = replace(settings, spare_memory=spare)
     if not isinstance(vision, str):  # now, so that the first image doesn't wait for a GPU's self-check
         vision.tower.follow(offloading.applied(settings).prefill)
     if offloading.inexact:  # a later run must not load this GPU's inexact states as if they were the CPU's
@@ -82,7 +85,7 @@ def start_native(files: ModelFiles, requested: RequestedSettings) -> Model:
     if settings.speculate:
         speculator, taken = start_speculation(engine, settings, draft, own_head, disk)
     per_sequence = sum(group.size(engine.context) for group in engine.graph.cache_groups)
-    per_sequence += engine.state_bytes + engine.graph.log_bytes
+    per_sequence += engine.state_bytes + engine.graph.log_bytes + engine.copies.per_sequence
     taken += settings.cache_mb << 20
     if spare is not None and not isinstance(vision, str):
         vision.spare_memory = (

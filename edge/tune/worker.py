@@ -21,7 +21,6 @@ from edge.board.gpus import APIS, Gpu
 from edge.board.memory import peak_memory
 from edge.board.power import Meter, find_meter
 from edge.config.phase import Phase
-from edge.engines.gpu.split import Placement
 from edge.engines.native import NativeEngine
 from edge.engines.offload import checked
 from edge.engines.protocol import Engine, Run
@@ -244,7 +243,7 @@ def _place(engine: NativeEngine, gpu: Gpu, phase: Phase) -> None:
     if finding.verdict != "exact":
         raise DeviceError(f"its self-check is {finding.verdict}: {finding.cause}")
     known = engine.placement.variants if engine.placement else {}
-    engine.place(Placement(gpu, placement.layers, {**known, **placement.variants}), [phase])
+    engine.place(placement._replace(variants={**known, **placement.variants}), [phase])
 
 
 def _load_llamacpp(spec: ModelSpec, setting: Setting) -> Loaded:

@@ -124,15 +124,15 @@ edge_gpu_buffer *edge_gpu_buffer_new(edge_gpu *gpu, size_t bytes)
     return NULL;
 }
 
-void *edge_gpu_map(edge_gpu *gpu, edge_gpu_buffer *buffer, int writable)
+void *edge_gpu_map(edge_gpu *gpu, edge_gpu_buffer *buffer, size_t start, size_t bytes, int writable)
 {
-    if (buffer->writable != (bool)writable)
+    if (buffer->writable != (bool)writable || start < buffer->start || start + bytes > buffer->end)
         edge_gpu_unmap(gpu, buffer);
     if (gpu_sound(gpu) && !buffer->mapped) {
-        buffer->writable = writable;
+        buffer->start = start, buffer->end = start + bytes, buffer->writable = writable;
         buffer->mapped = gpu->backend->map(gpu, buffer);
     }
-    return gpu_sound(gpu) ? buffer->mapped : NULL;
+    return gpu_sound(gpu) ? buffer->mapped + (start - buffer->start) : NULL;
 }
 
 void edge_gpu_unmap(edge_gpu *gpu, edge_gpu_buffer *buffer)

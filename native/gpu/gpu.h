@@ -43,7 +43,8 @@ struct edge_gpu {
 
 struct edge_gpu_buffer {
     size_t bytes;
-    void *mapped;
+    char *mapped;
+    size_t start, end; /* of the bytes that are mapped */
     bool writable;
 };
 

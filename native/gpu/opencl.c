@@ -154,7 +154,7 @@ static void stop(edge_gpu *gpu)
     release(cl->ReleaseContext, cl->context);
 }
 
-/* Only memory that the driver allocates is shared without copies. */
+/* Arm's driver shares only memory that it allocates itself. */
 static void make_buffer(edge_gpu *gpu, edge_gpu_buffer *buffer)
 {
     opencl *cl = (opencl *)gpu;
@@ -169,8 +169,8 @@ static void *map(edge_gpu *gpu, edge_gpu_buffer *buffer)
     uint64_t flags = CL_MAP_READ | (buffer->writable ? CL_MAP_WRITE : 0);
     handle event, mapped;
     int status;
-    if (MAKE(mapped, EnqueueMapBuffer, cl->maps, ((opencl_buffer *)buffer)->memory, 0, flags, 0, buffer->bytes, 0, NULL,
-             &event) && send(cl, cl->maps, event))
+    if (MAKE(mapped, EnqueueMapBuffer, cl->maps, ((opencl_buffer *)buffer)->memory, 0, flags, buffer->start,
+             buffer->end - buffer->start, 0, NULL, &event) && send(cl, cl->maps, event))
         await(cl, &event, gpu->patience);
     return mapped;
 }

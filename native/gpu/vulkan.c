@@ -66,7 +66,7 @@ static void *map(edge_gpu *gpu, edge_gpu_buffer *base)
     const VkMappedMemoryRange range = whole(buffer);
     if (!(buffer->flags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT))
         CALL(InvalidateMappedMemoryRanges, vk->device, 1, &range);
-    return buffer->address;
+    return (char *)buffer->address + base->start;
 }
 
 static void unmap(edge_gpu *gpu, edge_gpu_buffer *base)

@@ -228,7 +228,7 @@ enum { EDGE_GPU_SLOTS = 2 }; /* steps that may be under way together */
 typedef struct {
     char name[256], driver[512];
     uint32_t software; /* it runs on the CPU */
-    uint32_t shared;   /* its buffers are the CPU's memory too, and as quick to read */
+    uint32_t shared;   /* the driver says that its buffers are the CPU's memory too, and as quick to read */
     uint32_t dots;     /* a bit for each edge_dot */
     uint32_t float64;
     uint32_t max_group;
@@ -279,9 +279,10 @@ int edge_gpu_describe(edge_gpu *gpu, size_t device, edge_gpu_info *info); /* 0 p
 void edge_gpu_open(edge_gpu *gpu, size_t device);
 void edge_gpu_free(edge_gpu *gpu); /* after its buffers and kernels */
 
-/* A buffer is the GPU's until it is mapped. One that is mapped only for reading may be read by kernels too. */
+/* A buffer is the GPU's until it is mapped. One that is mapped only for reading may be read by kernels too.
+   It has one mapping at a time, which is kept if it holds the bytes that are asked for. */
 edge_gpu_buffer *edge_gpu_buffer_new(edge_gpu *gpu, size_t bytes);
-void *edge_gpu_map(edge_gpu *gpu, edge_gpu_buffer *buffer, int writable);
+void *edge_gpu_map(edge_gpu *gpu, edge_gpu_buffer *buffer, size_t start, size_t bytes, int writable);
 void edge_gpu_unmap(edge_gpu *gpu, edge_gpu_buffer *buffer);
 void edge_gpu_buffer_free(edge_gpu *gpu, edge_gpu_buffer *buffer);
 

@@ -75,10 +75,11 @@ class ServedModel:
 
     @property
     def memory(self) -> int:
-        """Bytes for the model with one full context, its prefix cache and its vision tower."""
+        """Bytes for the model with one full context, its prefix cache, vision tower and GPU copies."""
         if self.size is None:
             return 0
-        return self.size.at(self.grown or self.size.context) + (self._cache_mb() << 20) + self.size.tower
+        size = self.size
+        return size.at(self.grown or size.context) + (self._cache_mb() << 20) + size.tower + size.copies
 
     def context_for(self, asked: int | None) -> int:
         """The context that a request gets: what it asked for, capped by training and by the memory budget."""
@@ -86,7 +87,7 @@ class ServedModel:
         size, budget = self.size, self.spec.budget
         most = min(size.trained, asked or size.context)
         if budget is not None and size.at(1) > size.fixed:
-            room = budget - (self._cache_mb() << 20) - size.tower
+            room = budget - (self._cache_mb() << 20) - size.tower - size.copies
             most = bisect_right(range(1, most + 1), room, key=size.at)
         return min(asked or size.context, max(most, size.context))
 

@@ -332,7 +332,8 @@ class Dispatcher:
         else:
             model.set_loaded(report)
             model.used = now
-            if report.size.tower:  # its size is known only now, but it takes no memory before its first image
+            # Their sizes are known only now, but they take no memory before an image or a reply.
+            if report.size.tower or report.size.copies:
                 for other in self.catalogue.room_for(model, model.memory, self._busy())[0]:
                     self._unload(other)
             if not (self.pending and model is self.pending.models[0]):

@@ -1,11 +1,14 @@
 """Measures, loads and warms the worker's models."""
 
+import logging
 from contextlib import suppress
 from typing import Any
 
+from edge.board.memory import show_size
 from edge.config.schema import check
 from edge.daemon.requests import conversation
 from edge.daemon.worker.messages import Size
+from edge.engines.native import NativeEngine
 from edge.errors import RequestError, SettingsError
 from edge.generation.conversations.storage import check_name
 from edge.models.cache_group import PAGE
@@ -14,6 +17,8 @@ from edge.runtime.loading import load
 from edge.runtime.model import Model
 from edge.store.locate import locate_for
 from edge.store.verdict import Verdict, check_fit
+
+log = logging.getLogger(__name__)
 
 
 class Loader:
@@ -58,11 +63,31 @@ def size_of(verdict: Verdict) -> Size:
     return size
 
 
+def with_copies(size: Size, model: Model, budget: int | None) -> Size:
+    """Count what the model's GPU layers hold twice. If that is over the budget, they move to the CPU."""
+    copies = model.engine.copies.total if isinstance(model.engine, NativeEngine) else 0
+    if (
+        copies
+        and budget is not None
+        and size.at(size.context) + (model.settings["cache_mb"] << 20) + copies > budget
+    ):
+        log.warning(
+            "%s runs on the CPU: its GPU layers would hold %s twice, which limits.memory_mb doesn't allow",
+            *(model.name, show_size(copies)),
+        )
+        model.configure(gpu="off", gpu_layers=0)
+        return size
+    return size._replace(copies=copies)
+
+
 def with_tower(size: Size, model: Model, budget: int | None) -> Size:
     """Count the model's vision tower, and hold its images to what the model leaves of the budget."""
     if (vision := model.vision) is None:
         return size
-    limits = [vision.spare_memory, None if budget is None else max(0, budget - size.at(size.context))]
+    limits = [
+        vision.spare_memory,
+        None if budget is None else max(0, budget - size.at(size.context) - size.copies),
+    ]
     vision.spare_memory = spare = min((each for each in limits if each is not None), default=None)
     return size._replace(tower=vision.usual_memory if spare is None else min(vision.usual_memory, spare))
 

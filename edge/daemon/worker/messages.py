@@ -23,6 +23,7 @@ class Size(NamedTuple):
     per_window_token: int = 0  # more bytes for each of the first `window_tokens`, in sliding-window layers
     window_tokens: int = 0
     tower: int = 0  # bytes for reading an image, beside the rest; known once the model is loaded
+    copies: int = 0  # bytes that its GPU layers hold twice; likewise
 
     def at(self, context: int) -> int:
         return (

@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 
 from edge.daemon.worker import messages as m
 from edge.daemon.worker.encoder_task import EncoderTask
-from edge.daemon.worker.loader import Loader, check_options, describe, with_tower
+from edge.daemon.worker.loader import Loader, check_options, describe, with_copies, with_tower
 from edge.daemon.worker.step_loop import AnyTask, StepLoop
 from edge.daemon.worker.task import Task
 from edge.protocol.errors import for_client
@@ -119,9 +119,8 @@ class Worker:
         try:
             in_use = {key: model.settings[key] for key in ("context", "kv", "engine")}
             in_use["experts_mb"] = model.settings.get("experts_mb", 0)
-            size = with_tower(
-                self._loader.measure(command.source, command.keywords | in_use), model, command.budget
-            )
+            size = self._loader.measure(command.source, command.keywords | in_use)
+            size = with_tower(with_copies(size, model, command.budget), model, command.budget)
             loaded = m.Loaded(command.model_id, describe(model), size, model.sequences)
             self._step_loop.add(command.model_id, model, command.step_down)
         except BaseException:

@@ -29,6 +29,7 @@ class Matrix(NamedTuple):
     source: Ref  # in the packed file, or in the adapter
     size: int
     offset: int  # in its weight buffer
+    layer: int
 
 
 class LayerBuffer(NamedTuple):
@@ -47,7 +48,7 @@ class Arrangement:
     """
 
     def __init__(self, graph: Graph, weights: Path, layers: int, max_buffer: int, shared: bool) -> None:
-        """With `shared` memory, the CPU reads the GPU's copy of the weights too."""
+        """With `shared` memory, the CPU reads the weights from the GPU's buffers, not from their file."""
         ops = numbered(graph)
         on_gpu = offloaded(ops, layers)
         results = [graph.hidden_state.ref] if graph.hidden_state and not graph.head_matrix else []
@@ -178,7 +179,7 @@ class Arrangement:
                         self.weight_buffers.append([])
                         used = 0
                     self._moved[ref] = Ref(FIRST_HELD + len(self.weight_buffers) - 1, offset=used)
-                    self.weight_buffers[-1].append(Matrix(ref, size, used))
+                    self.weight_buffers[-1].append(Matrix(ref, size, used, op.layer))
                     used += size
 
     def _move_records(self, ops: Sequence[Op], buffer: Buffer, size: int, layers: int) -> int:

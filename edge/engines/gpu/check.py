@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Self
 from edge.board.gpus import Gpu, patience
 from edge.config.phase import Phase
 from edge.engines.gpu.split import Placement
-from edge.engines.gpu.trials import try_layers, try_variant
+from edge.engines.gpu.trials import try_layers, try_mapping, try_variant
 from edge.engines.gpu.variants import KernelSpec, Variant, candidates
-from edge.engines.gpu.verdicts import VERDICTS, Finding, ModelFinding, Verdicts, worse
+from edge.engines.gpu.verdicts import VERDICTS, Finding, MappingKind, ModelFinding, Verdicts, worse
 from edge.errors import DeviceError
 from edge.models.graph import Graph
 from edge.util.child import Child, ChildError
@@ -44,6 +44,16 @@ class Check:
         self.verdicts = Verdicts() if afresh else Verdicts.read(gpu)
         self._progress = progress
         self._child = Child()
+
+    def mapping(self) -> MappingKind:
+        if self.verdicts.mapping is None:
+            self._child.close()  # the measurement needs a new process
+            try:
+                self.verdicts.mapping = self._child.call(2 * patience(), try_mapping, self.gpu)
+            except ChildError as error:
+                raise InconclusiveError(f"its driver failed while a buffer was mapped: {error}") from None
+            self.verdicts.write(self.gpu)
+        return self.verdicts.mapping
 
     def choose(self, specs: Iterable[KernelSpec], thorough: bool = False) -> Choice:
         """The fastest exact variant for each spec, or else a close one. `thorough` tries the others too."""
@@ -100,8 +110,9 @@ class Check:
         return findings
 
     def _try_variant(self, variant: Variant, helpers: dict[KernelSpec, Variant]) -> Finding:
+        mapping = self.mapping()
         try:
-            return self._try(2 * patience(), try_variant, self.gpu, variant, helpers)
+            return self._try(2 * patience(), try_variant, self.gpu, variant, helpers, mapping)
         except DeviceError as error:
             if isinstance(error, InconclusiveError) or "out of memory" in str(error):
                 raise

@@ -8,11 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from edge._core import ffi, lib
 from edge.board.gpus import APIS, Gpu, describe, error_of, patience
-from edge.engines.block_pool import Bytes
 from edge.engines.gpu.variants import VERSION, Variant, code_of, folder_of
 from edge.errors import DeviceError
 from edge.util.paths import replacing
@@ -85,47 +82,6 @@ class Device:
             with suppress(OSError), replacing(path) as file:  # a cache that can't be written only costs time
                 file.write(_head(saved) + saved)
         return kernel
-
-
-class Memory:
-    """A buffer in the driver's memory. It starts as zeros, and belongs to the CPU or the GPU in turn."""
-
-    def __init__(self, device: Device, size: int) -> None:
-        self.device, self.size = device, size
-        self.buffer = device.allocate(size)
-        self.view()[:] = 0
-
-    def view(self, writable: bool = True) -> Bytes:
-        """Valid until `hand_over` or `free`. Kernels may read a buffer that isn't writable meanwhile."""
-        address = self.device.call(lib.edge_gpu_map, self.buffer, writable)
-        return np.frombuffer(ffi.buffer(address, self.size), np.uint8)
-
-    def hand_over(self) -> Any:
-        self.device.call(lib.edge_gpu_unmap, self.buffer)
-        return self.buffer
-
-    def free(self) -> None:
-        self.device.free(self.buffer)
-
-
-class GrowingBuffer:
-    """A layer's part of a `BlockPool`. A driver commits all that it allocates, so this grows with use."""
-
-    def __init__(self, device: Device, size: int) -> None:
-        self.size = size
-        self.memory = Memory(device, size)
-
-    def reserve(self, count: int) -> None:
-        old = self.memory
-        if count * self.size > old.size:
-            roomy = min(count + count // 4, old.device.gpu.max_buffer // self.size)
-            self.memory = Memory(old.device, max(count, roomy) * self.size)
-            self.memory.view()[: old.size] = old.view()
-            old.free()
-
-    def blocks(self, count: int) -> Bytes:
-        self.reserve(count)
-        return self.memory.view().reshape(-1, self.size)
 
 
 def _head(saved: bytes) -> bytes:

@@ -11,9 +11,11 @@ from edge._core import ffi, lib
 from edge.config.phase import Phase
 from edge.engines.block_pool import Bytes
 from edge.engines.gpu.arrange import OP_BYTES, SPAN, Arrangement, Matrix
-from edge.engines.gpu.device import Device, GrowingBuffer, Memory
+from edge.engines.gpu.buffers import GrowingBuffer, Memory
+from edge.engines.gpu.device import Device
 from edge.engines.gpu.launches import Launch, lower
 from edge.engines.gpu.variants import KernelSpec, Variant, spec_of
+from edge.engines.gpu.verdicts import MappingKind
 from edge.engines.rows import Rows
 from edge.errors import DeviceError
 from edge.models.ops import Buffer, Op
@@ -29,8 +31,8 @@ class Chunk(NamedTuple):
 
 
 class Runner:
-    def __init__(self, device: Device, arrangement: Arrangement, weights: Path) -> None:
-        self.device = device
+    def __init__(self, device: Device, arrangement: Arrangement, weights: Path, mapping: MappingKind) -> None:
+        self.device, self._mapping = device, mapping
         self.variants: Mapping[KernelSpec, Variant] = {}
         self._arrangement = arrangement
         self._ops: list[Op] = []
@@ -43,15 +45,17 @@ class Runner:
         self._selecting = next(selects, len(self._launches))  # the layer that drops rows
         self._plans: dict[tuple[int, int, int], Any] = {}
 
-        self._work = Memory(device, arrangement.table + OP_BYTES * len(self._ops))
+        self._work = Memory(device, arrangement.table + OP_BYTES * len(self._ops), mapping)
         work = self._work.view()
         work[: len(arrangement.constants)] = memoryview(arrangement.constants)
         work[arrangement.table :] = ffi.buffer(ffi.new("edge_op[]", [op.fields() for op in self._ops]))
         self._work.hand_over()
-        self._staging = [Memory(device, arrangement.staging_bytes) for _ in range(lib.EDGE_GPU_SLOTS)]
+        self._staging = [
+            Memory(device, arrangement.staging_bytes, mapping) for _ in range(lib.EDGE_GPU_SLOTS)
+        ]
         self.weight_buffers = [self._load(weights, matrices) for matrices in arrangement.weight_buffers]
         self.layer_buffers = [
-            GrowingBuffer(device, layer_buffer.size) for layer_buffer in arrangement.layer_buffers
+            GrowingBuffer(device, layer_buffer.size, mapping) for layer_buffer in arrangement.layer_buffers
         ]
 
     def use(self, variants: Mapping[KernelSpec, Variant]) -> None:
@@ -152,14 +156,14 @@ class Runner:
 
     def _load(self, path: Path, matrices: Sequence[Matrix]) -> Memory:
         """Read, not mapped, so that this process doesn't hold the file's pages too."""
-        memory = Memory(self.device, matrices[-1].offset + matrices[-1].size)
-        view = memory.view()
+        memory = Memory(self.device, matrices[-1].offset + matrices[-1].size, self._mapping)
         with path.open("rb") as file:
-            for source, size, offset in matrices:
-                if source.buffer == Buffer.ADAPTER and (adapter := self._arrangement.adapter):
-                    view[offset : offset + size] = adapter.data[source.offset :][:size]
-                else:
-                    file.seek(source.offset)
-                    file.readinto(view[offset : offset + size].data)
+            for source, size, offset, _ in matrices:
+                for at, window in memory.windows(offset, size):
+                    if source.buffer == Buffer.ADAPTER and (adapter := self._arrangement.adapter):
+                        window[:] = adapter.data[source.offset + at :][: window.size]
+                    else:
+                        file.seek(source.offset + at)
+                        file.readinto(window.data)
         memory.hand_over()
         return memory

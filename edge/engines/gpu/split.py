@@ -13,9 +13,11 @@ from edge._core import lib
 from edge.board.gpus import Gpu
 from edge.config.phase import Phase
 from edge.engines.gpu.arrange import FIRST_HELD, Arrangement
-from edge.engines.gpu.device import Device, Memory
+from edge.engines.gpu.buffers import Memory
+from edge.engines.gpu.device import Device
 from edge.engines.gpu.runner import Chunk, Runner
 from edge.engines.gpu.variants import KernelSpec, Variant
+from edge.engines.gpu.verdicts import MappingKind
 from edge.engines.program import Program, ProgramSpec
 from edge.engines.rows import Row, Rows, as_rows
 from edge.errors import DeviceError
@@ -27,25 +29,27 @@ class Placement(NamedTuple):
     gpu: Gpu
     layers: int  # the most that a step will run there
     variants: Mapping[KernelSpec, Variant]
+    mapping: MappingKind = "copied"  # each kind gives the same results on any driver
 
 
 class SplitProgram(Program):
     def __init__(self, spec: ProgramSpec, placement: Placement, device: Device | None = None) -> None:
         """Opens the GPU itself if `device` is None."""
         graph, weights = spec.graph, spec.weights
-        gpu, self._most_layers, variants = placement
+        gpu, self._most_layers, variants, mapping = placement
+        shared = mapping == "shared"
         self._model_layers = graph.ops[-1].layer + 1
         self._arrangement = arrangement = Arrangement(
-            graph, weights, self._most_layers, gpu.max_buffer, gpu.shared
+            graph, weights, self._most_layers, gpu.max_buffer, shared
         )
         held = [Buffer.WEIGHTS] * len(arrangement.weight_buffers)
         held += [layer_buffer.buffer for layer_buffer in arrangement.layer_buffers]
         super().__init__(spec._replace(graph=arrangement.host), held)
         self._own_device = None if device else Device(gpu)
         try:
-            self.runner = Runner(device or self._own_device, arrangement, weights)  # type: ignore[arg-type]
+            self.runner = Runner(device or self._own_device, arrangement, weights, mapping)  # type: ignore[arg-type]
             self.runner.use(variants)
-            for number, memory in enumerate(self.runner.weight_buffers if gpu.shared else (), FIRST_HELD):
+            for number, memory in enumerate(self.runner.weight_buffers if shared else (), FIRST_HELD):
                 self.bind(number, memory.view(writable=False))
         except BaseException:
             self.close()
@@ -131,10 +135,10 @@ class SplitProgram(Program):
         for number, (layer_buffer, part) in enumerate(
             layer_buffers, FIRST_HELD + len(self.runner.weight_buffers)
         ):
+            part.reserve(counts[layer_buffer.buffer])
             if layer_buffer.layer > layers:
-                self.bind(number, part.blocks(counts[layer_buffer.buffer]))
+                self.bind(number, part.memory.cached_view())
             else:
-                part.reserve(counts[layer_buffer.buffer])
                 part.memory.hand_over()
 
     def _read_across_the_cut(self, layers: int) -> dict[int, Memory]:
@@ -154,7 +158,7 @@ class SplitProgram(Program):
         self.bind(Buffer.LOGITS, self.buffers[Buffer.LOGITS][logits * self._arrangement.host.logits_stride :])
         if len(chunk.rows):
             for number, memory in shared.items():
-                self.bind(number, memory.view(writable=False))
+                self.bind(number, memory.cached_view(writable=False))
             super().step(chunk.rows, phase, chunk.layers + 1)
             for memory in shared.values():
                 memory.hand_over()

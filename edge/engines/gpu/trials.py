@@ -12,10 +12,11 @@ from edge._core import lib
 from edge.board.gpus import Gpu
 from edge.config.phase import Phase
 from edge.engines.gpu.device import Device
+from edge.engines.gpu.mapping import measure
 from edge.engines.gpu.probes import CONTEXT, Floats, Probe, probes
 from edge.engines.gpu.split import Placement, SplitProgram
 from edge.engines.gpu.variants import KernelSpec, Variant
-from edge.engines.gpu.verdicts import Finding
+from edge.engines.gpu.verdicts import Finding, MappingKind
 from edge.engines.program import Program, ProgramSpec
 from edge.engines.rows import Row
 from edge.models.graph import Graph
@@ -28,11 +29,17 @@ _PROMPT = 9  # tokens, followed by one more
 _device = cache(Device)
 
 
-def try_variant(gpu: Gpu, variant: Variant, helpers: Mapping[KernelSpec, Variant]) -> Finding:
+def try_mapping(gpu: Gpu) -> MappingKind:
+    return measure(_device(gpu))
+
+
+def try_variant(
+    gpu: Gpu, variant: Variant, helpers: Mapping[KernelSpec, Variant], mapping: MappingKind = "copied"
+) -> Finding:
     """`helpers` have the variant of `columns`, which every probe needs."""
     spec = variant.spec
     # The variant also runs the steps of one row, so that it isn't blamed for another variant's fault.
-    placement = Placement(gpu, 1, {**helpers, spec: variant, spec._replace(tile=1): variant})
+    placement = Placement(gpu, 1, {**helpers, spec: variant, spec._replace(tile=1): variant}, mapping)
     phase = Phase(1, (), MAX_BATCH, 1, gpu.api, spec.tile, spec.group, MAX_GPU_CHUNK)
     expected, actual = [], []
     with tempfile.TemporaryDirectory() as folder:

@@ -13,6 +13,9 @@ from edge.util.paths import replacing
 Verdict = Literal["exact", "close", "wrong"]
 VERDICTS: tuple[Verdict, ...] = ("exact", "close", "wrong")  # the best first
 
+# What the CPU gets when it maps a buffer: that very memory, a copy of it, or memory that is slow to read.
+MappingKind = Literal["shared", "copied", "uncached"]
+
 
 class Finding(msgspec.Struct, frozen=True):
     verdict: Verdict
@@ -26,6 +29,7 @@ class ModelFinding(Finding, frozen=True):
 
 class Verdicts(msgspec.Struct):
     version: int = VERSION
+    mapping: MappingKind | None = None
     variants: dict[str, Finding] = {}  # by name
     models: dict[str, ModelFinding] = {}  # by a hash of the model and its variants
 

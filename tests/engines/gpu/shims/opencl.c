@@ -1,8 +1,10 @@
 /* A layer for the OpenCL loader (OPENCL_LAYERS). As a Mali, the device has the three dot-product extensions.
-   In each source that has the text SHIM_WHEN, the first SHIM_FIND becomes SHIM_PUT. */
+   In each source that has the text SHIM_WHEN, the first SHIM_FIND becomes SHIM_PUT.
+   With SHIM_COPIES, each mapping is a copy, as in Rusticl. */
 #define _GNU_SOURCE
 #define CL_TARGET_OPENCL_VERSION 300
 #include <CL/cl_layer.h>
+#include <sys/mman.h>
 
 #include "shim.h"
 
@@ -66,13 +68,38 @@ static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint dimension
                            : real->clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, items, group, count, after, event);
 }
 
+/* Its pages are returned at the unmapping, so that a later use of them crashes. */
+typedef struct {
+    void *original;
+    size_t size;
+    bool written;
+    _Alignas(128) char bytes[];
+} shadow;
+
 static void *map(cl_command_queue queue, cl_mem buffer, cl_bool blocking, cl_map_flags flags, size_t offset, size_t size,
                  cl_uint count, const cl_event *after, cl_event *event, cl_int *status)
 {
-    if (!trouble("lose"))
-        return real->clEnqueueMapBuffer(queue, buffer, blocking, flags, offset, size, count, after, event, status);
-    *status = CL_OUT_OF_RESOURCES;
-    return NULL;
+    if (trouble("lose")) {
+        *status = CL_OUT_OF_RESOURCES;
+        return NULL;
+    }
+    bool copies = *setting("SHIM_COPIES");
+    void *mapped = real->clEnqueueMapBuffer(queue, buffer, blocking || copies, flags, offset, size, count, after, event, status);
+    if (!copies)
+        return mapped;
+    shadow *copy = mmap(NULL, sizeof *copy + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    *copy = (shadow){mapped, size, flags & CL_MAP_WRITE};
+    return memcpy(copy->bytes, mapped, size);
+}
+
+static cl_int unmap(cl_command_queue queue, cl_mem buffer, void *mapped, cl_uint count, const cl_event *after, cl_event *event)
+{
+    if (*setting("SHIM_COPIES")) {
+        shadow *copy = (shadow *)mapped - 1;
+        mapped = copy->written ? memcpy(copy->original, copy->bytes, copy->size) : copy->original;
+        munmap(copy, sizeof *copy + copy->size);
+    }
+    return real->clEnqueueUnmapMemObject(queue, buffer, mapped, count, after, event);
 }
 
 static cl_int marker(cl_command_queue queue, cl_uint count, const cl_event *after, cl_event *event)
@@ -104,6 +131,7 @@ cl_int clInitLayer(cl_uint entries, const cl_icd_dispatch *target, cl_uint *own_
     layer.clCreateProgramWithBinary = from_binary;
     layer.clEnqueueNDRangeKernel = launch;
     layer.clEnqueueMapBuffer = map;
+    layer.clEnqueueUnmapMemObject = unmap;
     layer.clEnqueueMarkerWithWaitList = marker;
     *own_entries = entries < sizeof layer / sizeof(void *) ? entries : sizeof layer / sizeof(void *);
     *own = &layer;
