@@ -17,6 +17,7 @@ from edge.errors import DeviceError
 _MEANINGS = {
     "exact": "it gives the CPU's bits, and is used",
     "close": "it rounds differently, and is used only with gpu_close",
+    "unfinished": "its self-check ran out of time, and is tried again at a later load",
     "wrong": "it is never used for a model that needs what failed, until `edge doctor --check-gpu` clears it",
     "unchecked": "it is checked at its first use, or by `edge doctor --check-gpu`",
 }

@@ -21,6 +21,12 @@ from edge.errors import DeviceError
 
 log = logging.getLogger(__name__)
 
+_WAYS = {
+    "close": "set gpu_close to use it anyway",
+    "unfinished": "a later load tries again, and EDGE_GPU_TIMEOUT can allow it more time",
+    "wrong": "`edge doctor` has the details",
+}
+
 
 def offload(
     engine: NativeEngine,
@@ -64,21 +70,17 @@ def _place(
         changes: dict[str, Any] = {"gpu": gpu.api}
         used = [replace(phase, gpu=gpu.api) for phase in phases if phase.gpu_layers]
         placement, finding = checked(engine, gpu, used)
-        if finding.verdict == "wrong" and any(phase.gpu_tile > 1 for phase in used):
+        if finding.failed and any(phase.gpu_tile > 1 for phase in used):
             # A compiler that runs out of registers on a tile may well manage a single row.
             cause, used = finding.cause, [replace(phase, gpu_tile=1) for phase in used]
             changes["gpu_tile"] = 1
             placement, finding = checked(engine, gpu, used)
-            if finding.verdict != "wrong":
+            if not finding.failed:
                 log.warning("%s: gpu_tile is 1, since %s", gpu, cause)
         if finding.verdict == "close" and allow_close:
             return changes | _place_close(engine, gpu, max(used, key=lambda phase: phase.gpu_layers), room)
         if finding.verdict != "exact":
-            way = (
-                "set gpu_close to use it anyway"
-                if finding.verdict == "close"
-                else "`edge doctor` has the details"
-            )
+            way = _WAYS[finding.verdict]
             return _stay(
                 engine, what, f"the self-check of {gpu} is {finding.verdict}: {finding.cause}; {way}"
             )
@@ -103,7 +105,7 @@ def checked(engine: NativeEngine, gpu: Gpu, phases: Sequence[Phase]) -> tuple[Pl
     with Check(gpu) as check:
         variants, finding = check.choose(specs)
         placement = Placement(gpu, layers, variants, check.mapping())
-        if finding.verdict != "wrong":
+        if not finding.failed:
             subject = Subject(
                 engine.packed.name, engine.exact_fingerprint, engine.graph, engine.packed.path, engine.isa
             )
@@ -129,7 +131,7 @@ def _place_within(
 def _place_close(engine: NativeEngine, gpu: Gpu, phase: Phase, room: int | None) -> dict[str, Any]:
     """For a GPU that rounds differently: every row takes the same kernels, so that answers still repeat."""
     placement, finding = checked(engine, gpu, [phase])
-    if finding.verdict == "wrong":
+    if finding.failed:
         raise DeviceError(finding.cause)
     chosen = placement.variants
     variants = {spec: chosen.get(spec._replace(tile=phase.gpu_tile), chosen[spec]) for spec in chosen}

@@ -1,10 +1,21 @@
 """Bad drivers, made with the shims. The answer must be the CPU's, and a message must name the cause."""
 
+import time
+from unittest.mock import patch
+
 import pytest
 
+import edge
 from edge._core import lib
 from edge.board.detect import detect
+from edge.board.gpus import Gpu
+from edge.config.phase import Phase
+from edge.engines.gpu.trials import try_layers, try_mapping, try_variant
 from edge.engines.gpu.variants import KernelSpec
+from edge.engines.gpu.verdicts import Finding
+from edge.engines.offload import checked
+from edge.errors import DeviceError
+from edge.util.child import Child, ChildError
 from tests.engines.gpu import scenes
 
 RUN = "run(USING ID, launch.op + SIDE * OP_WORDS);"
@@ -37,12 +48,12 @@ def in_opencl(fault, when=PRODUCT):
     return {"SHIM_WHEN": when, "SHIM_FIND": find, "SHIM_PUT": put}
 
 
-def forget(home, pattern):
+def forget(home, pattern, verdicts=True):
     """As if only these kernels were new to the device, which spares the test a second check of the others."""
     for path in home.glob("cache/gpu/*/*"):
         if pattern in path.name:
             path.unlink()
-        elif path.name == "verdicts.json":
+        elif verdicts and path.name == "verdicts.json":
             path.write_bytes(path.read_bytes().replace(pattern.encode(), b"forgotten"))
 
 
@@ -59,12 +70,41 @@ def test_a_bad_kernel_leaves_the_model_on_the_cpu(apart, tiny, right, fault, tmp
     assert names(CAUSES[fault], outcome.warnings), outcome.warnings
     assert "libpocl" not in outcome.libraries
 
+    if fault == "hang":  # as if the machine had only been busy
+        assert apart(scenes.doctor)[0]["opencl"]["verdict"] == "unfinished"
+        forget(tmp_path / "home", "product", verdicts=False)
+        assert apart(scenes.ask, tiny, keywords).gpu == "opencl"
     if fault == "wrong":
         again = apart(scenes.ask, tiny, keywords | {"gpu_close": True})  # the verdict outlasts the fault
         assert (again.answer, again.gpu, again.warnings) == (right.answer, "off", outcome.warnings)
         gpus, text = apart(scenes.doctor)
         assert (gpus["opencl"]["verdict"], gpus["vulkan"]["verdict"]) == ("wrong", "unchecked")
         assert "is wrong: it gave wrong values" in text
+
+
+@pytest.mark.parametrize(
+    "timeout", [ChildError("it hung"), DeviceError("the driver didn't answer within 30 s")]
+)
+@pytest.mark.parametrize("slow", [try_variant, try_layers])
+def test_a_check_that_ran_out_of_time_is_tried_again(tiny, timeout, slow, monkeypatch, tmp_path):
+    """At once, and after three times once an hour."""
+    monkeypatch.setattr("edge.engines.gpu.verdicts.folder_of", lambda _: tmp_path)
+    gpu, tries = Gpu("opencl", 0, "Mali-G610", "r1", False, True, ("plain",), False, 256, 1 << 30), []
+
+    def call(child, seconds, trial, *arguments):
+        if trial is slow and len(tries) < 4:
+            tries.append(trial)
+            raise timeout
+        return "shared" if trial is try_mapping else Finding("exact")
+
+    monkeypatch.setattr(Child, "call", call)
+    now, seen = time.time(), []
+    with edge.load(tiny, threads=1) as model:
+        for minutes in (0, 0, 0, 0, 59, 61, 62, -600, -600):  # at the end, the clock is set back
+            with patch.object(time, "time", return_value=now + 60 * minutes):
+                _, finding = checked(model.engine, gpu, [Phase(1, (), 1, 1, "opencl")])
+            seen.append((finding.verdict, len(tries)))
+    assert seen == [("unfinished", count) for count in (1, 2, 3, 3, 3, 4, 4)] + [("exact", 4)] * 2
 
 
 def test_a_tile_that_crashes_leaves_the_single_row(apart, tiny, right):
@@ -93,7 +133,7 @@ def test_a_vulkan_compiler_that_hangs(apart):
     verdicts = apart(
         scenes.check, "vulkan", [KernelSpec("columns", 64), spec], SHIM_DOT="hang", EDGE_GPU_TIMEOUT=3
     )
-    assert verdicts[f"{spec}, with khronos dot and wide fma"] == "wrong"
+    assert verdicts[f"{spec}, with khronos dot and wide fma"] == "unfinished"
 
 
 def test_a_mali_is_picked_unasked_and_its_next_best_variant_is_used(apart, tiny, right):
