@@ -11,6 +11,7 @@ class KernelGpu(NamedTuple):
     node: str  # under /dev
     driver: str
     name: str
+    compatible: list[str]  # the device tree's names for it, the most specific first
 
 
 def kernel_gpus(root: Path = Path("/")) -> list[KernelGpu]:
@@ -24,5 +25,6 @@ def kernel_gpus(root: Path = Path("/")) -> list[KernelGpu]:
         name = read_line(folder / "device/gpuinfo") or facts.get("OF_COMPATIBLE_0") or facts.get("PCI_ID", "")
         # A display controller or an NPU may have a render node too.
         if facts.get("OF_NAME", "gpu").startswith(("gpu", "mali", "v3d")):
-            found.append(KernelGpu(f"/dev/{node}", facts.get("DRIVER", ""), name))
+            compatible = [value for key, value in facts.items() if re.fullmatch(r"OF_COMPATIBLE_\d+", key)]
+            found.append(KernelGpu(f"/dev/{node}", facts.get("DRIVER", ""), name, compatible))
     return found

@@ -8,6 +8,7 @@ import pytest
 
 from edge.board.gpu_advice import advice
 from edge.board.gpus import Found, Gpu, patience
+from edge.daemon.systemd import install
 from edge.errors import SettingsError
 from tests.conftest import ROOT
 from tests.engines.gpu import scenes
@@ -87,13 +88,54 @@ def test_a_build_without_a_shader_compiler(tmp_path):
     assert {path.suffix for path in (tmp_path / "kernels").iterdir()} == {".cl", ""}
 
 
+def add_device(root, name, uevent):
+    node = root / "dev" / name
+    facts = root / "sys/class" / ("drm" if "dri" in name else "misc") / node.name / "device/uevent"
+    for path in (node, facts):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    node.touch(0o600)
+    facts.write_text(uevent)
+    return node
+
+
+@pytest.mark.parametrize(
+    ("driver", "compatible", "opencl", "vulkan"),
+    [
+        ("panthor", "arm,mali-valhall-csf", "install mesa-opencl-icd", "Debian 12's has no PanVK"),
+        ("panfrost", "arm,mali-bifrost", "RUSTICL_ENABLE=panfrost", "PAN_I_WANT_A_BROKEN_VULKAN_DRIVER=1"),
+        ("panfrost", "arm,mali-t860", "RUSTICL_ENABLE=panfrost", "so use OpenCL"),
+        ("v3d", "brcm,2712-v3d", "leave gpu off", "leave gpu off"),
+    ],
+)
+def test_advice_follows_the_kernels_driver(tmp_path, driver, compatible, opencl, vulkan):
+    add_device(
+        tmp_path, "dri/renderD129", f"DRIVER={driver}\nOF_COMPATIBLE_0=a,b\nOF_COMPATIBLE_1={compatible}"
+    )
+    assert opencl in advice("opencl", Found(), tmp_path)
+    assert advice("vulkan", Found(), tmp_path).count(vulkan) == 1
+
+
+def test_advice_on_rusticl_agrees_with_the_unit(tmp_path, monkeypatch):
+    add_device(tmp_path, "dri/renderD128", "DRIVER=panthor")
+    (tmp_path / "etc/OpenCL/vendors").mkdir(parents=True)
+    (tmp_path / "etc/OpenCL/vendors/rusticl.icd").touch()
+    monkeypatch.setenv("RUSTICL_ENABLE", "llvmpipe")
+    assert "is installed, but offers no GPU until you set RUSTICL_ENABLE=panfrost" in advice(
+        "opencl", Found(), tmp_path
+    )
+    assert "\nEnvironment=RUSTICL_ENABLE=panfrost\n" in install.files(["/usr/bin/edge"])["edge.service"]
+    monkeypatch.setenv("RUSTICL_ENABLE", "llvmpipe,panfrost")
+    assert "too old" in advice("opencl", Found(), tmp_path)
+
+
 def test_advice(tmp_path, monkeypatch):
     mali = Gpu("opencl", 0, "Mali-G610", "r1", False, True, ("plain",), False, 256, 1 << 30)
     assert advice("opencl", Found([mali]), tmp_path) == ""
     assert "the kernel has no driver" in advice("opencl", Found(), tmp_path)
     assert "install glslc" in advice("vulkan", Found(problem="Vulkan was left out of this build"), tmp_path)
-    (node := tmp_path / "dev/mali0").parent.mkdir()
-    node.touch(0o600)
+    add_device(tmp_path, "dri/renderD128", "DRIVER=RKNPU\nOF_NAME=npu")
+    assert "the kernel has no driver" in advice("opencl", Found(), tmp_path)
+    node = add_device(tmp_path, "mali0", "DRIVER=mali")
     assert "/etc/OpenCL/vendors" in advice("opencl", Found(), tmp_path)
     monkeypatch.setattr(os, "access", lambda *_: False)  # root may open anything
     assert f'may not open {node}; add the udev rule `KERNEL=="mali0"' in advice("vulkan", Found(), tmp_path)
