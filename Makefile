@@ -96,7 +96,7 @@ serving: dev .venv/cmake
 	$(TOOL) tools.bench.serving $(ARGS)
 
 gpu:
-	@tools/need-packages $(GPU_PACKAGES)
+	@tools/need-packages $(GPU_PACKAGES) mmdebstrap
 	$(MAKE) dev
 	$(BIN)/python -m tools.stress.gpu $(ARGS)
 

@@ -1,31 +1,42 @@
-"""Overlap, waiting, memory and the checkers, on PoCL and lavapipe. None of it is a measure of a GPU's speed.
+"""Results, overlap, memory and the checkers, on software drivers. None of it is a measure of a GPU's speed.
 
-python -m tools.stress.gpu [--rows trace memory loads checkers] [--apis opencl vulkan]
+python -m tools.stress.gpu [--rows bits trace memory loads checkers] [--apis opencl vulkan rusticl]
+
+`opencl` is PoCL and `vulkan` is lavapipe. `rusticl` is Debian 13's on llvmpipe, which is so slow that it runs
+only the rows `bits` and `memory`.
 """
 
 import argparse
 import os
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from edge.board.gpus import APIS
+from edge.board.gpus import APIS, discover
 from edge.cli.main import guarded
 from edge.errors import EdgeError
 from edge.util.child import Child
 from tools.fixtures import random_rwkv
-from tools.stress.gpu import checkers, memory, trace
+from tools.stress.gpu import bits, checkers, memory, rusticl, trace
 
 Result = TypeVar("Result")
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MOST_MEMORY = 1.15  # times the CPU's, without the driver's own
 
 
 def apart(function: Callable[..., Result], *arguments: Any) -> Result:
     with Child() as child:
         return child.call(3600, function, *arguments)
+
+
+def show_bits(api: str) -> None:
+    print(bits.of_every_kernel(api))
+    splits = apart(bits.of_the_model, MODEL, api)
+    print("the CPU's logits, with these layers in prefill and decode:", *splits)
 
 
 def show_trace(api: str) -> None:
@@ -39,12 +50,15 @@ def show_trace(api: str) -> None:
 
 
 def show_memory(api: str) -> None:
-    apart(memory.after_a_reply, MODEL, api)  # so that nothing is compiled below
-    cpu, gpu = (apart(memory.after_a_reply, MODEL, each) for each in ("off", api))
+    apart(memory.of_a_reply, MODEL, api)  # so that nothing is packed or compiled below
+    (cpu, _), (gpu, _) = (apart(memory.of_a_reply, MODEL, each) for each in ("off", api))
     driver = apart(memory.of_the_driver, MODEL, api)
-    print(
-        f"CPU {cpu:.0f} MiB; GPU {gpu:.0f} MiB, less the driver's {driver:.0f}: {(gpu - driver) / cpu:.2f}x"
-    )
+    ratio = (gpu - driver) / cpu
+    print(f"peaks: CPU {cpu:.0f} MiB; GPU {gpu:.0f} MiB, less the driver's {driver:.0f}: {ratio:.2f}x")
+    split, counted = apart(memory.of_a_reply, MODEL, api, 0)
+    print(f"with decode on the CPU: {split - gpu:+.0f} MiB, and the memory check counts {counted:.0f}")
+    if ratio > MOST_MEMORY or split - gpu - counted > (MOST_MEMORY - 1) * cpu:
+        raise EdgeError("the GPU's layers take more memory than the memory check allows for")
 
 
 def show_loads(api: str) -> None:
@@ -62,19 +76,31 @@ def show_checkers(api: str) -> None:
     print(f"{checkers.LIBRARIES[api]} reports nothing on any kernel")
 
 
-ROWS = {"trace": show_trace, "memory": show_memory, "loads": show_loads, "checkers": show_checkers}
+ROWS = {
+    "bits": show_bits,
+    "trace": show_trace,
+    "memory": show_memory,
+    "loads": show_loads,
+    "checkers": show_checkers,
+}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
-    parser.add_argument("--apis", nargs="+", choices=APIS, default=APIS)
+    parser.add_argument("--apis", nargs="+", choices=[*APIS, "rusticl"], default=[*APIS, "rusticl"])
     args = parser.parse_args()
     os.environ.update(POCL_MAX_PTHREAD_COUNT="1", LP_NUM_THREADS="1")  # one core plays the GPU
     for api in args.apis:
-        print(f"== {api}")
-        for row in args.rows:
-            ROWS[row](api)
+        if api != "rusticl":
+            print("==", *(f"{gpu}, {gpu.driver}" for gpu in discover(api).gpus[:1]))
+            for row in args.rows:
+                ROWS[row](api)
+        elif rows := [row for row in args.rows if row in ("bits", "memory")]:
+            again = [sys.executable, "-m", "tools.stress.gpu", "--apis", "opencl", "--rows", *rows]
+            sys.stdout.flush()
+            if status := subprocess.call(rusticl.command(*again)):
+                return status
     return 0
 
 

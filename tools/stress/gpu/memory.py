@@ -1,10 +1,12 @@
 """Resident memory with GPU layers. Each function needs a process of its own."""
 
 import gc
+import os
 from pathlib import Path
 
 import edge
 from edge.board.gpus import discover
+from edge.board.memory import peak_memory
 from edge.config.phase import Phase
 from edge.engines.gpu.layers import numbered, offloaded
 from edge.engines.gpu.trials import try_variant
@@ -18,11 +20,12 @@ def resident() -> float:
     return int(Path("/proc/self/status").read_text().partition("VmRSS:")[2].split()[0]) / 1024
 
 
-def after_a_reply(source: str, api: str) -> float:
-    with edge.load(source, gpu=api, cache=False) as model:
-        model.generate(list(range(128)), max_tokens=4, ignore_eos=True)
-        assert model.settings["gpu"] == api
-        return resident()
+def of_a_reply(source: str, api: str, decode_layers: int | None = None) -> tuple[float, float]:
+    """The peak of a load and a reply, and the copies that the memory check counts. In MiB."""
+    with edge.load(source, gpu=api, decode={"gpu_layers": decode_layers}, context=64, cache=False) as model:
+        model.generate(list(range(24)), max_tokens=4, ignore_eos=True)
+        assert model.settings["gpu"] == api and isinstance(model.engine, NativeEngine)
+        return peak_memory(os.getpid()) / 2**20, model.engine.copies.total / 2**20
 
 
 def of_the_driver(source: str, api: str) -> float:
