@@ -87,7 +87,7 @@ def _resolve(
     adapter, draft = local_adapter(requested), local_draft(requested)
     if not hub or downloaded(hub, requested.quant):
         located = locate(name, requested.quant, asked("tokenizer"), asked("engine"))
-        files = None if located.to_download else replace(located, adapter=adapter, draft=draft)
+        files = None if located.to_download else replace(located, adapter=adapter, draft=draft, trusted=True)
     info, engine, endless = _model_info(name, files, requested)
     profiles = shipped_for(board)
     path = profile_file.measured_path(board, info.weights_hash)

@@ -85,7 +85,7 @@ def _here(as_json: bool) -> int:
 def _print_write_budget() -> None:
     from edge.generation.prefix_cache.disk_cache import used_bytes
     from edge.generation.prefix_cache.write_budget import Spent
-    from edge.store.packed_cache import prefixes_dir
+    from edge.store.folders import prefixes_dir
 
     if (spent := Spent.read(prefixes_dir())).cap:
         budget = spent.budget(spent.cap)

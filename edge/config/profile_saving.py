@@ -16,6 +16,7 @@ from edge.config.schema import GPU_SHAPES, PHASES, check
 from edge.config.staleness import other_board, stamp_of
 from edge.errors import SettingsError
 from edge.formats.model_info import ModelInfo
+from edge.util.paths import make_folder
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ def check_writable() -> None:
     """Fail before tuning starts if the profile couldn't be saved afterwards."""
     path = profile_file.measured_path(detect(), "")
     with profile_file.writing(path.parent):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
         tempfile.TemporaryFile(dir=path.parent).close()
 
 

@@ -79,6 +79,7 @@ class Config(Section, frozen=True):
     reasoning: bool | None = None  # the default for requests that don't set it
     focus: bool = False  # likewise
     step_down: bool = True
+    verify_hours: Annotated[float, Meta(ge=0)] = 24.0  # between checks of the cache while idle; 0 is never
     log_requests: bool = False
     socket: Annotated[Text, NOT_A_SWITCH] | None = None
     http: str | None = None

@@ -17,6 +17,7 @@ from edge.daemon.config import Config
 from edge.daemon.http import access
 from edge.daemon.http.listeners import tcp_listener, unix_listener
 from edge.daemon.http.server import HttpServer
+from edge.daemon.idle_check import IdleCheck
 from edge.daemon.mqtt.frontend import MqttFrontend
 from edge.daemon.service import process
 from edge.daemon.service.service import Service
@@ -76,7 +77,9 @@ class _Daemon:
         stack.callback(service.close)  # runs before MQTT closes, so clients hear that their jobs ended
         self._mqtt = MqttFrontend(service, config, self._path) if config.mqtt.url else None
         self._http.set_starting(True)  # a broker discards requests until the daemon has subscribed
+        idle_check = stack.enter_context(closing(IdleCheck(service)))
         service.start()
+        idle_check.start()
         if self._mqtt:
             self._mqtt.start()
         self._http.set_starting(False)

@@ -6,7 +6,6 @@ head (64 bytes) | weights, each at a multiple of 64 | index (MessagePack) | tail
 import hashlib
 import math
 import os
-import struct
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -21,18 +20,21 @@ from edge.formats.blocks import TYPES, Bytes
 from edge.formats.checkpoint import Description, Weight
 from edge.formats.files import release
 from edge.formats.pack import pack_matrix, pack_vector
+from edge.formats.packed_checks import (
+    CONDEMNED,
+    FORMAT_VERSION,
+    HEAD,
+    TAIL,
+    Checksums,
+    find_damage,
+    read_encoded_index,
+)
 from edge.formats.plan import Plan
 from edge.formats.text_spec import TextSpec
 from edge.util.paths import replacing
-
-# Raise this when the same source would give a different file: a change to the layouts, the quantisers,
-# an architecture's description, or TextSpec.
-FORMAT_VERSION = 3
+from edge.util.reading import BLOCK, read_blocks, read_from_disk
 
 _ALIGNMENT = 64
-_HEAD = struct.pack("<8sI", b"EDGEPACK", FORMAT_VERSION).ljust(_ALIGNMENT, b"\0")
-_TAIL = struct.Struct("<QI")  # the index's offset and CRC-32
-_WRITE_SIZE = 4 << 20  # large, aligned writes let the kernel back the mapping with huge pages
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,9 @@ class Origin(msgspec.Struct, frozen=True):
     tower: bool = False
 
 
-class _Index(msgspec.Struct):
+class _Index(Checksums):
     origin: Origin
-    sealed: int  # the modification time that we gave the file; any other means that it must be hashed again
+    sealed: int  # the modification time that we gave the file; any other means that it must be checked again
     architecture: str
     config: dict[str, Any]
     quant: str
@@ -82,24 +84,17 @@ class _Index(msgspec.Struct):
     text_hash: str
 
 
-def _read_index(file: BinaryIO) -> tuple[_Index, int]:
-    """The index, and its offset in the file."""
-    if file.read(len(_HEAD)) == _HEAD:
-        end = file.seek(-_TAIL.size, os.SEEK_END)
-        start, checksum = _TAIL.unpack(file.read())
-        if len(_HEAD) <= start < end and end - start <= 1 << 28:
-            file.seek(start)
-            encoded = file.read(end - start)
-            if zlib.crc32(encoded) == checksum:
-                index = msgspec.msgpack.decode(encoded, type=_Index)
-                if _is_sound(index, start):
-                    return index, start
+def _read_index(file: BinaryIO) -> _Index:
+    if file.read(len(HEAD)) == HEAD:
+        encoded, start = read_encoded_index(file)
+        if _is_sound(index := msgspec.msgpack.decode(encoded, type=_Index), start):
+            return index
     raise msgspec.DecodeError("damaged, or of another version")
 
 
 def _is_sound(index: _Index, end: int) -> bool:
     """The core reads wherever the index points, so the weights must fill their part of the file exactly."""
-    position = len(_HEAD)
+    position = len(HEAD)
     for weight in index.weights.values():
         sizes = (weight.rows, weight.columns)
         if weight.offset != position or weight.layout not in TYPES or weight.size < 1:
@@ -118,9 +113,17 @@ def read_origin(path: Path) -> Origin | None:
     """None if the file is absent, damaged or of another version."""
     try:
         with path.open("rb") as file:
-            return _read_index(file)[0].origin
+            return _read_index(file).origin
     except (OSError, msgspec.DecodeError):
         return None
+
+
+def read_weights_hash(path: Path, origin: Origin) -> str | None:
+    """The hash that the weights had when they were packed, if the file was made from `origin`."""
+    with suppress(OSError, msgspec.DecodeError), path.open("rb") as file:
+        if (index := _read_index(file)).origin == origin:
+            return index.weights_hash
+    return None
 
 
 def read_packed(path: Path, name: str, origin: Origin) -> Packed | None:
@@ -128,11 +131,12 @@ def read_packed(path: Path, name: str, origin: Origin) -> Packed | None:
     try:
         with path.open("rb") as file:
             state = os.fstat(file.fileno())
-            index, start = _read_index(file)
+            index = _read_index(file)
             if index.origin != origin:
                 return None
             if state.st_mtime != index.sealed:
-                if _hash_weights(file, start) != index.weights_hash:
+                # The page cache may hold a sound copy of a file that is damaged on the disk.
+                if find_damage(path, read_from_disk if state.st_mtime == CONDEMNED else read_blocks):
                     return None
                 _seal(file, index.sealed)
         text = msgspec.msgpack.decode(index.text, type=TextSpec)
@@ -152,16 +156,6 @@ def read_packed(path: Path, name: str, origin: Origin) -> Packed | None:
     )
 
 
-def reads_back(packed: Packed) -> bool:
-    """Whether the weights have their hash when they are read from the disk, and not from the page cache."""
-    try:
-        with packed.path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            return _hash_weights(file, _read_index(file)[1]) == packed.weights_hash
-    except (OSError, msgspec.DecodeError):
-        return False
-
-
 def write_packed(
     path: Path,
     origin: Origin,
@@ -172,18 +166,20 @@ def write_packed(
 ) -> None:
     """`advance` is told how many more of the source's bytes are done."""
     digest = hashlib.sha256()
-    weights = {}
+    weights, checksums = {}, []
     with replacing(path) as file:
-        pending = bytearray(_HEAD)
+        pending = bytearray(HEAD)
         for name, weight in description.weights.items():
             tensor, layout = weight.tensor, plan.layouts[name]
             offset = file.tell() + len(pending)
             for chunk in _chunks(weight, layout):
                 digest.update(chunk.data)
                 pending += chunk.data
-                while len(pending) >= _WRITE_SIZE:
-                    file.write(memoryview(pending)[:_WRITE_SIZE])
-                    del pending[:_WRITE_SIZE]
+                # Large, aligned writes let the kernel back the mapping with huge pages.
+                while len(pending) >= BLOCK:
+                    checksums.append(zlib.crc32(memoryview(pending)[:BLOCK]))
+                    file.write(memoryview(pending)[:BLOCK])
+                    del pending[:BLOCK]
                     release(tensor.data)
             release(tensor.data)
             size = file.tell() + len(pending) - offset
@@ -193,8 +189,11 @@ def write_packed(
             weights[name] = PackedWeight(layout, *weight.shape, offset, size)
             advance(tensor.data.size)
 
+        checksums += [zlib.crc32(pending[start : start + BLOCK]) for start in range(0, len(pending), BLOCK)]
         encoded_text = msgspec.msgpack.encode(text)
         index = _Index(
+            version=FORMAT_VERSION,
+            blocks=checksums,
             origin=origin,
             sealed=int(time.time()) // 2 * 2 - 2,  # in the past; even, since FAT keeps times to 2 s
             architecture=description.architecture,
@@ -207,7 +206,7 @@ def write_packed(
             text_hash=hashlib.sha256(encoded_text).hexdigest(),
         )
         encoded = msgspec.msgpack.encode(index)
-        pending += encoded + _TAIL.pack(file.tell() + len(pending), zlib.crc32(encoded))
+        pending += encoded + TAIL.pack(file.tell() + len(pending), zlib.crc32(encoded))
         file.write(pending)
         file.flush()
         _seal(file, index.sealed)
@@ -220,13 +219,6 @@ def _chunks(weight: Weight, layout: str) -> Iterator[Bytes]:
         yield from pack_matrix(weight.tensor, weight.row_order, layout)
 
 
-def _hash_weights(file: BinaryIO, end: int) -> str:
-    digest = hashlib.sha256()
-    for position in range(file.seek(len(_HEAD)), end, _WRITE_SIZE):
-        digest.update(file.read(min(_WRITE_SIZE, end - position)))
-    return digest.hexdigest()
-
-
 def _seal(file: BinaryIO, sealed: int) -> None:
-    with suppress(OSError):  # where times can't be set, each start checks the hash instead
+    with suppress(OSError):  # where times can't be set, each start checks the blocks instead
         os.utime(file.fileno(), (sealed, sealed))

@@ -59,8 +59,8 @@ def _start(files: ModelFiles, requested: RequestedSettings) -> Model:
     from edge.text.tokenizers.llamacpp import LlamaCppTokenizer
 
     library.start()
-    source = files.source
     keep_for_llamacpp(files)
+    source = files.source
     info = trial_run(source, Offload())
     if source.quant not in (None, info.quant):
         raise SettingsError(

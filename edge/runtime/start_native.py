@@ -18,8 +18,8 @@ from edge.runtime.start_speculation import start_speculation
 from edge.runtime.start_vision import start_vision
 from edge.store.drafts import pack_draft
 from edge.store.drop import drop_download
+from edge.store.folders import prefixes_dir
 from edge.store.locate import ModelFiles
-from edge.store.packed_cache import prefixes_dir
 from edge.store.prepare import pack
 from edge.store.verdict import check_fit
 from edge.text.tokenizers.tokenizer import Tokenizer

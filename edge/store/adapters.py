@@ -6,9 +6,9 @@ from pathlib import Path
 from edge.errors import ModelError
 from edge.formats.adapter import Adapter, read_adapter
 from edge.formats.file_names import ADAPTER_CONFIG, ADAPTER_WEIGHTS
-from edge.store.hub import HubModel, ask_hub, downloaded
+from edge.store.hub import HubModel, ask_hub, downloaded, save_listing
 from edge.store.hub_names import HubName, choose, gguf_models, parse_name
-from edge.util.download import fetch, hub_dir
+from edge.util.download import fetch, hub_dir, hub_file
 from edge.util.lock import writing_in
 
 
@@ -29,12 +29,16 @@ def _download(name: HubName) -> Path:
     root = hub_dir() / name.repo
     files = [str(Path(name.tag or "", file)) for file in (ADAPTER_CONFIG, ADAPTER_WEIGHTS)]
     if all((root / file).is_file() for file in files):
+        for file in files:
+            hub_file(name.repo, file)  # which checks it, since no packed file stands in for an adapter
         return root / (name.tag or "")
     if (model := downloaded(name, None)) and model.choice.file:
+        model.mend()
         return model.download()
     listing = ask_hub(name.repo)
     if all(file in listing.sizes for file in files):
         with writing_in(root):
+            save_listing(root, listing)
             for file in files:
                 fetch(name.repo, file, root, listing.revision)
         return root / (name.tag or "")

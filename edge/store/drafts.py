@@ -19,7 +19,7 @@ def draft_memory(files: ModelFiles) -> tuple[int, int]:
     """The bytes of its weights, and of the rest that it needs."""
     with about_draft():
         packed = files.packed or find_packed(files.source, None)
-        known = packed or files.description
+        known = packed or files.mending(lambda: files.description)
         if known.architecture == gemma4_assistant.NAME:  # it runs one row, and has no cache of its own
             weights = packed.weights if packed else planned_weights(files, files.source.quant)[0]
             return sum(weight.size for weight in weights.values()), 4 * known.config["vocabulary"]

@@ -1,20 +1,19 @@
 """Deletes a hub model's downloaded weights once they are packed, so that the disk holds them only once."""
 
 import logging
-import os
 from contextlib import suppress
-from pathlib import Path
-
-import msgspec
 
 from edge.errors import EdgeError
-from edge.formats.packed import Packed, reads_back
+from edge.formats.packed import Packed
+from edge.formats.packed_checks import find_damage
+from edge.store.damage import condemn
 from edge.store.folders import packed_dir
-from edge.store.listing import Dropped, read_listing
+from edge.store.listing import Dropped
 from edge.store.locate import ModelFiles
 from edge.util.download import hub_dir
 from edge.util.lock import writing_in
-from edge.util.paths import replacing
+from edge.util.reading import read_from_disk
+from edge.util.records import write_record
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +27,14 @@ def drop_download(files: ModelFiles, packed: Packed, asked: bool | None) -> int:
         asked = True
     if files.tower and files.tower[0].hub == files.hub and not files.packed:
         # They are in the same files, so the tower must be sound too before those are deleted.
-        return _drop(files, asked, packed, files.tower[1])
-    return _drop(files, asked, packed) + (_drop(files.tower[0], asked, files.tower[1]) if files.tower else 0)
+        return drop_weights(files, asked, packed, files.tower[1])
+    return drop_weights(files, asked, packed) + (
+        drop_weights(files.tower[0], asked, files.tower[1]) if files.tower else 0
+    )
 
 
-def _drop(files: ModelFiles, asked: bool | None, *made: Packed) -> int:
+def drop_weights(files: ModelFiles, asked: bool | None, *made: Packed) -> int:
+    """Of one download, if all that was `made` from it reads back."""
     hub = files.hub
     if hub is None or files.packed or not (asked or (asked is None and hub.dropped)):
         return 0
@@ -47,37 +49,27 @@ def _drop(files: ModelFiles, asked: bool | None, *made: Packed) -> int:
             log.warning("the download of %s is kept, since it is behind a link", hub.name)
             return 0
         for packed in made:
-            if not reads_back(packed):
-                packed.path.unlink()
+            if find_damage(packed.path, read_from_disk):
+                condemn(packed.path)
                 raise EdgeError(f"{packed.path} doesn't read back as it was written; check the disk")
         states = {file: (hub.folder / file).stat() for file in weights}
         record = Dropped(
-            revision=read_listing(hub.folder).revision_of(weights[0]),
+            revision=hub.revision,
             stamp=files.source.stamp,
             files={file: (state.st_size, state.st_mtime_ns) for file, state in states.items()},
         )
-        if before := hub.dropped:
-            record.revision = before.revision
-        with replacing(hub.dropped_path) as out:
-            out.write(msgspec.json.encode(record))
-        for folder in (packed_dir(), hub.dropped_path.parent):
-            _sync(folder)  # a power cut must not lose what was written but keep the deletions
+        write_record(hub.dropped_path, record)  # synced, so a power cut can't keep only the deletions
         for file in weights:
             (hub.folder / file).unlink()
     return sum(state.st_size for state in states.values())
 
 
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def keep_for_llamacpp(files: ModelFiles) -> None:
     """llama.cpp has no packed file, so a download that it runs from is never dropped."""
-    if files.hub and files.hub.choice.file:
+    if not (files.hub and files.hub.choice.file):
+        return
+    if not (marker := files.hub.llamacpp_marker).exists() or marker.stat().st_size:
+        files.mend()  # once, as packing would
         with suppress(OSError):  # from a cache that can't be written, nothing can be dropped either
-            files.hub.llamacpp_marker.parent.mkdir(parents=True, exist_ok=True)
-            files.hub.llamacpp_marker.touch()
+            marker.parent.mkdir(parents=True, exist_ok=True)
+            marker.write_bytes(b"")

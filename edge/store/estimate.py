@@ -14,14 +14,16 @@ from edge._core import lib
 from edge.engines.expert_cache import ExpertSizes, expert_sizes
 from edge.errors import ModelError
 from edge.formats.checkpoint import Checkpoint
-from edge.formats.packed import FORMAT_VERSION, PackedWeight
+from edge.formats.packed import PackedWeight
+from edge.formats.packed_checks import FORMAT_VERSION
 from edge.formats.plan import plan, stored_type
 from edge.models import record
 from edge.models.cache_group import PAGE, CacheGroup
 from edge.protocol.limits import MAX_BATCH, MAX_SEQUENCES
 from edge.store.engine_choice import with_engine
 from edge.store.locate import ModelFiles
-from edge.util.paths import cache_dir, replacing
+from edge.util.paths import cache_dir
+from edge.util.records import read_record, write_record
 from edge.util.version import __version__
 
 # Memory besides the model's own buffers. docs/speed.md compares the sum with a process's real peak.
@@ -92,13 +94,11 @@ def cached_estimate(files: ModelFiles, kv: str, engine: str | None) -> MemoryEst
     source = files.source
     path = estimates_dir() / f"{source.key}.{source.quant or 'stored'}.{kv}.{engine or 'any'}.json"
     stamp = f"{source.stamp} {__version__} {FORMAT_VERSION}"
-    with suppress(OSError, msgspec.DecodeError):
-        entry = msgspec.json.decode(path.read_bytes(), type=_CacheEntry)
-        if entry.stamp == stamp:
-            return entry.estimate
-    estimate = estimate_memory(files, kv, engine)
-    with suppress(OSError), replacing(path) as file:  # a cache that can't be written only costs time
-        file.write(msgspec.json.encode(_CacheEntry(stamp, estimate)))
+    if (entry := read_record(path, _CacheEntry)) and entry.stamp == stamp:
+        return entry.estimate
+    estimate = files.mending(lambda: estimate_memory(files, kv, engine))
+    with suppress(OSError):  # a cache that can't be written only costs time
+        write_record(path, _CacheEntry(stamp, estimate))
     return estimate
 
 

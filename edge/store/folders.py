@@ -1,4 +1,4 @@
-"""The cache's folder of packed files. The daemon imports this, so it needs no NumPy."""
+"""The cache's folders of packed files and of prefix states. The daemon imports this, so it needs no NumPy."""
 
 from pathlib import Path
 
@@ -7,3 +7,7 @@ from edge.util.paths import cache_dir
 
 def packed_dir() -> Path:
     return cache_dir() / "packed"
+
+
+def prefixes_dir() -> Path:
+    return cache_dir() / "prefixes"

@@ -7,17 +7,25 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from edge.errors import ModelError
 from edge.formats import sentence_transformers
 from edge.formats.file_names import gguf_parts
 from edge.formats.safetensors import INDEX, WEIGHTS, read_index
 from edge.store.hub_names import Choice, HubName, choose, name_of
-from edge.store.listing import DROPPED, LISTING, Dropped, Listing, dropped_path, read_dropped, read_listing
-from edge.util.download import explained, fetch, hub_dir
+from edge.store.listing import (
+    DROPPED,
+    FOR_LLAMACPP,
+    LISTING,
+    Dropped,
+    Listing,
+    dropped_path,
+    read_dropped,
+    read_listing,
+)
+from edge.util.download import explained, fetch, hub_dir, mend_before_use
 from edge.util.lock import writing_in
-from edge.util.paths import replacing
+from edge.util.receipts import read_receipts, receipt_of
+from edge.util.records import write_record
 
 _SMALL_FILES = (
     "config.json",
@@ -69,12 +77,16 @@ class HubModel:
 
     @property
     def llamacpp_marker(self) -> Path:
-        """An empty file, which is there if llama.cpp has been given this download."""
-        return self.folder / ".llamacpp" / f"{self.choice.file}.kept"
+        """It is there if llama.cpp has been given this download, and empty unless damage was found since."""
+        return self.folder / FOR_LLAMACPP / f"{self.choice.file}.kept"
 
     @property
     def revision(self) -> str | None:
-        return dropped.revision if (dropped := self.dropped) else self.listing.revision
+        """That of the weights that are here or were dropped, or else the one that would be fetched."""
+        if dropped := self.dropped:
+            return dropped.revision
+        receipt = receipt_of(self.folder, self.weight_files()[0]) if self.is_here() else None
+        return receipt.revision if receipt else self.listing.revision
 
     def weight_files(self) -> list[str]:
         return [file for file in self.files() if file not in (*_SMALL_FILES, INDEX)]
@@ -106,23 +118,16 @@ class HubModel:
         if dropped := self.dropped:
             return self._download_again(dropped)
         with writing_in(self.folder):
-            # Keep listing the files that are already here, even if the hub has since removed them.
-            known = read_listing(self.folder)
-            kept = {
-                file: size
-                for file, size in known.sizes.items()
-                if (self.folder / file).is_file() or (self.folder / f"{file}{DROPPED}").is_file()
-            }
-            own = () if self.is_here() else self._candidates()  # these are about to get this revision
-            older = {file: known.revision_of(file) for file in kept if file not in own}
-            with replacing(self.folder / LISTING) as out:
-                out.write(
-                    msgspec.json.encode(Listing(self.listing.revision, kept | self.listing.sizes, older))
-                )
+            save_listing(self.folder, self.listing)
             if not self.is_here():
                 for file in self.files():
                     fetch(self.repo, file, self.folder, self.listing.revision)
         return self.path
+
+    def mend(self) -> bool:
+        """Hash the files that are here, and fetch the damaged ones again. Returns whether there were any."""
+        here = (file for file in self.files() if (self.folder / file).is_file())
+        return sum(mend_before_use(self.repo, file, self.listing.revision) for file in here) > 0
 
     def _candidates(self) -> list[str]:
         """The files that may hold its weights, as far as is known without an index of shards."""
@@ -133,6 +138,7 @@ class HubModel:
         """The files get their old times back, so that what was packed from them is still found good."""
         why = f"{self.name} is needed as it was downloaded, but that was dropped after packing"
         print(f"{why}; fetching revision {dropped.revision} again", file=sys.stderr)
+        self.mend()
         try:
             with writing_in(self.folder):
                 for file in self.files():
@@ -175,6 +181,17 @@ class HubModel:
             return int(whole.rpartition("/")[2])
 
 
+def save_listing(folder: Path, listing: Listing) -> None:
+    """Hold the folder's lock. The files that are here stay listed, even if the hub has since removed them."""
+    known = dict.fromkeys(read_receipts(folder)) | read_listing(folder).sizes
+    kept = {
+        file: size
+        for file, size in known.items()
+        if (folder / file).is_file() or (folder / f"{file}{DROPPED}").is_file()
+    }
+    write_record(folder / LISTING, Listing(listing.revision, kept | listing.sizes))
+
+
 def downloaded(name: HubName, quant: str | None) -> HubModel | None:
     """The model, if all its files are here, or were until they were dropped. The hub is not asked."""
     listing = read_listing(hub_dir() / name.repo)
@@ -182,6 +199,14 @@ def downloaded(name: HubName, quant: str | None) -> HubModel | None:
         model = HubModel(name.repo, listing, choose(name, quant, listing.sizes))
         if model.is_here() or model.dropped:
             return model
+    return None
+
+
+def hub_model_at(source: Path, quant: str | None) -> HubModel | None:
+    """The download that has this real path, unless it is outside the cache."""
+    if source.is_relative_to(hub := hub_dir().resolve()) and len(parts := source.relative_to(hub).parts) > 1:
+        repo = "/".join(parts[:2])
+        return HubModel(repo, read_listing(hub / repo), Choice("/".join(parts[2:]) or None, quant))
     return None
 
 

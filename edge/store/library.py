@@ -15,8 +15,8 @@ from edge.formats.source_key import source_key
 from edge.store import ollama
 from edge.store.catalogue import on_hub
 from edge.store.estimate import estimates_dir
-from edge.store.folders import packed_dir
-from edge.store.hub import HubModel
+from edge.store.folders import packed_dir, prefixes_dir
+from edge.store.hub import HubModel, hub_model_at
 from edge.store.hub_names import (
     Choice,
     agreed_quant,
@@ -27,14 +27,13 @@ from edge.store.hub_names import (
     parse_name,
 )
 from edge.store.listing import DROPPED, read_listing
-from edge.store.packed_cache import prefixes_dir, replies_path, sketch_path
+from edge.store.packed_cache import replies_path, sketch_path
 from edge.store.pulled import entry_of
-from edge.util.download import hub_dir
+from edge.util.download import INCOMPLETE, hub_dir
 from edge.util.lock import writing_in
 from edge.util.paths import cache_dir
 
 _UNFINISHED = "it is being written, or was cut short"
-_INCOMPLETE = ".incomplete"  # the hub client's suffix
 
 
 @dataclass(frozen=True)
@@ -124,7 +123,7 @@ def _downloads(folder: Path) -> Iterator[Item]:
             source = model.path.resolve()
             item = Item(model.name, "download", tuple(files), _size(files), source, dropped=not here)
             yield replace(item, tower=first in mmproj_files(listing.sizes), short_name=_short_name(model))
-    if cut := [file for file in rest if file.suffix == _INCOMPLETE]:
+    if cut := [file for file in rest if file.suffix == INCOMPLETE]:
         yield Item(f"{repo}:unfinished", "download", tuple(cut), _size(cut), leftover=_UNFINISHED)
     if others := sorted(file for file in rest - set(cut) if not _is_bookkeeping(file, folder)):
         yield Item(repo, "other", tuple(others), _size(others))
@@ -136,7 +135,7 @@ def _short_name(model: HubModel) -> str | None:
 
 def _is_bookkeeping(file: Path, folder: Path) -> bool:
     """Whether it is a hidden file of ours or the hub client's, other than an unfinished download."""
-    return file.relative_to(folder).parts[0].startswith(".") and file.suffix != _INCOMPLETE
+    return file.relative_to(folder).parts[0].startswith(".") and file.suffix != INCOMPLETE
 
 
 def _packed(path: Path) -> Item:
@@ -149,10 +148,7 @@ def _packed(path: Path) -> Item:
     source = Path(os.fsdecode(origin.source))
     quant = None if origin.tower else origin.quant  # a tower serves its model in any quantisation
     name, short, dropped = f"{source}:{quant}" if quant else str(source), None, None
-    if source.is_relative_to(hub := hub_dir().resolve()) and len(parts := source.relative_to(hub).parts) > 1:
-        repo = "/".join(parts[:2])
-        choice = Choice("/".join(parts[2:]) or None, quant)
-        model = HubModel(repo, read_listing(hub / repo), choice)
+    if model := hub_model_at(source, quant):
         name, short = model.name, _short_name(model)
         dropped = None if model.is_here() else model.dropped
     try:

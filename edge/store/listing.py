@@ -1,5 +1,6 @@
 """What the cache records beside a repository's downloads. The daemon imports this, so it needs no NumPy."""
 
+import glob
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,18 +10,17 @@ from edge.errors import EdgeError
 from edge.formats.file_names import gguf_parts
 from edge.store.hub_names import INDEX, WEIGHTS, HubName, choose
 from edge.util.download import hub_dir
+from edge.util.records import read_record
 
 LISTING = ".listing"  # kept beside the downloads, so that a name picks the same files without a network
 DROPPED = ".dropped"  # ends the name of the file that takes the place of weights that were dropped
+FOR_LLAMACPP = ".llamacpp"  # a folder, with a marker for each download that llama.cpp has been given
+_OLD_START = b'{"revision":'  # of a record that was written without a checksum
 
 
 class Listing(msgspec.Struct):
     revision: str | None
     sizes: dict[str, int | None]  # every file in the repository; a mirror may not give sizes
-    older: dict[str, str | None] = {}  # the revisions of files that were downloaded from an earlier one
-
-    def revision_of(self, file: str) -> str | None:
-        return self.older.get(file, self.revision)
 
 
 class Dropped(msgspec.Struct):
@@ -35,11 +35,12 @@ class _Index(msgspec.Struct):
     weight_map: dict[str, str]
 
 
+def all_repos() -> list[str]:
+    return sorted(name.rstrip("/") for name in glob.glob("*/*/", root_dir=hub_dir()))
+
+
 def read_listing(folder: Path) -> Listing:
-    try:
-        return msgspec.json.decode((folder / LISTING).read_bytes(), type=Listing)
-    except (OSError, msgspec.DecodeError):
-        return Listing(None, {})
+    return read_record(folder / LISTING, Listing, _OLD_START) or Listing(None, {})
 
 
 def dropped_path(folder: Path, file: str | None) -> Path:
@@ -48,9 +49,7 @@ def dropped_path(folder: Path, file: str | None) -> Path:
 
 
 def read_dropped(folder: Path, file: str | None) -> Dropped | None:
-    with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(dropped_path(folder, file).read_bytes(), type=Dropped)
-    return None
+    return read_record(dropped_path(folder, file), Dropped, _OLD_START)
 
 
 def downloaded_weights(folder: Path, file: str | None) -> list[tuple[int, int]]:

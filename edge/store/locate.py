@@ -2,11 +2,12 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from edge.config.schema import OFF, RequestedSettings
 from edge.errors import EdgeError, ModelError, SettingsError, UnsupportedError
@@ -31,6 +32,8 @@ log = logging.getLogger(__name__)
 
 _KINDS = "a GGUF or rwkv.cpp file, a safetensors folder or a hub name"
 
+Result = TypeVar("Result")
+
 
 @dataclass
 class ModelFiles:
@@ -47,14 +50,19 @@ class ModelFiles:
     packed: Packed | None = None  # set if the download was dropped. Then the source's files can't be read
     ollama: OllamaModel | None = None  # set if the files are in Ollama's store
     tower: "tuple[ModelFiles, Packed] | None" = None  # its mmproj file, once that has been packed
+    trusted: bool = (
+        False  # `mend` has nothing to do: the download has just been hashed, or must be left alone
+    )
 
     @property
     def is_gguf(self) -> bool:
         """Before the download this is a guess: any model that is not a safetensors folder counts."""
         found = self.found
-        if self.packed:
-            return self.source.path.suffix == ".gguf"
-        return found.format == "gguf" if isinstance(found, Source) else found.choice.file is not None
+        if not isinstance(found, Source):
+            return found.choice.file is not None
+        if self.hub and found.path.suffix == ".gguf":
+            return True
+        return not self.packed and found.format == "gguf"
 
     @property
     def to_download(self) -> HubModel | None:
@@ -64,8 +72,29 @@ class ModelFiles:
     def source(self) -> Source:
         """The files on disk. This downloads them if they are not there yet."""
         if isinstance(self.found, HubModel):
+            self.trusted |= not self.found.is_here()  # a download hashes every file
             self.found = source_at(self.found.download(), self.found.choice.quant)
         return self.found
+
+    def mend(self) -> bool:
+        """Hash a download before its weights are used, and fetch what is damaged. Returns whether any was."""
+        source = self.source
+        if not self.hub or self.packed or self.trusted:
+            return False
+        self.trusted = True
+        if mended := self.hub.mend():
+            self.found = source_at(source.path, source.quant)
+            vars(self).pop("description", None)
+        return mended
+
+    def mending(self, read: Callable[[], Result]) -> Result:
+        """Call `read`, which needs only the headers. The download is hashed only if they make no sense."""
+        try:
+            return read()
+        except ModelError as error:
+            if isinstance(error, UnsupportedError) or not self.mend():
+                raise
+        return read()
 
     @cached_property
     def description(self) -> Description:

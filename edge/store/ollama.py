@@ -113,6 +113,12 @@ def is_manifest(path: Path) -> bool:
     return len(path.parts) > 5 and path.parts[-5] == "manifests" and os.path.isdir(path.parents[4] / "blobs")
 
 
+def digest_of(blob: Path) -> str | None:
+    """The SHA-256 that a blob is named after."""
+    match = re.fullmatch("sha256-([0-9a-f]{64})", blob.name)
+    return match[1] if match else None
+
+
 def name_of(manifest: Path) -> str:
     """As `ollama list` shows it, but without `:latest`."""
     host, namespace, model, tag = manifest.parts[-4:]

@@ -8,8 +8,7 @@ from edge.errors import ModelError
 from edge.formats.file_names import stamp_of
 from edge.formats.packed import Origin, Packed, read_packed
 from edge.formats.source import Source
-from edge.store.folders import packed_dir
-from edge.util.paths import cache_dir
+from edge.store.folders import packed_dir, prefixes_dir
 
 
 def find_packed(source: Source, tokenizer: str | None) -> Packed | None:
@@ -47,10 +46,6 @@ def packed_path(source: Source, origin: Origin) -> Path:
 
 def sketch_path(packed: Path) -> Path:
     return packed.with_suffix(".sketch")
-
-
-def prefixes_dir() -> Path:
-    return cache_dir() / "prefixes"
 
 
 def replies_path(packed: Path) -> Path:

@@ -85,7 +85,7 @@ def _for_native(files: ModelFiles, requested: RequestedSettings, report: Report)
 
 
 def _for_llamacpp(files: ModelFiles, requested: RequestedSettings, report: Report) -> None:
-    source, estimate = files.source, cached_estimate(files, "q8", "llamacpp")
+    estimate, source = cached_estimate(files, "q8", "llamacpp"), files.source
     if source.quant not in (None, estimate.quant):
         raise SettingsError(
             f"{source.name} runs on llama.cpp, as it is stored, so it can't become {source.quant}"

@@ -22,7 +22,7 @@ from edge.store.hub_names import (
     name_of,
     parse_name,
 )
-from edge.store.listing import downloaded_weights, read_listing
+from edge.store.listing import all_repos, downloaded_weights, read_listing
 from edge.util.download import hub_dir
 
 _USUAL = "Q8_0"  # what safetensors become if their name has no tag
@@ -45,7 +45,7 @@ class Pulled:
 
 def pulled() -> list[Pulled]:
     """In the order of their names. Edge's own download hides one of Ollama's that has the same name."""
-    own = [model for repo in _repos() for model in _of_repo(repo)]
+    own = [model for repo in all_repos() for model in _of_repo(repo)]
     theirs = []
     for model in ollama.models():
         with suppress(OSError):  # Ollama has just removed it
@@ -70,7 +70,7 @@ def _among(models: list[Pulled], name: str) -> Pulled | None:
         return same
     if not (hub := parse_name(on_hub(name) or name)):
         return None
-    for repo in sorted(_repos(), key=lambda repo: repo != hub.repo):
+    for repo in sorted(all_repos(), key=lambda repo: repo != hub.repo):
         if repo.lower() == hub.repo.lower():
             with suppress(EdgeError):
                 files = read_listing(hub_dir() / repo).sizes
@@ -81,10 +81,6 @@ def _among(models: list[Pulled], name: str) -> Pulled | None:
                 if same := next((model for model in models if model.source == source), None):
                     return same
     return None
-
-
-def _repos() -> list[str]:
-    return sorted(glob.glob("*/*", root_dir=hub_dir()))
 
 
 def _of_repo(repo: str) -> Iterator[Pulled]:

@@ -1,7 +1,6 @@
 """Keeps the sketch of a model's output head beside its packed file. A damaged one can cost only speed."""
 
 import logging
-import struct
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,14 +9,12 @@ from edge.engines.memory import HostMemory
 from edge.engines.native import NativeEngine
 from edge.engines.sketch import Sketch, make_sketch, sketch_bytes
 from edge.errors import EdgeError
+from edge.formats.sketch_file import HEADER_BYTES, checksum_of, start_of
 from edge.store.packed_cache import sketch_path
 from edge.util.lock import writing_in
 from edge.util.paths import replacing
 
 log = logging.getLogger(__name__)
-
-_VERSION = 1
-_HEADER = struct.Struct("<8sI32s20x")  # a name, the version and the packed weights' hash, in a cache line
 
 
 def sketch_for(engine: NativeEngine) -> Sketch | None:
@@ -25,23 +22,23 @@ def sketch_for(engine: NativeEngine) -> Sketch | None:
     if not (size := sketch_bytes(engine.graph)):
         return None
     path = sketch_path(engine.packed.path)
-    header = _HEADER.pack(b"EDGESKCH", _VERSION, bytes.fromhex(engine.packed.weights_hash))
-    if (data := _mapped(path, header, size)) is None:
+    start = start_of(engine.packed.weights_hash)
+    if (data := _mapped(path, start, size)) is None:
         made = make_sketch(engine)
         try:
             with writing_in(path.parent), replacing(path) as file:
-                file.write(header)
+                file.write(start + checksum_of(start, made.data))
                 file.write(made.data)
         except EdgeError as error:
             log.warning("the sketch of the output head is made again at each start: %s", error)
-        if (data := _mapped(path, header, size)) is None:
+        if (data := _mapped(path, start, size)) is None:
             data = made
     return Sketch(engine, data)
 
 
-def _mapped(path: Path, header: bytes, size: int) -> Bytes | None:
+def _mapped(path: Path, start: bytes, size: int) -> Bytes | None:
     with suppress(EdgeError, ValueError):  # it is missing, or empty
         data = HostMemory().weights(path, ())
-        if data.size == len(header) + size and data[: len(header)].tobytes() == header:
-            return data[len(header) :]
+        if data.size == HEADER_BYTES + size and data[: len(start)].tobytes() == start:
+            return data[HEADER_BYTES:]
     return None

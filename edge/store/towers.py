@@ -32,7 +32,9 @@ def find_tower(
     if files.ollama and (projector := files.ollama.blob("projector")):
         return ModelFiles(replace(source_at(projector, None), name=files.ollama.name))
     if config.get("has_tower"):
-        return ModelFiles(files.hub if files.hub and files.packed else files.source, files.hub)
+        return ModelFiles(
+            files.hub if files.hub and files.packed else files.source, files.hub, trusted=files.trusted
+        )
     if hub := files.hub and _mmproj_of(files.hub):
         return ModelFiles(hub, hub)
     return "it has no vision tower; if there is an mmproj file for it, give that as the setting mmproj"
@@ -49,6 +51,7 @@ def pack_tower(files: ModelFiles, model: Packed, mmproj: str | None, may_downloa
     if not tower:
         if (hub := own.to_download) and not (hub.is_here() or may_download or mmproj):
             return f"its vision tower isn't on this board; run edge pull {(files.hub or hub).name}"
+        own.mend()
         tower = pack(ModelFiles(tower_source(own.source, model.quant)))
     if (wanted := TOWERS[tower.architecture].LANGUAGE_MODEL) != model.architecture:
         raise ModelError(

@@ -57,6 +57,6 @@ class Progress(tqdm):  # type: ignore[type-arg]
 
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         if self._line.terminal:
-            super().display(msg, pos)  # a download can have two bars, and tqdm gives each its own row
+            super().display(msg, pos)
         else:
             self._line.show(str(self), last=msg == "")  # only `close` passes an empty message

@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ from edge.config.phase import ANY_GPU
 from edge.config.profile_lookup import read_measured, usable_part
 from edge.errors import SettingsError
 from tests.board.sysroots import write
+from tests.power_cut import Disk, restore
 
 ALL, BIG = tuple(range(8)), (4, 5, 6, 7)
 ROCK = Board(
@@ -286,3 +288,23 @@ def test_a_count_of_layers_does_not_revive_a_stale_profiles_api(world):
 def test_an_edit_that_does_nothing_is_pointed_out(world, caplog, edit, remark):
     profile_saving.save(MODEL, ON_CPU).write_text(f"version: 2\n{edit}\n")
     assert resolve().prefill.gpu == "off" and remark in caplog.text
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_a_power_cut_leaves_the_old_profile_or_the_new(world, tmp_path, first):
+    (home := tmp_path / "home").mkdir()
+    if not first:
+        path = profile_saving.save(MODEL, {"prefill": {"threads": 1}, "decode": {"threads": 1}})
+        path.write_bytes(commented := path.read_bytes() + b"# mine\n")
+    before, disk = threads(), Disk(home)
+    with disk.watching():
+        path = profile_saving.save(MODEL, ON_CPU)
+        disk.acknowledge()
+    assert set(disk.cuts.values()) == {0, 1} and before != (3, 2)
+    for tree, acknowledged in disk.cuts.items():
+        shutil.rmtree(home, ignore_errors=True)
+        restore(tree, home)
+        assert threads() in [(3, 2)] + [before] * (not acknowledged)
+        assert first or commented in [
+            file.read_bytes() for file in path.parent.iterdir() if file.suffix != ".partial"
+        ]

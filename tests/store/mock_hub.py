@@ -7,6 +7,9 @@ import os
 import subprocess
 import sys
 import threading
+from collections import Counter
+from contextlib import contextmanager, suppress
+from unittest import mock
 
 import pytest
 
@@ -48,14 +51,25 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.answer(200, json.dumps({"id": name, "sha": COMMIT, "siblings": siblings}).encode(), {})
         elif file in self.server.broken:
             self.answer(404, b"", {"X-Error-Code": "EntryNotFound"})
-        elif span := self.headers["Range"]:
-            self.server.requests[-1] += " (start)"
-            whole = (folder / file).read_bytes()
-            body = whole[: int(span.removeprefix("bytes=0-")) + 1]
-            self.answer(206, body, {"Content-Range": f"bytes 0-{len(body) - 1}/{len(whole)}"})
         else:
-            body = (folder / file).read_bytes()
-            self.answer(200, body, {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha1(body).hexdigest()})
+            self.send_file(file, (folder / file).read_bytes())
+
+    def send_file(self, file, whole):
+        server = self.server
+        headers = {"X-Repo-Commit": COMMIT, "ETag": server.etag(file, whole)}
+        if self.command == "GET" and server.spoilt[file]:
+            server.spoilt[file] -= 1
+            whole = whole[: len(whole) // 2].ljust(len(whole), b"\0")
+        if span := self.headers["Range"]:
+            first, last = span.removeprefix("bytes=").split("-")
+            server.requests[-1] += " (start)" if last else ""
+            body = whole[int(first) : int(last or len(whole)) + 1]
+            headers["Content-Range"] = f"bytes {first}-{int(first) + len(body) - 1}/{len(whole)}"
+        else:
+            body = whole
+        if self.command == "GET":
+            server.sent[file] += len(body[: server.stall_after])
+        self.answer(206 if span else 200, body, headers)
 
     do_HEAD = do_GET
 
@@ -65,16 +79,28 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.send_header(key, value)
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body)
+            self.wfile.write(body[: self.server.stall_after])
+            if self.server.stall_after and self.server.stall_after < len(body):
+                with suppress(ConnectionError):
+                    self.rfile.read()  # until the client has gone
 
     def log_message(self, *arguments):
         pass
+
+
+def real_etag(file, content):
+    if file.endswith((".gguf", ".safetensors")):
+        return hashlib.sha256(content).hexdigest()
+    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
 
 class Hub(http.server.ThreadingHTTPServer):
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), Handler)
         self.root, self.requests, self.broken = folder / "served", [], set()
+        self.etag, self.stall_after = real_etag, None
+        self.sent = Counter()  # bytes of each file
+        self.spoilt = Counter()  # how many more times each file is sent with zeros for its second half
         # For a new process, since huggingface_hub reads its address when it is imported.
         self.environment = {
             "EDGE_HOME": str(folder / "home"),
@@ -145,6 +171,13 @@ def command(pull):
         return (done.stderr if status else done.stdout).decode()
 
     return run
+
+
+@contextmanager
+def offline():
+    """For this process."""
+    with mock.patch("huggingface_hub.constants.HF_HUB_OFFLINE", True):
+        yield
 
 
 def fetched(hub):

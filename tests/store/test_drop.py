@@ -3,30 +3,22 @@
 import json
 import os
 
-import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import edge
 from edge.cli.main import main
 from edge.errors import EdgeError, ModelError
+from edge.store.hub import save_listing
 from edge.store.library import items, remove
+from edge.store.listing import Listing, read_listing
 from edge.store.locate import locate
 from edge.store.summary import summarise
 from edge.util.download import hub_dir
+from edge.util.receipts import receipt_of, save_receipt
 from tests.formats.blank import blank_gguf
-from tests.formats.samples import tensor_of, tiny_folder, tiny_tensors, write_safetensors, write_shards
 from tests.store.mock_hub import COMMIT
-
-
-def runnable_folder(folder):
-    """In shards, and with an MLP of whole tiles, so that it can run."""
-    config = tiny_folder(folder) / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"intermediate_size": 64}))
-    (folder / "model.safetensors").unlink()
-    tensors = tiny_tensors("safetensors")
-    square = tensors["model.layers.0.self_attn.o_proj.weight"]
-    write_shards(folder, {name: square if ".mlp." in name else each for name, each in tensors.items()})
-    return folder
+from tests.store.tiny_models import logits, runnable_folder, write_adapter
 
 
 @pytest.fixture
@@ -39,11 +31,6 @@ def served(hub, in_process):
 
 def weights_here():
     return sorted(path.name for path in hub_dir().rglob("*") if path.suffix in (".gguf", ".safetensors"))
-
-
-def logits(name, **keywords):
-    with edge.load(name, threads=1, **keywords) as model:
-        return model.logits([1, 2, 3]).tobytes()
 
 
 def packed_path(name):
@@ -75,7 +62,7 @@ def test_everything_works_from_the_packed_file_alone(served, name, capsys):
         ("packed", False, None),
     ]
     remove(name)
-    assert {path.name for path in hub_dir().parent.rglob("*") if path.is_file()} == {".lock"}
+    assert {path.name for path in hub_dir().parent.rglob("*") if path.is_file()} <= {".lock", ".budget"}
     assert not served.requests
 
 
@@ -84,8 +71,8 @@ def test_a_rebuild_fetches_the_same_revision_and_keeps_what_is_good(served):
     first = packed_path("owner/tiny:Q8_0")
     inode = first.stat().st_ino
     # As if another file of the repository had been pulled since, from a later revision.
-    listing = hub_dir() / "owner/tiny/.listing"
-    listing.write_text(listing.read_text().replace(COMMIT, "d" * 40))
+    folder = hub_dir() / "owner/tiny"
+    save_listing(folder, Listing("d" * 40, read_listing(folder).sizes))
 
     served.requests.clear()
     logits("owner/tiny", quant="Q4_0")
@@ -108,8 +95,8 @@ def test_a_rebuild_that_cannot_fetch_names_the_model_and_deletes_nothing(served)
 
 def test_a_file_keeps_its_revision_when_a_later_one_is_pulled(served):
     logits("owner/ggufs:Q8_0")
-    listing = hub_dir() / "owner/ggufs/.listing"
-    listing.write_text(listing.read_text().replace(COMMIT, "b" * 40))
+    folder = hub_dir() / "owner/ggufs"
+    save_receipt(folder, "m-Q8_0.gguf", replace(receipt_of(folder, "m-Q8_0.gguf"), revision="b" * 40))
     logits("owner/ggufs:Q4_0", drop_download=True)
     logits("owner/ggufs:Q8_0", drop_download=True)
     assert [locate(f"owner/ggufs:{tag}").hub.revision for tag in ("Q8_0", "Q4_0")] == ["b" * 40, COMMIT]
@@ -148,19 +135,6 @@ def test_llamacpp_gets_its_file_back_and_keeps_it(served, caplog):
     assert main(["pull", "owner/ggufs:Q8_0", "--engine=llamacpp", "--drop-download"]) == 0
     logits("owner/ggufs:Q8_0", drop_download=True)
     assert weights_here() == ["m-Q8_0.gguf"] and "the llamacpp engine runs from it" in caplog.text
-
-
-def write_adapter(folder, width):
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "adapter_config.json").write_text('{"peft_type": "LORA", "r": 2}')
-    values, module = (
-        np.random.default_rng(0).normal(size=(2, width)),
-        "base_model.model.model.layers.0.self_attn.q_proj",
-    )
-    factors = {"A": values, "B": values.T.copy()}
-    tensors = {f"{module}.lora_{key}.weight": tensor_of(each) for key, each in factors.items()}
-    write_safetensors(folder / "adapter_model.safetensors", tensors)
-    return folder
 
 
 def test_adapters_from_the_hub_need_no_source_and_are_fetched_once(served):

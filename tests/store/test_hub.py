@@ -91,7 +91,7 @@ def test_tags_from_download_to_removal(hub, command, tmp_path):
     command("remove", "owner/ggufs:q4_0")
     assert listed(command) == both[2:]
     command("remove", "owner/ggufs")
-    assert {path.name for path in (tmp_path / "home").rglob("*") if path.is_file()} == {".lock"}
+    assert {path.name for path in (tmp_path / "home").rglob("*") if path.is_file()} <= {".lock", ".budget"}
     assert not hub.requests
 
 
@@ -100,7 +100,7 @@ def test_a_tag_on_safetensors_is_the_quant(hub, pull, command, tmp_path):
     assert b"doesn't make them" in pull("owner/tiny:Q5_K_M").stderr
     assert not fetched(hub)
     assert pull("owner/tiny:q4_0").stdout == pull("owner/tiny").stdout == b"tiny\n"
-    (tmp_path / "home/cache/hub/owner/tiny/.cache/cut.incomplete").write_text("half of a download")
+    (tmp_path / "home/cache/hub/owner/tiny/.cut.incomplete").write_text("half of a download")
     command("remove", "--leftovers")
     command("remove", "owner/tiny:Q8_0")
     assert listed(command) == [("owner/tiny", "download"), ("owner/tiny:Q4_0", "packed")]

@@ -308,7 +308,7 @@ def test_a_touched_file_is_checked_once_and_kept(folder, monkeypatch, capsys):
     good.path.touch()
     capsys.readouterr()
     assert prepare(folder) == good
-    monkeypatch.delattr(packed_format, "_hash_weights")
+    monkeypatch.delattr(packed_format, "find_damage")
     assert prepare(folder) == good
     assert "Packing" not in capsys.readouterr().err
 
@@ -328,7 +328,11 @@ def test_running_out_of_room(folder, cache):
 
 PAUSE_WHILE_WRITING = """
 import os, signal
-os.fsync = lambda fd: (print("writing", flush=True), os.kill(os.getpid(), signal.SIGSTOP))
+def pause(descriptor):
+    if os.path.isfile(descriptor):
+        print("writing", flush=True)
+        os.kill(os.getpid(), signal.SIGSTOP)
+os.fsync = pause
 """
 
 

@@ -27,7 +27,7 @@ from edge.generation.prefix_cache.write_budget import Spent
 from edge.protocol.errors import BusyError, UnavailableError
 from edge.protocol.status import ModelStatus, State, Status
 from edge.store import pulled
-from edge.store.packed_cache import prefixes_dir
+from edge.store.folders import prefixes_dir
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +56,7 @@ class Service:
         self._spent = Spent(1)
         self._measured = -_READING_INTERVAL
         self._draining = self._closed = False
+        self._restart: tuple[str, Callable[[], None]] | None = None
         self._thread = threading.Thread(target=self._work, name="service", daemon=True)
 
     def start(self) -> None:
@@ -183,6 +184,16 @@ class Service:
             patience = 2 * self._dispatcher.config.limits.hang_seconds
         return self._thread.is_alive() and time.monotonic() < self._supervisor.progress + patience
 
+    def is_idle(self) -> bool:
+        dispatcher = self._dispatcher
+        with self._lock:
+            return not (len(dispatcher.jobs) or dispatcher.in_flight or dispatcher.pending or self._restart)
+
+    def restart_worker(self, why: str, between: Callable[[], None]) -> None:
+        """Kill it, call `between`, and start another, which loads the models again and continues the jobs."""
+        self._restart = why, between
+        self._inbox.put(None)
+
     def drain(self) -> None:
         """Refuse new jobs, and go on with the others."""
         self._draining = True
@@ -301,10 +312,15 @@ class Service:
         dispatcher, supervisor = self._dispatcher, self._supervisor
         try:
             while not self._closed:
+                if restart := self._restart:
+                    if supervisor.worker:
+                        supervisor.replace_worker(restart[0], crashed=False)
+                    restart[1]()
                 supervisor.poll(time.monotonic())
                 send = supervisor.worker.send if supervisor.worker else None
                 with self._lock:
                     dispatcher.advance(time.monotonic(), send)
+                    self._restart = None if self._restart is restart else self._restart
                 self._deliver()
                 with suppress(queue.Empty):
                     self._take(self._inbox.get(timeout=supervisor.interval))

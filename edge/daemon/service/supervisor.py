@@ -56,7 +56,7 @@ class Supervisor:
             return max(0.0, self._start_at - time.monotonic())
         return min(1.0, self._dispatcher.config.limits.hang_seconds / 4)
 
-    def replace_worker(self, hang: str | None = None) -> None:
+    def replace_worker(self, hang: str | None = None, crashed: bool = True) -> None:
         assert self.worker
         worker, self.worker, dispatcher = self.worker, None, self._dispatcher
         how = worker.end(0 if hang else 2)
@@ -67,7 +67,7 @@ class Supervisor:
         log.error("the worker %s; starting another", how)
         with self._lock:
             dispatcher.metrics.restarts += 1
-            if dispatcher.gpu and self._may_use_gpu():
+            if crashed and dispatcher.gpu and self._may_use_gpu():
                 self._gpu_crashes = [*(at for at in self._gpu_crashes if at > now - GPU_CRASH_WINDOW), now]
                 if len(self._gpu_crashes) >= GPU_CRASHES:
                     log.error("a GPU driver may be the cause, so the CPU does all the work until a reload")

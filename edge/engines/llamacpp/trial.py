@@ -25,7 +25,8 @@ from edge.formats.text_spec import TextSpec
 from edge.text.tokenizers.llamacpp import LlamaCppTokenizer, read_spec
 from edge.text.tokenizers.pre_tokenizers import UNNAMED
 from edge.util.child import Child, ChildError
-from edge.util.paths import cache_dir, replacing
+from edge.util.paths import cache_dir
+from edge.util.records import read_record, write_record
 
 VERSION = 1  # raise this when a trial does or reports something new, so that cached results are not reused
 
@@ -55,8 +56,8 @@ def trial_run(source: Source, offload: Offload) -> TriedModel:
     """The result is kept on disk, until the file or the build of llama.cpp changes."""
     facts = (VERSION, source.stamp, source.name, library.build(), offload)
     path = cache_dir() / "llamacpp" / f"{hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]}.json"
-    with suppress(OSError, ValueError):
-        return msgspec.json.decode(path.read_bytes(), type=TriedModel)
+    if tried := read_record(path, TriedModel):
+        return tried
     checkpoint = source.checkpoint  # read here first, since our errors for a damaged file are clearer
     metadata = checkpoint.metadata
     if metadata.get("tokenizer.ggml.model") == "gpt2" and not metadata.get("tokenizer.ggml.pre"):
@@ -68,8 +69,7 @@ def trial_run(source: Source, offload: Offload) -> TriedModel:
         weights_hash=_hash(source),
     )
     try:
-        with replacing(path) as file:
-            file.write(msgspec.json.encode(model))
+        write_record(path, model)
     except OSError as error:
         raise EdgeError(f"can't write in {path.parent}: {error.strerror}") from error
     return model

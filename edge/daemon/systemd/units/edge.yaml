@@ -52,6 +52,9 @@ focus: false
 # Use fewer threads while the board is too hot, or other programs need its CPUs.
 step_down: true
 
+# While idle, look for damage in the downloaded and packed models this often, and mend it. 0 is never.
+verify_hours: 24
+
 # Log a line for each request: its client, model, outcome and counts of tokens, but never its text.
 log_requests: false
 
