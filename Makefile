@@ -23,7 +23,7 @@ HAS_TEST := $(foreach program,$(TEST_PROGRAMS),command -v $(program) &&) true
 DAEMON_TRIALS := chaos malformed mqtt-speed soak status-latency systemd-check
 
 .PHONY: run install dev test lint checker cross compare quality serving streaming embedding gpu mca boards clean
-.PHONY: home-assistant assist bfcl vision manual-check
+.PHONY: home-assistant assist bfcl vision manual-check card-wear
 .PHONY: dist arm64-check wheel-check defaults choosing speculation tune-sweep tune-simulated mutants races $(DAEMON_TRIALS)
 
 run: install
@@ -129,6 +129,11 @@ wheel-check: dist
 # As root. It runs a mixture of experts in a control group of half its size.
 streaming: dev .venv/cmake .venv/llamacpp
 	$(TOOL) tools.bench.streaming $(ARGS)
+
+# As root. It counts what a simulated day writes to a loop-mounted ext4 image.
+card-wear: dev
+	@tools/need-packages e2fsprogs
+	$(TOOL) tools.bench.card_wear $(ARGS)
 
 defaults choosing bfcl: dev
 	$(TOOL) tools.bench.$@ $(ARGS)

@@ -6,8 +6,8 @@
 
 A turn writes its entry over the last line, and that line after it. So the file stays valid JSON, from which
 an earlier release learns that it is too new, and a file that was cut off is known by its missing end.
-Spaces then fill the disk's block, so that most turns don't change the file's size, and need no commit of the
-file system's journal.
+Spaces follow as room for later turns. So most turns don't change the file's size, which would cost the file
+system several more blocks.
 """
 
 import os
@@ -35,6 +35,7 @@ _ENTRY_START = re.compile(rb'\["([0-9a-f]{8})",(\d{1,10}),')
 _ENTRY_END = b"],\n"
 _OPENING_1 = re.compile(rb'\{"version":1,"name":')
 _BLOCK = 4096  # bytes; also holds the opening and the first entry, whatever the name
+_MOST_ROOM = 8 * _BLOCK  # that a file gains at once
 
 
 class UnreadableError(Exception):
@@ -74,9 +75,12 @@ def line_of(entry: Entry) -> bytes:
     return b'["%08x",%d,%b%b' % (zlib.crc32(body, _SEED), len(body), body, _ENTRY_END)
 
 
-def ending(offset: int) -> bytes:
-    """The last line, for a file whose entries end at `offset`, and the spaces after it."""
-    return END + b" " * (-(offset + len(END)) % _BLOCK)
+def ending(offset: int, size: int) -> bytes:
+    """The last line, to follow entries that end at `offset`. If that outgrows `size`, it brings more room."""
+    if (end := offset + len(END)) <= size:
+        return END
+    room = min(end // 2, _MOST_ROOM)
+    return END + b" " * (room + -(end + room) % _BLOCK)
 
 
 def lines_of(record: Record) -> Iterator[bytes]:
@@ -136,8 +140,9 @@ def first_entry(file: BinaryIO) -> Entry | None:
 
 
 def end_of_entries(file: BinaryIO) -> int | None:
-    start = max(0, os.fstat(file.fileno()).st_size - 2 * _BLOCK)
-    tail = os.pread(file.fileno(), 2 * _BLOCK, start).rstrip(b" ")
+    longest = _MOST_ROOM + _BLOCK + len(END)  # of an ending
+    start = max(0, os.fstat(file.fileno()).st_size - longest)
+    tail = os.pread(file.fileno(), longest, start).rstrip(b" ")
     sound = tail.endswith(END) and os.pread(file.fileno(), len(_OPENING), 0) == _OPENING
     return start + len(tail) - len(END) if sound else None
 

@@ -155,7 +155,7 @@ class Records:
             if size == offset + len(END):  # it is as `write` left it, perhaps killed before this sync
                 sync_folder(self.folder)
             try:
-                _write_at(file, line + file_format.ending(offset + len(line)), offset)
+                _write_at(file, line + file_format.ending(offset + len(line), size), offset)
                 os.fdatasync(file.fileno())
             except OSError:
                 with suppress(OSError):  # if this fails too, the next reader mends the file

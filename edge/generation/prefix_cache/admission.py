@@ -18,8 +18,8 @@ class Admission:
         self._prompts: deque[Tokens] = deque(maxlen=_REMEMBERED)  # of each chat, only the latest
         self._trusted = DailyAllowance(TRUSTED_A_DAY)
 
-    def worth(self, prompt: Tokens, saved: int) -> int:
-        """Note a prompt of which `saved` tokens are on disk. Returns how many of its tokens should be.
+    def worth(self, prompt: Tokens, saved: int, reused: int) -> int:
+        """Note a prompt with `saved` tokens on disk and `reused` ones cached. Returns how many to save.
 
         A prefix proves its worth when other requests have it. The next turn of a chat or of a tool loop
         proves nothing, since what it shares with the last is of no use once that chat has ended.
@@ -27,7 +27,7 @@ class Admission:
         matches = [(earlier, shared_length(earlier, prompt)) for earlier in self._prompts]
         others = [(earlier, length) for earlier, length in matches if not _continues(earlier, prompt, length)]
         shared = [length for _, length in matches]
-        trusted = self._is_new(prompt, max([saved, *shared])) and self._trusted.take(1)
+        trusted = self._is_new(prompt, max([saved, reused, *shared])) and self._trusted.take(1)
         self._prompts.clear()
         self._prompts.extend([*(earlier for earlier, length in others if length < len(earlier)), prompt])
         if trusted:

@@ -98,7 +98,10 @@ class PrefixCache:
             return
         saved = self._disk.find(tokens, with_pending=True).length
         self._disk.touch(self._disk.find(tokens))
-        proved = self._admission.worth(tokens[: max(planned, default=0)], saved)
+        prompt = tokens[: max(planned, default=0)]
+        proved = self._admission.worth(prompt, saved, reused)
+        if proved and proved == len(prompt):  # the chat's next turn will have the reply too
+            proved = min(len(tokens), proved + WORTH_SAVING - 1)
         places = {proved, reused}
         if 2 * saved <= len(tokens):  # or else the rest may be a tail that differs each time
             places |= {len(tokens), *(place for place, on_disk in planned.items() if on_disk)}

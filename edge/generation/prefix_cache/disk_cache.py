@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 LEFT_FREE = 256 << 20  # bytes of the disk that the cache leaves to others
 _SUFFIXES = (".state", ".replies")
-UNPROVED_BYTES = 16 << 20  # a day, for states that have not proved worth keeping
+UNPROVED_BYTES = 8 << 20  # a day, for states that have not proved worth keeping
 _TOUCH_AFTER = 3600  # seconds; a file's modification time records its last use, for eviction
 
 

@@ -83,7 +83,15 @@ def test_a_turn_costs_the_same_after_ten_thousand_and_an_image():
         store(f"c{count}", [SYSTEM, *pair([IMAGE]), *old], dropped=2 * count - 10, context=40)
         costs.append(moved(lambda count=count: turn(f"c{count}", "More")))
         assert messages(f"c{count}") == [SYSTEM, *pair([IMAGE]), *old, *pair("More")]
-    assert max(costs) < 60_000 and abs(costs[0] - costs[1]) < 8192
+    assert max(costs) < 200_000 and abs(costs[0] - costs[1]) < 8192
+
+
+def test_few_turns_change_the_size_of_the_file(folder):
+    sizes = set()
+    for number in range(100):
+        turn("a", f"{number}" + "x" * 1500)
+        sizes.add(next(folder.iterdir()).stat().st_size)
+    assert len(sizes) < 15 and max(sizes) < 220_000 and len(messages("a")) == 200
 
 
 def test_the_limit_on_images_counts_dropped_ones():

@@ -6,7 +6,6 @@ import random
 import resource
 import shutil
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
@@ -141,6 +140,19 @@ def test_a_chat_that_drops_old_turns_writes_only_its_start(ask, files):
 
 
 @pytest.mark.usefixtures("large_model")
+def test_a_chat_that_grows_turn_by_turn_writes_nothing(ask, files):
+    ask(*(PROMPT[:length] for length in range(100, 701, 100)))
+    assert not files()
+
+
+@pytest.mark.usefixtures("large_model")
+def test_a_short_reply_is_written_with_its_prompt(ask, small_folder):
+    with edge.load(small_folder) as model:
+        reply = model.generate(PROMPT, max_tokens=40, ignore_eos=True)
+    assert ask([*PROMPT, *reply.tokens, 1, 2])[0] >= 739
+
+
+@pytest.mark.usefixtures("large_model")
 def test_past_a_few_new_prompts_one_must_come_twice(ask, files):
     once = [small_tokens(300, seed) for seed in range(1, TRUSTED_A_DAY + 3)]
     ask(*once, PROMPT + small_tokens(20, 1), PROMPT + small_tokens(20, 2))
@@ -187,16 +199,10 @@ def test_no_flipped_byte_goes_unnoticed(ask, files):
         assert len(verify_stored(path.parent)) == 1 and not path.exists()
 
 
-def test_a_power_cut_at_any_point_of_a_save_changes_no_answer(ask, tmp_path, monkeypatch):
-    class AtOnce(ThreadPoolExecutor):
-        def submit(self, function, *arguments):
-            (done := Future()).set_result(function(*arguments))
-            return done
-
+def test_a_power_cut_at_any_point_of_a_save_changes_no_answer(ask, tmp_path):
     ask([1])
     folder, prompt = tmp_path / "cache" / "prefixes", PROMPT[:260]
     folder.mkdir(exist_ok=True)
-    monkeypatch.setattr(disk_cache, "ThreadPoolExecutor", AtOnce)
     write, disks = DiskCache._write, []
 
     def watched(*arguments):
