@@ -14,6 +14,8 @@ from edge.util.paths import cache_dir
 from tests.power_cut import Disk, restore
 from tests.store.mock_hub import offline
 from tests.store.tiny_models import flip, logits, runnable_folder
+from tools.fixtures.random_model import write
+from tools.fixtures.shapes import Shape
 
 NAME = "owner/tiny"
 
@@ -37,16 +39,22 @@ def each_cut(action):
     assert set(disk.cuts.values()) == {0, 1}
 
 
-@pytest.fixture
-def expected(hub, in_process, monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # the real disk's part only takes time
-    answer = logits(runnable_folder(hub.root / NAME))
+@pytest.fixture(autouse=True)
+def no_real_syncs(hub, in_process, monkeypatch):
+    """The simulated disk still sees them."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+
+
+def answer_of(model):
+    """It leaves the cache empty."""
+    answer = logits(model)
     shutil.rmtree(cache_dir())
     return answer
 
 
-def test_a_pull_that_drops_its_download(hub, expected):
+def test_a_pull_that_drops_its_download(hub):
     """It has every step: the listing, each file and its receipt, the packed file, and the deletions."""
+    expected = answer_of(runnable_folder(hub.root / NAME))
     for acknowledged in each_cut(lambda: pull(NAME, drop_download=True)):
         with offline() if acknowledged else nullcontext():
             assert logits(NAME) == expected
@@ -54,7 +62,17 @@ def test_a_pull_that_drops_its_download(hub, expected):
         assert not (outcome.mended or outcome.failed or any(item.leftover for item in items()))
 
 
-def test_packing_a_damaged_file_again(hub, expected):
+def test_a_pull_that_keeps_its_download(hub):
+    (hub.root / "owner/gguf").mkdir(parents=True)
+    write(served := hub.root / "owner/gguf/m-Q8_0.gguf", Shape(64, 64, 1, 2, 2, 275, "Q8_0"))
+    expected = answer_of(served)
+    for acknowledged in each_cut(lambda: pull("owner/gguf")):
+        with offline() if acknowledged else nullcontext():
+            assert logits("owner/gguf") == expected and not verify().mended
+
+
+def test_packing_a_damaged_file_again(hub):
+    expected = answer_of(runnable_folder(hub.root / NAME))
     flip(prepare(NAME).path, -20)
     with offline():
         for _ in each_cut(lambda: prepare(NAME)):
