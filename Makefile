@@ -24,7 +24,7 @@ DAEMON_TRIALS := chaos malformed mqtt-speed soak status-latency systemd-check
 
 .PHONY: run install dev test lint checker cross compare quality serving streaming embedding gpu mca boards clean
 .PHONY: home-assistant assist bfcl vision manual-check card-wear
-.PHONY: dist arm64-check wheel-check defaults choosing speculation tune-sweep tune-simulated mutants races $(DAEMON_TRIALS)
+.PHONY: dist arm64-check pages-check wheel-check defaults choosing speculation tune-sweep tune-simulated mutants races $(DAEMON_TRIALS)
 
 run: install
 	$(BIN)/python -m tools.demo $(MODEL)
@@ -117,6 +117,11 @@ dist: .venv/dist
 arm64-check: dist
 	@tools/need-packages qemu-user-static mosquitto mosquitto-clients
 	tools/packaging/with-arm64 $(BIN)/python -m tools.packaging.arm64_check $(ARGS)
+
+# It runs the arm64 package on a kernel with 16 KiB pages.
+pages-check: dist
+	@tools/need-packages qemu-system-arm cpio e2fsprogs
+	$(TOOL) tools.packaging.pages_check
 
 # As root. It types the commands of docs/install.md in Debian 12 and 13, booted in containers.
 manual-check: dist

@@ -1,6 +1,7 @@
 """What a model is, and the memory that it needs, worked out from its headers without packing it."""
 
 import math
+import mmap
 import sys
 from bisect import bisect_right
 from contextlib import suppress
@@ -93,7 +94,8 @@ def cached_estimate(files: ModelFiles, kv: str, engine: str | None) -> MemoryEst
     """`estimate_memory`, kept on disk so that a warm start opens no source and builds its graph only once."""
     source = files.source
     path = estimates_dir() / f"{source.key}.{source.quant or 'stored'}.{kv}.{engine or 'any'}.json"
-    stamp = f"{source.stamp} {__version__} {FORMAT_VERSION}"
+    # An expert's slot is whole pages, and a Raspberry Pi 5 can boot with either size of page.
+    stamp = f"{source.stamp} {__version__} {FORMAT_VERSION} {mmap.PAGESIZE}"
     if (entry := read_record(path, _CacheEntry)) and entry.stamp == stamp:
         return entry.estimate
     estimate = files.mending(lambda: estimate_memory(files, kv, engine))

@@ -1,6 +1,7 @@
 """The memory check knows that experts can stay on disk."""
 
 import json
+import mmap
 from pathlib import Path
 
 import pytest
@@ -12,8 +13,9 @@ from edge.daemon.service.catalogue import ModelSpec, ServedModel
 from edge.daemon.worker.loader import Loader
 from edge.errors import SettingsError
 from edge.formats.gguf import read_gguf
-from edge.store import verdict
+from edge.store import estimate, verdict
 from edge.store.estimate import PYTHON
+from edge.store.locate import locate
 from edge.store.summary import summarise
 from tools.fixtures import random_model
 from tools.fixtures.shapes import Shape
@@ -114,3 +116,14 @@ def test_the_daemon_streams_to_keep_within_its_budget(file, mapped):
     served = ServedModel(spec, size=Loader().measure(file, {}, budget))
     assert not served.over_budget()
     assert Loader().measure(file, served.keywords(gpu=False)) == served.size
+
+
+def test_an_estimate_that_was_made_with_another_page_size_is_made_again(file, monkeypatch):
+    """An expert's slot is whole pages."""
+    made, original = [], estimate.estimate_memory
+    estimate.cached_estimate(files := locate(file), "q8", None)
+    monkeypatch.setattr(estimate, "estimate_memory", lambda *given: made.append(given) or original(*given))
+    for page, count in ((mmap.PAGESIZE, 0), (4 * mmap.PAGESIZE, 1)):
+        monkeypatch.setattr(mmap, "PAGESIZE", page)
+        estimate.cached_estimate(files, "q8", None)
+        assert len(made) == count

@@ -5,6 +5,8 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tools.packaging.dist import ARCHITECTURES, DEBIAN, PYTHON, WORK
@@ -21,12 +23,19 @@ def unpacked(machine: str) -> Path:
     folder = WORK / f"{DEBIAN}-{ARCHITECTURES[machine]}"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    with tempfile.TemporaryDirectory(dir=WORK) as downloads:
-        options = ["--quiet", "--mode=chrootless", "--variant=extract", "--skip=check/qemu"]
-        options += [f"--arch={ARCHITECTURES[machine]}", f"--include={','.join(_WANTED)}"]
-        options += [f'--extract-hook=cp "$1"/var/cache/apt/archives/*.deb {shlex.quote(downloads)}']
-        subprocess.run(["mmdebstrap", *options, DEBIAN, "/dev/null"], check=True)
-        for package in Path(downloads).iterdir():
+    with download(DEBIAN, ARCHITECTURES[machine], _WANTED) as packages:
+        for package in packages:
             name = package.name.partition("_")[0]
             subprocess.run(["dpkg-deb", "--raw-extract", package, folder / name], check=True)
     return folder
+
+
+@contextmanager
+def download(suite: str, architecture: str, names: Iterable[str]) -> Iterator[list[Path]]:
+    """The files of these packages, and of those that they depend on."""
+    with tempfile.TemporaryDirectory(dir=WORK) as downloads:
+        options = ["--quiet", "--mode=chrootless", "--variant=extract", "--skip=check/qemu"]
+        options += [f"--arch={architecture}", f"--include={','.join(names)}"]
+        options += [f'--extract-hook=cp "$1"/var/cache/apt/archives/*.deb {shlex.quote(downloads)}']
+        subprocess.run(["mmdebstrap", *options, suite, "/dev/null"], check=True)
+        yield list(Path(downloads).iterdir())
