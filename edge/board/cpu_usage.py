@@ -14,7 +14,7 @@ class Usage(NamedTuple):
 
     busy: float  # summed over the CPUs, including time stolen by a hypervisor
     passed: float  # wall time
-    own: float  # of this process
+    own: float  # of this process, and of its children that have ended
 
 
 def usage(cpus: Collection[int], root: Path = Path("/")) -> Usage | None:
@@ -29,7 +29,9 @@ def usage(cpus: Collection[int], root: Path = Path("/")) -> Usage | None:
     busy = user + system + irq + softirq + stolen
     # Niced programs yield to this process, so their time counts only if it is niced too.
     counted = busy + nice if os.getpriority(os.PRIO_PROCESS, 0) > 0 else busy
-    return Usage(counted, (busy + nice + idle + waiting) / len(rows), time.process_time())
+    children = os.times()
+    own = time.process_time() + children.children_user + children.children_system
+    return Usage(counted, (busy + nice + idle + waiting) / len(rows), own)
 
 
 def others(before: Usage | None, after: Usage | None) -> float | None:

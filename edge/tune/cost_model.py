@@ -23,7 +23,7 @@ Effects = list[tuple[Hashable, float]]  # each effect's name, and its prior stan
 
 SETTING_SIGMA = 0.01  # the standard deviation of a setting's log cost that no shared effect explains
 # Candidates for one trial's relative noise; the fit picks the likeliest.
-NOISE_GRID = np.array([0.015, 0.022, 0.03, 0.04, 0.055, 0.08, 0.12, 0.18])
+NOISE_GRID = np.array([0.015, 0.022, 0.03, 0.04, 0.055, 0.08, 0.12, 0.18, 0.3])
 DRIFT_GRID = np.array([0.003, 0.03, 0.12])  # likewise, for the size of the board's drift
 DRIFT_SECONDS = 15.0
 OUTLIER = 2.5  # a trial that is off by more standard deviations than this gets less weight

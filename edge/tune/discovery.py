@@ -22,8 +22,7 @@ from edge.engines.native import NativeEngine
 from edge.errors import SettingsError
 from edge.models.cache_group import PAGE
 from edge.runtime.model import Model
-from edge.tune.runner import PROMPT_TOKENS, Setting
-from edge.tune.search import PhaseSettings
+from edge.tune.runner import PROMPT_TOKENS, PhaseSettings, Setting
 from edge.tune.search_space import Cores, SearchSpace
 
 SHALLOW, TRIAL_DEEP = 256, 2048  # tokens

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from edge.formats.model_info import ModelInfo
-from edge.tune.runner import Setting
-from edge.tune.search import PhaseSettings, Search
+from edge.tune.runner import PhaseSettings, Setting
+from edge.tune.search import Search
 from edge.tune.search_space import SearchSpace
 from edge.tune.soak import SoakResult
 from edge.tune.trials import Trial

@@ -46,8 +46,15 @@ class Setting(NamedTuple):
         """What a GPU must check and compile before its first step."""
         return self.gpu, self.gpu_tile, self.gpu_group
 
+    @property
+    def variant(self) -> tuple[int, int, int]:
+        return self.gpu_tile, self.gpu_group, self.gpu_chunk
+
     def on_cpu(self, gpu: str = "off") -> "Setting":
         return Setting(self.threads, self.cpus, self.batch, gpu=gpu, isa=self.isa)
+
+
+PhaseSettings = dict[str, Setting]  # by phase
 
 
 class Measurement(NamedTuple):

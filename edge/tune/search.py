@@ -1,31 +1,33 @@
 """Bayesian optimisation: spends the time budget on the trials that are likeliest to change the winner."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import product
-from operator import truediv
+from operator import ne, truediv
 from typing import NamedTuple
 
 import numpy as np
 
 from edge.tune.cost_model import DRIFT_SECONDS, CostModel, Floats, Posterior
-from edge.tune.labels import gpu_name
-from edge.tune.runner import MIN_TRIAL_SECONDS, Setting
+from edge.tune.evidence import Evidence
+from edge.tune.labels import describe, gpu_name
+from edge.tune.runner import MIN_TRIAL_SECONDS, PhaseSettings, Setting
 from edge.tune.search_space import SearchSpace, places
-from edge.tune.trials import Metric, Trials
+from edge.tune.trials import Metric, Trial, Trials
 
 TIE = 0.015  # settings this close to the best tie with it, and the one that uses least of the board wins
 CONVERGED = 0.0002  # a phase is done when no candidate's expected improvement on the leader is this large
 # The search runs at least this long, since a short quiet spell makes the noise look smaller than it is.
 MIN_SEARCH_SECONDS = 2 * DRIFT_SECONDS
 MAX_TRIALS = 160  # in one phase; the time of a fit grows with the cube of their number
-EXTRA_DEPTHS_SHARE = 0.04  # of the budget, kept for measuring the winners at the extra depths
+CLOSING_SHARE = 0.04  # of the budget, kept for confirming the winners and measuring them at the extra depths
 _RIVALS = 24  # a trial is valued by what it would reveal about this many of the best candidates
 # Added to the log cost for each doubling of threads or batch, so that the smaller wins a tie.
 _SIZE_PENALTY = 0.002
+# Likewise for each of a GPU's tile, group and chunk that is not the default. It is about the standard error
+# of such a difference after a minute, and among so many near ties the best estimate is often a lucky one.
+_VARIANT_PENALTY = 0.025
 _REPEATS = 3  # one trial rarely settles anything, so a proposal is valued as this many trials
-
-PhaseSettings = dict[str, Setting]  # by phase
 
 
 class Proposal(NamedTuple):
@@ -56,17 +58,19 @@ class Search:
 
     def run(self) -> PhaseSettings:
         trials = self.trials
-        reserved = EXTRA_DEPTHS_SHARE * trials.budget * bool(self.space.extra_depths)
+        reserved = CLOSING_SHARE * trials.budget
         trials.end -= reserved
         self._initial_trials()
         while proposal := self._best_proposal():
             self._try(proposal.phase, proposal.setting)
         trials.end += reserved
+        self._confirm()
         if len(self.space.placements) > 1 and any(len(places(each)) < 2 for each in self.tried.values()):
             trials.note(
                 "The budget was too short to compare threads" + " in both phases" * (len(self.phases) > 1)
             )
         winners = self.winners()
+        self._note_unproved(winners)
         for depth, phase in product(self.space.extra_depths, self.phases[::-1]):
             self._measure_at_depth(phase, depth, winners[phase])
         self.took = trials.now
@@ -80,16 +84,37 @@ class Search:
         return {phase: each.on_cpu() if idle else each for phase, each in pair.items()}
 
     def winners(self) -> PhaseSettings:
-        """The best tried pair that one loaded model can run. Ties go to the pair that uses least hardware."""
-        costs = [self.eligible(phase) for phase in self.phases]
+        """The best pair that the evidence supports, or else the settings in use."""
+        return next(filter(self._evidence().supports, self._ranked()), self._in_use())
+
+    def eligible(self, phase: str) -> dict[Setting, float]:
+        """The estimated costs of the settings that may win."""
+        settings = [each for each in self.tried[phase] if self._allowed(phase, each)]
+        if settings:  # a slow board may have had time only for small batches
+            settings += [
+                each._replace(batch=self.space.default.batch) for each in settings if not each.gpu_layers
+            ]
+            settings.append(self._in_use()[phase])
+        costs = self.costs[phase].costs(settings).tolist() if settings else []
+        return dict(zip(settings, costs, strict=True))
+
+    def seconds(self, phase: str, settings: Sequence[Setting]) -> Floats:
+        """The expected duration of a trial of each setting, without the time to prepare it."""
+        if not settings:
+            return np.zeros(0)
+        tokens = np.array([self.space.tokens(phase, setting) + 1 for setting in settings])
+        each: Floats = np.maximum(self.times[phase].costs(settings) * tokens, MIN_TRIAL_SECONDS)
+        return (each + MIN_TRIAL_SECONDS / 2) * len(self.space.depths)
+
+    def _ranked(self) -> Iterator[PhaseSettings]:
+        """The pairs that one loaded model can run, the best first. Ties go to the least hardware."""
+        costs = [
+            {each: cost * math.exp(self._penalty(each)) for each, cost in self.eligible(phase).items()}
+            for phase in self.phases
+        ]
         pairs = [pair for pair in product(*costs) if len(set(map(self.space.load_key, pair))) == 1]
         pairs = [pair for pair in pairs if pair[0].gpu == "off" or any(each.gpu_layers for each in pair)]
-        if not pairs:
-            keep = all(self.space.allows(each) and self.trials.usable(each) for each in self.before.values())
-            return self.before if keep else dict.fromkeys(self.phases, self.space.default)
         scores = {pair: [cost[each] for cost, each in zip(costs, pair, strict=True)] for pair in pairs}
-        best = min(scores.values(), key=math.prod)
-        ties = [pair for pair in pairs if max(map(truediv, scores[pair], best)) <= 1 + TIE]
 
         def price(pair: tuple[Setting, ...]) -> tuple[float, ...]:
             """Sorts by GPU use, threads and CPUs first, since other programs could use those."""
@@ -101,26 +126,37 @@ class Search:
                 math.log(math.prod(scores[pair])) + _SIZE_PENALTY * math.log2(pair[0].batch),
             )
 
-        return dict(zip(self.phases, min(ties, key=price), strict=True))
+        while scores:
+            best = min(scores.values(), key=math.prod)
+            ties = [pair for pair in scores if max(map(truediv, scores[pair], best)) <= 1 + TIE]
+            del scores[chosen := min(ties, key=price)]
+            yield dict(zip(self.phases, chosen, strict=True))
 
-    def eligible(self, phase: str) -> dict[Setting, float]:
-        """The estimated costs of the settings that may win."""
-        settings = [each for each in self.tried[phase] if self._allowed(phase, each)]
-        # A slow board may have had time only for small batches. The default batch may still win.
-        if phase == "prefill" and all(each.batch < self.space.default.batch for each in settings):
-            settings += [
-                each._replace(batch=self.space.default.batch) for each in settings if not each.gpu_layers
-            ]
-        costs = self.costs[phase].costs(settings).tolist() if settings else []
-        return dict(zip(settings, costs, strict=True))
+    def _penalty(self, setting: Setting) -> float:
+        return _VARIANT_PENALTY * sum(map(ne, setting.variant, self.space.default.variant))
 
-    def seconds(self, phase: str, settings: Sequence[Setting]) -> Floats:
-        """The expected duration of a trial of each setting, without the time to prepare it."""
-        if not settings:
-            return np.zeros(0)
-        tokens = np.array([self.space.tokens(phase, setting) + 1 for setting in settings])
-        each: Floats = np.maximum(self.times[phase].costs(settings) * tokens, MIN_TRIAL_SECONDS)
-        return (each + MIN_TRIAL_SECONDS / 2) * len(self.space.depths)
+    def _in_use(self) -> PhaseSettings:
+        keep = all(self.space.allows(each) and self.trials.usable(each) for each in self.before.values())
+        return self.before if keep else dict.fromkeys(self.phases, self.space.default)
+
+    def _evidence(self) -> Evidence:
+        return Evidence(self.space, self._in_use(), self.costs, self.tried)
+
+    def _confirm(self) -> None:
+        """Run the trials that the favourite still lacks as evidence, for as long as they fit."""
+        while (favourite := next(self._ranked(), None)) and any(
+            self._try_within(1, *wanted) for wanted in self._evidence().missing(favourite)
+        ):
+            pass
+
+    def _note_unproved(self, winners: PhaseSettings) -> None:
+        for phase, favourite in next(self._ranked(), {}).items():
+            its_cost, winners_cost = self.costs[phase].costs([favourite, winners[phase]])
+            if winners_cost > its_cost * (1 + TIE):
+                self.trials.note(
+                    f"For {phase}, {describe(favourite, self.space, phase)} may be better, but the trials"
+                    " were too few or too noisy to show it, so try a larger --budget"
+                )
 
     def _initial_trials(self) -> None:
         """Run a short trial of each placement and GPU, so that none is dropped on the prior alone."""
@@ -182,14 +218,15 @@ class Search:
                 if setting != reference.setting:
                     trials.run(phase, setting, expected, [depth])
 
-    def _try_within(self, share: float, phase: str, setting: Setting) -> None:
+    def _try_within(self, share: float, phase: str, setting: Setting) -> bool:
         seconds = self.seconds(phase, [setting])[0]
-        if self.trials.usable(setting) and seconds < min(share * self.trials.budget, self.trials.left):
-            self._try(phase, setting)
+        fits = seconds < min(share * self.trials.budget, self.trials.left)
+        return bool(self.trials.usable(setting) and fits and self._try(phase, setting))
 
-    def _try(self, phase: str, setting: Setting) -> None:
-        self.trials.run(phase, setting, self.seconds(phase, [setting])[0])
+    def _try(self, phase: str, setting: Setting) -> Trial | None:
+        trial = self.trials.run(phase, setting, self.seconds(phase, [setting])[0])
         self._update_models()
+        return trial
 
     def _update_models(self) -> None:
         for trial in self.trials.done[self._fitted :]:
@@ -251,6 +288,7 @@ class Search:
             others.get(space.load_key(setting), 9.0 + max(others.values())) for setting in candidates
         ]
         totals += _SIZE_PENALTY * np.log2([setting.threads * setting.batch for setting in candidates])
+        totals += [self._penalty(setting) for setting in candidates]
         leader = int(np.argmin(totals))
         gaps = totals - totals[leader]
         posterior = self.costs[phase].posterior(candidates, trials.now)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-from edge.tune.runner import Setting
-from edge.tune.search import PhaseSettings, Search
+from edge.tune.runner import PhaseSettings, Setting
+from edge.tune.search import Search
 from edge.tune.trials import Trial
 
 THROTTLED_BELOW = (

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import edge
+from edge.board import cpu_usage
 from edge.board.detect import detect
 from edge.board.gpus import APIS, patience
 from edge.board.memory import board_memory
@@ -35,6 +36,7 @@ log = logging.getLogger(__name__)
 LOAD_SHARE = 0.05  # the most of the budget that the first load is charged, since it may download and pack
 ROWS_SHARE = 0.05  # the costs of rows are measured after the budget, for this share of it
 DISCOVERY_SHARE = 0.1  # the most of the budget to wait for GPU drivers, if there is no overtime
+BUSY_CPUS = 0.3  # other programs that use more than this, on average, get a warning
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Plan:
     most_cores: int | None = None
     gpu: str | None = None  # an API, "off", or None for every real GPU
     overtime: float = 240.0  # seconds that may be added, if a GPU can't be measured within the budget
-    root: Path = Path("/")  # the folder that holds sys/, for the sensors
+    root: Path = Path("/")  # the folder that holds proc/ and sys/, for the load and the sensors
     drafts: tuple[str, ...] = ()  # draft models to choose among, after the budget
 
 
@@ -101,6 +103,7 @@ def explore(
         source, fixed, packed, used["kv"], context, space.most_gpu_layers, bool(meter), plan.root
     )
     roomy = spare is None or spare > 1.5 * model.packed.source_bytes
+    usage = cpu_usage.usage(board.allowed, plan.root)
     with LocalRunner(spec, gpus, space.depths, roomy) as runner:
         trials = Trials(runner, space, start, plan.budget, watch, plan.overtime)
         for note in notes:
@@ -108,6 +111,12 @@ def explore(
         search = Search(trials, metric, before)
         winners = search.run()
         winners, soaked = soak(search, winners, plan.soak) if plan.soak else (winners, {})
+    # The trials' processes have ended, so their time now counts as this one's.
+    if (busy := cpu_usage.others(usage, cpu_usage.usage(board.allowed, plan.root)) or 0) > BUSY_CPUS:
+        trials.note(
+            f"The board was busy: other programs used {busy:.1f} of its {len(board.allowed)} CPUs, so the"
+            " profile may not suit it when idle. Stop them and tune again, unless they always run"
+        )
 
     memory, heat = board_memory(), Thermometer(plan.root).read()
     needed = None if memory.limit is None or spare is None else memory.limit - spare

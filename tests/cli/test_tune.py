@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 import edge
+from edge.board import cpu_usage
 from edge.cli.tune import main
 from edge.tune import tuner
 from edge.tune.local_runner import LocalRunner
@@ -19,7 +20,7 @@ from tests.bench.fixtures import tiny_model
 from tests.daemon.parts import Daemon, call, output_of, send, short_folder, until
 
 PHASES = ("prefill", "decode")
-LAST = max(os.sched_getaffinity(0))
+FIRST, LAST = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 
 
 @pytest.fixture
@@ -54,6 +55,7 @@ def test_load_and_the_daemon_run_on_the_winners_cores(file, capsys, last_cpu_win
         status = call(daemon.socket, "/status")[1]
         assert [status["models"][0]["settings"][phase] for phase in PHASES] == [result[p] for p in PHASES]
         tasks = Path(f"/proc/{status['worker']}/task")
+        os.sched_setaffinity(status["worker"], {FIRST})  # so that each step has to move it
         busiest = {"prompt": [5, 6], "ignore_eos": True, "temperature": 2}
 
         def seen_at_work():
@@ -83,6 +85,22 @@ def test_a_profile_survives_a_narrower_mask(file, capsys):
             assert len(model.generate([5, 6], max_tokens=2, ignore_eos=True).tokens) == 2
     finally:
         os.sched_setaffinity(0, mask)
+
+
+@pytest.mark.parametrize("others", [0.1, 1.5])
+def test_a_busy_board_gets_a_warning_and_still_a_profile(file, capsys, monkeypatch, others):
+    monkeypatch.setattr("edge.board.cpu_usage.others", lambda before, after: others)
+    assert main([file, "--budget", "1", "--gpu", "off", "--json"]) == 0
+    said = capsys.readouterr()
+    assert ("The board was busy: other programs used 1.5 of" in said.err) == (others > 1)
+    assert Path(json.loads(said.out)["profile"]).exists()
+
+
+def test_the_time_of_the_trials_processes_is_not_that_of_other_programs():
+    cpus = os.sched_getaffinity(0)
+    before = cpu_usage.usage(cpus)
+    output_of(sys.executable, "-c", "import time\nwhile time.process_time() < 0.3: pass")
+    assert cpu_usage.usage(cpus).own - before.own > 0.25
 
 
 def test_tuning_again_keeps_what_the_user_set(file, capsys):

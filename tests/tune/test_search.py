@@ -101,6 +101,29 @@ def test_a_budget_that_compares_nothing_keeps_the_settings_in_use():
     assert winners == before and "too short" in search.trials.notes[-1]
 
 
+def test_on_a_busy_board_no_batch_replaces_the_default_without_trials_of_both():
+    slow = replace(PLAIN, clusters=(replace(PLAIN.clusters[0], macs=6e9),))
+    runs = [tuned(SimulatedRunner(slow, seed, noise=0.3), 15) for seed in range(20)]
+    assert {winners["prefill"].batch for _, winners, _ in runs} == {256}
+    assert any("batch 32 may be better" in note for search, _, _ in runs for note in search.trials.notes)
+
+
+def test_noise_rarely_leaves_a_board_slower_than_untuned():
+    runs = [tuned(SimulatedRunner(PLAIN, seed, noise=0.3), 8)[1] for seed in range(20)]
+    shares = [
+        min(PLAIN.cost(phase, PLAIN.space.default) / PLAIN.cost(phase, each) for phase, each in pair.items())
+        for pair in runs
+    ]
+    assert sum(share < WITHIN for share in shares) <= 2
+
+
+def test_a_change_that_wins_by_far_is_measured_twice_and_replaces_the_settings_in_use():
+    before = dict.fromkeys(("prefill", "decode"), PLAIN.space.default._replace(threads=1, batch=32))
+    search, winners, _ = tuned(SimulatedRunner(PLAIN), before=before)
+    assert threads(winners) == [4, 2] and winners["prefill"].batch >= 128
+    assert sum(count for each, count in search.tried["prefill"].items() if each.threads == 1) >= 2
+
+
 def test_a_slow_self_check_gets_overtime_or_is_left_out():
     slow = replace(FAST_GPU, gpu=replace(FAST_GPU.gpu, first_seconds=100))
     search, winners, _ = tuned(SimulatedRunner(slow), overtime=240)
@@ -136,6 +159,7 @@ def test_a_silent_power_sensor_leaves_cpu_time():
     runner = Faulty(
         FAST_GPU, lambda *_: True, lambda runner, measurement, limit: measurement._replace(joules=None)
     )
+    runner.noise = 0.01  # one thread saves only 4%
     search, winners, _ = tuned(runner, metric="joules")
     assert search.metric == "cpu_seconds" and "no readings" in search.trials.notes[0]
     assert threads(winners) == [1, 1] and winners["prefill"].gpu == "off"

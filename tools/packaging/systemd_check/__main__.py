@@ -82,6 +82,8 @@ class Trial:
 
     def crash(self) -> Iterator[str]:
         daemon, worker = self._show("MainPID"), self._status()["worker"]
+        elsewhere = str(min(os.sched_getaffinity(0)))  # from where each step has to move it
+        self._run("taskset", "--pid", "--cpu-list", elsewhere, str(worker))
         rest = self._begin_story()
         thread = self._container.root / "proc" / str(worker) / "status"
         until(lambda: f"Cpus_allowed_list:\t{CPU}\n" in thread.read_text(), "the affinity")
