@@ -232,7 +232,7 @@ def _oversized(random: Random, body: Json) -> Json:
         return _with_form(random, body, "schema", {"description": "a" * LIMITS.schema_bytes})
     holder, key = random.choice(_places(body))
     size = random.choice([LIMITS.request_bytes // 8, LIMITS.request_bytes - 2000, LIMITS.request_bytes + 1])
-    item = holder[key][0] if isinstance(holder[key], list) else None
+    item = next(iter(holder[key]), 0) if isinstance(holder[key], list) else None
     holder[key] = "a " * (size // 2) if item is None else [item] * (size // (len(json.dumps(item)) + 2))
     return body
 
