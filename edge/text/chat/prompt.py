@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from edge.text.tokenizers.chat_template import ChatTemplate
 
 Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
+_MANY_MESSAGES = 256
 
 
 class Encoded(NamedTuple):
@@ -98,7 +99,11 @@ class PromptEncoder:
             messages, images = flattened(check_messages(prompt))
             if images and self._blindness:
                 raise RequestError(self._blindness)
-            parts, chat = self._chat(messages, reasoning, tools, now or datetime.now(), continues)
+            render = partial(
+                self._chat, reasoning=reasoning, tools=tools, now=now or datetime.now(), continues=continues
+            )
+            self._refuse_many(messages, render, context or self._context)
+            parts, chat = render(messages)
             prompt = self._tokenizer.encode_chat(parts)
         tokens = check_tokens(prompt, self._vocabulary, context or self._context)
         if not tokens:
@@ -199,6 +204,26 @@ class PromptEncoder:
         if self._spec.template is None:
             raise RequestError("this model has no chat template; give it a string to continue instead")
         return ChatTemplate(self._spec.template, self._spec.named_tokens)
+
+    def _refuse_many(
+        self, messages: Messages, render: Callable[[Messages], tuple[Parts, ReplyStart]], context: int
+    ) -> None:
+        """Some templates, such as Gemma 4's, take a time that grows with the square of the messages.
+
+        So a long chat is first tried by its last messages, doubling their number until they don't fit.
+        """
+        count, system = _MANY_MESSAGES, [each for each in messages[:1] if each["role"] == "system"]
+        while count + _MANY_MESSAGES // 2 <= len(messages):  # so that the part is surely the shorter
+            try:
+                size = len(self._tokenizer.encode_chat(render(system + messages[-count:])[0]))
+            except RequestError as error:  # a template may also refuse a chat that starts there
+                size = context + 1 if isinstance(error, ContextError) else 0
+            if size > context:
+                raise ContextError(
+                    f"the prompt has {len(messages)} messages, but the context holds {context} tokens, "
+                    f"which is too few even for the last {count}"
+                )
+            count *= 2
 
     def _refuse_huge(self, text: str) -> None:
         # Characters that the vocabulary lacks give no tokens, but still cost time.

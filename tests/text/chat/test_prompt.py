@@ -7,7 +7,9 @@ import pytest
 
 from edge.errors import ContextError, RequestError
 from edge.text.chat.prompt import PromptEncoder
+from edge.text.tokenizers.chat_template import ChatTemplate
 from edge.text.tokenizers.tokenizer import Tokenizer
+from tests.scripted import shipped
 from tests.text.samples import texts
 
 # Trims, cuts and joins its messages, and builds a spelling from parts.
@@ -209,3 +211,23 @@ def test_a_huge_prompt_is_refused_after_tokenizing_little_of_it(tokenizer, monke
 def test_a_long_text_that_fits_is_tokenized_whole(tokenizer):
     text = " internationally" * 9000
     assert encoder(tokenizer, context=9000).encode(text) == tokenizer.encode(" internationally") * 9000
+
+
+def test_a_chat_of_far_too_many_messages_is_never_rendered_whole(tokenizer, monkeypatch):
+    """Gemma 4's template would take seconds over these."""
+    counts, render = [], ChatTemplate.render
+    monkeypatch.setattr(
+        ChatTemplate,
+        "render",
+        lambda self, chat, *more: counts.append(len(chat)) or render(self, chat, *more),
+    )
+    gemma = encoder(tokenizer, template=shipped("google-gemma-4-31B-it"))
+    with pytest.raises(ContextError, match="3001 messages, but the context holds 4096 tokens"):
+        gemma.encode([user("Hi"), {"role": "assistant", "content": "Hello"}] * 1500 + [user("Hi")])
+    assert max(counts) <= 512
+
+
+def test_a_chat_of_many_messages_that_just_fits_is_taken(tokenizer):
+    chat = [user("Hi"), {"role": "assistant", "content": "Hello"}] * 192 + [user("Hi")]
+    tokens = encoder(tokenizer).encode(chat)
+    assert encoder(tokenizer, context=len(tokens)).encode(chat) == tokens
