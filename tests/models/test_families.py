@@ -399,7 +399,7 @@ def assert_refused(path, kind, cause):
         ("llama-biased-fused", {"mlp_bias": False}, UnsupportedError, "down_proj.bias"),
         ("qwen2", {"rope_scaling": {"mrope_section": [2, 3, 3]}}, UnsupportedError, "several axes"),
         ("gemma3", {"final_logit_softcapping": 30.0}, UnsupportedError, "softcapping"),
-        ("gemma3", {"use_bidirectional_attention": True}, UnsupportedError, "later tokens"),
+        ("gemma3", {"is_causal": False}, UnsupportedError, "later tokens"),
         ("gemma3", {"hidden_activation": "gelu"}, UnsupportedError, "activation 'gelu'"),
         ("llama2", {"num_local_experts": 8}, UnsupportedError, "mixture of experts"),
         ("granite4", {"layer_types": ["hyena", "attention"]}, UnsupportedError, "layers of type 'hyena'"),

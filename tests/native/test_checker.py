@@ -17,7 +17,7 @@ def check(*command):
 def test_every_kernel_equals_the_scalar_one():
     sets, lines = check(built("native", "edge-check"), "--trials", "400")
     assert sets == edge.isas()
-    assert lines[-1] == "64 passed, 0 failed"
+    assert lines[-1] == "68 passed, 0 failed"
 
 
 @pytest.mark.parametrize("cpu", ARM_CPUS)
