@@ -94,7 +94,9 @@ class Search:
             settings += [
                 each._replace(batch=self.space.default.batch) for each in settings if not each.gpu_layers
             ]
-            settings.append(self._in_use()[phase])
+            settings.append(in_use := self._in_use()[phase])
+            if self.space.native:  # so that this phase can stay as it is while the other takes a GPU
+                settings += [in_use.on_cpu(each.gpu) for each in settings if each.gpu_layers]
         costs = self.costs[phase].costs(settings).tolist() if settings else []
         return dict(zip(settings, costs, strict=True))
 

@@ -124,6 +124,15 @@ def test_a_change_that_wins_by_far_is_measured_twice_and_replaces_the_settings_i
     assert sum(count for each, count in search.tried["prefill"].items() if each.threads == 1) >= 2
 
 
+def test_a_phase_without_evidence_does_not_keep_the_other_off_the_gpu():
+    """With this seed, decode looks a little better with a GPU layer, and is never tried with none."""
+    _, winners, _ = tuned(SimulatedRunner(BOARDS["the same, on one core"], 1048))
+    assert [(each.gpu, bool(each.gpu_layers)) for each in winners.values()] == [
+        ("opencl", True),
+        ("opencl", False),
+    ]
+
+
 def test_a_slow_self_check_gets_overtime_or_is_left_out():
     slow = replace(FAST_GPU, gpu=replace(FAST_GPU.gpu, first_seconds=100))
     search, winners, _ = tuned(SimulatedRunner(slow), overtime=240)
