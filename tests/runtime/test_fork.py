@@ -3,6 +3,9 @@
 import subprocess
 import sys
 
+import pytest
+
+from tests.bench.fixtures import tiny_model
 from tests.conftest import ROOT
 
 START = """
@@ -81,3 +84,16 @@ writer.submit(lambda: (time.sleep(0.2), written.append("parent")))
 in_child(lambda: writer.submit(written.append, "child").result() or written)
 """
     assert run(small_folder, script) == ["['parent', 'child']"]
+
+
+def test_a_child_gets_an_error_from_llamacpp_and_can_close_it(tmp_path, monkeypatch):
+    pytest.importorskip("llama_cpp")
+    monkeypatch.setenv("EDGE_HOME", str(tmp_path))
+    script = """
+model = edge.load(sys.argv[1], engine="llamacpp", threads=2)
+tokens([5, 6])
+in_child(lambda: tokens([5, 7]))
+in_child(model.close)
+"""
+    refusal, closed = run(tiny_model(tmp_path, "tiny.gguf"), script)
+    assert "don't survive a fork" in refusal and closed == "None"
