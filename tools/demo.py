@@ -55,12 +55,12 @@ def is_healthy(path: Path) -> bool:
 
 
 @contextmanager
-def daemon(model: str, *flags: str) -> Iterator[Path]:
+def daemon(model: str) -> Iterator[Path]:
     """On a socket of its own, so that a daemon which is already running is left alone."""
     with tempfile.TemporaryDirectory(prefix="edge-") as folder:
         path = Path(folder, "edge.sock")
         # In its own session, so that Ctrl-C reaches it once, by way of `terminate`.
-        command = [*EDGE, "serve", f"--model={model}", f"--socket={path}", *flags]
+        command = [*EDGE, "serve", f"--model={model}", f"--socket={path}"]
         with subprocess.Popen(command, start_new_session=True) as process:
             try:
                 while not is_healthy(path):

@@ -157,7 +157,8 @@ class Daemon:
             *flags,
         ]
         if config is not None:
-            (folder / "edge.yaml").write_text(json.dumps(config))
+            # A daemon that many tests share would otherwise hash every model that they have.
+            (folder / "edge.yaml").write_text(json.dumps({"verify_hours": 0} | config))
             self.command += ["--config", str(folder / "edge.yaml")]
 
     def __enter__(self):

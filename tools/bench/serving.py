@@ -7,11 +7,13 @@ import argparse
 import json
 import os
 import random
+import shutil
 import sys
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
+from pathlib import Path
 from pydoc_data.topics import topics
 from time import perf_counter
 from typing import Any
@@ -22,10 +24,11 @@ import edge
 from edge.bench.prompts import PROSE
 from edge.bench.stats import Stats
 from edge.cli.main import guarded
+from edge.store.folders import prefixes_dir
 from edge.util.table import table
 from tools.bench.options import benchmark_parser
-from tools.demo import daemon
 from tools.fixtures import llamacpp
+from tools.fixtures.temp_daemon import temp_daemon
 from tools.fixtures.timed_models import model_file
 from tools.fixtures.workloads import schema_request
 
@@ -39,6 +42,12 @@ TEXT = " ".join(" ".join(topics[name] for name in ("execmodel", "objects", "nami
 
 def user(text: str) -> Messages:
     return [{"role": "user", "content": text}]
+
+
+@contextmanager
+def serving(file: Path, threads: int) -> Iterator[edge.Client]:
+    with temp_daemon({"model": str(file), "load": {"threads": threads}}) as daemon:
+        yield edge.Client(daemon.socket)
 
 
 def first_token(client: edge.Client, messages: Messages) -> float:
@@ -55,8 +64,8 @@ def reuse(args: argparse.Namespace) -> Iterator[Row]:
             text = model.detokenize(model.tokenize(TEXT)[: PROMPT_TOKENS - 60])
         ratios: dict[str, list[float]] = {"the next turn": [], "an edit": [], "a turn after a restart": []}
         asked: list[tuple[float, Messages]] = []
-        with daemon(str(file), f"--threads={args.threads}") as socket:
-            client = edge.Client(socket)
+        shutil.rmtree(prefixes_dir(), ignore_errors=True)  # earlier runs may have spent the write budget
+        with serving(file, args.threads) as client:
             first_token(client, user("Hello"))
             for _ in range(args.repeats):
                 system = [{"role": "system", "content": f"{uuid.uuid4().hex} {text}"}]
@@ -72,8 +81,8 @@ def reuse(args: argparse.Namespace) -> Iterator[Row]:
                 ratios["an edit"].append(cold / first_token(client, chat + user("No, what is a binding?")))
                 asked.append((cold, chat + user("And what is a name?")))
         for cold, chat in asked:
-            with daemon(str(file), f"--threads={args.threads}") as socket:
-                ratios["a turn after a restart"].append(cold / first_token(edge.Client(socket), chat))
+            with serving(file, args.threads) as client:
+                ratios["a turn after a restart"].append(cold / first_token(client, chat))
         for what, values in ratios.items():
             yield f"{name}: first token of {what}, times sooner than cold", f"{Stats.of(values):.1f}"
 
@@ -101,8 +110,7 @@ def window(args: argparse.Namespace) -> Iterator[Row]:
 
 def clients(args: argparse.Namespace) -> Iterator[Row]:
     file = model_file(args.model, args.quant)
-    with daemon(str(file), f"--threads={args.threads}") as socket, ThreadPoolExecutor() as pool:
-        client = edge.Client(socket)
+    with serving(file, args.threads) as client, ThreadPoolExecutor() as pool:
 
         def tokens(question: str) -> int:
             options = {"max_tokens": 128, "ignore_eos": True, "temperature": 0.8, "seed": 1}
