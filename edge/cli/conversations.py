@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
         for name in listed["conversations"]:
             print(name)
         for name in listed.get("damaged", ()):
-            print(f"{name!r} was damaged, and a part of it is set aside", file=sys.stderr)
+            print(f"{name!r} was damaged, and may have lost messages", file=sys.stderr)
         for file in listed.get("unreadable", ()):
             print(f"the file {file} can't be read; edge doctor --verify says why", file=sys.stderr)
     elif args.delete:

@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
             or ["none" if board.here else "not asked, with --sysroot"],
             **doctor_settings.lines(facts),
             "verified": [doctor_verify.summary(verified)] if verified else [],
-            "found": _bullets(verified["mended"] + verified["stored"]) if verified else [],
+            "found": _bullets(verified["mended"]) if verified else [],
             "to fix": _bullets(errors + advice) or ["nothing"],
         }
         for label, lines in sections.items():

@@ -5,17 +5,23 @@ from typing import Any
 
 from edge.board.memory import show_size
 from edge.config.schema import OFF
-from edge.generation.verify import verify_stored
+from edge.generation.conversations.storage import Records
+from edge.generation.prefix_cache import disk_cache
+from edge.generation.speculation import reply_memory
 from edge.store.folders import prefixes_dir
 from edge.store.verify import verify
 
 
 def gather(model: str | None, flags: dict[str, Any]) -> dict[str, Any]:
     beside = [name for key in ("adapter", "draft", "mmproj") if (name := flags.get(key, OFF)) != OFF]
-    return asdict(verify([model, *beside] if model else None)) | {"stored": verify_stored(prefixes_dir())}
+    outcome = verify([model, *beside] if model else None)
+    mended, failed = Records().verify()
+    outcome.mended += mended + disk_cache.verify(prefixes_dir()) + reply_memory.verify(prefixes_dir())
+    outcome.failed += failed
+    return asdict(outcome)
 
 
 def summary(found: dict[str, Any]) -> str:
-    verdict = "" if found["mended"] or found["failed"] or found["stored"] else ": no damage"
+    verdict = "" if found["mended"] or found["failed"] else ": no damage"
     models = f"{found['files']} model files ({show_size(found['size'])})"
     return f"{models}, conversations and saved prefixes{verdict}"

@@ -55,7 +55,8 @@ class IdleCheck:
         faults = []
         for fault in survey(all_packed(), all_repos(), self._read):
             log.warning("%s", fault)
-            faults.append(fault)
+            if fault.kind != "edited":  # only the user's own `edge doctor --verify` undoes that
+                faults.append(fault)
         if faults:
             self._wait_until_idle(0)  # by then, the new worker has packed its own model again
             with Child() as child:

@@ -5,7 +5,7 @@ The daemon imports this, so it needs no NumPy.
 
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -15,22 +15,24 @@ from edge.formats.packed_checks import CONDEMNED, find_damage
 from edge.store.folders import packed_dir, prefixes_dir
 from edge.store.listing import DROPPED, FOR_LLAMACPP, LISTING, read_dropped, read_listing
 from edge.util.download import hub_dir
+from edge.util.edits import is_usable_edit
 from edge.util.paths import cache_dir
 from edge.util.reading import Reader
 from edge.util.receipts import RECEIPTS, Receipts, has_digest, receipt_of
 from edge.util.records import read_record
 
 _NOT_AS_WRITTEN = "it fails its checksum"
+_NOT_THE_HUBS = "it doesn't have the hub's hash"
 
 
 class Fault(NamedTuple):
-    kind: Literal["packed", "sketch", "receipts", "listing", "dropped", "download", "unchecked"]
+    kind: Literal["packed", "sketch", "receipts", "listing", "dropped", "download", "edited", "unchecked"]
     path: Path
     cause: str
     repo: str = ""
 
     def __str__(self) -> str:
-        state = "has not been checked" if self.kind == "unchecked" else "is damaged"
+        state = {"unchecked": "has not been checked", "edited": "was edited"}.get(self.kind, "is damaged")
         return f"{self.path} {state}: {self.cause}"
 
 
@@ -42,10 +44,11 @@ def all_packed() -> list[Path]:
 def survey(packed: Iterable[Path], repos: Iterable[str], read: Reader) -> Iterator[Fault]:
     """Read every byte. Damaged weights are taken out of use as soon as they are found."""
     for path in packed:
+        unchanged = _watch(path)
         if path.suffix == ".sketch":
-            if not sketch_file.is_sound(path, read) and path.exists():
+            if not sketch_file.is_sound(path, read) and unchanged():
                 yield Fault("sketch", path, _NOT_AS_WRITTEN)
-        elif cause := find_damage(path, read):
+        elif (cause := find_damage(path, read)) and unchanged():
             condemn(path)
             yield Fault("packed", path, cause)
     for repo in repos:
@@ -63,15 +66,30 @@ def _survey_repo(repo: str, read: Reader) -> Iterator[Fault]:
         file = str(path.relative_to(folder))
         if path.is_symlink() or not path.is_file():
             continue
+        unchanged = _watch(path)
         if path.suffix == DROPPED:
             if not read_dropped(folder, file.removesuffix(DROPPED)):
                 yield Fault("dropped", path, _NOT_AS_WRITTEN, repo)
+        elif is_usable_edit(folder, file):
+            yield Fault("edited", path, _NOT_THE_HUBS, repo)
         elif receipt := receipt_of(folder, file):
-            if not has_digest(path, receipt.digest, read) and path.exists():
+            if not has_digest(path, receipt.digest, read) and unchanged():
                 _condemn_for_llamacpp(folder)
-                yield Fault("download", path, "it doesn't have the hub's hash", repo)
+                yield Fault("download", path, _NOT_THE_HUBS, repo)
         elif file in listed:
             yield Fault("unchecked", path, "its hash was not recorded", repo)
+
+
+def _watch(path: Path) -> Callable[[], bool]:
+    """Tells later whether it is still the same file. A load may replace it while a check waits or reads."""
+
+    def identity() -> tuple[int, int] | None:
+        with suppress(OSError):
+            return (state := path.stat()).st_ino, state.st_ctime_ns
+        return None
+
+    before = identity()
+    return lambda: before is not None and identity() == before
 
 
 def condemn(packed: Path) -> bool:

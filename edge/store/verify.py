@@ -23,6 +23,7 @@ from edge.store.locate import ModelFiles, hub_name
 from edge.store.prepare import pack, source_changed
 from edge.util import download
 from edge.util.download import hub_dir
+from edge.util.edits import EDITED, is_edited
 from edge.util.lock import writing_in
 from edge.util.reading import read_from_disk
 from edge.util.receipts import Receipt, has_digest, receipt_of
@@ -64,6 +65,8 @@ def mend(faults: list[Fault], own: Iterable[Path] = ()) -> Outcome:
     """`own` has real paths of the user's models, from which a packed file without an index may have come."""
     outcome, sources = Outcome(), [*own, *_hub_sources(all_repos())]
     for fault in sorted(faults, key=lambda fault: fault.kind == "packed"):  # those need their sources
+        if not fault.path.exists():  # its model has been removed since
+            continue
         try:
             if how := _repack(fault.path, sources) if fault.kind == "packed" else _mend(fault):
                 outcome.mended.append(f"{fault}. It {how}")
@@ -95,9 +98,12 @@ def _mend(fault: Fault) -> str | None:
         fault.path.unlink(missing_ok=True)
         return "was deleted, and the next load makes it again"
     folder = hub_dir() / fault.repo
-    if fault.kind in ("download", "unchecked"):
+    if fault.kind in ("download", "edited", "unchecked"):
         file, revision = str(fault.path.relative_to(folder)), read_listing(folder).revision
-        return "was fetched again" if download.mend(fault.repo, file, revision, read_from_disk) else None
+        kept = f", and the changed file is kept as {file}{EDITED}" * is_edited(folder, file)
+        return (
+            f"was fetched again{kept}" if download.mend(fault.repo, file, revision, read_from_disk) else None
+        )
     listing = ask_hub(fault.repo) if fault.kind == "listing" else None
     with writing_in(folder):
         if listing:

@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from edge.errors import EdgeError, ModelError
+from edge.util.edits import is_usable_edit, set_aside_if_edited
 from edge.util.lock import writing_in
-from edge.util.paths import cache_dir, make_folder, replacing, sync_folder
+from edge.util.paths import cache_dir, make_folder, sync_folder
 from edge.util.reading import Reader, read_blocks
 from edge.util.receipts import HUB_CLIENT_NOTES, Receipt, has_digest, is_digest, receipt_of, save_receipt
 
@@ -82,8 +83,8 @@ def mend(repo: str, file: str, revision: str | None, read: Reader = read_blocks)
     if path.is_symlink():
         return False
     if receipt and has_digest(path, receipt.digest, read):
-        if receipt.modified is None:
-            with suppress(EdgeError), writing_in(folder):  # in a cache that can't be written, the note serves
+        if receipt.modified != path.stat().st_mtime_ns:  # it is of Edge 0.1, or the cache has been copied
+            with suppress(EdgeError), writing_in(folder):  # in a read-only cache, the old record serves
                 _accept(path, folder, file, receipt)
         return False
     offer = None
@@ -100,6 +101,9 @@ def mend(repo: str, file: str, revision: str | None, read: Reader = read_blocks)
 
 def mend_before_use(repo: str, file: str, revision: str | None) -> bool:
     """As `mend`, but a file that can't be checked is used, so that a board works without a network."""
+    if is_usable_edit(hub_dir() / repo, file):
+        log.warning("%s of %s has been edited, and is used as it is", file, repo)
+        return False
     try:
         if mended := mend(repo, file, revision):
             log.warning("%s of %s was damaged, and has been fetched again", file, repo)
@@ -138,7 +142,7 @@ def _fetch(repo: str, file: str, folder: Path, offer: _Offer, read: Reader) -> b
         _accept(path, folder, file, Receipt(offer.revision, digest or _sha256(path)))
     else:
         _download(repo, file, offer._replace(digest=digest), partial)
-        _keep_if_edited(path, old)
+        set_aside_if_edited(folder, file)
         if old and old.modified and old.digest == digest:  # so that what was packed from it is still good
             os.utime(partial, ns=(old.modified, old.modified))
         _accept(partial, folder, file, Receipt(offer.revision, digest or _sha256(partial)))
@@ -155,18 +159,6 @@ def _accept(content: Path, folder: Path, file: str, receipt: Receipt) -> None:
     with content.open("rb") as opened:
         os.fsync(opened.fileno())
     save_receipt(folder, file, Receipt(receipt.revision, receipt.digest, content.stat().st_mtime_ns))
-
-
-def _keep_if_edited(path: Path, receipt: Receipt | None) -> None:
-    """A changed config or template may be the user's work. Decay, unlike an editor, leaves the time alone."""
-    if path.suffix in (".json", ".jinja") and path.is_file():
-        if receipt and (receipt.modified == path.stat().st_mtime_ns or has_digest(path, receipt.digest)):
-            return
-        with suppress(OSError):  # it can't be read
-            if (content := path.read_bytes()) and b"\0" not in content:
-                with replacing(kept := path.with_name(f"{path.name}.edited")) as file:
-                    file.write(content)
-                log.warning("%s differs from the hub's, and is kept as %s", path, kept.name)
 
 
 def _sha256(path: Path) -> str:

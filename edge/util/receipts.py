@@ -1,6 +1,7 @@
 """Records the revision and hash of each downloaded file, so that it can be checked without a network."""
 
 import hashlib
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -49,13 +50,23 @@ def read_receipts(folder: Path) -> dict[str, Receipt]:
 
 
 def receipt_of(folder: Path, file: str) -> Receipt | None:
+    return read_receipts(folder).get(file) or _note_of(folder, file)[0]
+
+
+def written_since(folder: Path, file: str, state: os.stat_result) -> bool:
+    """Whether the file's time has moved since its hash was recorded. True also if none was."""
     if receipt := read_receipts(folder).get(file):
-        return receipt
+        return state.st_mtime_ns != receipt.modified
+    return state.st_mtime > _note_of(folder, file)[1] + 2  # FAT keeps times to 2 s
+
+
+def _note_of(folder: Path, file: str) -> tuple[Receipt | None, float]:
+    """What huggingface_hub noted after a download, and when."""
     with suppress(OSError, ValueError):
-        revision, etag, _ = (folder / HUB_CLIENT_NOTES / f"{file}.metadata").read_text().split()
+        revision, etag, time = (folder / HUB_CLIENT_NOTES / f"{file}.metadata").read_text().split()
         if is_digest(etag):
-            return Receipt(revision, etag)
-    return None
+            return Receipt(revision, etag), float(time)
+    return None, 0
 
 
 def save_receipt(folder: Path, file: str, receipt: Receipt) -> None:

@@ -6,13 +6,14 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
 from edge.cli.main import main
 from edge.errors import ModelError
 from edge.store.library import items
-from edge.util.download import fetch, hub_dir, hub_file
+from edge.util.download import fetch, hub_dir, hub_file, mend
 from edge.util.receipts import HUB_CLIENT_NOTES, RECEIPTS
 from tests.conftest import ROOT
 from tests.daemon.parts import until
@@ -46,7 +47,7 @@ def as_released(hub, repo, notes=True):
     (folder / ".listing").write_text(json.dumps({"revision": COMMIT, "sizes": sizes}, separators=",:"))
     (folder / HUB_CLIENT_NOTES).mkdir(parents=True)
     for file in sizes:
-        note = f"{COMMIT}\n{real_etag(file, (folder / file).read_bytes())}\n1790000000.5\n"
+        note = f"{COMMIT}\n{real_etag(file, (folder / file).read_bytes())}\n{time.time()}\n"
         (folder / HUB_CLIENT_NOTES / f"{file}.metadata").write_text(note * notes)
     return folder
 
@@ -116,11 +117,14 @@ def test_the_releases_downloads_need_no_network(hub, served, notes):
 def test_what_a_power_cut_left_of_the_releases_download_is_mended_by_its_use(hub, served, repo, left, notes):
     folder = as_released(hub, repo, notes)
     for file in (hub.root / repo).iterdir():
+        state = (folder / file.name).stat()
         os.truncate(folder / file.name, 0 if left == "empty" else file.stat().st_size * 7 // 8)
         if left == "zeros":
             os.truncate(folder / file.name, file.stat().st_size)
+        os.utime(folder / file.name, ns=(state.st_atime_ns, state.st_mtime_ns))
     assert logits(repo) == logits(served if repo == NAME else hub.root / GGUF / FILE)
     assert is_whole(hub, repo)
+    assert not list(folder.glob("*.edited")) or (not notes and left != "empty")  # nothing says what it was
 
 
 def test_llamacpp_gets_a_download_only_after_a_check(hub, served):
@@ -150,15 +154,47 @@ def test_adapters_and_tokenizers_are_checked_as_they_are_read(hub, served):
     assert hub_file(NAME, "tokenizer.json").read_bytes() == (served / "tokenizer.json").read_bytes()
 
 
-def test_a_users_edit_and_link_in_a_download_are_not_lost(hub, served, tmp_path, caplog):
+def written_later(path, content):
+    path.write_bytes(content)
+    os.utime(path, (later := time.time() + 60, later))
+    return content
+
+
+@pytest.mark.parametrize("released", [True, False])
+def test_an_edited_config_stays_in_use(hub, served, released, caplog):
+    as_released(hub, NAME) if released else logits(NAME)
+    config = json.loads((served / "config.json").read_text()) | {"rms_norm_eps": 0.5}
+    unedited = logits(served)
+    for folder in (served, hub_dir() / NAME):
+        written_later(folder / "config.json", json.dumps(config).encode())
+    with offline():
+        assert logits(NAME) == logits(served) != unedited and "is used as it is" in caplog.text
+
+
+@pytest.mark.parametrize("released", [True, False])
+def test_edited_weights_are_kept_beside_the_hubs(hub, served, released):
+    as_released(hub, GGUF) if released else logits(GGUF)
+    flip(path := hub_dir() / GGUF / FILE, -99)
+    edited = written_later(path, path.read_bytes())
+    logits(GGUF)
+    assert is_whole(hub, GGUF) and path.with_name(f"{FILE}.edited").read_bytes() == edited
+
+
+def test_decay_in_a_copied_cache_is_no_edit(hub, served):
+    logits(GGUF)
+    written_later(path := hub_dir() / GGUF / FILE, path.read_bytes())
+    expected = logits(GGUF)
+    flip(path, -99)
+    assert mend(GGUF, FILE, None) and logits(GGUF) == expected and not list(path.parent.glob("*.edited"))
+
+
+def test_a_users_link_in_a_download_is_left_alone(hub, served, tmp_path):
     logits(NAME)
-    config, shard = hub_dir() / NAME / "config.json", hub_dir() / NAME / shard_of(served)
-    config.write_text(edited := config.read_text().replace("128", "256"))
+    shard = hub_dir() / NAME / shard_of(served)
     flip(own := shard.rename(tmp_path / "own"), -99, 1)
     shard.symlink_to(own)
     content = own.read_bytes()
-    logits(NAME)
-    assert config.with_name("config.json.edited").read_text() == edited and "is kept as" in caplog.text
+    logits(NAME, quant="Q4_0")
     assert shard.is_symlink() and own.read_bytes() == content
 
 

@@ -5,17 +5,20 @@ import json
 import os
 import shutil
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
 import edge
 from edge.cli.main import main
+from edge.daemon import idle_check
 from edge.engines import sketch
 from edge.errors import ModelError
 from edge.formats import packed as packed_format
 from edge.formats.packed_checks import find_damage
+from edge.generation.conversations.storage import Records
 from edge.store import verify as verifying
-from edge.store.damage import all_packed, survey
+from edge.store.damage import all_packed, last_alarm, survey
 from edge.store.folders import packed_dir, prefixes_dir
 from edge.store.library import items
 from edge.store.listing import all_repos
@@ -141,7 +144,43 @@ def test_the_command_checks_saved_prefixes_too(served, capsys):
         model.generate([*range(200), *range(200)], max_tokens=1)
     [state] = prefixes_dir().glob("*.state")
     flip(state, -99)
-    assert state.name in doctor(capsys)["stored"][0] and not doctor(capsys)["stored"]
+    assert state.name in doctor(capsys)["mended"][0] and not doctor(capsys)["mended"]
+
+
+def test_a_conversation_that_cannot_be_read_fails_the_command(served, capsys):
+    (folder := Records().folder).mkdir(parents=True)
+    (folder / "a.0.json").write_bytes(bytes(4096))
+    assert "a.0.json is damaged" in doctor(capsys, status=1)["failed"][0]
+
+
+def test_a_file_that_is_packed_again_during_a_check_is_no_damage(served, tmp_path):
+    path = prepare(own := tiny_chat(tmp_path / "own.gguf")).path
+
+    def read_after_a_load(file):
+        os.utime(own, (1, 1))
+        prepare(own)
+        return read_blocks(file)
+
+    assert not list(survey([path], [], read_after_a_load)) and not last_alarm()
+
+
+def test_a_model_that_is_removed_during_a_check_stays_removed(served):
+    logits(GGUF)
+    flip(path := hub_dir() / GGUF / FILE, -99)
+    found = faults()
+    assert found and main(["remove", GGUF]) == 0
+    assert verifying.mend(found) == verifying.Outcome() and not path.exists()
+
+
+def test_only_the_command_undoes_an_edit(served, monkeypatch, caplog):
+    logits(NAME)
+    config = hub_dir() / NAME / "config.json"
+    config.write_text(edited := config.read_text().replace("128", "256"))
+    monkeypatch.setattr(idle_check, "Child", None)
+    idle_check.IdleCheck(SimpleNamespace(is_idle=lambda: True))._check()
+    assert config.read_text() == edited and f"{config} was edited" in caplog.text
+    assert verify().mended[0].endswith("is kept as config.json.edited") and not faults()
+    assert config.with_name("config.json.edited").read_text() == edited
 
 
 def test_damaged_weights_that_cannot_be_made_again_are_kept_but_not_used(served, capsys):

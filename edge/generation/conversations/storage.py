@@ -37,7 +37,7 @@ _lookalikes: dict[str, str] = {}
 
 class Names(NamedTuple):
     usable: list[str]
-    damaged: list[str]  # those with a part that is set aside
+    damaged: list[str]  # those with a part that is set aside, or would be if the disk could be written
     unreadable: list[str]  # the names of files, since those of their conversations are not known
 
 
@@ -60,6 +60,7 @@ class Records:
     def __init__(self) -> None:
         self.folder = state_dir() / "conversations"
         self._changing = False
+        self._unmended: set[Path] = set()  # the damaged files that couldn't be written again
 
     def find(self, name: str, context: int | None = None) -> Record | None:
         """Skips the messages that are dropped from the prompt, unless that was for another `context`."""
@@ -71,14 +72,15 @@ class Records:
         return self._whole(self._path(name))
 
     def get(self, name: str) -> Record:
-        if (record := self.find_whole(name)) is None:
+        if (record := self._whole(self._path(name), only_shown=not self._changing)) is None:
             raise NotFoundError(f"there is no conversation {name!r}")
         return record
 
     def last_entry(self, name: str) -> tuple[Entry | None, int]:
         """The entry, if the file can be appended to as it is, and the offset of the next."""
-        with self._reading(self._path(name)) as file:
-            offset = file_format.end_of_entries(file) if file else None
+        with self._reading(path := self._path(name)) as file:
+            # One that another user wrote, as under sudo, can only be replaced.
+            offset = file_format.end_of_entries(file) if file and os.access(path, os.W_OK) else None
             return (file_format.last_entry(file), offset) if file and offset else (None, 0)
 
     def names(self, prefix: str = "") -> Names:
@@ -96,7 +98,7 @@ class Records:
                 continue
             if name and name.startswith(prefix):
                 usable.append(name)
-                if path.with_suffix(SET_ASIDE).exists():
+                if path in self._unmended or path.with_suffix(SET_ASIDE).exists():
                     damaged.append(name)
             elif name:
                 _lookalikes[file] = name
@@ -109,22 +111,29 @@ class Records:
         except OSError:
             return frozenset()
 
-    def verify(self) -> list[str]:
-        """Read every file whole, mend it, and give checksums to one of version 1. Returns what was wrong."""
-        problems = []
+    def verify(self) -> tuple[list[str], list[str]]:
+        """Read every file whole, mend it, and give checksums to one of version 1.
+
+        Returns a sentence for each fault that was mended, and for each that remains.
+        """
+        mended, failed = [], []
         for path in map(self.folder.joinpath, self._files("")):
+            parsed = None
             try:
                 if (parsed := self._parsed(path)) and (
                     parsed.damage is not None or parsed.version < file_format.VERSION
                 ):
-                    problems += self._mend(path)[1]
+                    mended += self._mend(path)[1]
             except StorageError as error:
-                problems.append(str(error))
+                if not parsed:
+                    failed.append(str(error))
+                elif parsed.damage is not None:  # a sound file of version 1 may stay as it is
+                    failed.append(f"{path} is damaged, and isn't mended: {error}")
         if abandoned := list(self.folder.glob("*.partial")):  # version 1 gave each a name of its own
-            with self.changing():
+            with suppress(StorageError), self.changing():
                 for path in abandoned:
                     path.unlink(missing_ok=True)
-        return problems
+        return mended, failed
 
     @contextmanager
     def changing(self) -> Iterator[None]:
@@ -190,14 +199,21 @@ class Records:
             large = file and os.fstat(file.fileno()).st_size > _SMALL
         if entry and file_name(entry.name) == path.name and (large or not entry.name.startswith(prefix)):
             return entry.name
-        return record.name if (record := self._whole(path)) else None
+        return record.name if (record := self._whole(path, only_shown=True)) else None
 
-    def _whole(self, path: Path) -> Record | None:
+    def _whole(self, path: Path, only_shown: bool = False) -> Record | None:
+        """A change must start from a mended file. What is `only_shown` is given even on a full disk."""
         if (parsed := self._parsed(path)) is None:
             return None
         if parsed.damage is None:
             return parsed.record
-        record, problems = self._mend(path)
+        try:
+            record, problems = self._mend(path)
+        except StorageError as error:
+            if not only_shown:
+                raise
+            self._unmended.add(path)
+            record, problems = parsed.record, [f"{path} is damaged, and may have lost messages; {error}"]
         for problem in problems:
             log.warning("%s", problem)
         return record
@@ -224,7 +240,8 @@ class Records:
             if parsed.damage is not None:
                 aside = path.with_suffix(SET_ASIDE)
                 earlier = aside.read_bytes() if aside.exists() else b""
-                self._replace(aside, [earlier, parsed.damage, b"\n"])
+                if not earlier.endswith(parsed.damage + b"\n"):  # as a failed attempt leaves it
+                    self._replace(aside, [earlier, parsed.damage, b"\n"])
                 record = replace(record, revision=_revision())
                 problems.append(
                     f"the conversation {record.name!r} was damaged or cut off, and may have lost messages;"

@@ -16,7 +16,6 @@ from edge.generation.conversations.history import History
 from edge.generation.conversations.management import perform
 from edge.generation.conversations.record import Record
 from edge.generation.conversations.storage import Records, Turn
-from edge.generation.verify import verify_stored
 from edge.protocol.reply import Piece
 from tests.generation.prefix_cache.test_disk_cache import full_disk
 from tests.power_cut import Disk, restore
@@ -189,7 +188,7 @@ def test_a_power_cut_at_any_point_loses_nothing_acknowledged(steps, folder, tmp_
         shutil.rmtree(home)
 
 
-def test_no_flipped_byte_goes_unnoticed_or_costs_more_than_its_turn(folder, tmp_path, caplog, monkeypatch):
+def test_no_flipped_byte_goes_unnoticed_or_costs_more_than_its_turn(folder, caplog, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # for speed
     turns = [pair(f"Reading {number} " + "é" * 150) for number in range(7)]
     for said, _ in turns:
@@ -207,11 +206,11 @@ def test_no_flipped_byte_goes_unnoticed_or_costs_more_than_its_turn(folder, tmp_
         path.write_bytes(data)
         caplog.clear()
         if number % 2:
-            assert len(verify_stored(tmp_path)) == 1
+            assert list(map(len, Records().verify())) == [1, 0]
         else:
             assert Records().find("a") == recent or "was damaged" in caplog.text
             assert messages("a") in allowed and "was damaged" in caplog.text
-        assert messages("a") in allowed and not verify_stored(tmp_path)
+        assert messages("a") in allowed and Records().verify() == ([], [])
         assert perform({"action": "list"}) == {"conversations": ["a"], "damaged": ["a"]}
         aside = path.with_suffix(".damaged")
         assert (
@@ -246,10 +245,44 @@ def test_an_append_that_fills_the_disk_leaves_the_file_as_it_was(folder):
     assert path.read_bytes() == before
 
 
+def test_damage_on_a_disk_that_cannot_be_written_hides_nothing_sound(folder, caplog):
+    for text in ("First", "Second", "Third"):
+        turn("a", text)
+    [path] = folder.iterdir()
+    path.write_bytes(damaged := path.read_bytes().replace(b"Second", b"Sekond"))
+    with full_disk(300):  # which is room for the damaged line, but not for the sound ones
+        assert perform({"action": "show", "conversation": "a"})["messages"] == pair("First") + pair("Third")
+        assert perform({"action": "list"}) == {"conversations": ["a"], "damaged": ["a"]}
+        assert "may have lost messages" in caplog.text and "isn't mended" in Records().verify()[1][0]
+        with pytest.raises(edge.StorageError, match="can't save"):
+            turn("a", "Fourth")
+    assert path.read_bytes() == damaged
+    turn("a", "Fourth")
+    assert messages("a") == pair("First") + pair("Third") + pair("Fourth")
+    assert path.with_suffix(".damaged").read_bytes().count(b"Sekond") == 1
+
+
+def test_version_1_is_read_from_a_disk_that_cannot_be_written(folder):
+    shutil.copytree(DATA / "conversations", folder)
+    before = messages("capitals")
+    with full_disk(0):
+        assert Records().verify() == ([], []) and messages("capitals") == before
+    assert [json.loads(path.read_bytes())["version"] for path in folder.iterdir()] == [1, 1, 1]
+
+
+def test_a_file_that_may_not_be_written_is_replaced(folder, monkeypatch):
+    turn("a", "First")
+    [path] = folder.iterdir()
+    before = path.stat()
+    monkeypatch.setattr(os, "access", lambda *_: False)  # root may write any file
+    turn("a", "Second")
+    assert messages("a") == pair("First") + pair("Second") and not os.path.samestat(before, path.stat())
+
+
 def test_a_migration_does_not_fail_a_turn_under_way(folder):
     shutil.copytree(DATA / "conversations", folder)
     before = Records().get("capitals")
-    assert Records().verify() == [] and Records().get("capitals") == before
+    assert Records().verify() == ([], []) and Records().get("capitals") == before
     Turn("capitals", before.revision, len(before.messages) - 1, pair("Hi")).save()
     assert messages("capitals") == before.messages + pair("Hi")
 

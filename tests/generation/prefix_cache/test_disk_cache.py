@@ -18,7 +18,7 @@ from edge.cli.main import main
 from edge.generation.prefix_cache import disk_cache, write_budget
 from edge.generation.prefix_cache.admission import TRUSTED_A_DAY
 from edge.generation.prefix_cache.disk_cache import DiskCache
-from edge.generation.verify import verify_stored
+from edge.generation.speculation import reply_memory
 from tests.power_cut import Disk, restore
 from tests.small_models import small_tokens
 
@@ -182,21 +182,21 @@ def test_a_damaged_memory_of_replies_is_found(ask, tmp_path):
     sound = path.read_bytes()
     for place in (0, 8, 12, 30, len(sound) - 1):
         path.write_bytes(sound)
-        assert verify_stored(path.parent) == []
+        assert reply_memory.verify(path.parent) == []
         flip(path, place)
-        assert len(verify_stored(path.parent)) == 1 and not path.exists()
+        assert len(reply_memory.verify(path.parent)) == 1 and not path.exists()
 
 
 def test_no_flipped_byte_goes_unnoticed(ask, files):
     ask(PROMPT)
     [path] = files()
     sound, choose = path.read_bytes(), random.Random(0)
-    assert verify_stored(path.parent) == []
+    assert disk_cache.verify(path.parent) == []
     for place in [*range(24), *choose.sample(range(4000), 100), *choose.sample(range(len(sound)), 1000)]:
         data = bytearray(sound)
         data[place] ^= choose.randrange(1, 256)
         path.write_bytes(data)
-        assert len(verify_stored(path.parent)) == 1 and not path.exists()
+        assert len(disk_cache.verify(path.parent)) == 1 and not path.exists()
 
 
 def test_a_power_cut_at_any_point_of_a_save_changes_no_answer(ask, tmp_path):
@@ -222,7 +222,7 @@ def test_a_power_cut_at_any_point_of_a_save_changes_no_answer(ask, tmp_path):
     for tree in cuts.values():
         shutil.rmtree(folder)
         restore(tree, folder)
-        assert verify_stored(folder) == []
+        assert disk_cache.verify(folder) == []
         cached, logprobs = ask(prompt)
         assert logprobs == expected and cached in ((259,) if disk.cuts[tree] else (0, 259))
 
