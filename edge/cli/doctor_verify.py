@@ -23,5 +23,7 @@ def gather(model: str | None, flags: dict[str, Any]) -> dict[str, Any]:
 
 def summary(found: dict[str, Any]) -> str:
     verdict = "" if found["mended"] or found["failed"] else ": no damage"
+    if not found["files"]:
+        return f"no model's files are here; conversations and saved prefixes{verdict}"
     models = f"{found['files']} model files ({show_size(found['size'])})"
     return f"{models}, conversations and saved prefixes{verdict}"

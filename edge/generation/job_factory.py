@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from edge.engines.protocol import Engine, Mask
 from edge.errors import RequestError
 from edge.generation.conversations.history import History, Save
-from edge.generation.conversations.storage import Turn
+from edge.generation.conversations.turn import Turn
 from edge.generation.job import Job
 from edge.generation.loops import LoopDetector
 from edge.generation.options import Options, check_options

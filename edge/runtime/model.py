@@ -22,7 +22,8 @@ from edge.errors import DeviceError, RequestError, SettingsError
 from edge.formats.model_info import ModelInfo
 from edge.generation.conversations.history import Save
 from edge.generation.conversations.management import perform
-from edge.generation.conversations.storage import Turn, check_name
+from edge.generation.conversations.storage import check_name
+from edge.generation.conversations.turn import Turn
 from edge.generation.encoder import Encoder, EncoderJob
 from edge.generation.job import Job
 from edge.generation.job_factory import JobFactory

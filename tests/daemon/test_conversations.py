@@ -16,7 +16,7 @@ import edge
 from edge.cli.main import main
 from edge.generation.conversations.file_names import digest
 from edge.generation.conversations.management import perform
-from edge.generation.conversations.storage import Turn
+from edge.generation.conversations.turn import Turn
 from tests.daemon.parts import CHAT, ENDLESS, QUESTION, Daemon, Device, call, finished, send
 from tests.text.chat.test_tools import ASKED, LAMP, TOOLS
 

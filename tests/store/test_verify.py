@@ -147,6 +147,11 @@ def test_the_command_checks_saved_prefixes_too(served, capsys):
     assert state.name in doctor(capsys)["mended"][0] and not doctor(capsys)["mended"]
 
 
+def test_a_model_that_is_not_here_is_not_called_sound(served, capsys):
+    assert main(["doctor", "owner/mistyped", "--verify"]) == 0
+    assert "no model's files are here" in capsys.readouterr().out
+
+
 def test_a_conversation_that_cannot_be_read_fails_the_command(served, capsys):
     (folder := Records().folder).mkdir(parents=True)
     (folder / "a.0.json").write_bytes(bytes(4096))

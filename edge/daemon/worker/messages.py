@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from edge.daemon.requests import Event
 from edge.errors import EdgeError
-from edge.generation.conversations.storage import Turn
+from edge.generation.conversations.turn import Turn
 from edge.protocol.status import ModelStatus
 
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from edge.daemon.requests import Progress, Prompt
 from edge.daemon.worker.messages import Open, Output, Report
-from edge.generation.conversations.storage import Records, Turn, check_name
+from edge.generation.conversations.storage import Records, check_name
+from edge.generation.conversations.turn import Turn
 from edge.generation.stream import Stream
 from edge.protocol.errors import for_client
 from edge.protocol.reply import Piece, joined

@@ -5,7 +5,8 @@ from functools import cache
 
 from edge.errors import RequestError
 from edge.generation.conversations.record import Record, split_system
-from edge.generation.conversations.storage import Records, Turn
+from edge.generation.conversations.storage import Records
+from edge.generation.conversations.turn import Turn
 from edge.generation.truncation import first_fitting, prompt_size
 from edge.protocol.reply import Piece, message_from
 from edge.text.chat.image_parts import check_totals

@@ -7,17 +7,15 @@ import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
-from edge.errors import ConflictError, NotFoundError, RequestError, StorageError
+from edge.errors import NotFoundError, RequestError, StorageError
 from edge.generation.conversations import file_format
 from edge.generation.conversations.file_format import END, Entry, Parsed, UnreadableError
 from edge.generation.conversations.file_names import file_name, listing
-from edge.generation.conversations.record import Record, split_system
-from edge.text.chat.messages import Messages
+from edge.generation.conversations.record import Record
 from edge.util.paths import make_folder, replacing, state_dir, sync_folder
 
 log = logging.getLogger(__name__)
@@ -25,8 +23,7 @@ log = logging.getLogger(__name__)
 MAX_NAME = 400  # characters; an MQTT client's name is a part of it
 SET_ASIDE = ".damaged"  # the suffix of the file that keeps a conversation's damaged bytes
 _PARTIAL = "next.partial"  # one name for all, so that an abandoned one is found without listing the folder
-_SMALL = 1 << 16  # bytes of a file that is cheap to read whole, and not worth compacting
-_KEPT_SHARE = 3 / 4  # of a limit on the length. Deleting many turns at once makes the rewrites rare
+SMALL_FILE = 1 << 16  # bytes of a file that is cheap to read whole, and not worth compacting
 _MISSING = (FileNotFoundError, NotADirectoryError)
 _MAX_LOOKALIKES = 1 << 15
 
@@ -155,7 +152,7 @@ class Records:
     def write(self, record: Record) -> None:
         """Replace the whole file."""
         assert not record.skipped
-        self._replace(self._path(record.name), file_format.lines_of(replace(record, revision=_revision())))
+        self._replace(self._path(record.name), file_format.lines_of(replace(record, revision=new_revision())))
 
     def append(self, entry: Entry, offset: int) -> None:
         line = file_format.line_of(entry)
@@ -196,7 +193,7 @@ class Records:
         """A small file whose name has the `prefix` is read whole, so that the list shows its damage."""
         with self._reading(path) as file:
             entry = file_format.first_entry(file) if file else None
-            large = file and os.fstat(file.fileno()).st_size > _SMALL
+            large = file and os.fstat(file.fileno()).st_size > SMALL_FILE
         if entry and file_name(entry.name) == path.name and (large or not entry.name.startswith(prefix)):
             return entry.name
         return record.name if (record := self._whole(path, only_shown=True)) else None
@@ -242,7 +239,7 @@ class Records:
                 earlier = aside.read_bytes() if aside.exists() else b""
                 if not earlier.endswith(parsed.damage + b"\n"):  # as a failed attempt leaves it
                     self._replace(aside, [earlier, parsed.damage, b"\n"])
-                record = replace(record, revision=_revision())
+                record = replace(record, revision=new_revision())
                 problems.append(
                     f"the conversation {record.name!r} was damaged or cut off, and may have lost messages;"
                     f" {len(record.messages)} sound ones are kept, and the rest is set aside in {aside}"
@@ -279,64 +276,7 @@ class Records:
             os.close(folder)
 
 
-class Turn(NamedTuple):
-    """What one reply adds to a conversation. Saving fails if that has changed meanwhile."""
-
-    name: str
-    revision: str | None  # the one that was answered, or None for a new conversation
-    start: int  # how many stored messages after the system message stay
-    messages: Messages  # the new ones, and the reply
-    system: dict[str, Any] | None = None  # a system message that differs from the stored one
-    dropped: int = 0
-    context: int = 0
-    replaces: tuple[dict[str, Any], ...] = ()  # the stored messages that give way to these
-
-    def save(self, limit: int | None = None) -> None:
-        """With a `limit`, the oldest turns are deleted once more messages than that follow the system's."""
-        records = Records()
-        with records.changing():
-            last, offset = records.last_entry(self.name)
-            too_long = limit is not None and self.start + len(self.messages) > limit
-            if last and not too_long and last.replaced <= max(_SMALL, offset // 2):
-                self._check(last.revision)
-                records.append(self._entry(last, offset), offset)
-                return
-            before = records.find_whole(self.name)
-            self._check(before.revision if before else None)
-            system, turns = split_system(before.messages if before else [])
-            turns = turns[: self.start] + self.messages
-            cut = _first_kept(turns, limit) if limit and too_long else 0
-            messages = ([self.system] if self.system else system) + turns[cut:]
-            dropped = max(0, self.dropped - cut)
-            records.write(Record(name=self.name, messages=messages, dropped=dropped, context=self.context))
-
-    def _check(self, revision: str | None) -> None:
-        if revision != self.revision:
-            raise ConflictError(
-                f"the conversation {self.name!r} was changed during this reply, which is not saved"
-            )
-
-    def _entry(self, last: Entry, offset: int) -> Entry:
-        return Entry(
-            name=self.name,
-            revision=_revision(),
-            start=self.start,
-            messages=self.messages,
-            system=self.system,
-            system_at=offset if self.system else last.system_at,
-            dropped=self.dropped,
-            context=self.context,
-            replaced=last.replaced + sum(len(msgspec.json.encode(each)) for each in self.replaces),
-        )
-
-
-def _first_kept(turns: Messages, limit: int) -> int:
-    """Where the oldest turn that stays begins. The last turn always stays."""
-    starts = [0, *(at for at, message in enumerate(turns) if message["role"] == "user")]
-    return next((at for at in starts if len(turns) - at <= limit * _KEPT_SHARE), starts[-1])
-
-
-def _revision() -> str:
+def new_revision() -> str:
     return secrets.token_hex(8)
 
 

@@ -15,7 +15,8 @@ from edge.cli.main import main
 from edge.generation.conversations.history import History
 from edge.generation.conversations.management import perform
 from edge.generation.conversations.record import Record
-from edge.generation.conversations.storage import Records, Turn
+from edge.generation.conversations.storage import Records
+from edge.generation.conversations.turn import Turn
 from edge.protocol.reply import Piece
 from tests.generation.prefix_cache.test_disk_cache import full_disk
 from tests.power_cut import Disk, restore

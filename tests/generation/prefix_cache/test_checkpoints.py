@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import edge
+from edge.generation.prefix_cache import disk_cache
 from edge.generation.prefix_cache.tokens import shared_length
 from tests.engines.windows import keeping_every_page, tiny_gemma
 from tests.models.checkpoints import make_one
@@ -95,6 +96,19 @@ def test_a_prompt_whose_tail_changes_is_reused_up_to_where_two_have_parted(sourc
     if kind != "rwkv":  # whose files are too few tokens apart to be worth their states
         with edge.load(sources[kind], threads=1, context=4096) as model:
             assert cached(model, prompt(9)) == 1000
+
+
+@pytest.mark.parametrize("kind", ["gemma", "lfm3", "rwkv"])
+def test_a_homes_prompt_outlasts_a_restart_also_after_a_change(sources, kind, monkeypatch):
+    monkeypatch.setattr(disk_cache, "UNPROVED_BYTES", 0)  # for a large model, no file is a small write
+    home = small_tokens(1200, 1)
+    changed = home[:300] + small_tokens(9, 2) + home[300:]  # one more device
+    with edge.load(sources[kind], context=2048, threads=1) as model:
+        for seed, prompt in enumerate([home] * 6 + [changed] * 6, 10):
+            cached(model, prompt + small_tokens(20, seed))
+    with edge.load(sources[kind], context=2048, threads=1) as model:
+        for prompt in (home, changed):
+            assert cached(model, prompt + small_tokens(20, 3)) > len(prompt) - 256
 
 
 def test_a_model_with_windows_resumes_before_an_edited_message(make_small):
