@@ -60,8 +60,14 @@ class Dispatcher:
 
     @property
     def parallel(self) -> int:
+        if given := self.config.limits.parallel:
+            return given
         models = self.catalogue.configured + [each for each in self.catalogue.pulled if each.loaded]
-        return self.config.limits.parallel or min(PARALLEL, sum(map(self.catalogue.capacity, models)))
+        places = 0
+        for model in models:  # this runs at every event, and each capacity sums over all models: stop early
+            if (places := places + self.catalogue.capacity(model)) >= PARALLEL:
+                break
+        return min(PARALLEL, places)
 
     def places(self, encodes: bool) -> int:
         """Requests to encoders hold no KV cache, so they have places of their own and never take a chat's."""
