@@ -19,7 +19,7 @@ from edge.protocol.mqtt.status import BoardStatus
 from edge.protocol.mqtt.topics import Topics
 
 STATUS_TIMEOUT = 3.0  # seconds to wait for a daemon's status after connecting to the broker
-ACCEPT_TIMEOUT = 5.0  # seconds to wait for a board to accept the request
+ACCEPT_TIMEOUT = 5.0  # seconds to wait for a board to accept the request, at first
 MAX_LOSSES = 8  # give up after losing this many boards that had accepted it, with no new token in between
 
 _RETRYABLE = ("busy", "rate_limited", "wrong_model")  # worth a retry once a reply has begun
@@ -84,6 +84,7 @@ class FailoverRequest:
         self._tokens: list[int] = []
         self._pinned: dict[str, Any] | None = None
         self._give_up = math.inf
+        self._accept_timeout = ACCEPT_TIMEOUT
         self._failures: Counter[str | None] = Counter()  # failed attempts, by node
         self._runs: dict[str, float] = {}  # each board's `started`, when first seen
         self._orphans: dict[str, str] = {}  # by node, the id of an attempt whose cancellation may be lost
@@ -130,12 +131,16 @@ class FailoverRequest:
         while True:
             # An old daemon, whose status has no version, doesn't send `accepted`, so it is not expected to.
             acknowledges = all(board.version for board in boards.values() if board.online)
-            wait = min(ACCEPT_TIMEOUT if acknowledges and not begun else math.inf, self._timeouts.timeout)
+            wait = min(
+                self._accept_timeout if acknowledges and not begun else math.inf, self._timeouts.timeout
+            )
             event = self._next(heard + wait)
             if event is None and wait == self._timeouts.timeout:
                 raise timed_out(wait)
             if event is None:
-                raise _Interrupted(UnavailableError(f"no board took the request within {ACCEPT_TIMEOUT:g} s"))
+                # The boards may only be behind, and a crowd that repeated itself as often would keep them so.
+                self._accept_timeout *= 2
+                raise _Interrupted(UnavailableError(f"no board took the request within {wait:g} s"))
             if isinstance(event, Failure):
                 raise _Interrupted(UnavailableError(f"lost the broker at {self._session.broker}"))
             if isinstance(event, BoardStatus) and self._is_lost(event, begun):
