@@ -20,6 +20,7 @@ from tools.stress.chaos.fleet import Fleet
 
 CORRECT, WRONG, LOST = "correct", "WRONG", "lost"
 _EXCUSABLE = ("busy", "unavailable")  # the errors that a crowd or an outage may cause
+_MOST_EXCUSED = 0.1  # of the clients' requests
 
 
 class _Reading(NamedTuple):
@@ -43,7 +44,8 @@ class Tally:
 
     @property
     def passed(self) -> bool:
-        return all(
+        total = sum(self.outcomes.values(), Counter[str]())
+        return sum(total[code] for code in _EXCUSABLE) <= _MOST_EXCUSED * self.ended and all(
             counts[CORRECT] and (+counts).keys() <= {CORRECT, LOST, *_EXCUSABLE}
             for counts in self.outcomes.values()
         )
