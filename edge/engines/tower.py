@@ -11,6 +11,7 @@ from edge.engines.native import NativeEngine
 from edge.engines.protocol import Run
 from edge.engines.text_encoder import whole_sequences
 from edge.formats.packed import Packed
+from edge.models import using_settings
 from edge.models.ops import Buffer
 from edge.models.vision import TOWERS, record_tower
 from edge.models.vision.patches import Floats, Layout, View, grouped
@@ -23,15 +24,17 @@ class Tower:
 
     def __init__(self, packed: Packed, kv: str, isa: str, language_layers: int = 0) -> None:
         self._language_layers = language_layers
-        self.family, self._config = TOWERS[packed.architecture], packed.config
-        self.engine, self._projector = (
-            NativeEngine(packed, context=graph.context, kv=kv, isa=isa, graph=graph)
-            for graph in record_tower(packed, kv)
-        )
-        self.width: int = packed.weights["projector.weight"].rows
-        table = packed.weights["positions"]
-        mapped = self._projector.program.buffers[Buffer.WEIGHTS][table.offset :][: 4 * table.columns]
-        self._positions = mapped.view(np.float32).reshape(-1, self._config["width"])
+        with using_settings("vision tower"):
+            self.family, self._config = TOWERS[packed.architecture], packed.config
+            self.engine, self._projector = (
+                NativeEngine(packed, context=graph.context, kv=kv, isa=isa, graph=graph)
+                for graph in record_tower(packed, kv)
+            )
+            self.width: int = packed.weights["projector.weight"].rows
+            table = packed.weights["positions"]
+            mapped = self._projector.program.buffers[Buffer.WEIGHTS][table.offset :][: 4 * table.columns]
+            self._positions = mapped.view(np.float32).reshape(-1, self._config["width"])
+            self._check_sizes()
         self._gpu_request: Phase | None = None
         self._gpu_changes: dict[str, Any] = {}
 
@@ -89,6 +92,22 @@ class Tower:
     def close(self) -> None:
         self.engine.close()
         self._projector.close()
+
+    def _check_sizes(self) -> None:
+        """The graphs don't use all of them, so a wrong one would otherwise fail only at an image."""
+        sizes = [self._config[key] for key in ("patch", "merge", "width", "context")]
+        patch, merge, width, context = sizes
+        if any(type(size) is not int or size < 1 for size in sizes):
+            raise ValueError(f"sizes of {sizes}")
+        if 3 * patch**2 + width > self.engine.graph.ops[0].width:
+            raise ValueError(f"patches of {patch} pixels")
+        table = np.zeros((len(self._positions), 1), np.float32)  # so that the real one stays on disk
+        for image in ((4000, 1), (1, 4000), (4000, 4000)):
+            view = self.layout(*image, detailed=True).views[0]
+            rows, columns = view.tile_height // patch, view.tile_width // patch
+            fits = rows * columns <= context and rows % merge == 0
+            if not fits or self.family.positions(table, rows, columns).shape != (rows * columns, 1):
+                raise ValueError(f"a tile of {rows} by {columns} patches")
 
 
 def _run(inputs: Floats) -> Run:

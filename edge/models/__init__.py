@@ -141,10 +141,17 @@ def record_draft_head(
 
 @contextmanager
 def recording(graph: Graph, architecture: str) -> Iterator[None]:
-    """Finishes the graph. Settings that `build` can't use become a `ModelError`."""
-    try:
+    """Finishes the graph."""
+    with using_settings(architecture):
         yield
         graph.finish()
+
+
+@contextmanager
+def using_settings(architecture: str) -> Iterator[None]:
+    """A packed file's settings that can't be used become a `ModelError`."""
+    try:
+        yield
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise ModelError(
             f"the model's settings don't describe a {architecture} ({error!r}){_REPACK}"

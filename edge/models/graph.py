@@ -68,6 +68,8 @@ class Graph(Recorder):
         return Value(self._read(name), weight.columns)
 
     def constant(self, number: float, width: int) -> Value:
+        if width > 1 << 24:  # far beyond any vocabulary; from a damaged file, it would exhaust memory
+            raise ValueError(f"a width of {width}")
         return Value(self._table(struct.pack("<f", number) * width), width)
 
     def numbers(self, row: Sequence[float]) -> Value:

@@ -10,6 +10,7 @@ from edge.formats.blocks import BLOCK_TYPES
 from edge.formats.floats import FLOAT_TYPES
 from edge.formats.packed import Packed
 from edge.formats.source import Source, source_at, source_of
+from edge.models import using_settings
 from edge.models.vision import SEEING, TOWERS
 from edge.store.hub import HubModel
 from edge.store.hub_names import Choice, mmproj_files
@@ -53,7 +54,9 @@ def pack_tower(files: ModelFiles, model: Packed, mmproj: str | None, may_downloa
             return f"its vision tower isn't on this board; run edge pull {(files.hub or hub).name}"
         own.mend()
         tower = pack(ModelFiles(tower_source(own.source, model.quant)))
-    if (wanted := TOWERS[tower.architecture].LANGUAGE_MODEL) != model.architecture:
+    with using_settings("vision tower"):
+        wanted = TOWERS[tower.architecture].LANGUAGE_MODEL
+    if wanted != model.architecture:
         raise ModelError(
             f"{own.found.name} is a tower for a {wanted}, but {model.name} is a {model.architecture}"
         )

@@ -1,5 +1,7 @@
 """Damaged model files either run or are refused. `make mutants` tries many more, under AddressSanitizer."""
 
+import os
+import shutil
 import struct
 import zlib
 from collections import Counter
@@ -33,9 +35,8 @@ def test_seeded_mutations(originals, tmp_path):
     assert set(outcomes) == {"ran", "refused"}
 
 
-def with_index_changed(source, keys, value):
-    """The checksum fits."""
-    path = prepare(source).path
+def with_index_changed(path, keys, value):
+    """Of a packed file. The checksum fits."""
     data = path.read_bytes()
     start = struct.unpack("<QI", data[-12:])[0]
     holder = index = msgspec.msgpack.decode(data[start:-12])
@@ -59,7 +60,7 @@ def with_index_changed(source, keys, value):
 )
 def test_a_packed_file_whose_weights_are_misplaced_is_rebuilt(originals, keys, value):
     sound = prepare(originals / "q4_0.gguf")
-    with_index_changed(originals / "q4_0.gguf", keys, value)
+    with_index_changed(sound.path, keys, value)
     assert prepare(originals / "q4_0.gguf") == sound
 
 
@@ -80,6 +81,41 @@ def test_a_packed_file_whose_weights_are_misplaced_is_rebuilt(originals, keys, v
     ],
 )
 def test_sizes_that_disagree_never_reach_the_core(originals, keys, value, cause):
-    with_index_changed(originals / "q4_0.gguf", keys, value)
+    with_index_changed(prepare(originals / "q4_0.gguf").path, keys, value)
     with pytest.raises(edge.ModelError, match=cause):
         edge.load(originals / "q4_0.gguf", engine="native", gpu="off")
+
+
+@pytest.mark.parametrize(
+    ("family", "keys", "value"),
+    [
+        ("smolvlm", ("architecture",), "lfm2"),
+        ("smolvlm", ("config", "context"), 256),
+        ("gemma4", ("config", "merge"), 64),
+        ("gemma4", ("config", "width"), 1 << 40),
+        ("qwen3.5", ("config", "patch"), 0),
+        ("qwen3.5", ("config", "patch"), 17),
+    ],
+)
+def test_a_packed_tower_whose_sizes_disagree_is_refused_at_the_load(seeing, family, keys, value):
+    folder, mmproj = seeing[family].folder, seeing[family].mmproj
+    with edge.load(folder, mmproj=str(mmproj)) as model:
+        path = model.vision.tower.engine.packed.path
+    with_index_changed(path, keys, value)
+    with pytest.raises(edge.ModelError, match="settings don't describe a"):
+        edge.load(folder, mmproj=str(mmproj))
+
+
+def test_mutations_of_a_tower(seeing, tmp_path):
+    folder, mmproj = seeing["smolvlm"].folder, seeing["smolvlm"].mmproj
+    (originals := tmp_path / "originals").mkdir()
+    for path in (folder, mmproj):
+        (originals / path.name).symlink_to(path)
+    formats = set()
+    for number in (*range(0, 24, 4), *range(3, 24, 4)):
+        (home := tmp_path / str(number)).mkdir()
+        mutant = trial.make(number, originals, home)
+        assert trial.outcome(mutant) in ("ran", "refused")
+        formats |= {mutant.format} if "mmproj" in mutant.keywords else set()
+        shutil.rmtree(os.environ["EDGE_HOME"], ignore_errors=True)
+    assert formats == {"gguf", "packed"}

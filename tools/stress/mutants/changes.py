@@ -18,12 +18,15 @@ from edge.formats import sentence_transformers
 from edge.formats.blocks import BLOCK_TYPES, TYPES, stored_size
 from edge.formats.checkpoint import Checkpoint, Tensor
 from edge.formats.floats import FLOAT_TYPES, narrow
+from edge.formats.gguf import read_gguf
+from edge.formats.rwkv import read_rwkv
+from edge.formats.safetensors import read_safetensors
 from edge.models import ARCHITECTURES
-from edge.store.locate import locate
 from tools.stress.mutants.writers import write
 
 Change = Callable[[Random, Path], str]  # alters a model in place, and says how
 
+_READERS = {"": read_safetensors, ".gguf": read_gguf, ".bin": read_rwkv}
 _SIZES = (0, 1, 2, 3, 8, 15, 16, 17, 24, 32, 48, 64, 80, 128, 160, 256, 272, 512)
 _COUNTS = (*_SIZES, -1, 65_536, 2**24, 2**31 - 1, 2**31, 2**32, 2**63 - 1, -(2**63))
 _NUMBERS = (0.0, -1.0, 1e-45, 1e-12, 0.5, 1.0000001, 1e12, 3e38, 1e300, math.inf, math.nan)
@@ -97,7 +100,7 @@ def tokenizer_json(random: Random, folder: Path) -> str:
 
 def _on_checkpoint(change: Callable[[Random, Checkpoint], str]) -> Change:
     def rewrite(random: Random, path: Path) -> str:
-        checkpoint = locate(path).source.checkpoint
+        checkpoint = _READERS["" if path.is_dir() else path.suffix](path)
         for name, tensor in checkpoint.tensors.items():  # they are mapped from the file that is replaced
             checkpoint.tensors[name] = replace(tensor, data=tensor.data.copy())
         how = change(random, checkpoint)

@@ -56,12 +56,23 @@ def make(number: int, originals: Path, folder: Path) -> Mutant:
     }
     if original.name == STREAMED:
         keywords["experts_mb"] = STREAMED_MB
-    target = prepare(path, keywords["quant"], keywords["tokenizer"]).path if format == "packed" else path
-    change = random.choice(CHANGES[format])(random, target)
+    target = path
     if original.name.startswith("mmproj-"):
         keywords["mmproj"], path = str(path), originals / original.stem.removeprefix("mmproj-")
+    if format == "packed":
+        target = _packed(path, keywords)
+    change = random.choice(CHANGES[format])(random, target)
     kind = next(kind for pattern, kind in _KINDS.items() if re.search(pattern, original.name))
     return Mutant(format, kind, f"{original.name}: {change}", str(path), keywords)
+
+
+def _packed(path: Path, keywords: dict[str, Any]) -> Path:
+    """The tower's packed file if the keywords name one, and otherwise the model's."""
+    if "mmproj" not in keywords:
+        return prepare(path, keywords["quant"], keywords["tokenizer"]).path
+    with edge.load(path, gpu="off", **keywords) as model:
+        assert model.vision
+        return model.vision.tower.engine.packed.path
 
 
 def _format(path: Path) -> str:
