@@ -147,8 +147,11 @@ static void prepare_queries(const edge_program *p, const edge_op *op, query_set 
         for (size_t t = 0; t < EDGE_QUAD; t++)
             heads.x[t] = query_values(p, op, set, min_size(index + t, set->count - 1)), heads.q[t] = queries[t].q;
         p->kernels->quantise_heads(&heads);
-        for (size_t t = 0; t < EDGE_QUAD; t++)
-            queries[t].scale = heads.scale[t] * (op->value * inverse_run), queries[t].offset = -128 * heads.sum[t];
+        for (size_t t = 0; t < EDGE_QUAD; t++) {
+            queries[t].scale = heads.scale[t] * (op->value * inverse_run);
+            /* Unsigned, since a query that is not finite, from damaged weights, can have any sum. */
+            queries[t].offset = (int32_t)(-128u * (uint32_t)heads.sum[t]);
+        }
     }
 }
 
