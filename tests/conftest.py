@@ -13,7 +13,7 @@ ROOT = Path(__file__).parent.parent
 HOMES = os.environ.get("EDGE_TEST_HOME", ROOT / "build" / "test-home")
 os.environ["EDGE_HOME"] = str(Path(HOMES, os.environ.get("PYTEST_XDIST_WORKER", "")))
 
-pytest_plugins = ["tests.model_files", "tests.models.seeing", "tests.small_models", "tests.wild_costs"]
+pytest_plugins = ["tests.model_files", "tests.models.seeing", "tests.small_models", "tests.step_costs"]
 
 
 def pytest_collection_modifyitems(items):

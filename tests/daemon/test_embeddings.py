@@ -89,7 +89,7 @@ def test_langchains_embeddings(served, vectors, tmp_path, monkeypatch):
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
 
-    [url] = re.findall(r"http://127\.0\.0\.1:\d+", served.log.read_text())
+    [url] = re.findall(r"http://127\.0\.0\.1:\d+", earlier := served.log.read_text())
     openais = OpenAIEmbeddings(model="mini", base_url=f"{url}/v1", api_key="none")
     for embeddings in (openais, OllamaEmbeddings(model="mini", base_url=url)):
         assert embeddings.embed_documents(TEXTS) == vectors
@@ -98,9 +98,8 @@ def test_langchains_embeddings(served, vectors, tmp_path, monkeypatch):
         openais.embed_query("Ça va 🙂 東京")
         == edge.Client(served.socket).embed(["Ça va 🙂 東京"], model="mini")[0]
     )
-    assert (
-        "read as OpenAI's cl100k_base" in served.log.read_text() and "ignored" not in served.log.read_text()
-    )
+    logged = served.log.read_text().removeprefix(earlier)
+    assert "read as OpenAI's cl100k_base" in logged and "ignored" not in logged
 
 
 def test_token_ids_without_their_vocabulary_name_the_cure(monkeypatch):

@@ -9,7 +9,6 @@ from collections import Counter
 import pytest
 
 import edge
-from edge.generation.speculation.costs import Costs
 from edge.generation.stream import Stream
 from edge.protocol.reply import reply_from
 from tests.models.variants import VARIANTS
@@ -211,8 +210,7 @@ def test_a_reply_that_ends_with_unconfirmed_tokens_leaves_a_true_prefix(source, 
 
 
 @pytest.mark.parametrize("kind", ["rwkv", "hybrid"])
-def test_a_recurrent_model_drafts_and_takes_forced_tokens_together(source, monkeypatch, kind):
-    monkeypatch.setattr(Costs, "record", lambda *_: None)
+def test_a_recurrent_model_drafts_and_takes_forced_tokens_together(source, fixed_costs, kind):
     with edge.load(source(kind)) as model:
         forced = model.generate("Go", regex="[ab]:forty-letters-that-nobody-may-choose").usage
         first, again = (model.generate(small_tokens(9), max_tokens=60, ignore_eos=True) for _ in range(2))

@@ -3,7 +3,6 @@ import pytest
 
 import edge
 from edge.engines.sampler import LogitBias
-from edge.generation.speculation.costs import Costs
 from edge.generation.speculation.speculator import Speculator
 from tests.generation.test_replay_and_truncation import CHAT, check_every_cut
 
@@ -31,9 +30,8 @@ def test_a_bias_chooses_within_a_grammar_and_cannot_break_it(model):
 
 
 @pytest.mark.parametrize("biases", [{28: -100, 260: -2}, {9000: 8}], ids=["bans", "promotes"])
-def test_speculation_and_resuming_change_nothing(model, model_name, monkeypatch, biases):
+def test_speculation_and_resuming_change_nothing(model, model_name, monkeypatch, fixed_costs, biases):
     deferred, defer = [], Speculator._defer
-    monkeypatch.setattr(Costs, "record", lambda *_: None)  # so that no timing decides on the sketch
     monkeypatch.setattr(Speculator, "_defer", lambda *given: deferred.append(1) or defer(*given))
     options = {"logit_bias": biases, "max_tokens": 30, "temperature": 0.6, "seed": 3, "top_logprobs": 1}
     with edge.load(model_name, speculate=False, cache=False) as plain:

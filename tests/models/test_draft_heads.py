@@ -17,7 +17,6 @@ from transformers.modeling_layers import MtpLayer
 
 import edge
 from edge.errors import ModelError
-from edge.generation.speculation.costs import Costs
 from edge.generation.speculation.draft_network import DraftNetwork
 from edge.generation.stream import Stream
 from edge.protocol.reply import reply_from
@@ -30,7 +29,7 @@ PROMPT = small_tokens(30)
 
 
 @pytest.fixture
-def guesses(monkeypatch):
+def guesses(monkeypatch, fixed_costs):
     """Collects each guess of a draft head: its context, its logits, and how many positions were stored."""
     found, guess = [], DraftNetwork.guess
 
@@ -42,7 +41,6 @@ def guesses(monkeypatch):
 
     monkeypatch.setattr(DraftNetwork, "guess", spy)
     monkeypatch.setattr(DraftNetwork, "cost", lambda *_: 1e-30)
-    monkeypatch.setattr(Costs, "record", lambda *_: None)
     monkeypatch.setattr("edge.generation.speculation.planner._HOPELESS", 0)
     monkeypatch.setattr("edge.generation.speculation.step_costs._HOPED_ROW", 0)
     return found

@@ -13,7 +13,6 @@ from edge.bench.text import TextResult, as_prompt, measure_text
 from edge.cli.main import main
 from edge.config.schema import check
 from edge.errors import ModelError, SettingsError
-from edge.generation.speculation.costs import Costs
 from edge.generation.speculation.draft_network import DraftNetwork
 from edge.generation.speculation.planner import Draft
 from edge.generation.stream import Stream
@@ -27,9 +26,7 @@ SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct:Q4_0"
 
 
 @pytest.fixture(autouse=True)
-def fixed_costs(monkeypatch):
-    monkeypatch.setattr(Costs, "record", lambda *_: None)
-    monkeypatch.setattr(DraftNetwork, "record", lambda *_: None)
+def fresh_start(fixed_costs):
     shutil.rmtree(cache_dir() / "prefixes", ignore_errors=True)
 
 

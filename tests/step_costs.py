@@ -1,4 +1,4 @@
-"""Makes speculation take every path, whatever this machine's timings are."""
+"""Costs of a step that make speculation's choices independent of this machine's timings."""
 
 import math
 import random
@@ -9,8 +9,22 @@ import pytest
 from edge.engines import sketch
 from edge.generation.speculation import deferral
 from edge.generation.speculation.acceptance import Rate
-from edge.generation.speculation.costs import Costs
+from edge.generation.speculation.costs import PLAIN, Costs
 from edge.generation.speculation.draft_network import DraftNetwork
+
+
+@pytest.fixture
+def fixed_costs(monkeypatch):
+    """Costs stay at their first guesses, and a stream has waited as long as those say."""
+    pays = deferral.Deferral.pays
+
+    def pays_without_a_clock(self, costs, rows, unconfirmed, _):
+        waited = (unconfirmed + 1) * costs.layers[PLAIN] + unconfirmed * costs.sketch[PLAIN]
+        return pays(self, costs, rows, unconfirmed, waited)
+
+    monkeypatch.setattr(deferral.Deferral, "pays", pays_without_a_clock)
+    monkeypatch.setattr(Costs, "record", lambda *_: None)
+    monkeypatch.setattr(DraftNetwork, "record", lambda *_: None)
 
 
 @pytest.fixture
