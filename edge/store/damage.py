@@ -59,9 +59,9 @@ def _survey_repo(repo: str, read: Reader) -> Iterator[Fault]:
     folder = hub_dir() / repo
     if (folder / RECEIPTS).exists() and not read_record(folder / RECEIPTS, Receipts):
         yield Fault("receipts", folder / RECEIPTS, _NOT_AS_WRITTEN, repo)
-    if (folder / LISTING).exists() and not read_listing(folder).sizes:
+    has_listing, listed = (folder / LISTING).exists(), read_listing(folder).sizes
+    if has_listing and not listed:
         yield Fault("listing", folder / LISTING, _NOT_AS_WRITTEN, repo)
-    listed = read_listing(folder).sizes
     for path in sorted(folder.rglob("*")):
         file = str(path.relative_to(folder))
         if path.is_symlink() or not path.is_file():

@@ -50,9 +50,7 @@ class ModelFiles:
     packed: Packed | None = None  # set if the download was dropped. Then the source's files can't be read
     ollama: OllamaModel | None = None  # set if the files are in Ollama's store
     tower: "tuple[ModelFiles, Packed] | None" = None  # its mmproj file, once that has been packed
-    trusted: bool = (
-        False  # `mend` has nothing to do: the download has just been hashed, or must be left alone
-    )
+    trusted: bool = False  # `mend` skips it: the download has just been hashed, or must be left alone
 
     @property
     def is_gguf(self) -> bool:

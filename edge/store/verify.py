@@ -100,10 +100,9 @@ def _mend(fault: Fault) -> str | None:
     folder = hub_dir() / fault.repo
     if fault.kind in ("download", "edited", "unchecked"):
         file, revision = str(fault.path.relative_to(folder)), read_listing(folder).revision
-        kept = f", and the changed file is kept as {file}{EDITED}" * is_edited(folder, file)
-        return (
-            f"was fetched again{kept}" if download.mend(fault.repo, file, revision, read_from_disk) else None
-        )
+        kept = f", and the changed file is kept as {file}{EDITED}" if is_edited(folder, file) else ""
+        fetched = download.mend(fault.repo, file, revision, read_from_disk)
+        return f"was fetched again{kept}" if fetched else None
     listing = ask_hub(fault.repo) if fault.kind == "listing" else None
     with writing_in(folder):
         if listing:
